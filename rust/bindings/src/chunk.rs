@@ -1,0 +1,224 @@
+//! `seqlane.Chunk`: native, because one is made for every chunk that a reader takes.
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::{IntoPyDict, PyString, PyTuple};
+use seqlane_core::{self as core, Kind};
+
+use crate::exact_str::exact_str;
+use crate::values::{self, classes};
+
+/// One piece of a reply. Immutable, comparable, and usable in `match`.
+#[pyclass(frozen, module = "seqlane")]
+pub struct Chunk {
+    kind: Kind,
+    #[pyo3(get)]
+    text: Py<PyString>,
+    extras: Option<Box<Extras>>,
+}
+
+#[derive(Default)]
+struct Extras {
+    signature: String,
+    tool_call: Option<Py<PyAny>>,
+    arg_chars: u64,
+    usage: Option<Py<PyAny>>,
+    error: Option<Py<PyAny>>,
+    raw: String,
+}
+
+const FIELDS: [&str; 8] =
+    ["type", "text", "signature", "tool_call", "arg_chars", "usage", "error", "raw"];
+
+/// A chunk on its way out of the ring: as much of it as may be built while the lock is held.
+pub struct Popped<'py> {
+    kind: Kind,
+    text: PyResult<Bound<'py, PyString>>,
+    extras: Option<Box<core::Extras>>,
+}
+
+impl<'py> Popped<'py> {
+    #[inline]
+    pub fn new(py: Python<'py>, chunk: core::Chunk<'_>) -> Self {
+        Self { kind: chunk.kind, text: exact_str(py, &chunk.text), extras: chunk.extras }
+    }
+
+    #[inline]
+    pub fn into_chunk(self) -> PyResult<Chunk> {
+        let text = self.text?;
+        let extras = self.extras.map(|extras| Extras::from_core(text.py(), *extras)).transpose()?;
+        Ok(Chunk { kind: self.kind, text: text.unbind(), extras })
+    }
+}
+
+impl Extras {
+    fn from_core(py: Python<'_>, extras: core::Extras) -> PyResult<Box<Self>> {
+        Ok(Box::new(Self {
+            signature: extras.signature,
+            tool_call: extras.tool_call.map(|c| values::tool_call_to_python(py, c)).transpose()?,
+            arg_chars: extras.arg_chars,
+            usage: extras.usage.map(|usage| values::usage_to_python(py, usage)).transpose()?,
+            error: None,
+            raw: extras.raw,
+        }))
+    }
+
+    fn to_core(&self, py: Python<'_>) -> PyResult<core::Extras> {
+        let Self { tool_call, usage, error, .. } = self;
+        let [tool_call, usage, error] =
+            [tool_call, usage, error].map(|field| field.as_ref().map(|value| value.bind(py)));
+        Ok(core::Extras {
+            signature: self.signature.clone(),
+            tool_call: tool_call.map(values::tool_call_from_python).transpose()?,
+            arg_chars: self.arg_chars,
+            usage: usage.map(values::usage_from_python).transpose()?,
+            error: error.map(values::error_from_python).transpose()?,
+            raw: self.raw.clone(),
+            ..core::Extras::default()
+        })
+    }
+
+    fn is_empty(&self) -> bool {
+        let no_objects = self.tool_call.is_none() && self.usage.is_none() && self.error.is_none();
+        no_objects && self.signature.is_empty() && self.arg_chars == 0 && self.raw.is_empty()
+    }
+}
+
+impl Chunk {
+    #[inline]
+    pub fn to_core<'a>(&'a self, py: Python<'a>) -> PyResult<core::Chunk<'a>> {
+        let text = self.text.bind(py);
+        let extras = match (&self.extras, text.to_str()) {
+            (None, Ok(text)) => return Ok(core::Chunk::plain(self.kind, text)),
+            (None, Err(_)) => core::Extras::default(),
+            (Some(extras), _) => extras.to_core(py)?,
+        };
+        Ok(core::Chunk::from_wtf8(self.kind, &values::wtf8(text)?, extras))
+    }
+}
+
+fn fields<'py>(chunk: &Bound<'py, Chunk>) -> PyResult<Bound<'py, PyTuple>> {
+    let values = FIELDS.iter().map(|name| chunk.getattr(*name));
+    PyTuple::new(chunk.py(), values.collect::<PyResult<Vec<_>>>()?)
+}
+
+fn instance(
+    name: &str,
+    value: Option<Bound<'_, PyAny>>,
+    class: &Py<PyAny>,
+) -> PyResult<Option<Py<PyAny>>> {
+    let Some(value) = value else { return Ok(None) };
+    let class = class.bind(value.py());
+    if !value.is_instance(class)? {
+        return Err(values::wrong_type(name, &format!("a {}", class.getattr("__name__")?), &value));
+    }
+    Ok(Some(value.unbind()))
+}
+
+#[pymethods]
+impl Chunk {
+    #[new]
+    #[pyo3(
+        signature = (r#type, text=empty(), *, signature=None, tool_call=None, arg_chars=None,
+                     usage=None, error=None, raw=None),
+        text_signature = "(type, text='', *, signature='', tool_call=None, arg_chars=0, \
+                          usage=None, error=None, raw='')"
+    )]
+    #[expect(clippy::too_many_arguments, reason = "these are the keywords of the Python class")]
+    fn new<'py>(
+        py: Python<'py>,
+        r#type: &str,
+        text: Py<PyString>,
+        signature: Option<Bound<'py, PyString>>,
+        tool_call: Option<Bound<'py, PyAny>>,
+        arg_chars: Option<Bound<'py, PyAny>>,
+        usage: Option<Bound<'py, PyAny>>,
+        error: Option<Bound<'py, PyAny>>,
+        raw: Option<Bound<'py, PyString>>,
+    ) -> PyResult<Self> {
+        let kind = Kind::named(r#type).ok_or_else(|| {
+            let known = Kind::ALL.map(Kind::name).join(", ");
+            PyValueError::new_err(format!("{:?} is not a chunk type; use one of {known}", r#type))
+        })?;
+        kind.check(usage.is_some(), error.is_some()).map_err(PyValueError::new_err)?;
+        let classes = classes(py)?;
+        let extras = Extras {
+            signature: signature.map_or(Ok(String::new()), |text| values::string(&text))?,
+            tool_call: instance("tool_call", tool_call, &classes.tool_call)?,
+            arg_chars: arg_chars.map_or(Ok(0), |count| values::int("arg_chars", &count, 0))?,
+            usage: instance("usage", usage, &classes.usage)?,
+            error: instance("error", error, &classes.chunk_error)?,
+            raw: raw.map_or(Ok(String::new()), |text| values::string(&text))?,
+        };
+        Ok(Self { kind, text, extras: (!extras.is_empty()).then(|| Box::new(extras)) })
+    }
+
+    #[classattr]
+    fn __match_args__() -> (&'static str, &'static str) {
+        ("type", "text")
+    }
+
+    #[getter]
+    fn r#type(&self, py: Python<'_>) -> PyResult<&'static Py<PyAny>> {
+        Ok(&classes(py)?.chunk_types[self.kind as usize])
+    }
+
+    #[getter]
+    fn signature(&self) -> &str {
+        self.extras.as_ref().map_or("", |extras| &extras.signature)
+    }
+
+    #[getter]
+    fn tool_call(&self) -> Option<&Py<PyAny>> {
+        self.extras.as_ref()?.tool_call.as_ref()
+    }
+
+    #[getter]
+    fn arg_chars(&self) -> u64 {
+        self.extras.as_ref().map_or(0, |extras| extras.arg_chars)
+    }
+
+    #[getter]
+    fn usage(&self) -> Option<&Py<PyAny>> {
+        self.extras.as_ref()?.usage.as_ref()
+    }
+
+    #[getter]
+    fn error(&self) -> Option<&Py<PyAny>> {
+        self.extras.as_ref()?.error.as_ref()
+    }
+
+    #[getter]
+    fn raw(&self) -> &str {
+        self.extras.as_ref().map_or("", |extras| &extras.raw)
+    }
+
+    fn __eq__(slf: &Bound<'_, Self>, other: &Bound<'_, Self>) -> PyResult<bool> {
+        fields(slf)?.eq(fields(other)?)
+    }
+
+    fn __hash__(slf: &Bound<'_, Self>) -> PyResult<isize> {
+        fields(slf)?.hash()
+    }
+
+    fn __repr__(slf: &Bound<'_, Self>) -> PyResult<String> {
+        let chunk = slf.get();
+        let mut repr = format!("Chunk('{}', {}", chunk.kind.name(), slf.getattr("text")?.repr()?);
+        for (name, value) in FIELDS.iter().zip(fields(slf)?).skip(2) {
+            if value.is_truthy()? {
+                repr += &format!(", {name}={}", value.repr()?);
+            }
+        }
+        Ok(repr + ")")
+    }
+
+    /// Lets `pickle` and `copy` rebuild a chunk by keyword.
+    fn __getnewargs_ex__<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, PyTuple>> {
+        let keywords = FIELDS.iter().zip(fields(slf)?).into_py_dict(slf.py())?;
+        (PyTuple::empty(slf.py()), keywords).into_pyobject(slf.py())
+    }
+}
+
+fn empty() -> Py<PyString> {
+    Python::attach(|py| PyString::new(py, "").unbind())
+}

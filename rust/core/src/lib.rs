@@ -1,0 +1,31 @@
+//! The stream rules of seqlane: bytes and times go in, ordered chunks and one outcome come out.
+//!
+//! The crate leaves out I/O, clocks, threads, Python and redaction, so any order of arrivals
+//! replays in a plain test. Messages in an [`Outcome`] may hold a sidecar's own words; the caller
+//! redacts them.
+//!
+//! A [`wire::Inlet`] turns reads into calls on a [`Router`], which keeps each stream's reorder
+//! window and delivery ring within the [`Limits`].
+
+#![forbid(unsafe_code)]
+
+mod chunk;
+mod deadlines;
+mod limits;
+mod outcome;
+mod reorder;
+mod ring;
+mod router;
+mod stream;
+mod surrogates;
+pub mod wire;
+
+pub use chunk::{Chunk, ChunkError, End, Extras, Kind, MAX_INT, ToolCall, Usage};
+pub use limits::Limits;
+pub use outcome::{Interruption, Outcome};
+pub use router::{Event, Key, OpenError, Router, RouterStats};
+pub use stream::{Readiness, Stream, StreamStats};
+pub use surrogates::repair;
+
+/// A moment, as the time since any origin that the caller keeps fixed.
+pub type Time = std::time::Duration;

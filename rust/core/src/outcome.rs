@@ -1,0 +1,157 @@
+//! How a stream finishes.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::chunk::{ChunkError, End};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// Chunks `1..=last_seq` and a clean end have arrived.
+    Complete,
+    /// The provider said no, in these words.
+    Failed(String),
+    Interrupted(Interruption),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Interruption {
+    Gap {
+        missing: u64,
+        end: End,
+    },
+    Window {
+        seq: u64,
+        next: u64,
+        window: u64,
+    },
+    PastEnd {
+        seq: u64,
+        last_seq: u64,
+    },
+    SecondEnd {
+        first: u64,
+        second: u64,
+    },
+    Overflow {
+        limit: &'static str,
+        value: usize,
+    },
+    Evicted {
+        max_total_bytes: usize,
+    },
+    Idle(Duration),
+    BadFrame(&'static str),
+    /// Holds the caller's detail, shared by every stream of the connection.
+    Disconnected(Arc<str>),
+    FrameTooLarge {
+        max_frame_bytes: usize,
+    },
+    Cancelled,
+    Provider(String),
+    Busy {
+        max_streams: usize,
+    },
+}
+
+impl Interruption {
+    /// The stable name that callers match on.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Gap { .. } => "gap",
+            Self::Window { .. } => "window",
+            Self::PastEnd { .. } | Self::SecondEnd { .. } => "end_conflict",
+            Self::Overflow { .. } | Self::Evicted { .. } => "overflow",
+            Self::Idle(_) => "idle",
+            Self::BadFrame(_) => "bad_frame",
+            Self::Disconnected(_) | Self::FrameTooLarge { .. } => "disconnected",
+            Self::Cancelled => "cancelled",
+            Self::Provider(_) => "provider",
+            Self::Busy { .. } => "busy",
+        }
+    }
+}
+
+impl fmt::Display for Interruption {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Gap { missing, end } => {
+                write!(f, "missing chunk {missing} of {}", end.last_seq)?;
+                explain(f, &end.error)
+            }
+            Self::Window { seq, next, window } => {
+                write!(f, "chunk {seq} is too far ahead of chunk {next} (Limits.window={window})")
+            }
+            Self::PastEnd { seq, last_seq } => {
+                write!(f, "chunk {seq} exceeds frozen LastSeq {last_seq}")
+            }
+            Self::SecondEnd { first, second } => {
+                write!(
+                    f,
+                    "a second end (lastSeq {second}) differs from the first (lastSeq {first})"
+                )
+            }
+            Self::Overflow { limit, value } => {
+                write!(f, "the unread backlog exceeds Limits.{limit}={value}")
+            }
+            Self::Evicted { max_total_bytes } => write!(
+                f,
+                "evicted as the largest backlog, to stay in Limits.max_total_bytes={max_total_bytes}"
+            ),
+            Self::Idle(timeout) => {
+                write!(f, "no new chunk within Limits.idle_timeout={} s", timeout.as_secs_f64())
+            }
+            Self::BadFrame(fault) => write!(f, "invalid frame: {fault}"),
+            Self::Disconnected(detail) => {
+                f.write_str("disconnected")?;
+                explain(f, detail)
+            }
+            Self::FrameTooLarge { max_frame_bytes } => write!(
+                f,
+                "disconnected: a frame of at least {} bytes exceeds Limits.max_frame_bytes={}",
+                max_frame_bytes.saturating_add(1),
+                max_frame_bytes
+            ),
+            Self::Cancelled => f.write_str("cancelled by the host"),
+            Self::Provider(message) => {
+                f.write_str("interrupted by the provider")?;
+                explain(f, message)
+            }
+            Self::Busy { max_streams } => {
+                write!(f, "too many unfinished streams (Limits.max_streams={max_streams})")
+            }
+        }
+    }
+}
+
+fn explain(f: &mut fmt::Formatter<'_>, detail: &str) -> fmt::Result {
+    if detail.is_empty() { Ok(()) } else { write!(f, ": {detail}") }
+}
+
+impl From<Interruption> for Outcome {
+    fn from(interruption: Interruption) -> Self {
+        Self::Interrupted(interruption)
+    }
+}
+
+impl From<&End> for Outcome {
+    fn from(end: &End) -> Self {
+        if end.interrupted {
+            Interruption::Provider(end.error.clone()).into()
+        } else if end.error.is_empty() {
+            Self::Complete
+        } else {
+            Self::Failed(end.error.clone())
+        }
+    }
+}
+
+impl From<&ChunkError> for Outcome {
+    fn from(error: &ChunkError) -> Self {
+        match error.code.as_str() {
+            "provider_interrupted" => Interruption::Provider(error.message.clone()).into(),
+            _ => Self::Failed(error.message.clone()),
+        }
+    }
+}
