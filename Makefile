@@ -1,0 +1,42 @@
+# Every target sets up what it needs. Another interpreter: make test PYTHON=python3.15 VENV=.venv315
+PYTHON ?= python3
+VENV ?= .venv
+GROUPS ?= test peers lint
+BIN := $(abspath $(VENV))/bin
+export PYO3_PYTHON := $(BIN)/python
+
+.PHONY: build demo test lint bench soak fuzz package
+
+$(VENV)/.created:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --upgrade "pip>=25.1" "maturin>=1.9,<2"
+	touch $@
+
+$(VENV)/.tools: $(VENV)/.created pyproject.toml
+	$(BIN)/python -m pip install --quiet $(addprefix --group ,$(GROUPS))
+	touch $@
+
+$(VENV)/.built: $(VENV)/.created pyproject.toml Cargo.toml Cargo.lock \
+		$(shell find rust/core/src rust/bindings/src -name '*.rs') $(wildcard rust/*/Cargo.toml)
+	VIRTUAL_ENV=$(abspath $(VENV)) $(BIN)/maturin develop --release --quiet
+	touch $@
+
+build: $(VENV)/.built
+
+demo: build
+	$(BIN)/seqlane demo
+
+test: build $(VENV)/.tools
+	cargo test --locked --package seqlane-core
+	$(BIN)/pytest
+
+lint: build $(VENV)/.tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/python -m mypy.stubtest seqlane._core
+	cargo fmt --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+
+bench: build $(VENV)/.tools
+	$(BIN)/pytest --benchmark-only

@@ -1,0 +1,86 @@
+"""Ordered, bounded, honest async streams from LLM sidecar processes."""
+
+import importlib as _importlib
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from ._client import Client
+from ._core import VERSION as _VERSION
+from ._core import Chunk
+from ._errors import (
+    ProviderConflictError,
+    ProviderFailedError,
+    SeqlaneError,
+    SidecarError,
+    StreamError,
+    StreamInterruptedError,
+    UnknownProviderError,
+)
+from ._limits import Limits
+from ._provider import Provider
+from ._redaction import redact
+from ._reply import Reply
+from ._resolver import Resolver
+from ._router import Router
+from ._sidecar import Sidecar
+from ._stats import RouterStats, StreamStats, Summary
+from ._stream import Stream
+from ._values import (
+    ChunkError,
+    ChunkType,
+    Descriptor,
+    Message,
+    OpenParams,
+    Request,
+    Tool,
+    ToolCall,
+    Usage,
+)
+
+__version__ = _VERSION
+
+__all__ = [
+    "Chunk",
+    "ChunkError",
+    "ChunkType",
+    "Client",
+    "Descriptor",
+    "Limits",
+    "Message",
+    "OpenParams",
+    "Provider",
+    "ProviderConflictError",
+    "ProviderFailedError",
+    "Reply",
+    "Request",
+    "Resolver",
+    "Router",
+    "RouterStats",
+    "SeqlaneError",
+    "Sidecar",
+    "SidecarError",
+    "Stream",
+    "StreamError",
+    "StreamInterruptedError",
+    "StreamStats",
+    "Summary",
+    "Tool",
+    "ToolCall",
+    "UnknownProviderError",
+    "Usage",
+    "redact",
+]
+
+# Tracebacks and pickles should name the public path, so that private modules are free to move.
+for _name in __all__:
+    if isinstance(_public := globals()[_name], type) and issubclass(_public, Exception):
+        _public.__module__ = __name__
+
+if _TYPE_CHECKING:
+    from . import serve as serve
+    from . import testing as testing
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in ("serve", "testing"):
+            return _importlib.import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

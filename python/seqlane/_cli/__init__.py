@@ -1,0 +1,48 @@
+"""The `seqlane` command."""
+
+import argparse
+import asyncio
+import os
+import sys
+
+from .._core import VERSION
+from .._errors import SeqlaneError
+from .._redaction import redact
+from . import ask, demo
+
+_FAILED = 1
+_INTERRUPTED = 130
+_CLOSED_PIPE = 141
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        prog="seqlane",
+        description="Stream replies from LLM sidecar processes.",
+        epilog="exit codes: 0 complete, 1 failed or cut, 2 bad usage, 130 Ctrl-C, 141 closed pipe",
+    )
+    parser.add_argument("--version", action="version", version=f"seqlane {VERSION}")
+    commands = parser.add_subparsers(required=True, metavar="{ask,demo}")
+    for name, command in (("ask", ask), ("demo", demo)):
+        subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
+        subparser.set_defaults(run=command.run, usage_error=subparser.error)
+        command.add_arguments(subparser)
+    try:
+        options = parser.parse_args()
+        succeeded = asyncio.run(options.run(options))
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        _discard_stdout()
+        return _CLOSED_PIPE
+    except (SeqlaneError, OSError) as error:
+        _discard_stdout()
+        print(f"seqlane: {redact(str(error))}", file=sys.stderr)
+        return _FAILED
+    return 0 if succeeded else _FAILED
+
+
+def _discard_stdout() -> None:
+    """Or Python would try to flush it again at exit, and complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

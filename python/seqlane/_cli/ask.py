@@ -1,0 +1,124 @@
+"""Send a prompt to a sidecar and stream the reply to stdout."""
+
+import argparse
+import contextlib
+import io
+import os
+import stat
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+
+from .. import _protocol as protocol
+from .._codec import chunk_to_wire
+from .._core import Chunk
+from .._errors import UnknownProviderError
+from .._pipes import PipeWriter
+from .._refs import plugin_of, plugin_ref
+from .._resolver import Resolver
+from .._sidecar import Sidecar
+from .._stream import Stream
+from .._values import Descriptor, Message, Request
+
+_Write = Callable[[bytes], Awaitable[None]]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s --prompt TEXT [options] (--plugin ID -- COMMAND... | --manifest PATH)"
+    parser.add_argument("--prompt", required=True, metavar="TEXT", help="the user's message")
+    parser.add_argument("--plugin", metavar="ID", help="the plugin id to run COMMAND under")
+    parser.add_argument("--manifest", metavar="PATH", help="a plugin folder, in place of COMMAND")
+    parser.add_argument("--model", help="a ref, provider/model or model (default: the first)")
+    parser.add_argument("--effort", help="the reasoning effort to ask for")
+    parser.add_argument("--json", action="store_true", help="print each chunk as a line of JSON")
+    parser.add_argument(
+        "--protocol-version", type=int, choices=protocol.VERSIONS, help="(default: 2)"
+    )
+    parser.add_argument(
+        "command", nargs="*", metavar="COMMAND", help="the sidecar and its arguments"
+    )
+
+
+async def run(options: argparse.Namespace) -> bool:
+    async with _sidecar(options) as sidecar, _stdout() as write:
+        resolver = Resolver([sidecar])
+        ref = await _choose_ref(sidecar, resolver, options.model)
+        request = Request([Message("user", options.prompt)])
+        async with resolver.resolve(ref, effort=options.effort).stream(request) as stream:
+            await (_print_chunks if options.json else _print_text)(stream, write)
+    return True
+
+
+def _sidecar(options: argparse.Namespace) -> Sidecar:
+    version = {"protocol_version": options.protocol_version} if options.protocol_version else {}
+    if bool(options.command) == bool(options.manifest):
+        options.usage_error("give either a command after --, or --manifest")
+    if options.manifest:
+        sidecar = Sidecar.from_manifest(options.manifest, **version)
+        if options.plugin not in (None, sidecar.plugin_id):
+            options.usage_error(f"the manifest names the plugin {sidecar.plugin_id!r}")
+        return sidecar
+    if options.plugin is None:
+        options.usage_error("a command needs --plugin")
+    try:
+        return Sidecar(options.plugin, options.command, **version)
+    except ValueError as error:
+        options.usage_error(str(error))
+        raise
+
+
+async def _choose_ref(sidecar: Sidecar, resolver: Resolver, model: str | None) -> str:
+    wanted = model if model is None or plugin_of(model) else plugin_ref(sidecar.plugin_id, model)
+
+    def first_match(providers: Iterable[Descriptor]) -> str | None:
+        refs = (each.ref for each in providers if model in (None, each.model) or each.ref == wanted)
+        return next(refs, None)
+
+    ref = first_match(sidecar.providers) or first_match(await resolver.catalog()) or wanted
+    if ref is None:
+        raise UnknownProviderError(f"plugin {sidecar.plugin_id} offers no provider")
+    return ref
+
+
+async def _print_text(stream: Stream, write: _Write) -> None:
+    last = "\n"
+    try:
+        async for last in stream.text():
+            await write(last.encode())
+    finally:
+        # A terminal wants its prompt on a new line; anything else gets the text exactly.
+        if os.isatty(1) and not last.endswith("\n"):
+            await write(b"\n")
+
+
+async def _print_chunks(stream: Stream, write: _Write) -> None:
+    async for batch in stream.batches():
+        await write(b"".join(_to_json(chunk) + b"\n" for chunk in batch))
+
+
+def _to_json(chunk: Chunk) -> bytes:
+    return chunk.raw.encode() or protocol.dumps(chunk_to_wire(chunk))
+
+
+@contextlib.asynccontextmanager
+async def _stdout() -> AsyncIterator[_Write]:
+    """A slow reader of our output must not keep the loop from draining the sidecar."""
+    faults: list[str] = []
+    is_pipe = stat.S_ISFIFO(os.fstat(1).st_mode)
+    pipe = PipeWriter(io.FileIO(os.dup(1), "w"), faults.append) if is_pipe else None
+
+    async def write(data: bytes) -> None:
+        if pipe is None:
+            sys.stdout.buffer.write(data)
+            sys.stdout.buffer.flush()
+            return
+        pipe.write(data)
+        await pipe.drained()
+        if faults:
+            raise BrokenPipeError
+
+    try:
+        yield write
+    finally:
+        if pipe is not None:
+            pipe.close()
+            os.set_blocking(1, True)  # The mode is shared with whoever else writes to this pipe.

@@ -1,0 +1,108 @@
+"""Collects the spans to mask, applies them, and makes the result safe to print."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from urllib.parse import quote, quote_plus
+
+from .._checks import check_items, check_str
+from .labels import labelled_secrets
+from .shapes import Span, shaped_secrets
+
+_MASK = "[REDACTED]"
+_MAX_MESSAGE_CHARS = 16 << 10
+# Fewer characters of a secret than this give nothing away, and would match innocent text.
+_TELLING_CHARS = 8
+
+# Colour codes go before anything else, as they can sit between a label and its value.
+_ANSI_SEQUENCE = re.compile(r"\x1b\[[0-?]{0,40}[ -/]{0,4}[@-~]")
+_UNPRINTABLE = re.compile(
+    r"\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+_ESCAPED_PUNCTUATION = re.compile(
+    r"(?:%(?:25)?|(?<!\\)\\++(?:u00|x))(0[9ad]|2[0267c]|3[a-f]|[57][bd])"
+    r"|(?<!\\)\\++([nrt])|&(amp|quot);|(?<!\\)\\++(?:u001b|x1b|033)\[[\d;]{0,40}m",
+    re.IGNORECASE,
+)
+_PUNCTUATION = {"n": "\n", "r": "\n", "t": " ", "amp": "&", "quot": '"'}
+
+
+def redact(text: str, secrets: Iterable[str] = ()) -> str:
+    """Mask the credentials in `text`, and every one of `secrets`.
+
+    Line breaks and tabs stay. Other control characters are removed or escaped.
+    """
+    return Redactor(secrets).text(text)
+
+
+def one_line(redacted: str) -> str:
+    """Escape line breaks, with which a sidecar could forge a line of the host's log."""
+    return redacted.replace("\r", "\\r").replace("\n", "\\n")
+
+
+class Redactor:
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
+        secrets = check_items("secrets", secrets, check_str)
+        self._exact = {form for secret in secrets for form in _spellings(secret) if form.strip()}
+
+    def text(self, text: str) -> str:
+        text = _ANSI_SEQUENCE.sub("", check_str("text", text))
+        return _apply(text, self._spans(text), 0, len(text))
+
+    def line(self, text: str) -> str:
+        """One line of bounded length. It is redacted with what follows the cut in view."""
+        text = _ANSI_SEQUENCE.sub("", check_str("text", text))[: 2 * _MAX_MESSAGE_CHARS]
+        shown = one_line(_apply(text, self._spans(text), 0, _MAX_MESSAGE_CHARS))
+        return shown if len(text) <= _MAX_MESSAGE_CHARS else f"{shown}…"
+
+    def tail(self, before: str, shown: str) -> str:
+        """`shown`, which may begin inside a secret that starts in `before`, or end inside one."""
+        text = _ANSI_SEQUENCE.sub("", before + shown)
+        start = min(len(_ANSI_SEQUENCE.sub("", before)), len(text))
+        return _apply(text, [*self._spans(text), *self._unfinished_secrets(text)], start, len(text))
+
+    def _spans(self, text: str) -> Iterator[Span]:
+        for secret in self._exact:
+            end = 0
+            while (start := text.find(secret, end)) >= 0:
+                end = start + len(secret)
+                yield start, end
+        for view in {text, _ESCAPED_PUNCTUATION.sub(_unescape_in_place, text)}:
+            yield from shaped_secrets(view)
+            yield from labelled_secrets(view)
+
+    def _unfinished_secrets(self, text: str) -> Iterator[Span]:
+        for secret in self._exact:
+            start = text.rfind(secret[:_TELLING_CHARS], -len(secret))
+            if start >= 0 and secret.startswith(text[start:]):
+                yield start, len(text)
+
+
+def _spellings(secret: str) -> set[str]:
+    """The secret as it may be quoted: escaped once or twice, in a URL, or line by line."""
+    encoded = secret.encode(errors="replace")
+    forms = {secret, secret.strip(), quote(encoded), quote(encoded, safe=""), quote_plus(encoded)}
+    forms.update(line.strip() for line in secret.splitlines() if len(line) >= _TELLING_CHARS)
+    in_json = json.dumps(secret)[1:-1]
+    in_go_json = re.sub("[<>&]", lambda sign: f"\\u{ord(sign[0]):04x}", in_json)
+    for escaped in (in_json, in_go_json, in_json.replace("/", "\\/"), repr(secret)[1:-1]):
+        forms.update((escaped, json.dumps(escaped)[1:-1]))
+    return forms
+
+
+def _unescape_in_place(escape: re.Match[str]) -> str:
+    """The plain character, padded so that positions in this view are positions in the text."""
+    code, name = escape[1], escape[2] or escape[3] or ""
+    plain = chr(int(code, 16)) if code else _PUNCTUATION.get(name.lower(), " ")
+    return plain.rjust(len(escape[0]))
+
+
+def _apply(text: str, spans: Iterable[Span], position: int, stop: int) -> str:
+    parts: list[str] = []
+    for start, end in sorted(spans):
+        if end > position and start < stop:
+            if start > position or not parts:
+                parts += (text[position:start], _MASK)
+            position = end
+    parts.append(text[position:stop])
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], "".join(parts))
