@@ -1,0 +1,52 @@
+"""The ways to read a stream. Each returns the number of characters that it saw."""
+
+import zlib
+from typing import Any
+
+
+async def chunks(stream: Any) -> int:
+    chars = 0
+    async for chunk in stream:
+        chars += len(chunk.text)
+    return chars
+
+
+async def dicts(stream: Any) -> int:
+    chars = 0
+    async for chunk in stream:
+        chars += len(chunk["text"])
+    return chars
+
+
+async def batches(stream: Any) -> int:
+    chars = 0
+    async for batch in stream.batches():
+        for chunk in batch:
+            chars += len(chunk.text)
+    return chars
+
+
+async def text(stream: Any) -> int:
+    chars = 0
+    async for piece in stream.text():
+        chars += len(piece)
+    return chars
+
+
+async def keep(stream: Any) -> list[str]:
+    """Unlike the others, it holds on to the whole reply."""
+    return [chunk.text async for chunk in stream]
+
+
+async def checksum(stream: Any, read: object) -> int:
+    """The CRC-32 of what `read` would see."""
+    if read is text:
+        pieces = stream.text()
+    elif read is batches:
+        pieces = (chunk.text async for batch in stream.batches() for chunk in batch)
+    else:
+        pieces = (chunk["text"] if read is dicts else chunk.text async for chunk in stream)
+    crc = 0
+    async for piece in pieces:
+        crc = zlib.crc32(piece.encode(), crc)
+    return crc
