@@ -1,6 +1,7 @@
 """Runs each measurement in a new process, so that none inherits a heap that another warmed."""
 
 import asyncio
+import gc
 import importlib.util
 import multiprocessing
 import statistics
@@ -11,16 +12,20 @@ from typing import Any
 ROUNDS = 5
 HAS_MSGSPEC = importlib.util.find_spec("msgspec") is not None
 
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(["pytest", "seqlane", "msgspec"])
+
 # A coroutine function and its arguments.
 Job = tuple[Any, ...]
 
 
 def isolated(measure: Callable[..., Any], *arguments: object) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(1, _CONTEXT) as pool:
         return pool.submit(_run, measure, arguments).result()
 
 
 def _run(measure: Callable[..., Any], arguments: tuple[object, ...]) -> Any:
+    gc.freeze()  # Or pytest's objects would slow whichever contender triggers a full collection.
     return asyncio.run(measure(*arguments))
 
 

@@ -12,6 +12,7 @@ from .harness import HAS_MSGSPEC, interleaved, isolated, median_ratio
 from .report import mark
 from .workloads import MB, WORKLOADS, stream_ids
 
+MAIN_WORKLOADS = ["W1", "W2", "W3", "W4", "W5"]
 CONTENDERS = {
     "async for": (hosts.ours, reads.chunks),
     "msgspec": (hosts.msgspec, reads.chunks),
@@ -68,7 +69,7 @@ async def drain_speed(reply):
 def test_throughput(benchmark, rendered, report, name):
     workload = WORKLOADS[name]
     reply = rendered(workload)
-    absent = {hosts.msgspec: not HAS_MSGSPEC, hosts.stdlib: workload.streams > 1}
+    absent = {hosts.msgspec: not HAS_MSGSPEC, hosts.stdlib: name not in MAIN_WORKLOADS}
     contenders = {label: each for label, each in CONTENDERS.items() if not absent.get(each[0])}
     for contender in contenders.values():
         isolated(verify, *contender, reply)
@@ -91,7 +92,7 @@ def test_throughput(benchmark, rendered, report, name):
 
 
 @pytest.mark.skipif(not HAS_MSGSPEC, reason="msgspec is not installed")
-@pytest.mark.parametrize("name", ["W1", "W2", "W3", "W4", "W5"])
+@pytest.mark.parametrize("name", MAIN_WORKLOADS)
 def test_throughput_keeping_the_reply(benchmark, rendered, report, name):
     """Every timed run is checked in full here, at the price of page faults for the kept text."""
     reply = rendered(WORKLOADS[name])

@@ -17,6 +17,7 @@ from ._values import OpenParams
 
 _CANCEL_TIMEOUT = 10.0
 _QUOTED_BYTES = 4 << 10
+_CROWD = 64
 
 
 class Connection:
@@ -111,11 +112,18 @@ class Connection:
 
     def _read(self, data: bytes) -> None:
         self._probe.heard = True
-        if lines := self.router.feed(data):
+        router = self.router
+        lines, events = router._core.feed(data)
+        if events:
+            router._dispatch(events)
+        if lines:
             self._receive(lines)
-        if not self.closing and (loss := self.router._core.loss()):
-            self.rpc.close(f"sidecar {self.router.plugin_id} {loss}")
+        if not self.closing and (loss := router._core.loss()):
+            self.rpc.close(f"sidecar {router.plugin_id} {loss}")
             self.process.fail("was disconnected")
+        elif events and len(events) > _CROWD:
+            # Waking a reader costs more than ten chunks do, so let each find more when it runs.
+            self.process.stdout.catch_up()
 
     def _receive(self, lines: list[bytes]) -> None:
         for line in lines:

@@ -1,4 +1,5 @@
-from typing import Any, Final, Self, TypeAlias, final
+from collections.abc import Coroutine, Generator
+from typing import Any, ClassVar, Final, Self, TypeAlias, final
 
 from ._limits import Limits
 from ._values import ChunkError, ChunkType, ToolCall, Usage
@@ -7,18 +8,17 @@ __all__ = [
     "FINISHED",
     "FINISHED_EARLY",
     "MAX_INT",
-    "OVER",
     "READABLE",
     "VERSION",
-    "WAITING",
     "Chunk",
+    "Mode",
+    "Read",
     "Reader",
     "Router",
+    "View",
 ]
 
-WAITING: Final[int]
 READABLE: Final[int]
-OVER: Final[int]
 FINISHED: Final[int]
 FINISHED_EARLY: Final[int]
 MAX_INT: Final[int]
@@ -65,18 +65,34 @@ class Chunk:
 
 @final
 class Reader:
-    def take_chunk(self) -> Chunk | None: ...
-    def take_batch(self) -> list[Chunk] | None: ...
-    def take_merged(self) -> list[Chunk] | None: ...
-    def take_text(self) -> str | None: ...
-    def begin_turn(self) -> None: ...
-    def poll(self) -> int: ...
+    def reserve(self, reserved: bool) -> None: ...
     def start_idle(self) -> None: ...
     def abort(self, failed: bool) -> _Events: ...
     def problem(self) -> tuple[str | None, str] | None: ...
     def delivered(self) -> int: ...
     def usage(self) -> Usage | None: ...
     def stats(self) -> dict[str, Any]: ...
+
+@final
+class Mode:
+    CHUNK: ClassVar[Mode]
+    BATCH: ClassVar[Mode]
+    TEXT: ClassVar[Mode]
+    COLLECT: ClassVar[Mode]
+
+@final
+class Read(Coroutine[Any, Any, Any]):
+    def __await__(self) -> Generator[Any, Any, Any]: ...
+    def __next__(self) -> Any: ...
+    def send(self, _value: Any, /) -> Any: ...
+    def throw(self, kind: Any, value: Any = None, _traceback: Any = None, /) -> Any: ...
+    def close(self) -> None: ...
+
+@final
+class View:
+    def __new__(cls, stream: object, reader: Reader, mode: Mode) -> Self: ...
+    def __aiter__(self) -> Self: ...
+    def __anext__(self) -> Read: ...
 
 @final
 class Router:

@@ -13,8 +13,8 @@ from io import FileIO
 
 from ._timers import Deadline
 
-# One read is routed in well under a millisecond, and a reader's turn is enough to take it all.
-_READ_BYTES = 256 << 10
+# A reader's turn is enough to take all of one read, and malloc serves this size without mmap.
+_READ_BYTES = 120 << 10
 _PIPE_BYTES = 1 << 20
 # Only a peer that sends requests and reads no answers gets this far.
 _MAX_QUEUED_FRAMES = 100_000
@@ -40,7 +40,7 @@ class PipeReader:
         self._pipe = pipe
         self._on_data = on_data
         self._on_eof = on_eof
-        self._buffer = memoryview(bytearray(_READ_BYTES))
+        self._catching_up = False
         self._loop = asyncio.get_running_loop()
         os.set_blocking(pipe.fileno(), False)
         try:
@@ -50,9 +50,14 @@ class PipeReader:
 
     def catch_up(self) -> None:
         """Read all that was waiting when this was called, even if the sender goes on."""
-        left = _PIPE_BYTES
-        while left > 0 and (count := self._read()):
-            left -= count
+        if self._catching_up:
+            return
+        self._catching_up, left = True, _PIPE_BYTES
+        try:
+            while left > 0 and (count := self._read()):
+                left -= count
+        finally:
+            self._catching_up = False
 
     def close(self) -> None:
         if not self._pipe.closed:
@@ -63,19 +68,21 @@ class PipeReader:
         if self._read():
             self._loop.call_soon(self._read_file)
 
-    def _read(self) -> int | None:
+    def _read(self) -> int:
         if self._pipe.closed:
-            return None
+            return 0
         try:
-            count = self._pipe.readinto(self._buffer)
+            data = self._pipe.read(_READ_BYTES)
         except OSError:
-            count = 0
-        if count:
-            self._on_data(self._buffer[:count].tobytes())
-        elif count == 0:
+            data = b""
+        if data is None:
+            return 0
+        if data:
+            self._on_data(data)
+        else:
             self.close()
             self._on_eof()
-        return count
+        return len(data)
 
 
 class PipeWriter:

@@ -1,24 +1,14 @@
-"""Asyncio delivery: waiting reads on top of the core's non-blocking ones.
+"""A reply as its reader sees it."""
 
-A read takes its data in the same step that returns it, so a cancelled read has taken nothing.
-That is why the iterators are classes: an async generator closes when a read of it is cancelled.
-"""
+from collections.abc import AsyncIterator, Coroutine
+from typing import Any, Self
 
-import asyncio
-from collections.abc import AsyncIterator, Callable
-from typing import Generic, Self, TypeVar
-
-from ._core import OVER, WAITING, Chunk
+from ._core import Chunk, Mode, View
 from ._delivery import Delivery
 from ._errors import StreamError
 from ._reply import Reply
 from ._stats import StreamStats
 from ._values import Usage
-
-_T = TypeVar("_T")
-
-_READER_WAITING = "another task is already reading this stream"
-_COLLECT_PAUSED = "a cancelled collect() holds part of this reply; call collect() again"
 
 
 class Stream:
@@ -29,12 +19,10 @@ class Stream:
     does not.
     """
 
-    __slots__ = ("__weakref__", "_collected", "_delivery", "_error", "_refusal", "_take_chunk")
+    __slots__ = ("__weakref__", "_collected", "_delivery", "_error")
 
     def __init__(self, delivery: Delivery) -> None:
         self._delivery = delivery
-        self._take_chunk = delivery.reader.take_chunk
-        self._refusal: str | None = None
         self._error: StreamError | None = None
         self._collected: list[Chunk] | None = None
 
@@ -51,21 +39,19 @@ class Stream:
     def stats(self) -> StreamStats:
         return self._delivery.stats()
 
-    def __aiter__(self) -> Self:
-        return self
+    def __aiter__(self) -> AsyncIterator[Chunk]:
+        return View(self, self._delivery.reader, Mode.CHUNK)
 
-    async def __anext__(self) -> Chunk:
-        if self._refusal is None and (chunk := self._take_chunk()) is not None:
-            return chunk
-        return await self._wait_for(self._take_chunk)
+    def __anext__(self) -> Coroutine[Any, Any, Chunk]:
+        return View(self, self._delivery.reader, Mode.CHUNK).__anext__()
 
     def batches(self) -> AsyncIterator[list[Chunk]]:
         """Yield lists of the chunks that are ready, never waiting to fill one."""
-        return _View(self, self._delivery.reader.take_batch)
+        return View(self, self._delivery.reader, Mode.BATCH)
 
     def text(self) -> AsyncIterator[str]:
         """Yield the text that is ready, merged and never empty. Other chunks are discarded."""
-        return _View(self, self._delivery.reader.take_text)
+        return View(self, self._delivery.reader, Mode.TEXT)
 
     async def collect(self) -> Reply:
         """Read the whole reply. An error carries what came before it, as `partial`.
@@ -73,21 +59,20 @@ class Stream:
         If the call is cancelled, the next call carries on from there.
         """
         reader = self._delivery.reader
-        if self._refusal is _READER_WAITING:
-            raise RuntimeError(_READER_WAITING)
+        reader.reserve(False)
         if self._collected is None and reader.delivered():
             raise RuntimeError("collect() cannot follow another read; see Reply.from_chunks")
-        chunks, self._collected, self._refusal = self._collected or [], None, None
+        chunks, self._collected = self._collected or [], None
         try:
-            async for merged in _View(self, reader.take_merged):
+            async for merged in View(self, reader, Mode.COLLECT):
                 chunks += merged
         except StreamError as error:
             self._collected = chunks or None
             error.partial = Reply.from_chunks(chunks)
             raise
         except BaseException:
-            if chunks:
-                self._collected, self._refusal = chunks, _COLLECT_PAUSED
+            self._collected = chunks or None
+            reader.reserve(bool(chunks))
             raise
         return Reply.from_chunks(chunks)
 
@@ -117,44 +102,13 @@ class Stream:
             except RuntimeError:  # The loop is closed, so no callback can run.
                 delivery.cancel()
 
-    async def _wait_for(self, take: Callable[[], _T | None]) -> _T:
-        """Finish a read for which `take` had nothing: no data, or the reader's turn used up."""
-        if self._refusal is not None:
-            raise RuntimeError(self._refusal)
+    def _new_waiter(self) -> object:
+        """For `_core.Read`: what to yield to its task, to sleep until the stream's next event."""
         delivery = self._delivery
-        reader = delivery.reader
-        self._refusal = _READER_WAITING
-        try:
-            while (readiness := reader.poll()) != OVER:
-                if readiness != WAITING:
-                    await asyncio.sleep(0)
-                elif asyncio.get_running_loop() is delivery.loop:
-                    delivery.waiter = delivery.loop.create_future()
-                    await delivery.waiter
-                else:
-                    raise RuntimeError("this stream belongs to another event loop or process")
-                reader.begin_turn()
-                if (item := take()) is not None:
-                    return item
-        finally:
-            self._refusal = delivery.waiter = None
-        self._error = self._error or delivery.error()
-        raise self._error.with_traceback(None) if self._error else StopAsyncIteration
+        delivery.waiter = waiter = delivery.loop.create_future()
+        return next(waiter.__await__())
 
-
-class _View(Generic[_T]):
-    """Another way to read a stream, which it keeps alive."""
-
-    __slots__ = ("_stream", "_take")
-
-    def __init__(self, stream: Stream, take: Callable[[], _T | None]) -> None:
-        self._stream = stream
-        self._take = take
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> _T:
-        if self._stream._refusal is None and (item := self._take()) is not None:
-            return item
-        return await self._stream._wait_for(self._take)
+    def _outcome(self) -> BaseException:
+        """For `_core.Read`: what to raise once every released chunk has been read."""
+        self._error = self._error or self._delivery.error()
+        return self._error.with_traceback(None) if self._error else StopAsyncIteration()

@@ -5,7 +5,8 @@ use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyString, PyTuple};
 use seqlane_core::{self as core, Kind};
 
-use crate::exact_str::exact_str;
+use crate::SlimResult;
+use crate::raw::exact_str;
 use crate::values::{self, classes};
 
 /// One piece of a reply. Immutable, comparable, and usable in `match`.
@@ -33,25 +34,29 @@ const FIELDS: [&str; 8] =
 /// A chunk on its way out of the ring: as much of it as may be built while the lock is held.
 pub struct Popped<'py> {
     kind: Kind,
-    text: PyResult<Bound<'py, PyString>>,
+    text: Option<Bound<'py, PyString>>,
     extras: Option<Box<core::Extras>>,
 }
 
 impl<'py> Popped<'py> {
-    #[inline]
+    #[inline(always)]
     pub fn new(py: Python<'py>, chunk: core::Chunk<'_>) -> Self {
         Self { kind: chunk.kind, text: exact_str(py, &chunk.text), extras: chunk.extras }
     }
 
-    #[inline]
-    pub fn into_chunk(self) -> PyResult<Chunk> {
-        let text = self.text?;
-        let extras = self.extras.map(|extras| Extras::from_core(text.py(), *extras)).transpose()?;
-        Ok(Chunk { kind: self.kind, text: text.unbind(), extras })
+    #[inline(always)]
+    pub fn into_chunk(self, py: Python<'py>) -> SlimResult<Py<PyAny>> {
+        let text = self.text.ok_or_else(|| PyErr::fetch(py))?.unbind();
+        let extras = match self.extras {
+            Some(extras) => Some(Extras::from_core(py, *extras)?),
+            None => None,
+        };
+        Ok(Py::new(py, Chunk { kind: self.kind, text, extras })?.into_any())
     }
 }
 
 impl Extras {
+    #[cold]
     fn from_core(py: Python<'_>, extras: core::Extras) -> PyResult<Box<Self>> {
         Ok(Box::new(Self {
             signature: extras.signature,

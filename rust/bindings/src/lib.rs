@@ -6,21 +6,28 @@ use pyo3::prelude::*;
 
 mod chunk;
 #[allow(unsafe_code)]
-mod exact_str;
+mod raw;
+mod read;
 mod reader;
 mod router;
 mod shared;
 mod turn;
 mod values;
+mod widen;
+
+/// For the path that every chunk takes: moving a whole `PyResult` about was a fifth of its cost.
+type SlimResult<T> = Result<T, Box<PyErr>>;
 
 #[pymodule]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<chunk::Chunk>()?;
+    module.add_class::<read::Read>()?;
+    raw::install_send(module.py());
+    module.add_class::<read::View>()?;
+    module.add_class::<reader::Mode>()?;
     module.add_class::<reader::Reader>()?;
     module.add_class::<router::Router>()?;
-    module.add("WAITING", reader::WAITING)?;
-    module.add("READABLE", reader::READABLE)?;
-    module.add("OVER", reader::OVER)?;
+    module.add("READABLE", router::READABLE)?;
     module.add("FINISHED", router::FINISHED)?;
     module.add("FINISHED_EARLY", router::FINISHED_EARLY)?;
     module.add("MAX_INT", seqlane_core::MAX_INT)?;

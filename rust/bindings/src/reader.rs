@@ -1,27 +1,26 @@
-//! The non-blocking reads of one stream. Python builds the waiting ones on top.
+//! One stream's handle: its non-blocking reads, and what it knows of itself.
 
-use std::borrow::Cow;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
+use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyString};
+use pyo3::types::PyDict;
 use seqlane_core::{Interruption, Key, Kind, Outcome, Readiness, Stream};
 
-use crate::chunk::{Chunk, Popped};
-use crate::exact_str::exact_str;
+use crate::SlimResult;
+use crate::chunk::Popped;
+use crate::raw::exact_str;
 use crate::router::{Events, take_events};
 use crate::shared::Shared;
 use crate::turn::Turn;
 use crate::values;
 
-pub const WAITING: u8 = Readiness::Waiting as u8;
-pub const READABLE: u8 = Readiness::Readable as u8;
-pub const OVER: u8 = Readiness::Over as u8;
-
 /// A batch or a piece of text closes at either bound, so that one read never holds up the loop.
-const PIECE_BYTES: usize = 32 << 10;
-const PIECE_CHUNKS: usize = 1024;
+const PIECE_BYTES: usize = 16 << 10;
+const PIECE_CHUNKS: usize = 512;
 
 /// `(reason, message)`, where a reason of `None` stands for the provider's failure.
 type Problem = (Option<&'static str>, String);
@@ -30,31 +29,113 @@ pub fn problem(interruption: &Interruption) -> Problem {
     (Some(interruption.reason()), interruption.to_string())
 }
 
-/// Each `take_*` gives `None` if there is nothing to read or the reader's turn is used up.
+/// What one read gives.
+#[pyclass(frozen, from_py_object, module = "seqlane._core", rename_all = "UPPERCASE")]
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Chunk,
+    Batch,
+    /// Merged text, never empty. Chunks of other types are discarded.
+    Text,
+    /// A batch in which each run of plain text or reasoning is one chunk.
+    Collect,
+}
+
 #[pyclass(frozen, module = "seqlane._core")]
 pub struct Reader {
     shared: Arc<Shared>,
     key: Key,
     turn: Turn,
+    /// A read is suspended.
+    occupied: AtomicBool,
+    /// `collect()` holds chunks, which any other read would skip.
+    reserved: AtomicBool,
 }
 
 impl Reader {
     pub fn new(shared: Arc<Shared>, key: Key) -> Self {
-        let reader = Self { shared, key, turn: Turn::default() };
+        let (turn, occupied, reserved) = Default::default();
+        let reader = Self { shared, key, turn, occupied, reserved };
         reader.begin_turn();
         reader
     }
 
+    pub fn begin_turn(&self) {
+        self.turn.begin(self.shared.now());
+    }
+
+    pub fn set_occupied(&self, occupied: bool) {
+        self.occupied.store(occupied, Relaxed);
+    }
+
     #[inline]
-    fn may_read(&self) -> bool {
-        self.turn.allows_read(|| self.shared.now())
+    pub fn check_free(&self, mode: Mode) -> SlimResult<()> {
+        let refusal = if self.occupied.load(Relaxed) {
+            "another task is already reading this stream"
+        } else if self.reserved.load(Relaxed) && mode != Mode::Collect {
+            "a cancelled collect() holds part of this reply; call collect() again"
+        } else {
+            return Ok(());
+        };
+        Err(PyRuntimeError::new_err(refusal).into())
+    }
+
+    /// If the answer is to wait, an event will follow.
+    pub fn poll(&self) -> Readiness {
+        self.shared.lock().router.poll(self.key)
+    }
+
+    /// `None` if there is nothing to give, or the reader's turn is used up.
+    #[inline(always)]
+    pub fn take(&self, py: Python<'_>, mode: Mode) -> SlimResult<Option<Py<PyAny>>> {
+        if !self.turn.allows_read(|| self.shared.now()) {
+            return Ok(None);
+        }
+        match mode {
+            Mode::Chunk => self.take_chunk(py),
+            Mode::Batch => self.take_batch(py, false),
+            Mode::Collect => self.take_batch(py, true),
+            Mode::Text => self.take_text(py),
+        }
+    }
+
+    #[inline(always)]
+    fn take_chunk(&self, py: Python<'_>) -> SlimResult<Option<Py<PyAny>>> {
+        let popped = self.shared.lock().router.pop(self.key, false, |chunk| Popped::new(py, chunk));
+        popped.map(|popped| popped.into_chunk(py)).transpose()
+    }
+
+    #[inline(never)]
+    fn take_batch(&self, py: Python<'_>, merge: bool) -> SlimResult<Option<Py<PyAny>>> {
+        let mut popped = Vec::new();
+        self.take_piece(merge, |chunk| popped.push(Popped::new(py, chunk)));
+        if popped.is_empty() {
+            return Ok(None);
+        }
+        let chunks = popped.into_iter().map(|popped| popped.into_chunk(py));
+        Ok(Some(chunks.collect::<SlimResult<Vec<_>>>()?.into_py_any(py)?))
+    }
+
+    #[inline(never)]
+    fn take_text(&self, py: Python<'_>) -> SlimResult<Option<Py<PyAny>>> {
+        let (mut merged, mut whole_piece) = (String::new(), None);
+        self.take_piece(true, |chunk| match chunk.kind {
+            Kind::Text if merged.is_empty() && chunk.text.len() >= PIECE_BYTES => {
+                whole_piece = Some(exact_str(py, &chunk.text));
+            }
+            Kind::Text => merged.push_str(&chunk.text),
+            _ => {}
+        });
+        let text = match whole_piece {
+            Some(text) => text,
+            None if merged.is_empty() => return Ok(None),
+            None => exact_str(py, &merged),
+        };
+        Ok(Some(text.ok_or_else(|| PyErr::fetch(py))?.into_any().unbind()))
     }
 
     /// Pops chunks up to the bounds of one piece.
     fn take_piece(&self, merge: bool, mut take: impl FnMut(seqlane_core::Chunk<'_>)) {
-        if !self.may_read() {
-            return;
-        }
         let router = &mut self.shared.lock().router;
         let mut bytes = 0;
         for _ in 0..PIECE_CHUNKS {
@@ -68,14 +149,6 @@ impl Reader {
         }
     }
 
-    fn take_chunks(&self, py: Python<'_>, merge: bool) -> PyResult<Option<Vec<Chunk>>> {
-        let mut popped = Vec::new();
-        self.take_piece(merge, |chunk| popped.push(Popped::new(py, chunk)));
-        (!popped.is_empty())
-            .then(|| popped.into_iter().map(Popped::into_chunk).collect())
-            .transpose()
-    }
-
     fn inspect<T>(&self, look: impl FnOnce(&Stream) -> T) -> PyResult<T> {
         let seen = self.shared.lock().router.stream(self.key).map(look);
         seen.ok_or_else(|| PyRuntimeError::new_err("the stream is gone"))
@@ -84,41 +157,11 @@ impl Reader {
 
 #[pymethods]
 impl Reader {
-    fn take_chunk(&self, py: Python<'_>) -> PyResult<Option<Chunk>> {
-        if !self.may_read() {
-            return Ok(None);
-        }
-        let popped = self.shared.lock().router.pop(self.key, false, |chunk| Popped::new(py, chunk));
-        popped.map(Popped::into_chunk).transpose()
-    }
-
-    fn take_batch(&self, py: Python<'_>) -> PyResult<Option<Vec<Chunk>>> {
-        self.take_chunks(py, false)
-    }
-
-    /// A batch in which each run of plain text or reasoning is one chunk.
-    fn take_merged(&self, py: Python<'_>) -> PyResult<Option<Vec<Chunk>>> {
-        self.take_chunks(py, true)
-    }
-
-    /// Merged text, never empty. Chunks of other types are discarded.
-    fn take_text<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyString>>> {
-        let mut merged = String::new();
-        self.take_piece(true, |chunk| match chunk.text {
-            _ if chunk.kind != Kind::Text => {}
-            Cow::Owned(text) if merged.is_empty() => merged = text,
-            text => merged.push_str(&text),
-        });
-        (!merged.is_empty()).then(|| exact_str(py, &merged)).transpose()
-    }
-
-    fn begin_turn(&self) {
-        self.turn.begin(self.shared.now());
-    }
-
-    /// `WAITING` (an event will follow), `READABLE` or `OVER`.
-    fn poll(&self) -> u8 {
-        self.shared.lock().router.poll(self.key) as u8
+    /// Keeps the stream for `collect()`, or gives it up. Refused while a read is suspended.
+    fn reserve(&self, reserved: bool) -> PyResult<()> {
+        self.check_free(Mode::Collect).map_err(|error| *error)?;
+        self.reserved.store(reserved, Relaxed);
+        Ok(())
     }
 
     fn start_idle(&self) {

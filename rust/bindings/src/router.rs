@@ -9,13 +9,14 @@ use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyString};
 use seqlane_core::{self as core, End, Event, Interruption, Key, Limits, OpenError};
 
 use crate::chunk::Chunk;
-use crate::reader::{READABLE, Reader, problem};
+use crate::reader::{Reader, problem};
 use crate::shared::{Shared, State};
 use crate::values;
 
-pub const FINISHED: u8 = 3;
+pub const READABLE: u8 = 0;
+pub const FINISHED: u8 = 1;
 /// Finished before the sidecar's end, so the sidecar is owed a cancel.
-pub const FINISHED_EARLY: u8 = 4;
+pub const FINISHED_EARLY: u8 = 2;
 
 /// `(key, READABLE | FINISHED | FINISHED_EARLY)`; `None` saves making an empty list.
 pub type Events = Option<Vec<(Key, u8)>>;

@@ -7,6 +7,8 @@ use crate::surrogates::Halves;
 /// The protocol's integers are signed 64-bit and never negative.
 pub const MAX_INT: u64 = i64::MAX as u64;
 
+// Word-sized, so that moving a chunk copies no padding, which stalled the read path.
+#[repr(usize)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Text,

@@ -16,6 +16,7 @@ mod outcome;
 mod reorder;
 mod ring;
 mod router;
+mod slab;
 mod stream;
 mod surrogates;
 pub mod wire;

@@ -1,84 +1,18 @@
 //! Released chunks that wait for their reader.
-//!
-//! Short prose lies end to end in slabs, at two bytes of header a chunk, so a reply of tiny
-//! deltas costs little more than its text and a run of it merges without a loop over strings.
 
 use std::collections::VecDeque;
 
-use crate::chunk::{Chunk, Kind};
+use crate::chunk::Chunk;
+use crate::slab::{Header, Shelved, Slab};
 
-/// Small enough to stay in cache between arrival and delivery, and to be freed promptly.
-const SLAB_BYTES: usize = 64 << 10;
+/// A reader that keeps up is never this far behind, so it never pays for shelving.
+const DEEP_BACKLOG_BYTES: usize = 2 << 20;
 
-/// A chunk's length, with the top bit set for reasoning.
-#[derive(Clone, Copy, Debug)]
-struct Header(u16);
-
-impl Header {
-    const REASONING: u16 = 1 << 15;
-
-    /// `None` for a chunk that needs a segment of its own.
-    #[inline]
-    fn of(chunk: &Chunk<'_>) -> Option<Self> {
-        let len = u16::try_from(chunk.text.len()).ok().filter(|len| *len < Self::REASONING)?;
-        match (chunk.kind, &chunk.extras) {
-            (Kind::Text, None) => Some(Self(len)),
-            (Kind::Reasoning, None) => Some(Self(len | Self::REASONING)),
-            _ => None,
-        }
-    }
-
-    fn kind(self) -> Kind {
-        if self.0 & Self::REASONING == 0 { Kind::Text } else { Kind::Reasoning }
-    }
-
-    fn len(self) -> usize {
-        usize::from(self.0 & !Self::REASONING)
-    }
-}
-
-/// Never empty while in a ring: at least one header is unread.
-#[derive(Debug, Default)]
-struct Slab {
-    text: String,
-    headers: Vec<Header>,
-    text_read: usize,
-    headers_read: usize,
-}
-
-impl Slab {
-    #[inline]
-    fn has_room(&self, header: Header) -> bool {
-        self.text.len() + size_of_val(&*self.headers) + header.len() < SLAB_BYTES
-    }
-
-    #[inline]
-    fn push(&mut self, header: Header, text: &str) {
-        let needed = self.text.len() + text.len();
-        if needed > self.text.capacity() {
-            // Plain doubling from an odd size would overshoot the slab by up to a half.
-            self.text.reserve_exact(needed.next_power_of_two() - self.text.len());
-        }
-        self.text.push_str(text);
-        self.headers.push(header);
-    }
-
-    /// Reads one chunk or, to `merge`, every chunk up to a change of kind; says how many.
-    #[inline]
-    fn read(&mut self, merge: bool) -> (Chunk<'_>, usize) {
-        let unread = &self.headers[self.headers_read..];
-        let kind = unread[0].kind();
-        let count = if merge { unread.iter().take_while(|h| h.kind() == kind).count() } else { 1 };
-        let start = self.text_read;
-        self.text_read += unread[..count].iter().map(|header| header.len()).sum::<usize>();
-        self.headers_read += count;
-        (Chunk::plain(kind, &self.text[start..self.text_read]), count)
-    }
-}
-
+/// Each holds at least one unread chunk.
 #[derive(Debug)]
 enum Segment {
     Slab(Slab),
+    Shelved(Shelved),
     Single(Chunk<'static>),
 }
 
@@ -94,12 +28,12 @@ impl Ring {
     #[inline]
     pub fn cost(chunk: &Chunk<'_>) -> usize {
         match Header::of(chunk) {
-            Some(header) => size_of::<Header>() + header.len(),
+            Some(_) => size_of::<Header>() + chunk.text.len(),
             None => size_of::<Segment>() + chunk.payload_bytes(),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, chunk: Chunk<'_>) {
         self.chunks += 1;
         self.bytes += Self::cost(&chunk);
@@ -107,35 +41,42 @@ impl Ring {
             (Some(header), Some(Segment::Slab(slab))) if slab.has_room(header) => {
                 slab.push(header, &chunk.text);
             }
-            (header, _) => self.push_segment(header, chunk),
+            (Some(header), _) => self.push_slab(header, &chunk.text),
+            (None, _) => self.segments.push_back(Segment::Single(chunk.into_owned())),
         }
     }
 
-    fn push_segment(&mut self, header: Option<Header>, chunk: Chunk<'_>) {
-        let Some(header) = header else {
-            return self.segments.push_back(Segment::Single(chunk.into_owned()));
-        };
+    fn push_slab(&mut self, header: Header, text: &str) {
         let mut slab = Slab::default();
-        if let Some(Segment::Slab(full)) = self.segments.back() {
-            // A stream that filled one slab is likely to fill the next.
-            slab.text.reserve_exact(SLAB_BYTES);
-            slab.headers.reserve_exact(full.headers.len());
+        // The front slab stays, as it may be partly read.
+        let shelve = self.bytes > DEEP_BACKLOG_BYTES && self.segments.len() > 1;
+        if let Some(last) = self.segments.back_mut()
+            && let Segment::Slab(full) = last
+        {
+            slab = full.successor();
+            if let Some(shelved) = shelve.then(|| Shelved::new(full)).flatten() {
+                *last = Segment::Shelved(shelved);
+            }
         }
-        slab.push(header, &chunk.text);
+        slab.push(header, text);
         self.segments.push_back(Segment::Slab(slab));
     }
 
     /// Lends the oldest chunk to `deliver`. With `merge`, a run of prose counts as one chunk.
-    #[inline]
+    #[inline(always)]
     pub fn pop<T>(&mut self, merge: bool, deliver: impl FnOnce(Chunk<'_>) -> T) -> Option<T> {
-        let Segment::Slab(slab) = self.segments.front_mut()? else {
+        let front = self.segments.front_mut()?;
+        if let Segment::Shelved(shelved) = front {
+            *front = Segment::Slab(shelved.to_slab());
+        }
+        let Segment::Slab(slab) = front else {
             return self.pop_single().map(deliver);
         };
-        let (chunk, count) = slab.read(merge);
+        let (chunk, count) = slab.read(merge)?;
         self.chunks -= count;
         self.bytes -= count * size_of::<Header>() + chunk.text.len();
         let delivered = deliver(chunk);
-        if slab.headers_read == slab.headers.len() {
+        if slab.is_read() {
             self.pop_segment();
         }
         Some(delivered)
@@ -152,7 +93,7 @@ impl Ring {
         let segment = self.segments.pop_front();
         if self.segments.is_empty() {
             // An idle stream keeps no trace of a burst.
-            self.segments.shrink_to(4);
+            self.segments.shrink_to(8);
         }
         segment
     }

@@ -54,6 +54,8 @@ pub struct Router {
     streams: HashMap<Key, Box<Stream>>,
     /// The unfinished ones, by id.
     routes: HashMap<Box<[u8]>, Key>,
+    /// The stream that the last chunk went to.
+    recent: Key,
     deadlines: Deadlines,
     events: Vec<Event>,
     pub(crate) stats: RouterStats,
@@ -67,6 +69,7 @@ impl Router {
             limits,
             streams: HashMap::default(),
             routes: HashMap::default(),
+            recent: 0,
             events: Vec::new(),
             stats: RouterStats::default(),
             loss: None,
@@ -97,10 +100,19 @@ impl Router {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn route_chunk(&mut self, id: &[u8], seq: u64, chunk: Chunk<'_>, now: Time) {
-        let Some(key) = self.route(id) else { return };
-        let Some(stream) = self.streams.get_mut(&key) else { return };
+        // Frames come in runs for one stream, and comparing an id is cheaper than hashing it.
+        let stream = match self.streams.get_mut(&self.recent) {
+            Some(stream) if stream.id.as_bytes() == id && stream.outcome().is_none() => stream,
+            _ => {
+                let Some(key) = self.route(id) else { return };
+                self.recent = key;
+                let Some(stream) = self.streams.get_mut(&key) else { return };
+                stream
+            }
+        };
+        let key = self.recent;
         self.stats.backlog_bytes -= stream.backlog_bytes();
         let accepted = stream.accept(seq, chunk, &self.limits, now);
         self.stats.backlog_bytes += stream.backlog_bytes();
@@ -222,7 +234,7 @@ impl Router {
     }
 
     /// Lends a stream's next chunk to `to`. With `merge`, a run of prose counts as one chunk.
-    #[inline]
+    #[inline(always)]
     pub fn pop<T>(&mut self, key: Key, merge: bool, to: impl FnOnce(Chunk<'_>) -> T) -> Option<T> {
         let stream = self.streams.get_mut(&key)?;
         self.stats.backlog_bytes -= stream.backlog_bytes();

@@ -62,7 +62,7 @@ impl Stream {
     }
 
     /// Takes a chunk in; says whether it was new.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn accept(
         &mut self,
         seq: u64,
@@ -163,7 +163,7 @@ impl Stream {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn pop<T>(&mut self, merge: bool, to: impl FnOnce(Chunk<'_>) -> T) -> Option<T> {
         let queued = self.ring.chunks();
         let delivered = self.ring.pop(merge, to);

@@ -1,5 +1,6 @@
 //! The inbound half of a connection: routes every stream frame in a read, hands back the rest.
 
+use fearless_simd::{Level, Simd, dispatch};
 use memchr::memchr;
 
 use super::framer::{Framer, TooLong};
@@ -27,7 +28,7 @@ impl Inlet {
             (router.limits().max_frame_bytes, &mut self.scratch, other);
         let fed = self
             .framer
-            .feed(data, limit, |lines| route_lines(lines, scratch, router, now, &mut other));
+            .feed(data, limit, |lines| dispatch!(Level::new(), simd => route_lines(simd, lines, scratch, router, now, &mut other)));
         self.scratch.trim();
         if fed.is_err() {
             self.refuse(router, now);
@@ -41,12 +42,12 @@ impl Inlet {
             self.refuse(router, now);
             return false;
         }
-        let routed = match tuned::decode(frame, &mut self.scratch) {
-            Some(prose) if prose.line_bytes == frame.len() => {
+        let routed = match tuned::decode_one(Level::new(), frame, &mut self.scratch) {
+            Some(prose) => {
                 router.route_chunk(prose.id, prose.seq, prose.chunk, now);
                 true
             }
-            _ => route_frame(trim(frame), router, now),
+            None => route_frame(trim(frame), router, now),
         };
         self.scratch.trim();
         routed
@@ -67,7 +68,9 @@ impl Inlet {
     }
 }
 
+#[inline(always)]
 fn route_lines(
+    simd: impl Simd,
     mut lines: &[u8],
     scratch: &mut Scratch,
     router: &mut Router,
@@ -77,7 +80,7 @@ fn route_lines(
     let limit = router.limits().max_frame_bytes;
     while !lines.is_empty() {
         // The tuned decoder finds the end of its line as it goes, which saves a pass.
-        if let Some(prose) = tuned::decode(lines, scratch)
+        if let Some(prose) = tuned::decode(simd, lines, scratch)
             && prose.line_bytes <= limit
         {
             lines = &lines[prose.line_bytes..];

@@ -3,6 +3,8 @@
 //!
 //! It gives exactly the general decoder's result, or declines.
 
+use fearless_simd::{Level, Simd, dispatch};
+
 use super::unescape::{self, Scratch};
 use crate::chunk::{Chunk, Kind};
 
@@ -47,31 +49,36 @@ macro_rules! layout {
 const COMPACT: Layout = layout!(":", ",");
 const SPACED: Layout = layout!(": ", ", ");
 
-/// Decodes the frame that `input` starts with, which ends at a line ending or with the input.
-#[inline(always)]
-pub fn decode<'a>(input: &'a [u8], scratch: &'a mut Scratch) -> Option<Prose<'a>> {
-    match input.get(r#"{"jsonrpc":"#.len())? {
-        b' ' => decode_as(&SPACED, input, scratch),
-        _ => decode_as(&COMPACT, input, scratch),
-    }
+/// Decodes a frame that is all of `frame`, with the instructions of `level`.
+pub fn decode_one<'a>(level: Level, frame: &'a [u8], scratch: &'a mut Scratch) -> Option<Prose<'a>> {
+    dispatch!(level, simd => decode(simd, frame, scratch)).filter(|prose| prose.line_bytes == frame.len())
 }
 
-/// Inlined for each layout, so that its comparisons are against constants.
+/// Decodes the frame that `input` starts with, which ends at a line ending or with the input.
 #[inline(always)]
-fn decode_as<'a>(layout: &Layout, input: &'a [u8], scratch: &'a mut Scratch) -> Option<Prose<'a>> {
-    let rest = skip(input, layout.before_id)?;
-    let (id, rest) = rest.split_at(unescape::plain_ascii_len(rest));
-    let (seq, rest) = seq(skip(rest, layout.before_seq)?)?;
-    let (kind, rest) = match skip(rest, layout.before_text) {
-        Some(rest) => (Kind::Text, rest),
-        None => (Kind::Reasoning, skip(rest, layout.before_reasoning)?),
+pub(super) fn decode<'a>(simd: impl Simd, input: &'a [u8], scratch: &'a mut Scratch) -> Option<Prose<'a>> {
+    let (id, seq, kind, rest) = match input.get(r#"{"jsonrpc":"#.len())? {
+        b' ' => head(simd, &SPACED, input)?,
+        _ => head(simd, &COMPACT, input)?,
     };
-    let (text, rest) = unescape::string(rest, scratch)?;
+    let (text, rest) = unescape::string(simd, rest, scratch)?;
     let rest = match skip(rest, "}}}")? {
         [b'\n', rest @ ..] | [b'\r', b'\n', rest @ ..] | rest @ [] => rest,
         _ => return None,
     };
     Some(Prose { id, seq, chunk: Chunk::plain(kind, text), line_bytes: input.len() - rest.len() })
+}
+
+/// Everything before the text. Inlined for each layout, so that it compares against constants.
+#[inline(always)]
+fn head<'a>(simd: impl Simd, layout: &Layout, input: &'a [u8]) -> Option<(&'a [u8], u64, Kind, &'a [u8])> {
+    let rest = skip(input, layout.before_id)?;
+    let (id, rest) = rest.split_at(unescape::plain_ascii_len(simd, rest));
+    let (seq, rest) = seq(skip(rest, layout.before_seq)?)?;
+    match skip(rest, layout.before_text) {
+        Some(rest) => Some((id, seq, Kind::Text, rest)),
+        None => Some((id, seq, Kind::Reasoning, skip(rest, layout.before_reasoning)?)),
+    }
 }
 
 /// Steps over fixed text, 16 bytes at a time: longer comparisons would become calls to `memcmp`.

@@ -1,11 +1,17 @@
 //! Reads a JSON string a block at a time. Declines whatever would need repair.
+//!
+//! Replies have an escape every few dozen bytes, at places that no branch predictor can guess. So
+//! the common escapes are resolved inside the block, without a branch.
 
-use wide::u8x32;
+use fearless_simd::prelude::*;
+use fearless_simd::{mask8x32, u8x32};
 
 use super::RETAINED_BYTES;
 use crate::surrogates::{HIGH, LOW};
 
 const BLOCK: usize = 32;
+/// The most that one turn writes: part of a block, then a run of `\u` escapes.
+const ROOM: usize = 8 * BLOCK;
 
 /// Room for unescaped text. It stays initialised, so whole blocks can be written to it.
 #[derive(Debug, Default)]
@@ -19,88 +25,135 @@ impl Scratch {
     }
 }
 
-/// The next block, padded with NULs: those are never plain, so no scan runs past the input.
+/// The next block, padded with NULs: those stop every scan, so none runs past the input.
 #[inline(always)]
-fn block(input: &[u8]) -> u8x32 {
+fn block<S: Simd>(simd: S, input: &[u8]) -> u8x32<S> {
     #[cold]
     fn padded(input: &[u8]) -> [u8; BLOCK] {
         let mut block = [0; BLOCK];
         block[..input.len()].copy_from_slice(input);
         block
     }
-    u8x32::from_array(input.first_chunk().copied().unwrap_or_else(|| padded(input)))
-}
-
-/// One bit for each quote, backslash and control character.
-#[inline(always)]
-fn specials(block: u8x32) -> u32 {
-    let quotes = block.simd_eq(u8x32::splat(b'"'));
-    let backslashes = block.simd_eq(u8x32::splat(b'\\'));
-    let controls = block.min(u8x32::splat(0x1F)).simd_eq(block);
-    (quotes | backslashes | controls).to_bitmask()
+    match input.first_chunk() {
+        Some(block) => u8x32::load_array_ref(simd, block),
+        None => u8x32::load_array(simd, padded(input)),
+    }
 }
 
 /// How many leading bytes are ASCII that stands for itself in a string.
 #[inline(always)]
-pub(super) fn plain_ascii_len(input: &[u8]) -> usize {
+pub(super) fn plain_ascii_len<S: Simd>(simd: S, input: &[u8]) -> usize {
     let mut len = 0;
     loop {
-        let block = block(&input[len..]);
-        let plain = (specials(block) | block.to_bitmask()).trailing_zeros() as usize;
-        len += plain;
-        if plain < BLOCK {
-            return len;
+        let block = block(simd, &input[len..]);
+        let unprintable = block.simd_lt(b' ') | block.simd_ge(0x80);
+        let stops = (unprintable | block.simd_eq(b'"') | block.simd_eq(b'\\')).to_bitmask();
+        if stops != 0 {
+            return len + stops.trailing_zeros() as usize;
         }
+        len += BLOCK;
     }
 }
 
 /// Given what follows an opening quote, returns the text and what follows the closing quote.
 #[inline(always)]
-pub(super) fn string<'a>(input: &'a [u8], scratch: &'a mut Scratch) -> Option<(&'a str, &'a [u8])> {
-    let (text, rest) = match input.split_at(plain_ascii_len(input)) {
-        (text, [b'"', rest @ ..]) => (text, rest),
-        _ => unescape(input, &mut scratch.0)?,
-    };
-    Some((simdutf8::basic::from_utf8(text).ok()?, rest))
-}
-
-#[inline(never)]
-fn unescape<'a>(mut input: &'a [u8], out: &'a mut Vec<u8>) -> Option<(&'a [u8], &'a [u8])> {
+pub(super) fn string<'a, 'input, S: Simd>(
+    simd: S,
+    mut input: &'input [u8],
+    Scratch(out): &'a mut Scratch,
+) -> Option<(&'a str, &'input [u8])> {
     let mut len = 0;
     loop {
-        // One turn writes at most a block, then a block's worth of escapes.
-        let Some(room) =
-            out.get_mut(len..).and_then(|room| room.first_chunk_mut::<{ 2 * BLOCK }>())
-        else {
-            out.resize(2 * (len + BLOCK), 0);
+        let Some(room) = out.get_mut(len..).and_then(<[u8]>::first_chunk_mut::<ROOM>) else {
+            out.resize(2 * (len + ROOM), 0);
             continue;
         };
-        let block = block(input);
-        room[..BLOCK].copy_from_slice(&block.to_array());
-        let specials = specials(block);
-        if specials == 0 {
+        let block = block(simd, input);
+        if !(block.simd_lt(b' ') | block.simd_eq(b'"') | block.simd_eq(b'\\')).any_true() {
+            block.store_slice(&mut room[..BLOCK]);
             (input, len) = (&input[BLOCK..], len + BLOCK);
             continue;
         }
-        let mut written = specials.trailing_zeros() as usize;
-        input = &input[written..];
+        let (text, escapes, stops) = resolve(simd, block);
+        text.store_slice(&mut room[..BLOCK]);
+        if stops == 0 {
+            (input, len) = (&input[BLOCK..], len + BLOCK - escapes.count_ones() as usize);
+            continue;
+        }
+        let stop = stops.trailing_zeros();
+        let mut written = (stop - (escapes & ((1 << stop) - 1)).count_ones()) as usize;
+        input = &input[stop as usize..];
         match input {
+            [b'"', rest @ ..] => return Some((validate(out, len + written)?, rest)),
             [b'\\', b'u', ..] => {
                 // Scripts other than Latin arrive as long runs of these from ASCII-only senders.
-                while written <= room.len() - 4 && input.starts_with(b"\\u") {
+                while written <= ROOM - 4 && input.starts_with(b"\\u") {
                     let character;
                     (character, input) = unicode_escape(input)?;
                     written += character.encode_utf8(&mut room[written..]).len();
                 }
             }
             [b'\\', letter, rest @ ..] => {
-                room[written] = Some(SHORT_ESCAPES[usize::from(*letter)]).filter(|b| *b != 0)?;
+                room[written] = short_escape(*letter)?;
                 (input, written) = (rest, written + 1);
             }
-            [b'"', rest @ ..] => return Some((&out[..len + written], rest)),
             _ => return None,
         }
         len += written;
+    }
+}
+
+/// Resolves the common escapes in a block that does not start inside one.
+///
+/// Returns the text, a bit for each backslash dropped from it, and a bit for each place where the
+/// block must stop: the closing quote, a control character, any other escape, or one that is cut.
+#[inline(always)]
+fn resolve<S: Simd>(simd: S, block: u8x32<S>) -> (u8x32<S>, u64, u64) {
+    let (quotes, backslashes) = (block.simd_eq(b'"'), block.simd_eq(b'\\'));
+    let (newlines, tabs) = (block.simd_eq(b'n'), block.simd_eq(b't'));
+    let escapes = escape_starts(backslashes.to_bitmask());
+    let common = (quotes | backslashes | newlines | tabs).to_bitmask();
+    let stops = block.simd_lt(b' ').to_bitmask()
+        | quotes.to_bitmask() & !(escapes << 1)
+        | escapes & !(common >> 1);
+
+    let splat = |byte| u8x32::splat(simd, byte);
+    let meanings = newlines.select(splat(b'\n'), tabs.select(splat(b'\t'), block));
+    let text = mask8x32::from_bitmask(simd, escapes << 1).select(meanings, block);
+    (text.compress(mask8x32::from_bitmask(simd, !escapes)), escapes, stops)
+}
+
+/// The backslashes that start an escape: the first, third and so on of each run.
+#[inline(always)]
+fn escape_starts(backslashes: u64) -> u64 {
+    const EVEN: u64 = 0x5555_5555_5555_5555;
+    let run_starts = backslashes & !(backslashes << 1);
+    // Adding a run's first bit carries through the run, and so clears it.
+    let even_runs = backslashes & !(backslashes + (run_starts & EVEN));
+    even_runs & EVEN | backslashes & !even_runs & !EVEN
+}
+
+/// The first `len` bytes as text, if they are UTF-8. `out` has at least a block.
+#[inline(always)]
+fn validate(out: &[u8], len: usize) -> Option<&str> {
+    // A delta of a few bytes is checked fastest as part of a whole block, with no loop to mispredict.
+    if len <= BLOCK
+        && let Ok(block) = str::from_utf8(&out[..BLOCK])
+    {
+        return block.get(..len);
+    }
+    simdutf8::basic::from_utf8(&out[..len]).ok()
+}
+
+fn short_escape(letter: u8) -> Option<u8> {
+    match letter {
+        b'"' | b'\\' | b'/' => Some(letter),
+        b'b' => Some(0x08),
+        b'f' => Some(0x0C),
+        b'n' => Some(b'\n'),
+        b'r' => Some(b'\r'),
+        b't' => Some(b'\t'),
+        _ => None,
     }
 }
 
@@ -130,17 +183,6 @@ const HEX_DIGITS: [i8; 256] = {
             table[byte] = digit as i8;
         }
         byte += 1;
-    }
-    table
-};
-
-/// What each letter after a backslash stands for; zero where it is no escape.
-const SHORT_ESCAPES: [u8; 256] = {
-    let (letters, meanings) = (br#""\/bfnrt"#, b"\"\\/\x08\x0C\n\r\t");
-    let (mut table, mut index) = ([0; 256], 0);
-    while index < letters.len() {
-        table[letters[index] as usize] = meanings[index];
-        index += 1;
     }
     table
 };
