@@ -1,6 +1,8 @@
 from collections.abc import Coroutine, Generator
 from typing import Any, ClassVar, Final, Self, TypeAlias, final
 
+from typing_extensions import disjoint_base
+
 from ._limits import Limits
 from ._values import ChunkError, ChunkType, ToolCall, Usage
 
@@ -11,6 +13,7 @@ __all__ = [
     "READABLE",
     "VERSION",
     "Chunk",
+    "ChunkRouter",
     "Mode",
     "Read",
     "Reader",
@@ -94,11 +97,17 @@ class View:
     def __aiter__(self) -> Self: ...
     def __anext__(self) -> Read: ...
 
+@disjoint_base
+class ChunkRouter:
+    def __new__(cls, *_args: Any, **_kwargs: Any) -> Self: ...
+    def _attach(self, core: Router) -> None: ...
+    def route_chunk(self, stream_id: str, seq: int, chunk: Chunk) -> None:
+        """Route the chunk numbered `seq`, counting from 1."""
+
 @final
 class Router:
     def __new__(cls, limits: Limits) -> Self: ...
     def open(self, key: int, stream_id: str) -> Reader | tuple[str, str]: ...
-    def route_chunk(self, stream_id: str, seq: int, chunk: Chunk) -> _Events: ...
     def route_end(
         self, stream_id: str, last_seq: int, error: str, interrupted: bool
     ) -> _Events: ...

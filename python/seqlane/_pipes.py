@@ -13,7 +13,7 @@ from io import FileIO
 
 from ._timers import Deadline
 
-# A reader's turn is enough to take all of one read, and malloc serves this size without mmap.
+# A reader's turn is enough to take all of one read. Larger reads were no faster.
 _READ_BYTES = 120 << 10
 _PIPE_BYTES = 1 << 20
 # Only a peer that sends requests and reads no answers gets this far.

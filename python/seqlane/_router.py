@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from . import _core
 from ._checks import check_callback, check_not_blank, check_type
-from ._core import FINISHED_EARLY, READABLE, Chunk
+from ._core import FINISHED_EARLY, READABLE
 from ._delivery import Delivery
 from ._errors import StreamInterruptedError, stream_error
 from ._limits import DEFAULT_LIMITS, Limits
@@ -22,7 +22,7 @@ from ._timers import Alarm
 _T = TypeVar("_T")
 
 
-class Router:
+class Router(_core.ChunkRouter):
     """Turns one connection's frames into streams.
 
     Call `open` on the loop that will read the stream. The routing methods may be called from any
@@ -47,6 +47,7 @@ class Router:
         self._on_cancel = on_cancel
         self._on_done = on_done
         self._core = _core.Router(limits)
+        self._attach(self._core)
         self._keys = itertools.count()
         self._unfinished: dict[int, Delivery] = {}
         self._alarms: dict[asyncio.AbstractEventLoop, Alarm] = {}
@@ -81,11 +82,6 @@ class Router:
         delivery = self._register(stream_id)
         delivery.reader.start_idle()
         return Stream(delivery)
-
-    def route_chunk(self, stream_id: str, seq: int, chunk: Chunk) -> None:
-        """Route the chunk numbered `seq`, counting from 1."""
-        if events := self._core.route_chunk(stream_id, seq, chunk):
-            self._dispatch(events)
 
     def route_end(
         self, stream_id: str, last_seq: int, *, error: str = "", interrupted: bool = False

@@ -68,6 +68,7 @@ impl Extras {
         }))
     }
 
+    #[cold]
     fn to_core(&self, py: Python<'_>) -> PyResult<core::Extras> {
         let Self { tool_call, usage, error, .. } = self;
         let [tool_call, usage, error] =
@@ -90,7 +91,7 @@ impl Extras {
 }
 
 impl Chunk {
-    #[inline]
+    #[inline(always)]
     pub fn to_core<'a>(&'a self, py: Python<'a>) -> PyResult<core::Chunk<'a>> {
         let text = self.text.bind(py);
         let extras = match (&self.extras, text.to_str()) {

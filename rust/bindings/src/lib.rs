@@ -5,6 +5,7 @@
 use pyo3::prelude::*;
 
 mod chunk;
+mod heap;
 #[allow(unsafe_code)]
 mod raw;
 mod read;
@@ -26,6 +27,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<read::View>()?;
     module.add_class::<reader::Mode>()?;
     module.add_class::<reader::Reader>()?;
+    module.add_class::<router::ChunkRouter>()?;
     module.add_class::<router::Router>()?;
     module.add("READABLE", router::READABLE)?;
     module.add("FINISHED", router::FINISHED)?;

@@ -80,14 +80,15 @@ unsafe extern "C" fn send(
         let py = Python::assume_attached();
         let read = Borrowed::from_ptr(py, read).cast_unchecked::<Read>();
         let step = catch_unwind(AssertUnwindSafe(|| read.get().step(py)));
-        let (object, status) = match step.unwrap_or_else(|_| Err(PySystemError::new_err("panic").into())) {
-            Ok(Step::Return(item)) => (item.into_ptr(), ffi::PySendResult::PYGEN_RETURN),
-            Ok(Step::Yield(awaited)) => (awaited.into_ptr(), ffi::PySendResult::PYGEN_NEXT),
-            Err(error) => {
-                error.restore(py);
-                (ptr::null_mut(), ffi::PySendResult::PYGEN_ERROR)
-            }
-        };
+        let (object, status) =
+            match step.unwrap_or_else(|_| Err(PySystemError::new_err("panic").into())) {
+                Ok(Step::Return(item)) => (item.into_ptr(), ffi::PySendResult::PYGEN_RETURN),
+                Ok(Step::Yield(awaited)) => (awaited.into_ptr(), ffi::PySendResult::PYGEN_NEXT),
+                Err(error) => {
+                    error.restore(py);
+                    (ptr::null_mut(), ffi::PySendResult::PYGEN_ERROR)
+                }
+            };
         *result = object;
         status
     }

@@ -1,9 +1,10 @@
 //! The core's router. Every call that can change a stream returns the events that it caused.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyRuntimeError, PyValueError};
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyString};
 use seqlane_core::{self as core, End, Event, Interruption, Key, Limits, OpenError};
@@ -11,7 +12,7 @@ use seqlane_core::{self as core, End, Event, Interruption, Key, Limits, OpenErro
 use crate::chunk::Chunk;
 use crate::reader::{Reader, problem};
 use crate::shared::{Shared, State};
-use crate::values;
+use crate::{heap, values};
 
 pub const READABLE: u8 = 0;
 pub const FINISHED: u8 = 1;
@@ -71,19 +72,6 @@ impl Router {
         }
     }
 
-    fn route_chunk(
-        &self,
-        stream_id: &Bound<'_, PyString>,
-        seq: &Bound<'_, PyAny>,
-        chunk: &Bound<'_, Chunk>,
-    ) -> PyResult<Events> {
-        let (id, seq) = (values::wtf8(stream_id)?, values::int("seq", seq, 1)?);
-        let chunk = chunk.get().to_core(chunk.py())?;
-        let router = &mut self.0.lock().router;
-        router.route_chunk(&id, seq, chunk, self.0.now());
-        Ok(take_events(router))
-    }
-
     fn route_end(
         &self,
         stream_id: &Bound<'_, PyString>,
@@ -99,6 +87,7 @@ impl Router {
     }
 
     fn feed<'py>(&self, py: Python<'py>, data: &[u8]) -> (Lines<'py>, Events) {
+        heap::make_room_for(data);
         let State { router, inlet } = &mut *self.0.lock();
         let mut lines = Vec::new();
         inlet.feed(data, router, self.0.now(), |line| lines.push(PyBytes::new(py, line)));
@@ -106,6 +95,7 @@ impl Router {
     }
 
     fn feed_frame(&self, message: &[u8]) -> (bool, Events) {
+        heap::make_room_for(message);
         let State { router, inlet } = &mut *self.0.lock();
         (inlet.feed_frame(message, router, self.0.now()), take_events(router))
     }
@@ -161,5 +151,47 @@ impl Router {
             ("backlog_bytes", stats.backlog_bytes as u64),
         ]
         .into_py_dict(py)
+    }
+}
+
+/// The base of the Python `Router`, with the one method that a host calls for every chunk: a
+/// Python frame around it would double its cost.
+#[pyclass(frozen, subclass, module = "seqlane._core")]
+#[derive(Default)]
+pub struct ChunkRouter(OnceLock<Arc<Shared>>);
+
+#[pymethods]
+impl ChunkRouter {
+    #[new]
+    #[pyo3(signature = (*_args, **_kwargs))]
+    fn new(_args: &Bound<'_, PyAny>, _kwargs: Option<&Bound<'_, PyAny>>) -> Self {
+        Self::default()
+    }
+
+    fn _attach(&self, core: &Router) {
+        self.0.get_or_init(|| core.0.clone());
+    }
+
+    /// Route the chunk numbered `seq`, counting from 1.
+    fn route_chunk(
+        slf: &Bound<'_, Self>,
+        stream_id: &Bound<'_, PyString>,
+        seq: &Bound<'_, PyAny>,
+        chunk: &Bound<'_, Chunk>,
+    ) -> PyResult<()> {
+        let shared = slf.get().0.get();
+        let shared =
+            shared.ok_or_else(|| PyRuntimeError::new_err("Router.__init__ did not run"))?;
+        let (id, seq) = (values::wtf8(stream_id)?, values::int("seq", seq, 1)?);
+        let chunk = chunk.get().to_core(slf.py())?;
+        let events = {
+            let router = &mut shared.lock().router;
+            router.route_chunk(&id, seq, chunk, shared.now());
+            take_events(router)
+        };
+        if events.is_some() {
+            slf.call_method1(intern!(slf.py(), "_dispatch"), (events,))?;
+        }
+        Ok(())
     }
 }

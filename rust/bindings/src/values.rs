@@ -33,6 +33,7 @@ pub fn classes(py: Python<'_>) -> PyResult<&'static Classes> {
 }
 
 /// A `str` as UTF-8, with any surrogates encoded like other code points.
+#[inline(always)]
 pub fn wtf8<'a>(text: &'a Bound<'_, PyString>) -> PyResult<Cow<'a, [u8]>> {
     if let Ok(text) = text.to_str() {
         return Ok(text.as_bytes().into());
@@ -46,7 +47,7 @@ pub fn string(text: &Bound<'_, PyAny>) -> PyResult<String> {
 }
 
 /// One of the protocol's integers, from `least` up.
-#[inline]
+#[inline(always)]
 pub fn int(name: &str, value: &Bound<'_, PyAny>, least: u64) -> PyResult<u64> {
     match value.extract::<u64>() {
         _ if value.is_instance_of::<PyBool>() => Err(wrong_type(name, "an int", value)),

@@ -50,13 +50,22 @@ const COMPACT: Layout = layout!(":", ",");
 const SPACED: Layout = layout!(": ", ", ");
 
 /// Decodes a frame that is all of `frame`, with the instructions of `level`.
-pub fn decode_one<'a>(level: Level, frame: &'a [u8], scratch: &'a mut Scratch) -> Option<Prose<'a>> {
-    dispatch!(level, simd => decode(simd, frame, scratch)).filter(|prose| prose.line_bytes == frame.len())
+pub fn decode_one<'a>(
+    level: Level,
+    frame: &'a [u8],
+    scratch: &'a mut Scratch,
+) -> Option<Prose<'a>> {
+    dispatch!(level, simd => decode(simd, frame, scratch))
+        .filter(|prose| prose.line_bytes == frame.len())
 }
 
 /// Decodes the frame that `input` starts with, which ends at a line ending or with the input.
 #[inline(always)]
-pub(super) fn decode<'a>(simd: impl Simd, input: &'a [u8], scratch: &'a mut Scratch) -> Option<Prose<'a>> {
+pub(super) fn decode<'a>(
+    simd: impl Simd,
+    input: &'a [u8],
+    scratch: &'a mut Scratch,
+) -> Option<Prose<'a>> {
     let (id, seq, kind, rest) = match input.get(r#"{"jsonrpc":"#.len())? {
         b' ' => head(simd, &SPACED, input)?,
         _ => head(simd, &COMPACT, input)?,
@@ -71,7 +80,11 @@ pub(super) fn decode<'a>(simd: impl Simd, input: &'a [u8], scratch: &'a mut Scra
 
 /// Everything before the text. Inlined for each layout, so that it compares against constants.
 #[inline(always)]
-fn head<'a>(simd: impl Simd, layout: &Layout, input: &'a [u8]) -> Option<(&'a [u8], u64, Kind, &'a [u8])> {
+fn head<'a>(
+    simd: impl Simd,
+    layout: &Layout,
+    input: &'a [u8],
+) -> Option<(&'a [u8], u64, Kind, &'a [u8])> {
     let rest = skip(input, layout.before_id)?;
     let (id, rest) = rest.split_at(unescape::plain_ascii_len(simd, rest));
     let (seq, rest) = seq(skip(rest, layout.before_seq)?)?;

@@ -4,7 +4,7 @@
 //! the common escapes are resolved inside the block, without a branch.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{mask8x32, u8x32};
+use fearless_simd::u8x32;
 
 use super::RETAINED_BYTES;
 use crate::surrogates::{HIGH, LOW};
@@ -68,13 +68,7 @@ pub(super) fn string<'a, 'input, S: Simd>(
             out.resize(2 * (len + ROOM), 0);
             continue;
         };
-        let block = block(simd, input);
-        if !(block.simd_lt(b' ') | block.simd_eq(b'"') | block.simd_eq(b'\\')).any_true() {
-            block.store_slice(&mut room[..BLOCK]);
-            (input, len) = (&input[BLOCK..], len + BLOCK);
-            continue;
-        }
-        let (text, escapes, stops) = resolve(simd, block);
+        let (text, escapes, stops) = resolve(simd, block(simd, input));
         text.store_slice(&mut room[..BLOCK]);
         if stops == 0 {
             (input, len) = (&input[BLOCK..], len + BLOCK - escapes.count_ones() as usize);
@@ -103,7 +97,7 @@ pub(super) fn string<'a, 'input, S: Simd>(
     }
 }
 
-/// Resolves the common escapes in a block that does not start inside one.
+/// Resolves the common escapes, `\n`, `\t` and `\"`, in a block that does not start inside one.
 ///
 /// Returns the text, a bit for each backslash dropped from it, and a bit for each place where the
 /// block must stop: the closing quote, a control character, any other escape, or one that is cut.
@@ -111,26 +105,16 @@ pub(super) fn string<'a, 'input, S: Simd>(
 fn resolve<S: Simd>(simd: S, block: u8x32<S>) -> (u8x32<S>, u64, u64) {
     let (quotes, backslashes) = (block.simd_eq(b'"'), block.simd_eq(b'\\'));
     let (newlines, tabs) = (block.simd_eq(b'n'), block.simd_eq(b't'));
-    let escapes = escape_starts(backslashes.to_bitmask());
-    let common = (quotes | backslashes | newlines | tabs).to_bitmask();
-    let stops = block.simd_lt(b' ').to_bitmask()
-        | quotes.to_bitmask() & !(escapes << 1)
-        | escapes & !(common >> 1);
+    // Right up to the first `\\`, which is not a common escape and so stops the block.
+    let escaped = block.shift_elements_right::<1>(0).simd_eq(b'\\');
+    let escapes = backslashes.to_bitmask();
+    let stops = (block.simd_lt(b' ') | quotes & !escaped).to_bitmask()
+        | escapes & !((quotes | newlines | tabs).to_bitmask() >> 1);
 
     let splat = |byte| u8x32::splat(simd, byte);
-    let meanings = newlines.select(splat(b'\n'), tabs.select(splat(b'\t'), block));
-    let text = mask8x32::from_bitmask(simd, escapes << 1).select(meanings, block);
-    (text.compress(mask8x32::from_bitmask(simd, !escapes)), escapes, stops)
-}
-
-/// The backslashes that start an escape: the first, third and so on of each run.
-#[inline(always)]
-fn escape_starts(backslashes: u64) -> u64 {
-    const EVEN: u64 = 0x5555_5555_5555_5555;
-    let run_starts = backslashes & !(backslashes << 1);
-    // Adding a run's first bit carries through the run, and so clears it.
-    let even_runs = backslashes & !(backslashes + (run_starts & EVEN));
-    even_runs & EVEN | backslashes & !even_runs & !EVEN
+    let text = (escaped & newlines).select(splat(b'\n'), block);
+    let text = (escaped & tabs).select(splat(b'\t'), text);
+    (text.compress(!backslashes), escapes, stops)
 }
 
 /// The first `len` bytes as text, if they are UTF-8. `out` has at least a block.
