@@ -36,7 +36,21 @@ lint: build $(VENV)/.tools
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest seqlane._core
 	cargo fmt --check
+	cargo fmt --check --manifest-path rust/fuzz/Cargo.toml
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --manifest-path rust/fuzz/Cargo.toml --target-dir target -- -D warnings
 
 bench: build $(VENV)/.tools
 	$(BIN)/pytest --benchmark-only
+
+soak: build $(VENV)/.tools
+	SEQLANE_SOAK_STREAMS=100000 $(BIN)/pytest -s tests/test_soak.py
+
+# The core has no unsafe code, so no sanitizer is needed, and hence no nightly compiler.
+FUZZ_SECONDS ?= 600
+fuzz: fuzz-wire fuzz-router
+fuzz-%:
+	cargo fuzz --version || cargo install cargo-fuzz
+	mkdir -p rust/fuzz/corpus/$*
+	cargo fuzz run --fuzz-dir rust/fuzz --sanitizer none --debug-assertions $* \
+		rust/fuzz/corpus/$* rust/fuzz/seeds -- -max_total_time=$(FUZZ_SECONDS) -max_len=2048

@@ -47,11 +47,13 @@ async def one_frame_reads(bystanders):
 
 async def routed_chunks_a_second(make_router, shuffled):
     router, rng, [stream_id] = make_router(), random.Random(3), stream_ids(1)
-    words = [f"word {seq:>11}" for seq in range(ROUTED_CHUNKS)]
-    numbered = [(seq, seqlane.Chunk("text", word)) for seq, word in enumerate(words, 1)]
-    bursts = [numbered[start : start + BURST] for start in range(0, ROUTED_CHUNKS, BURST)]
-    for burst in bursts if shuffled else ():
-        rng.shuffle(burst)
+    word = "word {:>11}".format
+    bursts = []
+    for start in range(0, ROUTED_CHUNKS, BURST):
+        indexes = range(start, start + BURST)
+        # Made in the order of arrival, as a transport would make them.
+        arrivals = rng.sample(indexes, BURST) if shuffled else indexes
+        bursts.append([(index + 1, seqlane.Chunk("text", word(index))) for index in arrivals])
     reader = asyncio.create_task(reads.keep(router.open(stream_id)))
     began = time.perf_counter()
     for burst in bursts:
@@ -61,7 +63,7 @@ async def routed_chunks_a_second(make_router, shuffled):
     router.route_end(stream_id, ROUTED_CHUNKS)
     received = await reader
     seconds = time.perf_counter() - began
-    assert received == words
+    assert received == list(map(word, range(ROUTED_CHUNKS)))
     return ROUTED_CHUNKS / seconds
 
 

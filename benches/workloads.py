@@ -25,6 +25,10 @@ def sorted_keys(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=True)
 
 
+def with_unknown_field(value: object) -> str:
+    return compact(value | {"trace": "on"} if isinstance(value, dict) else value)
+
+
 @dataclass(frozen=True)
 class Workload:
     title: str
@@ -48,6 +52,7 @@ WORKLOADS = {
     "W9": Workload("W8, json.dumps defaults", 32 * MB, 256, texts.chinese, json.dumps),
     "W10": Workload("W2 over 1,000 streams", 32 * MB, 256, streams=1000),
     "W11": Workload("W2, sorted keys", 32 * MB, 256, dumps=sorted_keys),
+    "W12": Workload("W2, an unknown field", 32 * MB, 256, dumps=with_unknown_field),
 }
 
 

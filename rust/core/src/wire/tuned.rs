@@ -1,7 +1,7 @@
-//! The decoder for what nearly every frame is: a text or reasoning chunk with its keys in wire
-//! order, compact or spaced as `json.dumps` does it.
+//! The decoder for what nearly every frame is: a text or reasoning chunk and nothing else.
 //!
-//! It gives exactly the general decoder's result, or declines.
+//! Keys in wire order, compact or spaced as `json.dumps` does it, are matched as fixed text; any
+//! other order is walked key by key. It gives exactly the general decoder's result, or declines.
 
 use fearless_simd::{Level, Simd, dispatch};
 
@@ -15,6 +15,14 @@ pub struct Prose<'a> {
     pub chunk: Chunk<'a>,
     /// How much of the input the frame took, with its line ending.
     pub line_bytes: usize,
+}
+
+/// What varies between frames. The text is in the scratch buffer.
+struct Values<'a> {
+    id: &'a [u8],
+    seq: u64,
+    kind: Kind,
+    text_len: usize,
 }
 
 /// The fixed text around a frame's values.
@@ -66,32 +74,99 @@ pub(super) fn decode<'a>(
     input: &'a [u8],
     scratch: &'a mut Scratch,
 ) -> Option<Prose<'a>> {
-    let (id, seq, kind, rest) = match input.get(r#"{"jsonrpc":"#.len())? {
-        b' ' => head(simd, &SPACED, input)?,
-        _ => head(simd, &COMPACT, input)?,
+    let head = match input.get(r#"{"jsonrpc":"#.len())? {
+        b' ' => head(simd, &SPACED, input),
+        _ => head(simd, &COMPACT, input),
     };
-    let (text, rest) = unescape::string(simd, rest, scratch)?;
-    let rest = match skip(rest, "}}}")? {
+    let (values, rest) = match head {
+        Some((mut values, rest)) => {
+            let (text_len, rest) = unescape::string(simd, rest, scratch)?;
+            values.text_len = text_len;
+            (values, skip(rest, "}}}")?)
+        }
+        None => in_any_order(simd, input, scratch)?,
+    };
+    let rest = match rest {
         [b'\n', rest @ ..] | [b'\r', b'\n', rest @ ..] | rest @ [] => rest,
         _ => return None,
     };
-    Some(Prose { id, seq, chunk: Chunk::plain(kind, text), line_bytes: input.len() - rest.len() })
+    let Values { id, seq, kind, text_len } = values;
+    let chunk = Chunk::plain(kind, scratch.text(text_len)?);
+    Some(Prose { id, seq, chunk, line_bytes: input.len() - rest.len() })
 }
 
 /// Everything before the text. Inlined for each layout, so that it compares against constants.
 #[inline(always)]
-fn head<'a>(
-    simd: impl Simd,
-    layout: &Layout,
-    input: &'a [u8],
-) -> Option<(&'a [u8], u64, Kind, &'a [u8])> {
-    let rest = skip(input, layout.before_id)?;
-    let (id, rest) = rest.split_at(unescape::plain_ascii_len(simd, rest));
+fn head<'a>(simd: impl Simd, layout: &Layout, input: &'a [u8]) -> Option<(Values<'a>, &'a [u8])> {
+    let (id, rest) = unescape::plain_ascii(simd, skip(input, layout.before_id)?);
     let (seq, rest) = seq(skip(rest, layout.before_seq)?)?;
-    match skip(rest, layout.before_text) {
-        Some(rest) => Some((id, seq, Kind::Text, rest)),
-        None => Some((id, seq, Kind::Reasoning, skip(rest, layout.before_reasoning)?)),
+    let (kind, rest) = match skip(rest, layout.before_text) {
+        Some(rest) => (Kind::Text, rest),
+        None => (Kind::Reasoning, skip(rest, layout.before_reasoning)?),
+    };
+    Some((Values { id, seq, kind, text_len: 0 }, rest))
+}
+
+/// A frame with each of its eight keys once, as senders that sort their keys write it.
+#[inline(always)]
+fn in_any_order<'a>(
+    simd: impl Simd,
+    input: &'a [u8],
+    scratch: &mut Scratch,
+) -> Option<(Values<'a>, &'a [u8])> {
+    let mut values = Values { id: b"", seq: 0, kind: Kind::Text, text_len: 0 };
+    let (mut rest, mut depth, mut seen) = (skip(input, "{")?, 1, 0_u8);
+    while depth > 0 {
+        let (key, after_key) = unescape::plain_ascii(simd, skip(skip_space(rest), "\"")?);
+        let value = skip_space(skip(after_key, "\":")?);
+        let index;
+        (index, rest) = match (depth, key) {
+            (1, b"jsonrpc") => (0, skip(value, r#""2.0""#)?),
+            (1, b"method") => (1, skip(value, r#""extension/provider/stream/chunk""#)?),
+            (1, b"params") => (2, skip(value, "{")?),
+            (2, b"chunk") => (3, skip(value, "{")?),
+            (2, b"streamId") => {
+                (values.id, rest) = unescape::plain_ascii(simd, skip(value, "\"")?);
+                (4, skip(rest, "\"")?)
+            }
+            (2, b"seq") => {
+                (values.seq, rest) = seq(value)?;
+                (5, rest)
+            }
+            (3, b"type") => match skip(value, r#""text""#) {
+                Some(rest) => (6, rest),
+                None => {
+                    values.kind = Kind::Reasoning;
+                    (6, skip(value, r#""reasoning""#)?)
+                }
+            },
+            (3, b"text") => {
+                (values.text_len, rest) = unescape::string(simd, skip(value, "\"")?, scratch)?;
+                (7, rest)
+            }
+            _ => return None,
+        };
+        if seen & 1 << index != 0 {
+            return None;
+        }
+        seen |= 1 << index;
+        if value.starts_with(b"{") {
+            depth += 1;
+            continue;
+        }
+        while let (1.., [b'}', outside @ ..]) = (depth, rest) {
+            (rest, depth) = (outside, depth - 1);
+        }
+        if depth > 0 {
+            rest = skip(rest, ",")?;
+        }
     }
+    (seen == u8::MAX).then_some((values, rest))
+}
+
+#[inline(always)]
+fn skip_space(input: &[u8]) -> &[u8] {
+    input.strip_prefix(b" ").unwrap_or(input)
 }
 
 /// Steps over fixed text, 16 bytes at a time: longer comparisons would become calls to `memcmp`.

@@ -18,6 +18,18 @@ const ROOM: usize = 8 * BLOCK;
 pub struct Scratch(Vec<u8>);
 
 impl Scratch {
+    /// What [`string`] wrote, if it is UTF-8.
+    #[inline(always)]
+    pub(super) fn text(&self, len: usize) -> Option<&str> {
+        // A few bytes are checked fastest as part of a whole block, with no loop to mispredict.
+        if len <= BLOCK
+            && let Ok(block) = str::from_utf8(&self.0[..BLOCK])
+        {
+            return block.get(..len);
+        }
+        simdutf8::basic::from_utf8(&self.0[..len]).ok()
+    }
+
     pub(super) fn trim(&mut self) {
         if self.0.len() > RETAINED_BYTES {
             self.0 = Vec::new();
@@ -40,28 +52,29 @@ fn block<S: Simd>(simd: S, input: &[u8]) -> u8x32<S> {
     }
 }
 
-/// How many leading bytes are ASCII that stands for itself in a string.
+/// Splits off the leading bytes that are ASCII and stand for themselves in a string.
 #[inline(always)]
-pub(super) fn plain_ascii_len<S: Simd>(simd: S, input: &[u8]) -> usize {
+pub(super) fn plain_ascii<S: Simd>(simd: S, input: &[u8]) -> (&[u8], &[u8]) {
     let mut len = 0;
     loop {
         let block = block(simd, &input[len..]);
         let unprintable = block.simd_lt(b' ') | block.simd_ge(0x80);
         let stops = (unprintable | block.simd_eq(b'"') | block.simd_eq(b'\\')).to_bitmask();
         if stops != 0 {
-            return len + stops.trailing_zeros() as usize;
+            return input.split_at(len + stops.trailing_zeros() as usize);
         }
         len += BLOCK;
     }
 }
 
-/// Given what follows an opening quote, returns the text and what follows the closing quote.
+/// Given what follows an opening quote, writes the text to the scratch buffer. Returns its length
+/// and what follows the closing quote.
 #[inline(always)]
-pub(super) fn string<'a, 'input, S: Simd>(
+pub(super) fn string<'a, S: Simd>(
     simd: S,
-    mut input: &'input [u8],
-    Scratch(out): &'a mut Scratch,
-) -> Option<(&'a str, &'input [u8])> {
+    mut input: &'a [u8],
+    Scratch(out): &mut Scratch,
+) -> Option<(usize, &'a [u8])> {
     let mut len = 0;
     loop {
         let Some(room) = out.get_mut(len..).and_then(<[u8]>::first_chunk_mut::<ROOM>) else {
@@ -78,7 +91,7 @@ pub(super) fn string<'a, 'input, S: Simd>(
         let mut written = (stop - (escapes & ((1 << stop) - 1)).count_ones()) as usize;
         input = &input[stop as usize..];
         match input {
-            [b'"', rest @ ..] => return Some((validate(out, len + written)?, rest)),
+            [b'"', rest @ ..] => return Some((len + written, rest)),
             [b'\\', b'u', ..] => {
                 // Scripts other than Latin arrive as long runs of these from ASCII-only senders.
                 while written <= ROOM - 4 && input.starts_with(b"\\u") {
@@ -115,18 +128,6 @@ fn resolve<S: Simd>(simd: S, block: u8x32<S>) -> (u8x32<S>, u64, u64) {
     let text = (escaped & newlines).select(splat(b'\n'), block);
     let text = (escaped & tabs).select(splat(b'\t'), text);
     (text.compress(!backslashes), escapes, stops)
-}
-
-/// The first `len` bytes as text, if they are UTF-8. `out` has at least a block.
-#[inline(always)]
-fn validate(out: &[u8], len: usize) -> Option<&str> {
-    // A delta of a few bytes is checked fastest as part of a whole block, with no loop to mispredict.
-    if len <= BLOCK
-        && let Ok(block) = str::from_utf8(&out[..BLOCK])
-    {
-        return block.get(..len);
-    }
-    simdutf8::basic::from_utf8(&out[..len]).ok()
 }
 
 fn short_escape(letter: u8) -> Option<u8> {
