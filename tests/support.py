@@ -1,0 +1,134 @@
+"""Helpers that several test modules share."""
+
+import asyncio
+import contextlib
+import json
+import os
+import pickle
+import subprocess
+import sys
+import textwrap
+import traceback
+from pathlib import Path
+
+import pytest
+
+import seqlane
+from seqlane import Chunk, Message, Request, Resolver, Sidecar
+
+ROOT = Path(__file__).parent.parent
+CHILDREN = ROOT / "tests" / "children"
+REF = "plugin/demo/fake/x"
+KEY = "sk-" + "Fake1nvented9Key4Tests7Only"
+
+
+def text(content):
+    return Chunk("text", content)
+
+
+def asking(prompt="hi"):
+    return Request([Message("user", prompt)], max_tokens=16)
+
+
+def provider_of(client):
+    return Resolver([client]).resolve(REF)
+
+
+async def ask(client, prompt="hi"):
+    return await (await provider_of(client).stream(asking(prompt))).collect()
+
+
+async def read_all(stream):
+    """The texts that a reader gets, and the error that follows them, if any."""
+    texts = []
+    try:
+        async for chunk in stream:
+            texts.append(chunk.text)
+    except seqlane.StreamError as error:
+        return texts, error
+    return texts, None
+
+
+async def assert_interrupted(stream, reason, after=(), saying=""):
+    texts, error = await read_all(stream)
+    assert (texts, type(error)) == (list(after), seqlane.StreamInterruptedError)
+    assert error.reason == reason
+    assert saying in str(error)
+    return error
+
+
+@contextlib.contextmanager
+def interrupted(reason, match=None):
+    with pytest.raises(seqlane.StreamInterruptedError, match=match) as caught:
+        yield caught
+    assert caught.value.reason == reason
+
+
+def assert_hides(error, secret):
+    """Nowhere that a person or a log could look shows the secret."""
+    views = [repr(pickle.dumps(error)), "".join(traceback.format_exception(error))]
+    while error is not None:
+        views += [str(error), repr(error), repr(error.args), repr(vars(error))]
+        error = error.__cause__ or error.__context__
+    assert not [view for view in views if secret[-8:] in view]
+
+
+def frame(method, **params):
+    message = {"jsonrpc": "2.0", "method": f"extension/provider/stream/{method}", "params": params}
+    return json.dumps(message, separators=(",", ":")).encode() + b"\n"
+
+
+def chunk_frame(stream_id, seq, content="", **fields):
+    return frame(
+        "chunk", streamId=stream_id, seq=seq, chunk={"type": "text", "text": content} | fields
+    )
+
+
+def end_frame(stream_id, last_seq, **fields):
+    return frame("end", streamId=stream_id, lastSeq=last_seq, **fields)
+
+
+def child(name, *arguments):
+    return [sys.executable, "-S", str(CHILDREN / f"{name}.py"), *map(str, arguments)]
+
+
+def puppet(script="", **options):
+    """A sidecar that runs `script` in the namespace of children/puppet.py, and then serves."""
+    return Sidecar("demo", child("puppet", textwrap.dedent(script)), **options)
+
+
+async def report_of(sidecar):
+    """What a test child has noted. Being an RPC, this also waits for all that was sent before."""
+    [descriptor] = await sidecar.catalog()
+    return json.loads(descriptor.display_name)
+
+
+async def until(condition):
+    """For the few things that announce no event, such as a process leaving the process table."""
+    while not condition():
+        await asyncio.sleep(0.005)
+
+
+def is_running(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
+    return state.strip()[:1] not in (b"", b"Z")
+
+
+def has_children():
+    """Whether any child of this process exists, zombies included."""
+    try:
+        os.waitpid(-1, os.WNOHANG)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def descriptors():
+    return len(os.listdir("/dev/fd"))
+
+
+def run_python(source, *arguments, **options):
+    command = [sys.executable, "-W", "error", "-c", textwrap.dedent(source), *map(str, arguments)]
+    return subprocess.run(
+        command, capture_output=True, text=True, timeout=60, **{"cwd": ROOT} | options
+    )
