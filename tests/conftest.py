@@ -29,9 +29,12 @@ def pytest_pyfunc_call(pyfuncitem):
         return None
     arguments = {name: pyfuncitem.funcargs[name] for name in inspect.signature(test).parameters}
     loops = importlib.import_module(pyfuncitem.funcargs["loop_name"])
+    patience = pyfuncitem.get_closest_marker("hang_seconds")
     reported = []
     with asyncio.Runner(loop_factory=loops.new_event_loop) as runner:
         runner.get_loop().set_exception_handler(lambda loop, context: reported.append(context))
-        runner.run(asyncio.wait_for(test(**arguments), HANG_SECONDS))
+        runner.run(
+            asyncio.wait_for(test(**arguments), patience.args[0] if patience else HANG_SECONDS)
+        )
     assert reported == []
     return True

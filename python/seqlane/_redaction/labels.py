@@ -57,9 +57,10 @@ _LABEL = re.compile(
           |[\w-]{1,16}-Key|AWS4-[\w-]{1,20}+)[ ]{1,4}+(?=\S))?""",
     re.VERBOSE | re.IGNORECASE,
 )
-_NAME_BEFORE = re.compile(r"(?:[A-Za-z]+ )?[\w.-]*\Z", re.ASCII)
+# Matched against reversed text: the rest of the name, and the word before it.
+_NAME_BACKWARDS = re.compile(r"[\w.-]*+(?: [A-Za-z]++)?", re.ASCII)
 _BARE_VALUE = re.compile(
-    r"""(?:[!\#-%(*+\--:=?-\[^-{|~\u00c0-\u052f] | \\++/
+    r"""(?:[!\#-%(*+\--:=?-\[^-{|~\u00c0-\u052f]++ | \\++/
         | [&;,](?![\w.-]{1,40}+[=:])(?=[\w!-%*+]) | [)\]}<>](?=[A-Za-z0-9]))++""",
     re.VERBOSE | re.ASCII,
 )
@@ -116,8 +117,8 @@ def _classify(name: str) -> _Name:
 
 def _secrets_after(label: re.Match[str], text: str) -> Iterator[Span]:
     before = text[max(label.start() - 32, 0) : label.start()]
-    found = _NAME_BEFORE.search(before)
-    name = (found[0] if found else "") + label["ending"]
+    lead = _NAME_BACKWARDS.sub("", before[::-1], 1)[::-1]
+    name = before[len(lead) :] + label["ending"]
     kind = _classify(name)
     start = label.end()
     if kind is _Name.HARMLESS:
@@ -126,7 +127,6 @@ def _secrets_after(label: re.Match[str], text: str) -> Iterator[Span]:
         yield from _cookie_values(text, start)
         return
     value = text[start : _value_end(label, text, min(start + _JUDGED_CHARS, len(text)))]
-    lead = before[: found.start()] if found else before
     if value and not _is_placeholder(name, value) and _is_secret(label, lead, name, kind, value):
         end = _value_end(label, text, len(text))
         if _is_setting(label, lead, name) and (phrase := _REST_OF_PHRASE.match(text, end)):

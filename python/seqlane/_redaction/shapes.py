@@ -32,7 +32,8 @@ _ALWAYS_SECRET = re.compile(
     re.VERBOSE | re.ASCII,
 )
 _SECRET_IF_OPAQUE = re.compile(
-    r"""(?<![A-Za-z])(?i:bearer|basic)[ \t+]{1,8}+([\w.~+/%-]++=*+)
+    r"""(?<![A-Za-z])(?i:bearer)[ \t+]{1,8}+([\w.~+/%-]++=*+)
+      | (?<![A-Za-z])(?i:basic)[ ]{1,8}+([A-Za-z0-9+/]++=*+)(?![\w-])
       | ://([\w.~%+=-]++)(?::[\w-]*+)?@                              # a token as the URL's user
     """,
     re.VERBOSE | re.ASCII,
