@@ -1,11 +1,10 @@
-# Every target sets up what it needs. Another interpreter: make test PYTHON=python3.15 VENV=.venv315
+# Every target sets up what it needs.
 PYTHON ?= python3
-VENV ?= .venv
-GROUPS ?= test peers lint
+VENV := .venv
 BIN := $(abspath $(VENV))/bin
 export PYO3_PYTHON := $(BIN)/python
 
-.PHONY: build demo test lint bench soak fuzz package
+.PHONY: build demo test lint bench soak fuzz
 
 $(VENV)/.created:
 	$(PYTHON) -m venv $(VENV)
@@ -13,7 +12,7 @@ $(VENV)/.created:
 	touch $@
 
 $(VENV)/.tools: $(VENV)/.created pyproject.toml
-	$(BIN)/python -m pip install --quiet $(addprefix --group ,$(GROUPS))
+	$(BIN)/python -m pip install --quiet --group test --group peers --group lint
 	touch $@
 
 $(VENV)/.built: $(VENV)/.created pyproject.toml Cargo.toml Cargo.lock \

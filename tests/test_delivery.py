@@ -136,6 +136,18 @@ async def test_a_cancelled_read_loses_nothing(view, expected):
 
 
 @each_view
+async def test_anext_with_a_default_works_in_tasks_too(view, expected):
+    router = Router()
+    reader = view(router.open("s"))
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(anext(reader, "over"), 0.001)
+    read = await waiting(anext(reader, "over"))
+    router.route_chunk("s", 1, text("a"))
+    router.route_end("s", 1)
+    assert (await read, await anext(reader, "over")) == (expected, "over")
+
+
+@each_view
 async def test_a_second_reader_is_refused_and_the_first_is_unharmed(view, expected):
     router = Router()
     stream = router.open()

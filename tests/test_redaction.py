@@ -146,11 +146,17 @@ async def test_secret_variables_and_given_secrets_are_masked_everywhere(monkeypa
     monkeypatch.setenv("INHERITED_PASSWORD", "plain inherited words")
     script = """
         def on_open(call):
-            said = " ".join(os.environ[name] for name in ("INHERITED_PASSWORD", "A_KEY", "B", "REGION"))
+            names = ("INHERITED_PASSWORD", "A_KEY_EU", "B", "A_KEY_NAME")
+            said = " ".join(map(os.getenv, names))
             print(said, file=sys.stderr, flush=True)
             write(refusal(call, -32603, said, reason="internal", retryable=True, detail=said))
     """
-    env = {"A_KEY": "lowercaseonly", "B": "given-directly", "REGION": "eu-west-1", "USE_TOKEN": "1"}
+    env = {
+        "A_KEY_EU": "lowercaseonly",
+        "B": "given-directly",
+        "A_KEY_NAME": "eu-west-1",
+        "USE_TOKEN": "1",
+    }
     async with puppet(script, env=env, secrets=["given-directly"]) as sidecar:
         with pytest.raises(seqlane.SidecarError, match="eu-west-1") as caught:
             await ask(sidecar)

@@ -44,7 +44,8 @@ FLOOD = """
             return echo(call)
         count, frame = int(prompt(call)), chunk(call, 0, "tiny").replace(b": 0,", b": %d,")
         write(accept(call))
-        spawn(lambda: [write(frame % seq) for seq in range(1, count + 1)] + [write(end(call, count))])
+        frames = [frame % seq for seq in range(1, count + 1)] + [end(call, count)]
+        spawn(lambda: [write(each) for each in frames])
 """
 # Opens are answered only when the test asks for the catalog.
 SLOW_OPEN = """
@@ -142,6 +143,16 @@ async def test_exactly_one_cancel_reaches_the_sidecar(how):
             ["open", "cancel"],
             0,
         )
+
+
+async def test_a_stream_accepted_and_broken_in_one_write_gets_one_cancel():
+    script = """
+        on_open = lambda call: write(accept(call) + chunk(call, 999, "too far"))
+        on_cancel = lambda call: write(answer(call, cancelled=False))
+    """
+    async with puppet(script) as sidecar:
+        await assert_interrupted(await provider_of(sidecar).stream(asking()), "window")
+        assert [await report_of(sidecar) for _ in range(2)][1] == ["open", "cancel", "catalog"]
 
 
 async def test_a_wedged_sidecar_is_found_out_by_a_ping():
@@ -260,13 +271,15 @@ async def test_a_cancelled_write_leaves_no_half_frame():
 async def test_every_request_from_the_sidecar_is_answered():
     script = r"""
         def on_open(call):
-            deep = line(id=5, method="host/other", params="@").replace(b'"@"', b"[" * 99999 + b"]" * 99999)
+            nested = b"[" * 99999 + b"]" * 99999
+            deep = line(id=5, method="host/other", params="@").replace(b'"@"', nested)
             huge = line(id=6, method="host/other", params="@").replace(b'"@"', b"9" * 9999)
-            write(line(id=call["id"], method="host/ui/request") + line(id="x", method="host/content/read"))
+            write(line(id=call["id"], method="host/ui/request"))
+            write(line(id="x", method="host/content/read"))
             write(deep + huge + line(id=[], method=7) + line(method="host/notice"))
             write(line(id=99, result={}) + line(id={}, result={}) + line())
             echo(call)
-        report = lambda: [[each["id"], each["error"]["code"]] for each in received if "error" in each]
+        report = lambda: [[m["id"], m["error"]["code"]] for m in received if "error" in m]
     """
     async with puppet(script) as sidecar:
         await ask(sidecar)

@@ -125,7 +125,7 @@ async def test_banners_are_counted_and_not_answered():
     ("death", "saying"),
     [
         ("os._exit(0)", "exited with code 0"),
-        ("write(chunk(call, 3, 'half')[:-9]); os._exit(2)", "exited with code 2"),
+        ("write(chunk(call, 2, 'half')[:-9]); os._exit(2)", "exited with code 2"),
         ("os.kill(os.getpid(), signal.SIGKILL)", "killed by signal 9 (SIGKILL)"),
         ("os.close(1); hang()", "closed its output, then was killed"),
         ("subprocess.Popen(['sleep', '600']); os._exit(4)", "exited with code 4"),
@@ -137,10 +137,10 @@ async def test_dying_mid_stream_interrupts_after_what_was_received(
 ):
     if not pidfd:
         monkeypatch.delattr(os, "pidfd_open", raising=False)
-    script = f"def on_open(call): write(accept(call) + chunk(call, 1, 'a') + chunk(call, 2, 'b')); {death}"
+    script = f"def on_open(call): write(accept(call) + chunk(call, 1, 'a')); {death}"
     async with puppet(script) as sidecar:
         stream = await provider_of(sidecar).stream(asking())
-        await assert_interrupted(stream, "disconnected", ["a", "b"], saying)
+        await assert_interrupted(stream, "disconnected", ["a"], saying)
         assert not sidecar.alive
         with interrupted("disconnected"):
             await ask(sidecar)
@@ -160,7 +160,11 @@ async def test_a_crash_during_an_open_interrupts_every_waiter(caplog):
 
 
 async def test_a_reply_written_before_its_answer_and_a_last_line_without_lf_count():
-    script = "def on_open(call): write(end(call, 1) + chunk(call, 1, 'a') + accept(call)[:-1]); os._exit(0)"
+    script = """
+        def on_open(call):
+            write(end(call, 1) + chunk(call, 1, "a") + accept(call)[:-1])
+            os._exit(0)
+    """
     async with puppet(script) as sidecar:
         assert (await ask(sidecar)).text == "a"
 

@@ -48,6 +48,7 @@ NAN = float("nan")
         (lambda: Router().feed("text"), TypeError, "bytes"),
         (lambda: Router().feed(5), TypeError, "bytes"),
         (lambda: Sidecar("demo", "python sidecar.py"), TypeError, "argv"),
+        (lambda: seqlane.Resolver([Router()]), TypeError, "lacks providers, router"),
         (lambda: Sidecar("demo", []), ValueError, "argv"),
         (lambda: Sidecar("a/b", ["x"]), ValueError, "plugin_id"),
         (lambda: Sidecar("demo", ["x"], env={"PORT": 80}), TypeError, "PORT"),

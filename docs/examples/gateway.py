@@ -17,8 +17,8 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
-from fastapi import FastAPI, HTTPException
-from fastapi.responses import StreamingResponse
+from fastapi import FastAPI
+from fastapi.responses import JSONResponse, Response, StreamingResponse
 
 import seqlane
 
@@ -43,19 +43,23 @@ app = FastAPI(lifespan=lifespan)
 
 
 @app.post("/v1/chat/completions")
-async def chat_completions(body: Json) -> StreamingResponse:
+async def chat_completions(body: Json) -> Response:
     if not body.get("stream"):
-        raise HTTPException(400, "this gateway only streams: set stream to true")
+        return refusal(400, "this gateway only streams: set stream to true")
     try:
         provider = resolver.resolve(body["model"], effort=body.get("reasoning_effort"))
         stream = await provider.stream(to_request(body))
     except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise HTTPException(400, f"invalid request: {error!r}") from None
+        return refusal(400, f"invalid request: {error!r}")
     except seqlane.UnknownProviderError as error:
-        raise HTTPException(404, str(error)) from None
+        return refusal(404, str(error))
     except seqlane.SeqlaneError as error:
-        raise HTTPException(502, str(error)) from None
+        return refusal(502, str(error))
     return StreamingResponse(events(stream, provider.ref), media_type="text/event-stream")
+
+
+def refusal(status: int, message: str) -> Response:
+    return JSONResponse({"error": {"message": message}}, status)
 
 
 def to_request(body: Json) -> seqlane.Request:

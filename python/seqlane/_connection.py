@@ -72,6 +72,7 @@ class Connection:
 
     def evidence(self) -> str:
         """What the sidecar printed, redacted, to go at the end of a message."""
+        self.process.stderr.catch_up()
         tails = {"stdout": self.noise, "stderr": self.stderr}
         texts = {name: tail.text(_QUOTED_BYTES).strip() for name, tail in tails.items() if tail}
         return "".join(f"; {name}: {one_line(text)}" for name, text in texts.items() if text)
@@ -114,10 +115,11 @@ class Connection:
         self._probe.heard = True
         router = self.router
         lines, events = router._core.feed(data)
-        if events:
-            router._dispatch(events)
+        # Answers first: a stream that finishes in this read may have been accepted in it too.
         if lines:
             self._receive(lines)
+        if events:
+            router._dispatch(events)
         if not self.closing and (loss := router._core.loss()):
             self.rpc.close(f"sidecar {router.plugin_id} {loss}")
             self.process.fail("was disconnected")
@@ -126,11 +128,14 @@ class Connection:
             self.process.stdout.catch_up()
 
     def _receive(self, lines: list[bytes]) -> None:
+        noise = []
         for line in lines:
             if (message := protocol.parse(line)) is not None:
                 self.rpc.receive(message)
-            elif self.noise is not None:
-                self.noise.add(line + b"\n")
+            else:
+                noise.append(line)
+        if noise and self.noise is not None:
+            self.noise.add(b"\n".join(noise) + b"\n")
 
     def _process_gone(self, story: str) -> None:
         self._receive(self.router._feed_eof())

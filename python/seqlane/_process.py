@@ -79,7 +79,7 @@ class Process:
     def stop(self) -> None:
         """Close stdin, then escalate through SIGTERM to SIGKILL."""
         self.stdin.close()
-        if self._next_step is None:
+        if not self._killed:
             self._schedule(min(_STDIN_CLOSED_GRACE, self._limits.shutdown_timeout), self._terminate)
 
     def kill(self) -> None:

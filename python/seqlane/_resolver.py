@@ -76,7 +76,12 @@ class Resolver:
 
     def add(self, client: Client) -> Client | None:
         """Send new streams of this plugin id to `client`. Return the one it replaces, unclosed."""
-        check_type("client", client, Client)
+        if missing := [
+            name for name in vars(Client) if name[0] != "_" and not hasattr(client, name)
+        ]:
+            raise TypeError(
+                f"{type(client).__name__} is not a Client: it lacks {', '.join(missing)}"
+            )
         check_plugin_id(client.plugin_id)
         replaced = self._client(client.plugin_id)
         self._plugins[client.plugin_id] = _Plugin(client)

@@ -45,7 +45,8 @@ _HARMLESS_NAME = re.compile(
 _LABEL = re.compile(
     r"""(?P<ending>keys?|token|secrets?|pass(?:word|wd|phrase|code)?|pwd|pat|credentials?|auth(?:orization)?
           |cookie|sig(?:nature)?|jwt|bearer|session_?id|(?<=key_)base|(?<=secret)_?(?:string|value)
-          |assertion|密钥|密码|令牌)(?:[_-]?\d{1,2}+)?
+          |assertion|密钥|密码|令牌)
+        (?:[_-]?\d{1,2}+|_(?:prod|dev|test|staging|old|new|backup|primary|secondary|b64|base64))?
         (?P<closed>[ ]{0,8}+\\{0,16}+["']\]?)?
         (?:[ \t]{0,32}+(?P<assign>=>|:=|=(?!=)|[:：](?!:))[ \t]{0,32}+
           | (?(closed)(?P<pair>,)[ ]{0,8}+|(?!))
@@ -74,6 +75,9 @@ _NO_SECRET = re.compile(
       | str|string|bearer|basic|include|omit|same-origin|os\.(?:environ|getenv).*""",
     re.VERBOSE | re.IGNORECASE,
 )
+_ABOUT_A_SECRET = re.compile(
+    r"_(?:FILE|PATH|DIR|SOCK|UR[LI]|ENDPOINT|HOST|NAME|ENV|TYPE|MODE|METHOD|HEADER|PREFIX|STORE)$"
+)
 _PLAIN_WORD = re.compile(r"[A-Za-z][a-z]{0,15}")
 _NUMBER = re.compile(r"[\d.]{1,10}[a-z]{0,2}")
 # Ids that an operator needs, and that often follow a word such as "token" in a sentence.
@@ -85,10 +89,19 @@ def secrets_in(environment: Mapping[str, str]) -> list[str]:
     return [
         value
         for name, value in environment.items()
-        if _classify(name.upper().rstrip("_0123456789")) is not _Name.HARMLESS
-        and len(value) >= _SHORTEST_VARIABLE
+        if len(value) >= _SHORTEST_VARIABLE
+        and _is_secret_variable(name.upper(), value)
         and not _is_placeholder(name, value)
     ]
+
+
+def _is_secret_variable(name: str, value: str) -> bool:
+    """The secret word may also come earlier, as in `API_KEY_EU`."""
+    if _classify(name.rstrip("_0123456789")) is not _Name.HARMLESS:
+        return True
+    heads = (name[: gap.start()] for gap in re.finditer("_", name))
+    secret_head = any(_classify(head) is not _Name.HARMLESS for head in heads)
+    return secret_head and not _ABOUT_A_SECRET.search(name) and not value.isdigit()
 
 
 def labelled_secrets(text: str) -> Iterator[Span]:
