@@ -23,7 +23,7 @@ _INITIALIZE = b'{"id":1,"method":"extension/initialize"}\n'
 
 
 def _command(arguments: list[object]) -> list[str]:
-    return [sys.executable, str(Path(__file__).with_name("sender.py")), *map(str, arguments)]
+    return [sys.executable, "-S", str(Path(__file__).with_name("sender.py")), *map(str, arguments)]
 
 
 def _open_frames(ids: list[str]) -> bytes:

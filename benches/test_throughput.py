@@ -69,12 +69,19 @@ async def drain_speed(reply):
 def test_throughput(benchmark, rendered, report, name):
     workload = WORKLOADS[name]
     reply = rendered(workload)
-    absent = {hosts.msgspec: not HAS_MSGSPEC, hosts.stdlib: name not in MAIN_WORKLOADS}
-    contenders = {label: each for label, each in CONTENDERS.items() if not absent.get(each[0])}
+    contenders = {
+        label: (host, read)
+        for label, (host, read) in CONTENDERS.items()
+        if (HAS_MSGSPEC or host is not hosts.msgspec)
+        and (name in MAIN_WORKLOADS or read in (reads.chunks, reads.text))
+    }
     for contender in contenders.values():
         isolated(verify, *contender, reply)
     jobs = {label: (speed, *contender, reply) for label, contender in contenders.items()}
+    stdlib = jobs.pop("stdlib", None)
     speeds = interleaved(benchmark, jobs | {"raw drain": (drain_speed, reply)})
+    if stdlib:  # Once only: it takes part in no ratio, and would take a third of the whole run.
+        speeds["stdlib"] = [isolated(*stdlib)]
 
     medians = {label: statistics.median(each) for label, each in speeds.items()}
     benchmark.extra_info["MB/s"] = medians
@@ -84,7 +91,7 @@ def test_throughput(benchmark, rendered, report, name):
             ratio = median_ratio(speeds[label], speeds[baseline])
             benchmark.extra_info.setdefault("ratios", {})[label] = ratio
             cells[label] += " " + mark(f"({ratio:.1f}x)", ratio >= FLOORS[label].get(name, 0))
-    ours = {label: cells[label] for label in BASELINES}
+    ours = {label: cells[label] for label in BASELINES if label in cells}
     report.throughput.append({"workload": f"{name}: {workload.title}"} | ours | cells)
     if name == "W1":
         share = median_ratio(speeds["text()"], speeds["raw drain"])

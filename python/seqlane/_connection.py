@@ -25,6 +25,7 @@ class Connection:
         self, router: Router, argv: Sequence[str], env: Mapping[str, str], cwd: str | None
     ) -> None:
         self.router = router
+        self._loop = asyncio.get_running_loop()
         self.stderr = Tail(router._redactor)
         self.draining = False
         self.closing = False
@@ -119,7 +120,7 @@ class Connection:
         if lines:
             self._receive(lines)
         if events:
-            router._dispatch(events)
+            router._dispatch_from(self._loop, events)
         if not self.closing and (loss := router._core.loss()):
             self.rpc.close(f"sidecar {router.plugin_id} {loss}")
             self.process.fail("was disconnected")

@@ -29,10 +29,6 @@ class Delivery:
         self.on_finish: Callable[[], None] | None = None
         self.open_error: Exception | None = None
 
-    def wake(self) -> None:
-        if self.waiter is not None and not self.waiter.done():
-            self.waiter.set_result(None)
-
     def cancel(self, open_error: Exception | None = None) -> None:
         """Finish the stream from the host's side, because of `open_error` if there is one."""
         self.open_error = open_error or self.open_error

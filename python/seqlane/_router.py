@@ -95,8 +95,7 @@ class Router(_core.ChunkRouter):
         Calls must come in the order of the bytes, so from one caller at a time.
         """
         lines, events = self._core.feed(_to_bytes(data))
-        if events:
-            self._dispatch(events)
+        self._dispatch(events)
         return lines
 
     def feed_frame(self, message: bytes | bytearray | memoryview | str) -> bool:
@@ -151,15 +150,21 @@ class Router(_core.ChunkRouter):
         return until_next
 
     def _dispatch(self, events: list[tuple[int, int]] | None) -> None:
-        running = asyncio._get_running_loop()
-        for key, event in events or ():
+        if events:
+            self._dispatch_from(asyncio._get_running_loop(), events)
+
+    def _dispatch_from(
+        self, running: asyncio.AbstractEventLoop | None, events: list[tuple[int, int]]
+    ) -> None:
+        for key, event in events:
             if (delivery := self._unfinished.get(key)) is None:
                 continue
             if delivery.loop is not running:
                 self._post(delivery, key, event)
-            elif event == READABLE:
-                delivery.wake()
-            else:
+                continue
+            if (waiter := delivery.waiter) is not None and not waiter.done():
+                waiter.set_result(None)
+            if event != READABLE:
                 self._finish(delivery, event == FINISHED_EARLY, key)
 
     def _post(self, delivery: Delivery, key: int, event: int) -> None:
@@ -171,7 +176,6 @@ class Router(_core.ChunkRouter):
 
     def _finish(self, delivery: Delivery, owes_cancel: bool, key: int) -> None:
         self._forget(delivery, key)
-        delivery.wake()
         if delivery.on_finish:
             delivery.on_finish()
         if log.isEnabledFor(logging.DEBUG):

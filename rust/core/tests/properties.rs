@@ -71,7 +71,8 @@ fn valid_frame() -> impl Strategy<Value = Vec<u8>> {
             let chunk = object(vec![("type", quote(kind)), ("text", quote(&text))], turns[0]);
             let params = vec![("streamId", quote(id)), ("seq", format!("{seq}")), ("chunk", chunk)];
             let method = quote("extension/provider/stream/chunk");
-            let params = object(params, turns[1]);
+            let optional = [("generation", "7".into()), ("epoch", quote("e"))];
+            let params = object([params, optional[..turns[1] % 3].to_vec()].concat(), turns[1]);
             object(
                 vec![("jsonrpc", quote("2.0")), ("method", method), ("params", params)],
                 turns[2],

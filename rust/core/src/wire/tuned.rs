@@ -99,7 +99,7 @@ pub(super) fn decode<'a>(
 #[inline(always)]
 fn head<'a>(simd: impl Simd, layout: &Layout, input: &'a [u8]) -> Option<(Values<'a>, &'a [u8])> {
     let (id, rest) = unescape::plain_ascii(simd, skip(input, layout.before_id)?);
-    let (seq, rest) = seq(skip(rest, layout.before_seq)?)?;
+    let (seq, rest) = positive_int(skip(rest, layout.before_seq)?)?;
     let (kind, rest) = match skip(rest, layout.before_text) {
         Some(rest) => (Kind::Text, rest),
         None => (Kind::Reasoning, skip(rest, layout.before_reasoning)?),
@@ -107,7 +107,7 @@ fn head<'a>(simd: impl Simd, layout: &Layout, input: &'a [u8]) -> Option<(Values
     Some((Values { id, seq, kind, text_len: 0 }, rest))
 }
 
-/// A frame with each of its eight keys once, as senders that sort their keys write it.
+/// A frame with each of its eight keys once, and perhaps version 2's two optional ones.
 #[inline(always)]
 fn in_any_order<'a>(
     simd: impl Simd,
@@ -119,37 +119,41 @@ fn in_any_order<'a>(
     while depth > 0 {
         let (key, after_key) = unescape::plain_ascii(simd, skip(skip_space(rest), "\"")?);
         let value = skip_space(skip(after_key, "\":")?);
-        let index;
-        (index, rest) = match (depth, key) {
-            (1, b"jsonrpc") => (0, skip(value, r#""2.0""#)?),
-            (1, b"method") => (1, skip(value, r#""extension/provider/stream/chunk""#)?),
-            (1, b"params") => (2, skip(value, "{")?),
-            (2, b"chunk") => (3, skip(value, "{")?),
+        let bit;
+        (bit, rest) = match (depth, key) {
+            (1, b"jsonrpc") => (1, skip(value, r#""2.0""#)?),
+            (1, b"method") => (1 << 1, skip(value, r#""extension/provider/stream/chunk""#)?),
+            (1, b"params") => (1 << 2, skip(value, "{")?),
+            (2, b"chunk") => (1 << 3, skip(value, "{")?),
             (2, b"streamId") => {
                 (values.id, rest) = unescape::plain_ascii(simd, skip(value, "\"")?);
-                (4, skip(rest, "\"")?)
+                (1 << 4, skip(rest, "\"")?)
             }
             (2, b"seq") => {
-                (values.seq, rest) = seq(value)?;
-                (5, rest)
+                (values.seq, rest) = positive_int(value)?;
+                (1 << 5, rest)
             }
             (3, b"type") => match skip(value, r#""text""#) {
-                Some(rest) => (6, rest),
+                Some(rest) => (1 << 6, rest),
                 None => {
                     values.kind = Kind::Reasoning;
-                    (6, skip(value, r#""reasoning""#)?)
+                    (1 << 6, skip(value, r#""reasoning""#)?)
                 }
             },
             (3, b"text") => {
                 (values.text_len, rest) = unescape::string(simd, skip(value, "\"")?, scratch)?;
-                (7, rest)
+                (1 << 7, rest)
+            }
+            (2 | 3, b"generation") => (0, positive_int(value)?.1),
+            (2 | 3, b"epoch") => {
+                (0, skip(unescape::plain_ascii(simd, skip(value, "\"")?).1, "\"")?)
             }
             _ => return None,
         };
-        if seen & 1 << index != 0 {
+        if seen & bit != 0 {
             return None;
         }
-        seen |= 1 << index;
+        seen |= bit;
         if value.starts_with(b"{") {
             depth += 1;
             continue;
@@ -179,9 +183,9 @@ fn skip<'a>(input: &'a [u8], fixed: &str) -> Option<&'a [u8]> {
     (same && tail == fixed_tail).then_some(rest)
 }
 
-/// A positive integer of at most 18 digits, which cannot overflow.
+/// At most 18 digits, which cannot overflow.
 #[inline(always)]
-fn seq(input: &[u8]) -> Option<(u64, &[u8])> {
+fn positive_int(input: &[u8]) -> Option<(u64, &[u8])> {
     let (mut value, mut digits) = (0, 0);
     for digit in input.iter().take(18).take_while(|byte| byte.is_ascii_digit()) {
         value = value * 10 + u64::from(digit - b'0');
