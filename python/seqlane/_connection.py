@@ -17,6 +17,7 @@ from ._values import OpenParams
 
 _CANCEL_TIMEOUT = 10.0
 _QUOTED_BYTES = 4 << 10
+# Streams woken by one read.
 _CROWD = 64
 
 
@@ -59,7 +60,7 @@ class Connection:
         except SidecarError as error:
             if not call.expired:
                 raise
-            reason = "busy" if call.expired == "busy" else "open_timeout"
+            reason = "busy" if call.met_busy else "open_timeout"
             raise self._interrupted(reason, f"{error} (Limits.open_timeout)", stream_id) from None
         if self._opens.get(stream_id) is call:
             self._opens[stream_id] = None

@@ -18,6 +18,7 @@ class SilenceProbe:
         self._timer: asyncio.TimerHandle | None = None
         # Set by every read: a flag costs that path less than a clock would.
         self.heard = False
+        self._silence, self._patience = 0.0, _FIRST_SILENCE
 
     def start(self) -> None:
         if self._timer is None:

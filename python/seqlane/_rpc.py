@@ -53,8 +53,9 @@ class Call:
         self.made_at = asyncio.get_running_loop().time()
         self.result: Json | None = None
         self.error: SidecarError | None = None
-        # Why the deadline passed, if it did: "busy" or "silent".
-        self.expired: str | None = None
+        self.expired = False
+        # The sidecar said that it was busy, to this call or to one that kept it in the queue.
+        self.met_busy = False
         # Called on a result, even one that comes after the caller has given up.
         self.on_result: Callable[[], None] | None = None
 
@@ -163,29 +164,27 @@ class Rpc:
     def _take_answer(self, message: Json) -> None:
         call_id = message.get("id", 0)
         call = self._sent.pop(call_id, None) or self._overdue.pop(call_id, None)
-        match call, message:
-            case None, _:
-                pass
-            case Call() as call, {"error": {"code": protocol.BUSY_CODE}}:
+        if call is None:
+            return
+        match message:
+            case {"error": {"code": protocol.BUSY_CODE}}:
                 self._back_off(call)
-            case Call() as call, {"error": dict(error)}:
+            case {"error": dict(error)}:
                 reason = protocol.reason_of(error)
-                fault = (
-                    f"refused {call.method} ({reason or error.get('code')}): {error.get('message')}"
-                )
-                self._settle(call, self._error(fault, reason))
-            case Call() as call, {"result": dict(result)}:
+                label, said = reason or error.get("code"), error.get("message")
+                self._settle(call, self._error(f"refused {call.method} ({label}): {said}", reason))
+            case {"result": dict(result)}:
                 call.result = result
                 self._settle(call, None)
                 if call.on_result:
                     call.on_result()
-            case Call() as call, _:
+            case _:
                 fault = f"answered {call.method} with neither a result nor an error"
                 self._settle(call, self._error(fault, "protocol_error"))
 
     def _back_off(self, call: Call) -> None:
         """The call keeps its slot meanwhile, which slows the whole lane down."""
-        call.id, self._busy_at = 0, self._loop.time()
+        call.id, call.met_busy, self._busy_at = 0, True, self._loop.time()
         if call.state is not _State.SENT:
             return
         call.state = _State.BACKING_OFF
@@ -206,13 +205,13 @@ class Rpc:
         self._catch_up()
         if call.state is _State.SETTLED:
             return
-        kept_waiting = call.state is _State.QUEUED and self._busy_at >= call.made_at
-        call.expired = "busy" if kept_waiting or call.backoff > _FIRST_BACKOFF else "silent"
+        call.expired = True
+        call.met_busy |= call.state is _State.QUEUED and self._busy_at >= call.made_at
         if self._sent.pop(call.id, None):
             self._overdue[call.id] = call
             if len(self._overdue) > _MAX_OVERDUE:
                 del self._overdue[next(iter(self._overdue))]
-        fault = "was too busy for" if call.expired == "busy" else "did not answer"
+        fault = "was too busy for" if call.met_busy else "did not answer"
         self._settle(call, self._error(f"{fault} {call.method} within {call.timeout} s"))
 
     def _settle(self, call: Call, error: SidecarError | None) -> None:

@@ -40,8 +40,8 @@ class Alarm:
     """
 
     def __init__(self, limits: Limits, expire: Callable[[float], float | None]) -> None:
-        shortest = min(limits.gap_timeout or _LONGEST_TICK * 4, limits.idle_timeout or float("inf"))
-        self._tick = min(max(shortest / 4, _SHORTEST_TICK), _LONGEST_TICK)
+        quarters = [each / 4 for each in (limits.gap_timeout, limits.idle_timeout) if each]
+        self._tick = max(min([*quarters, _LONGEST_TICK]), _SHORTEST_TICK)
         self._expire = expire
         self._loop = asyncio.get_running_loop()
         self.streams = 0

@@ -26,7 +26,7 @@ _SURE_NAME = re.compile(
     r"""(?:pass(?:word|wd|phrase|code)|pwd|secret|credentials?|authorization|cookie|_pass|_pat
       | (?:api|access|secret|private|account|subscription|auth|licen[sc]e|signing|encryption|master
           |client|app|admin|shared|functions)_?keys?
-      | (?:access|refresh|id|auth|api|session|security|bearer|bot|private|sas|csrf|xsrf)_?token
+      | (?:access|refresh|(?<![a-z])id|auth|api|session|security|bearer|bot|private|sas|csrf|xsrf)_?token
       | secret_?(?:key_?base|string|value)|client_?assertion|密钥|密码|令牌)$""",
     re.VERBOSE,
 )
@@ -49,10 +49,10 @@ _LABEL = re.compile(
         (?:[_-]?\d{1,2}+|_(?:prod|dev|test|staging|old|new|backup|primary|secondary|b64|base64))?
         (?P<closed>[ ]{0,8}+\\{0,16}+["']\]?)?
         (?:[ \t]{0,32}+(?P<assign>=>|:=|=(?!=)|[:：](?!:))[ \t]{0,32}+
-          | (?(closed)(?P<pair>,)[ ]{0,8}+|(?!))
+          | (?(closed)(?P<pair>,)[ ]{0,8}+(?:\\{0,16}+["']value\\{0,16}+["']:[ ]?)?|(?!))
           | (?P<element>>)
-          | (?P<prose>(?:[ ](?:is|was|provided|given|used|value)){0,2}+:?[ ]{1,4}+))
-        (?:(?:\[\]string\{|\[|SecretStr\(|Some\()[ ]{0,8}+)?
+          | (?P<prose>(?:[ ](?:is|was|provided|given|used|value|invalid|expired)){0,2}+:?[ ]{1,4}+))
+        (?:(?:(?P<listed>\[\]string\{|\[)|SecretStr\(|Some\()[ ]{0,8}+)?
         (?:b?(?P<escapes>\\{0,16}+)(?P<quote>["'`]))?
         (?P<scheme>(?:Bearer|Basic|Token|Bot|Api-?Key|Key|Negotiate|NTLM|Digest|OAuth|SSWS
           |[\w-]{1,16}-Key|AWS4-[\w-]{1,20}+)[ ]{1,4}+(?=\S))?""",
@@ -67,6 +67,7 @@ _BARE_VALUE = re.compile(
 )
 _QUOTE_OR_LINE_END = {quote: re.compile(rf"(?<!\\)(\\*+){quote}|\n") for quote in "\"'`"}
 _REST_OF_PHRASE = re.compile(r"(?: [^\s:=,;#]{1,64}+){1,12}+(?=\r?\n|\Z)")
+_NEXT_ITEM = re.compile(r"""\\*+["'],\s*+\\*+["']([^"'\\\s]++)""")
 _COOKIE = re.compile(r"([\w.-]{1,128}+)=([^\s;\"'\\\]]*+)(?:; ?(?:(?:Secure|HttpOnly); ?)*+)?")
 _COOKIE_ATTRIBUTES = ("path", "domain", "expires", "max-age", "samesite")
 _NO_SECRET = re.compile(
@@ -145,6 +146,10 @@ def _secrets_after(label: re.Match[str], text: str) -> Iterator[Span]:
         if _is_setting(label, lead, name) and (phrase := _REST_OF_PHRASE.match(text, end)):
             end = phrase.end()
         yield start, end
+        # The label may stand for a whole list.
+        while label["listed"] and (item := _NEXT_ITEM.match(text, end)):
+            yield item.span(1)
+            end = item.end(1)
 
 
 def _is_placeholder(name: str, value: str) -> bool:

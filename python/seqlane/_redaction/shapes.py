@@ -27,6 +27,7 @@ _ALWAYS_SECRET = re.compile(
       | ://[^\s:/?\#"'<>]{0,128}+:(?:([^\s/?\#"<>]{1,2048})@         # URL password, to the last @
             | (?!\d{1,5}[/?\#])((?:(?!://)[^\s"'<>@]){1,128}+)@[\w.-])  # and with a raw / or #
       | (?<![\w:])\w{1,64}+:(\S{1,128})@(?:tcp|unix)\(               # Go's MySQL DSN
+      | (?<![a-z])(?:auth=|BasicAuth)\(["'][^"']{0,128}+["'],[ ]?["']([^"']{1,256}+)
       | (?<![\w-])(?:-u|--user|--proxy-user)[ =]["']?[^\s:"']{0,64}+:(?!\d++\s)([^\s"']++)
     """,
     re.VERBOSE | re.ASCII,
@@ -34,6 +35,7 @@ _ALWAYS_SECRET = re.compile(
 _SECRET_IF_OPAQUE = re.compile(
     r"""(?<![A-Za-z])(?i:bearer)[ \t+]{1,8}+([\w.~+/%-]++=*+)
       | (?<![A-Za-z])(?i:basic)[ ]{1,8}+([A-Za-z0-9+/]++=*+)(?![\w-])
+      | [?&]code=([\w.~%/=-]++)                                      # OAuth, Azure Functions
       | ://([\w.~%+=-]++)(?::[\w-]*+)?@                              # a token as the URL's user
     """,
     re.VERBOSE | re.ASCII,
