@@ -284,6 +284,19 @@ async def test_a_slow_reader_that_always_has_data_lets_the_loop_run():
     assert len(set(seen)) == 20
 
 
+async def test_a_huge_backlog_starves_none_of_a_thousand_slow_streams():
+    router = Router()
+    backlog = complete([text("a")] * 300_000, router)
+    slow = [router.open() for _ in range(1000)]
+    reads = asyncio.gather(*map(anext, slow))
+    for stream in slow:
+        asyncio.get_running_loop().call_soon(router.route_chunk, stream.id, 1, text("b"))
+    async for _ in backlog:
+        pass
+    assert reads.done()
+    assert reads.result() == [text("b")] * 1000
+
+
 async def test_threads_route_to_many_streams_at_once():
     def send(stream_id):
         for pair in range(1, 2000, 2):

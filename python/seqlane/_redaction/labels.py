@@ -26,7 +26,8 @@ _SURE_NAME = re.compile(
     r"""(?:pass(?:word|wd|phrase|code)|pwd|secret|credentials?|authorization|cookie|_pass|_pat
       | (?:api|access|secret|private|account|subscription|auth|licen[sc]e|signing|encryption|master
           |client|app|admin|shared|functions)_?keys?
-      | (?:access|refresh|(?<![a-z])id|auth|api|session|security|bearer|bot|private|sas|csrf|xsrf)_?token
+      | (?:access|refresh|auth|api|session|security|bearer|bot|private|sas|csrf|xsrf)_?token
+      | (?<![a-z])id_?token
       | secret_?(?:key_?base|string|value)|client_?assertion|密钥|密码|令牌)$""",
     re.VERBOSE,
 )
