@@ -112,9 +112,11 @@ def test_mistakes_get_a_message_and_no_traceback(arguments, code, saying):
 
 @pytest.mark.parametrize(("how", "code"), [("ctrl-c", 130), ("closed pipe", 141)])
 def test_being_stopped_is_quiet(how, code):
-    with subprocess.Popen(
-        [*SEQLANE, "ask", "--prompt", "endless", *SERVED], stdout=PIPE, stderr=PIPE
-    ) as cli:
+    def hear_ctrl_c():  # A shell's background job, as this run may be, inherits it as ignored.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    command = [*SEQLANE, "ask", "--prompt", "endless", *SERVED]
+    with subprocess.Popen(command, stdout=PIPE, stderr=PIPE, preexec_fn=hear_ctrl_c) as cli:
         cli.stdout.read(1)
         cli.send_signal(signal.SIGINT) if how == "ctrl-c" else cli.stdout.close()
-        assert (cli.stderr.read(), cli.wait()) == (b"", code)
+        assert (cli.wait(60), cli.stderr.read()) == (code, b"")

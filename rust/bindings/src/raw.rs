@@ -26,15 +26,18 @@ pub fn exact_str<'py>(py: Python<'py>, text: &str) -> Option<Bound<'py, PyString
     dispatch!(Level::new(), simd => wide_str(simd, py, text))
 }
 
+/// The closures are inlined so that they are compiled for the instructions of `simd`.
 #[inline(always)]
 #[rustfmt::skip]
 fn wide_str<'py>(simd: impl Simd, py: Python<'py>, text: &str) -> Option<Bound<'py, PyString>> {
     // The first byte of a UTF-8 sequence tells its range, and is larger than the others.
     let (len, largest_byte) = measure(simd, text.as_bytes());
-    match largest_byte {
-        ..0xC4 => new_str(py, len, 0xFF, #[inline(always)] |to| fill(simd, text, to, |c| c as u8)),
-        0xC4..0xF0 => new_str(py, len, 0xFFFF, #[inline(always)] |to| fill(simd, text, to, |c| c as u16)),
-        _ => new_str(py, len, 0x10_FFFF, #[inline(always)] |to| fill(simd, text, to, |c| c)),
+    if largest_byte < 0xC4 {
+        new_str(py, len, 0xFF, #[inline(always)] |units| fill(simd, text, units, |c| c as u8))
+    } else if largest_byte < 0xF0 {
+        new_str(py, len, 0xFFFF, #[inline(always)] |units| fill(simd, text, units, |c| c as u16))
+    } else {
+        new_str(py, len, 0x10_FFFF, #[inline(always)] |units| fill(simd, text, units, |c| c))
     }
 }
 
@@ -81,7 +84,7 @@ unsafe extern "C" fn send(
         let read = Borrowed::from_ptr(py, read).cast_unchecked::<Read>();
         let step = catch_unwind(AssertUnwindSafe(|| read.get().step(py)));
         let (object, status) =
-            match step.unwrap_or_else(|_| Err(PySystemError::new_err("panic").into())) {
+            match step.unwrap_or_else(|_| Err(PySystemError::new_err("seqlane panicked").into())) {
                 Ok(Step::Return(item)) => (item.into_ptr(), ffi::PySendResult::PYGEN_RETURN),
                 Ok(Step::Yield(awaited)) => (awaited.into_ptr(), ffi::PySendResult::PYGEN_NEXT),
                 Err(error) => {

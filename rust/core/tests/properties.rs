@@ -93,7 +93,10 @@ fn damaged_frame() -> impl Strategy<Value = Vec<u8>> {
 }
 
 fn traffic() -> impl Strategy<Value = Vec<u8>> {
-    let end = r#"{"jsonrpc":"2.0","method":"extension/provider/stream/end","params":{"streamId":"a","lastSeq":3}}"#;
+    let end = concat!(
+        r#"{"jsonrpc":"2.0","method":"extension/provider/stream/end","#,
+        r#""params":{"streamId":"a","lastSeq":3}}"#,
+    );
     let other =
         select(vec![end, "", "banner", "\u{feff}{\"jsonrpc\":\"2.0\",\"id\":1,\"result\":{}}"]);
     let line =
@@ -123,7 +126,9 @@ proptest! {
     }
 
     #[test]
-    fn any_split_gives_the_same_result(data in traffic(), piece in 1..200_usize, limit in 150..900_usize) {
+    fn any_split_gives_the_same_result(
+        data in traffic(), piece in 1..200_usize, limit in 150..900_usize,
+    ) {
         checks::wire::splits_agree(&data, piece, limit);
     }
 

@@ -13,6 +13,9 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         checks::wire::tuned_agrees_or_declines(line);
     }
     // The same bytes as a frame's text, where blind mutation would rarely put them.
-    let head = br#"{"jsonrpc":"2.0","method":"extension/provider/stream/chunk","params":{"streamId":"a","seq":1,"chunk":{"type":"text","text":""#;
-    checks::wire::tuned_agrees_or_declines(&[head, data, br#""}}}"#].concat());
+    let head = concat!(
+        r#"{"jsonrpc":"2.0","method":"extension/provider/stream/chunk","#,
+        r#""params":{"streamId":"a","seq":1,"chunk":{"type":"text","text":""#,
+    );
+    checks::wire::tuned_agrees_or_declines(&[head.as_bytes(), data, br#""}}}"#].concat());
 });

@@ -20,15 +20,20 @@ pub struct Inlet {
 
 impl Inlet {
     /// Takes NDJSON split anywhere. Lines that are not stream frames go to `other`, trimmed.
-    pub fn feed(&mut self, data: &[u8], router: &mut Router, now: Time, other: impl FnMut(&[u8])) {
+    pub fn feed(
+        &mut self,
+        data: &[u8],
+        router: &mut Router,
+        now: Time,
+        mut other: impl FnMut(&[u8]),
+    ) {
         if self.broken {
             return;
         }
-        let (limit, scratch, mut other) =
-            (router.limits().max_frame_bytes, &mut self.scratch, other);
-        let fed = self
-            .framer
-            .feed(data, limit, |lines| dispatch!(Level::new(), simd => route_lines(simd, lines, scratch, router, now, &mut other)));
+        let (level, scratch) = (Level::new(), &mut self.scratch);
+        let fed = self.framer.feed(data, router.limits().max_frame_bytes, |lines| {
+            dispatch!(level, simd => route_lines(simd, lines, scratch, router, now, &mut other))
+        });
         self.scratch.trim();
         if fed.is_err() {
             self.refuse(router, now);
