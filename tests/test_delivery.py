@@ -1,6 +1,7 @@
 """Reading, cancelling and dropping streams; callbacks; threads."""
 
 import asyncio
+import contextlib
 import gc
 import logging
 import re
@@ -215,16 +216,26 @@ async def test_dropping_a_stream_schedules_its_cancel_and_frees_its_backlog():
     assert (router.active, router.stats.backlog_bytes) == (0, 0)
 
 
-async def test_a_stream_caught_in_a_cycle_with_its_error_is_collected():
+async def test_a_failed_stream_and_its_readers_frame_are_freed_without_the_collector():
     async def fail():
         stream = Router().open()
         stream.cancel()
-        view = stream.text()
-        with interrupted("cancelled"):
-            await anext(view)
+        with contextlib.suppress(seqlane.StreamError):
+            await anext(stream)
         return weakref.ref(stream)
 
-    reference = await fail()
+    gc.disable()
+    try:
+        assert (await fail())() is None
+    finally:
+        gc.enable()
+
+
+async def test_a_cycle_through_a_view_is_collected():
+    stream = complete([])
+    cycle, reference = [stream.text()], weakref.ref(stream)
+    cycle.append(cycle)
+    del stream, cycle
     gc.collect()
     assert reference() is None
 

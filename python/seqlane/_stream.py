@@ -1,5 +1,6 @@
 """A reply as its reader sees it."""
 
+import weakref
 from collections.abc import AsyncIterator, Coroutine
 from typing import Any, Self
 
@@ -23,7 +24,8 @@ class Stream:
 
     def __init__(self, delivery: Delivery) -> None:
         self._delivery = delivery
-        self._error: StreamError | None = None
+        # Weak, or the traceback would tie the reader's frames into a cycle with this stream.
+        self._error: weakref.ref[StreamError] | None = None
         self._collected: list[Chunk] | None = None
 
     @property
@@ -110,5 +112,8 @@ class Stream:
 
     def _outcome(self) -> BaseException:
         """For `_core.Read`: what to raise once every released chunk has been read."""
-        self._error = self._error or self._delivery.error()
-        return self._error.with_traceback(None) if self._error else StopAsyncIteration()
+        error = (self._error and self._error()) or self._delivery.error()
+        if error is None:
+            return StopAsyncIteration()
+        self._error = weakref.ref(error)
+        return error.with_traceback(None)
