@@ -10,10 +10,11 @@ from seqlane import Router
 from .support import text
 
 pytest.importorskip("hypothesis")
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
-SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=300)
+from .seeded import SEEDED
+
 EDGES = "\x00\x7f\x80\xff\u0100\u07ff\u0800\ud7ff\ue000\uffff\U00010000\U0010ffff"
 RUNS = st.builds(
     str.__mul__,

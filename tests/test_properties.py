@@ -15,7 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=200)
+from .seeded import SEEDED
+
 WINDOW, QUEUE = 4, 5
 IDS = st.sampled_from(["a", "b"])
 

@@ -97,12 +97,16 @@ async def test_an_open_abandoned_while_queued_sends_nothing():
 
 
 async def test_time_in_the_queue_counts_and_timed_out_slots_come_back():
-    async with puppet(SLOW_OPEN, limits=Limits(open_timeout=0.3)) as sidecar:
-        errors = await asyncio.gather(*(ask(sidecar) for _ in range(30)), return_exceptions=True)
+    script = f"""{SLOW_OPEN}
+    report = lambda: [prompt(each) for each in received if verb(each) == "open"]
+    """
+    async with puppet(script, limits=Limits(open_timeout=0.3)) as sidecar:
+        errors = await asyncio.gather(*(ask(sidecar) for _ in range(480)), return_exceptions=True)
         assert {error.reason for error in errors} == {"open_timeout"}
         with interrupted("open_timeout"):
-            await ask(sidecar)
-        assert (await report_of(sidecar)).count("open") == 25
+            await ask(sidecar, "later")
+        *sent, last = await report_of(sidecar)
+        assert (len(sent) < 240, last) == (True, "later")
 
 
 @pytest.mark.parametrize("give_up", ["cancel", "timeout"])
