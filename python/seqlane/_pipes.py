@@ -19,6 +19,8 @@ _PIPE_BYTES = 1 << 20
 # Only a peer that sends requests and reads no answers gets this far.
 _MAX_QUEUED_FRAMES = 100_000
 
+CLOSED_INPUT = "closed its input"
+
 
 def enlarge(pipe: FileIO) -> None:
     """Give a sender room to run ahead, where the system allows it."""
@@ -127,7 +129,7 @@ class PipeWriter:
             try:
                 written = self._pipe.write(rest) or 0
             except OSError:
-                return self._break("closed its input")
+                return self._break(CLOSED_INPUT)
             if written < len(rest):
                 self._queue[0] = (rest[written:], queued_at)
                 return self._wait_for_room(queued_at)

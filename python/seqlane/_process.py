@@ -14,7 +14,7 @@ from io import FileIO
 from typing import cast
 
 from ._limits import Limits
-from ._pipes import PipeReader, PipeWriter, enlarge
+from ._pipes import CLOSED_INPUT, PipeReader, PipeWriter, enlarge
 
 # After trouble on a pipe, a child gets this long to exit by itself and so tell us why.
 _EXIT_GRACE = 0.25
@@ -23,6 +23,8 @@ _TERMINATED_GRACE = 0.25
 _KILLED_GRACE = 5.0
 _BLOCKING_REAP_TIMEOUT = 1.0
 _POLL_INTERVAL = 0.02
+
+_CLOSED_OUTPUT = "closed its output"
 
 _processes: "weakref.WeakSet[Process]" = weakref.WeakSet()
 
@@ -62,7 +64,7 @@ class Process:
         stdin, stdout, stderr = self._files
         enlarge(stdout)
         self.stdin = PipeWriter(stdin, self.fail, limits.write_timeout)
-        self.stdout = PipeReader(stdout, on_stdout, lambda: self.fail("closed its output"))
+        self.stdout = PipeReader(stdout, on_stdout, lambda: self.fail(_CLOSED_OUTPUT))
         self.stderr = PipeReader(stderr, on_stderr)
         self._stop_watching = self._watch_exit()
 
@@ -156,7 +158,7 @@ class Process:
             names = {int(each): f" ({each.name})" for each in signal.Signals}
             ending = f"was killed by signal {-code}{names.get(-code, '')}"
         # A dying child closes its pipes, which is only worth telling if we had to kill it.
-        by_itself = self._fault in ("closed its input", "closed its output") and not self._killed
+        by_itself = self._fault in (CLOSED_INPUT, _CLOSED_OUTPUT) and not self._killed
         return ending if self._fault is None or by_itself else f"{self._fault}, then {ending}"
 
     def _disown(self) -> None:

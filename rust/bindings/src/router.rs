@@ -154,8 +154,8 @@ impl Router {
     }
 }
 
-/// The base of the Python `Router`, with the one method that a host calls for every chunk: a
-/// Python frame around it would double its cost.
+/// The base of the Python `Router`, with the one method that a host calls for every chunk, so
+/// that no Python frame is spent on it.
 #[pyclass(frozen, subclass, module = "seqlane._core")]
 #[derive(Default)]
 pub struct ChunkRouter(OnceLock<Arc<Shared>>);
