@@ -3,10 +3,16 @@
 import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from ._client import Client
 from ._core import VERSION as _VERSION
 from ._core import Chunk
-from ._errors import (
+from ._host.client import Client
+from ._host.provider import Provider
+from ._host.resolver import Resolver
+from ._host.sidecar import Sidecar
+from ._redaction import redact
+from ._streams.router import Router
+from ._streams.stream import Stream
+from ._values.errors import (
     ProviderConflictError,
     ProviderFailedError,
     SeqlaneError,
@@ -15,16 +21,8 @@ from ._errors import (
     StreamInterruptedError,
     UnknownProviderError,
 )
-from ._limits import Limits
-from ._provider import Provider
-from ._redaction import redact
-from ._reply import Reply
-from ._resolver import Resolver
-from ._router import Router
-from ._sidecar import Sidecar
-from ._stats import RouterStats, StreamStats, Summary
-from ._stream import Stream
-from ._values import (
+from ._values.limits import Limits
+from ._values.messages import (
     ChunkError,
     ChunkType,
     Descriptor,
@@ -35,6 +33,8 @@ from ._values import (
     ToolCall,
     Usage,
 )
+from ._values.reply import Reply
+from ._values.stats import RouterStats, StreamStats, Summary
 
 __version__ = _VERSION
 

@@ -3,8 +3,8 @@ from typing import Any, ClassVar, Final, Self, TypeAlias, final
 
 from typing_extensions import disjoint_base
 
-from ._limits import Limits
-from ._values import ChunkError, ChunkType, ToolCall, Usage
+from ._values.limits import Limits
+from ._values.messages import ChunkError, ChunkType, ToolCall, Usage
 
 __all__ = [
     "FINISHED",

@@ -12,9 +12,9 @@ import random
 import zlib
 from collections.abc import AsyncIterator, Iterator
 
-from . import _protocol as protocol
 from ._core import VERSION, Chunk
-from ._values import OpenParams, Usage
+from ._values.messages import OpenParams, Usage
+from ._wire import protocol
 from .serve import Server
 from .serve._reply import Rendered
 

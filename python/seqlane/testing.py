@@ -4,14 +4,14 @@ import random
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 
-from ._checks import check_items, check_type
 from ._core import Chunk
-from ._errors import SidecarError
-from ._limits import DEFAULT_LIMITS, Limits
-from ._refs import check_plugin_id, plugin_of, plugin_ref
-from ._router import Router
-from ._stats import Summary
-from ._values import Descriptor, OpenParams
+from ._streams.router import Router
+from ._values.checks import check_items, check_type
+from ._values.errors import SidecarError
+from ._values.limits import DEFAULT_LIMITS, Limits
+from ._values.messages import Descriptor, OpenParams
+from ._values.refs import check_plugin_id, plugin_of, plugin_ref
+from ._values.stats import Summary
 
 __all__ = ["FakeClient"]
 

@@ -6,8 +6,8 @@ import os
 import sys
 
 from .._core import VERSION
-from .._errors import SeqlaneError
 from .._redaction import redact
+from .._values.errors import SeqlaneError
 from . import ask, demo
 
 _FAILED = 1

@@ -8,16 +8,16 @@ import stat
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 
-from .. import _protocol as protocol
-from .._codec import chunk_to_wire
 from .._core import Chunk
-from .._errors import UnknownProviderError
-from .._pipes import PipeWriter
-from .._refs import plugin_of, plugin_ref
-from .._resolver import Resolver
-from .._sidecar import Sidecar
-from .._stream import Stream
-from .._values import Descriptor, Message, Request
+from .._host.pipes import PipeWriter
+from .._host.resolver import Resolver
+from .._host.sidecar import Sidecar
+from .._streams.stream import Stream
+from .._values.errors import UnknownProviderError
+from .._values.messages import Descriptor, Message, Request
+from .._values.refs import plugin_of, plugin_ref
+from .._wire import protocol
+from .._wire.codec import chunk_to_wire
 
 _Write = Callable[[bytes], Awaitable[None]]
 

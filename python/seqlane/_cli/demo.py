@@ -7,12 +7,12 @@ import sys
 import time
 import zlib
 
-from .._limits import DEFAULT_LIMITS
-from .._provider import Provider
-from .._resolver import Resolver
-from .._sidecar import Sidecar
-from .._stream import Stream
-from .._values import Message, Request
+from .._host.provider import Provider
+from .._host.resolver import Resolver
+from .._host.sidecar import Sidecar
+from .._streams.stream import Stream
+from .._values.limits import DEFAULT_LIMITS
+from .._values.messages import Message, Request
 
 _UNITS = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 # The sender keeps every frame in memory.

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from urllib.parse import quote, quote_plus
 
-from .._checks import check_items, check_str
+from .._values.checks import check_items, check_str
 from .labels import labelled_secrets
 from .shapes import Span, shaped_secrets
 

@@ -6,10 +6,10 @@ import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from .._checks import check_not_blank
-from .._protocol import PLUGIN_NAME_VARIABLE
-from .._refs import check_plugin_id, plugin_ref
-from .._values import Descriptor
+from .._values.checks import check_not_blank
+from .._values.messages import Descriptor
+from .._values.refs import check_plugin_id, plugin_ref
+from .._wire.protocol import PLUGIN_NAME_VARIABLE
 from ._reply import Handler
 from ._session import Session
 from ._stdio import claim_stdio

@@ -9,15 +9,15 @@ import traceback
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import NamedTuple
 
-from .. import _protocol as protocol
-from .._codec import chunk_to_wire
 from .._core import Chunk
-from .._errors import ProviderFailedError, StreamError, StreamInterruptedError
-from .._limits import DEFAULT_LIMITS
-from .._pipes import PipeWriter
-from .._protocol import Json
+from .._host.pipes import PipeWriter
 from .._redaction import Redactor
-from .._values import ChunkType, OpenParams
+from .._values.errors import ProviderFailedError, StreamError, StreamInterruptedError
+from .._values.limits import DEFAULT_LIMITS
+from .._values.messages import ChunkType, OpenParams
+from .._wire import protocol
+from .._wire.codec import chunk_to_wire
+from .._wire.protocol import Json
 
 _TURN_SECONDS = 0.001
 

@@ -6,14 +6,14 @@ import os
 from collections.abc import Callable, Mapping
 from io import FileIO
 
-from .. import _protocol as protocol
-from .._codec import from_wire, to_wire
-from .._errors import SidecarError
-from .._pipes import PipeReader, PipeWriter
-from .._protocol import Json
+from .._host.pipes import PipeReader, PipeWriter
 from .._redaction import Redactor, secrets_in
-from .._router import Router
-from .._values import Descriptor, OpenParams
+from .._streams.router import Router
+from .._values.errors import SidecarError
+from .._values.messages import Descriptor, OpenParams
+from .._wire import protocol
+from .._wire.codec import from_wire, to_wire
+from .._wire.protocol import Json
 from ._reply import Handler, RunningReply
 
 # A host kills the process 750 ms after it closes stdin.

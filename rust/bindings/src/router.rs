@@ -80,7 +80,7 @@ impl Router {
         interrupted: bool,
     ) -> PyResult<Events> {
         let (id, last_seq) = (values::wtf8(stream_id)?, values::int("last_seq", last_seq, 0)?);
-        let end = End { last_seq, error: values::string(error)?, interrupted };
+        let end = End { last_seq, error: values::string(error)?, interrupted, ..End::default() };
         let router = &mut self.0.lock().router;
         router.route_end(&id, end, self.0.now());
         Ok(take_events(router))
@@ -88,23 +88,23 @@ impl Router {
 
     fn feed<'py>(&self, py: Python<'py>, data: &[u8]) -> (Lines<'py>, Events) {
         heap::make_room_for(data);
-        let State { router, inlet } = &mut *self.0.lock();
+        let State { router, frames } = &mut *self.0.lock();
         let mut lines = Vec::new();
-        inlet.feed(data, router, self.0.now(), |line| lines.push(PyBytes::new(py, line)));
+        frames.feed(data, router, self.0.now(), |line| lines.push(PyBytes::new(py, line)));
         (lines, take_events(router))
     }
 
     fn feed_frame(&self, message: &[u8]) -> (bool, Events) {
         heap::make_room_for(message);
-        let State { router, inlet } = &mut *self.0.lock();
-        (inlet.feed_frame(message, router, self.0.now()), take_events(router))
+        let State { router, frames } = &mut *self.0.lock();
+        (frames.feed_frame(message, router, self.0.now()), take_events(router))
     }
 
     /// Takes a complete last line that lacks its LF.
     fn feed_eof<'py>(&self, py: Python<'py>) -> (Lines<'py>, Events) {
-        let State { router, inlet } = &mut *self.0.lock();
+        let State { router, frames } = &mut *self.0.lock();
         let mut lines = Vec::new();
-        inlet.finish(router, self.0.now(), |line| lines.push(PyBytes::new(py, line)));
+        frames.finish(router, self.0.now(), |line| lines.push(PyBytes::new(py, line)));
         (lines, take_events(router))
     }
 
@@ -186,7 +186,7 @@ impl ChunkRouter {
         let chunk = chunk.get().to_core(slf.py())?;
         let events = {
             let router = &mut shared.lock().router;
-            router.route_chunk(&id, seq, chunk, shared.now());
+            router.route_chunk(&id, seq, chunk, 0, shared.now());
             take_events(router)
         };
         if events.is_some() {

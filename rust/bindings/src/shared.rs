@@ -6,12 +6,12 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use seqlane_core::wire::Inlet;
+use seqlane_core::wire::FrameReader;
 use seqlane_core::{Limits, Router, Time};
 
 pub struct State {
     pub router: Router,
-    pub inlet: Inlet,
+    pub frames: FrameReader,
 }
 
 pub struct Shared {
@@ -21,7 +21,7 @@ pub struct Shared {
 
 impl Shared {
     pub fn new(limits: Limits) -> Self {
-        let state = State { router: Router::new(limits), inlet: Inlet::default() };
+        let state = State { router: Router::new(limits), frames: FrameReader::default() };
         Self { state: Mutex::new(state), origin: Instant::now() }
     }
 

@@ -20,7 +20,7 @@ pub struct Classes {
 pub fn classes(py: Python<'_>) -> PyResult<&'static Classes> {
     static CLASSES: PyOnceLock<Classes> = PyOnceLock::new();
     CLASSES.get_or_try_init(py, || {
-        let module = py.import("seqlane._values")?;
+        let module = py.import("seqlane._values.messages")?;
         let chunk_type = module.getattr("ChunkType")?;
         let member = |kind: &Kind| chunk_type.call1((kind.name(),)).map(Bound::unbind);
         Ok(Classes {

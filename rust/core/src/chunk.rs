@@ -1,6 +1,7 @@
 //! What a sidecar sends on a stream: chunks, then an end.
 
 use std::borrow::Cow;
+use std::time::Duration;
 
 use crate::surrogates::Halves;
 
@@ -55,7 +56,7 @@ impl Kind {
     }
 
     /// Whether the text of successive chunks forms one running string.
-    pub fn is_prose(self) -> bool {
+    pub fn has_running_text(self) -> bool {
         matches!(self, Self::Text | Self::Reasoning)
     }
 
@@ -121,6 +122,15 @@ pub struct End {
     pub last_seq: u64,
     pub error: String,
     pub interrupted: bool,
+    pub details: ErrorDetails,
+}
+
+/// What a provider says of its error, besides the message.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ErrorDetails {
+    pub code: String,
+    pub status: Option<u16>,
+    pub retry_after: Option<Duration>,
 }
 
 impl<'a> Chunk<'a> {
@@ -132,7 +142,11 @@ impl<'a> Chunk<'a> {
 
     /// A chunk whose text may hold surrogates, encoded as UTF-8 would encode any code point.
     pub fn from_wtf8(kind: Kind, text: &[u8], mut extras: Extras) -> Chunk<'static> {
-        let text = if kind.is_prose() { extras.halves.cut_from(text) } else { crate::repair(text) };
+        let text = if kind.has_running_text() {
+            extras.halves.cut_from(text)
+        } else {
+            crate::repair(text)
+        };
         Chunk { kind, text: text.into(), extras: extras.boxed_unless_empty() }
     }
 

@@ -4,7 +4,7 @@
 //! replays in a plain test. Messages in an [`Outcome`] may hold a sidecar's own words; the caller
 //! redacts them.
 //!
-//! A [`wire::Inlet`] turns reads into calls on a [`Router`], which keeps each stream's reorder
+//! A [`wire::FrameReader`] turns reads into calls on a [`Router`], which keeps each stream's reorder
 //! window and delivery ring within the [`Limits`].
 
 #![forbid(unsafe_code)]
@@ -21,7 +21,7 @@ mod stream;
 mod surrogates;
 pub mod wire;
 
-pub use chunk::{Chunk, ChunkError, End, Extras, Kind, MAX_INT, ToolCall, Usage};
+pub use chunk::{Chunk, ChunkError, End, ErrorDetails, Extras, Kind, MAX_INT, ToolCall, Usage};
 pub use limits::Limits;
 pub use outcome::{Interruption, Outcome};
 pub use router::{Event, Key, OpenError, Router, RouterStats};

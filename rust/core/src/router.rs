@@ -43,6 +43,9 @@ pub struct RouterStats {
     pub unknown_streams: u64,
     pub bad_frames: u64,
     pub noise_lines: u64,
+    pub suspect_frames: u64,
+    /// What looked wrong with the first suspect frame.
+    pub first_hint: Option<&'static str>,
     /// The sum of every stream's backlog.
     pub backlog_bytes: usize,
 }
@@ -58,7 +61,7 @@ pub struct Router {
     recent: Key,
     deadlines: Deadlines,
     events: Vec<Event>,
-    pub(crate) stats: RouterStats,
+    stats: RouterStats,
     loss: Option<Interruption>,
 }
 
@@ -100,8 +103,9 @@ impl Router {
         }
     }
 
+    /// `_cost` is the chunk's frame in bytes, LF included.
     #[inline(always)]
-    pub fn route_chunk(&mut self, id: &[u8], seq: u64, chunk: Chunk<'_>, now: Time) {
+    pub fn route_chunk(&mut self, id: &[u8], seq: u64, chunk: Chunk<'_>, _cost: usize, now: Time) {
         // Frames come in runs for one stream, and comparing an id is cheaper than hashing it.
         let stream = match self.streams.get_mut(&self.recent) {
             Some(stream) if stream.id.as_bytes() == id && stream.outcome().is_none() => stream,
@@ -146,6 +150,16 @@ impl Router {
         if let Some(key) = self.route(id) {
             self.finish(key, Interruption::BadFrame(fault).into(), now);
         }
+    }
+
+    pub fn count_noise(&mut self) {
+        self.stats.noise_lines += 1;
+    }
+
+    /// Counts a frame that is legal but was probably meant as something else.
+    pub fn count_suspect(&mut self, hint: &'static str) {
+        self.stats.suspect_frames += 1;
+        self.stats.first_hint.get_or_insert(hint);
     }
 
     #[inline]

@@ -11,7 +11,7 @@ use crate::limits::Limits;
 use crate::outcome::{Interruption, Outcome};
 use crate::reorder::{Place, Reorder};
 use crate::ring::Ring;
-use crate::surrogates::Seams;
+use crate::surrogates::SurrogateJoiner;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct StreamStats {
@@ -42,7 +42,7 @@ pub enum Readiness {
 pub struct Stream {
     pub(crate) id: Box<str>,
     reorder: Reorder,
-    seams: Seams,
+    surrogates: SurrogateJoiner,
     ring: Ring,
     outcome: Option<Outcome>,
     /// Any end counts, even one that is refused: its sender needs no cancel.
@@ -114,7 +114,7 @@ impl Stream {
         {
             return Err(Interruption::Overflow { limit: "max_queued_chunks", value }.into());
         }
-        self.seams.join(&mut chunk);
+        self.surrogates.join(&mut chunk);
         self.reserve(Ring::cost(&chunk), limits)?;
         self.stats.first_chunk.get_or_insert_with(|| now.saturating_sub(self.opened_at));
         self.enqueue(chunk);
@@ -147,7 +147,7 @@ impl Stream {
     /// Stops accepting frames. Released chunks stay readable.
     pub(crate) fn finish(&mut self, outcome: Outcome, now: Time) {
         if outcome == Outcome::Complete {
-            self.seams.orphans().for_each(|chunk| self.enqueue(chunk));
+            self.surrogates.orphans().for_each(|chunk| self.enqueue(chunk));
         }
         self.reorder.discard_pending();
         self.stats.duration = Some(now.saturating_sub(self.opened_at));

@@ -58,12 +58,12 @@ impl Halves {
 
 /// The high surrogates that wait for the next text chunk and the next reasoning chunk.
 #[derive(Debug, Default)]
-pub(crate) struct Seams {
+pub(crate) struct SurrogateJoiner {
     text: Option<u16>,
     reasoning: Option<u16>,
 }
 
-impl Seams {
+impl SurrogateJoiner {
     /// Completes the chunk's first character from the previous chunk of its type.
     #[inline]
     pub fn join(&mut self, chunk: &mut Chunk<'_>) {

@@ -19,7 +19,7 @@ fn router_with_one_stream() -> Router {
 }
 
 fn send(router: &mut Router, seq: u64, text: &str, now: Time) {
-    router.route_chunk(b"a", seq, Chunk::plain(Kind::Text, text), now);
+    router.route_chunk(b"a", seq, Chunk::plain(Kind::Text, text), 0, now);
 }
 
 fn reason(router: &Router) -> Option<&'static str> {

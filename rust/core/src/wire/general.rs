@@ -88,6 +88,7 @@ fn decode_end(last_seq: Field, error: Field, interrupted: Field) -> Result<End, 
             .ok_or("lastSeq is not an integer from 0 to 2^63-1")?,
         error: string(error).ok_or("the end's error is not a string")?,
         interrupted: boolean(interrupted).ok_or("interrupted is not a boolean")?,
+        ..End::default()
     })
 }
 

@@ -1,13 +1,13 @@
 //! From bytes to routed frames: line framing, then the tuned decoder, then the general one.
 
 mod fields;
+mod frame_reader;
 mod framer;
 pub mod general;
-mod inlet;
 pub mod tuned;
 mod unescape;
 
-pub use inlet::Inlet;
+pub use frame_reader::FrameReader;
 pub use unescape::Scratch;
 
 /// Buffers that outgrow this are freed after use, so one huge frame leaves nothing behind.

@@ -9,7 +9,7 @@ use super::unescape::{self, Scratch};
 use crate::chunk::{Chunk, Kind};
 
 #[derive(Debug)]
-pub struct Prose<'a> {
+pub struct TextFrame<'a> {
     pub id: &'a [u8],
     pub seq: u64,
     pub chunk: Chunk<'a>,
@@ -62,7 +62,7 @@ pub fn decode_one<'a>(
     level: Level,
     frame: &'a [u8],
     scratch: &'a mut Scratch,
-) -> Option<Prose<'a>> {
+) -> Option<TextFrame<'a>> {
     dispatch!(level, simd => decode(simd, frame, scratch))
         .filter(|prose| prose.line_bytes == frame.len())
 }
@@ -73,7 +73,7 @@ pub(super) fn decode<'a>(
     simd: impl Simd,
     input: &'a [u8],
     scratch: &'a mut Scratch,
-) -> Option<Prose<'a>> {
+) -> Option<TextFrame<'a>> {
     let head = match input.get(r#"{"jsonrpc":"#.len())? {
         b' ' => head(simd, &SPACED, input),
         _ => head(simd, &COMPACT, input),
@@ -92,7 +92,7 @@ pub(super) fn decode<'a>(
     };
     let Values { id, seq, kind, text_len } = values;
     let chunk = Chunk::plain(kind, scratch.text(text_len)?);
-    Some(Prose { id, seq, chunk, line_bytes: input.len() - rest.len() })
+    Some(TextFrame { id, seq, chunk, line_bytes: input.len() - rest.len() })
 }
 
 /// Everything before the text. Inlined for each layout, so that it compares against constants.

@@ -73,7 +73,7 @@ fn play(
         0..40 => {
             let seq = if argument == u8::MAX { u64::MAX } else { near_next };
             ledger.sent.insert(seq);
-            router.route_chunk(id.as_bytes(), seq, chunk_of(seq), *now);
+            router.route_chunk(id.as_bytes(), seq, chunk_of(seq), 0, *now);
         }
         40..54 => _ = read(router, key, ledger, argument.is_multiple_of(2)),
         54..58 => {

@@ -2,7 +2,7 @@ use std::iter;
 
 use fearless_simd::Level;
 use seqlane_core::wire::general::{self, Frame};
-use seqlane_core::wire::{Inlet, Scratch, tuned};
+use seqlane_core::wire::{FrameReader, Scratch, tuned};
 use seqlane_core::{Chunk, Interruption, Limits, Outcome, Router, RouterStats, Time};
 
 /// Returns whether the tuned decoder took the frame.
@@ -30,15 +30,15 @@ type Seen = (Vec<(Vec<String>, Option<Outcome>)>, RouterStats, Vec<Vec<u8>>);
 
 fn feed<'a>(pieces: impl Iterator<Item = &'a [u8]>, max_frame_bytes: usize) -> Seen {
     let mut router = Router::new(Limits { window: 8, max_frame_bytes, ..super::roomy_limits() });
-    let (mut inlet, mut others, now) = (Inlet::default(), Vec::new(), Time::ZERO);
+    let (mut frames, mut others, now) = (FrameReader::default(), Vec::new(), Time::ZERO);
     let streams = [(0, "a"), (1, "b")];
     for (key, id) in streams {
         router.open(key, id, now).unwrap();
     }
     for piece in pieces {
-        inlet.feed(piece, &mut router, now, |line| others.push(line.to_vec()));
+        frames.feed(piece, &mut router, now, |line| others.push(line.to_vec()));
     }
-    inlet.finish(&mut router, now, |line| others.push(line.to_vec()));
+    frames.finish(&mut router, now, |line| others.push(line.to_vec()));
     router.disconnect(Interruption::Disconnected("".into()), now);
     let stats = router.stats().clone();
     let read = streams.map(|(key, _)| {

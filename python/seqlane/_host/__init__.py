@@ -1,0 +1,1 @@
+"""The host's half: connections, sidecars, pools, and resolving refs to providers."""

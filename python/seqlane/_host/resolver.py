@@ -1,0 +1,143 @@
+"""From a ref to a provider, across plugins and the host's own providers."""
+
+import asyncio
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Protocol
+
+from .._log import log
+from .._redaction import Redactor
+from .._values.checks import check_type
+from .._values.errors import ProviderConflictError, UnknownProviderError
+from .._values.messages import Descriptor
+from .._values.refs import check_plugin_id, plugin_of
+from .client import Client
+from .provider import Provider
+
+
+class Base(Protocol):
+    """The host's own resolver."""
+
+    def resolve(self, ref: str, *, effort: str | None = None) -> Any: ...
+
+    async def catalog(self) -> Sequence[Descriptor]: ...
+
+
+class _Plugin:
+    """A client with its catalog, which is fetched once and shared by concurrent callers."""
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self._listed: list[Descriptor] | None = None
+        self._fetch: asyncio.Task[None] | None = None
+
+    def known(self) -> list[Descriptor]:
+        return self._own([*self.client.providers, *(self._listed or ())])
+
+    async def catalog(self) -> list[Descriptor]:
+        if self._listed is None and self.client.alive:
+            if self._fetch is None or self._fetch.done():
+                self._fetch = asyncio.create_task(self._fetch_catalog())
+            await asyncio.shield(self._fetch)
+        return (self._listed or []) if self.client.alive else []
+
+    async def _fetch_catalog(self) -> None:
+        try:
+            self._listed = self._own(await self.client.catalog())
+        except Exception as error:
+            log.warning(
+                "no catalog from plugin %r: %s", self.client.plugin_id, type(error).__name__
+            )
+
+    def _own(self, descriptors: Iterable[Descriptor]) -> list[Descriptor]:
+        return [each for each in descriptors if plugin_of(each.ref) == self.client.plugin_id]
+
+
+class Resolver:
+    """Finds providers by ref.
+
+    `base` serves the refs outside `plugin/…`. `claims` maps a ref that `base` also lists to the
+    plugin that may take it over.
+    """
+
+    def __init__(
+        self,
+        clients: Iterable[Client] = (),
+        *,
+        base: Base | None = None,
+        claims: Mapping[str, str] | None = None,
+    ) -> None:
+        self._base = base
+        self._claims = dict(claims or {})
+        self._base_refs: set[str] = set()
+        self._plugins: dict[str, _Plugin] = {}
+        for client in clients:
+            if self.add(client) is not None:
+                raise ValueError(f"two clients have the plugin id {client.plugin_id!r}")
+
+    def add(self, client: Client) -> Client | None:
+        """Send new streams of this plugin id to `client`. Return the one it replaces, unclosed."""
+        if missing := [
+            name for name in vars(Client) if name[0] != "_" and not hasattr(client, name)
+        ]:
+            raise TypeError(
+                f"{type(client).__name__} is not a Client: it lacks {', '.join(missing)}"
+            )
+        check_plugin_id(client.plugin_id)
+        replaced = self._client(client.plugin_id)
+        self._plugins[client.plugin_id] = _Plugin(client)
+        return replaced
+
+    def remove(self, plugin_id: str) -> Client | None:
+        """Forget a plugin. Return its client, unclosed, if it had one."""
+        plugin = self._plugins.pop(plugin_id, None)
+        return plugin.client if plugin else None
+
+    def resolve(self, ref: str, *, effort: str | None = None) -> Provider:
+        """Find the provider with this ref, or else the first one under it.
+
+        For a ref outside `plugin/…`, the result is whatever `base` returns.
+        """
+        ref = check_type("ref", ref, str).strip()
+        if effort is not None:
+            check_type("effort", effort, str)
+        plugin_id = plugin_of(ref)
+        if plugin_id is None and self._base is not None:
+            provider: Provider = self._base.resolve(ref, effort=effort)
+            return provider
+        if plugin_id in self._plugins:
+            known = self._plugins[plugin_id].known()
+            matches = [each for each in known if each.ref == ref]
+            matches += [each for each in known if each.ref.startswith(ref + "/")]
+            if matches:
+                self._check_claim(matches[0].ref, plugin_id)
+                return Provider(plugin_id, matches[0], effort or "", self._client)
+        refs = sorted({each.ref for plugin in self._plugins.values() for each in plugin.known()})
+        message = f"unknown provider {ref!r}; known: {', '.join(refs) or 'none'}"
+        raise UnknownProviderError(Redactor().line(message))
+
+    async def catalog(self) -> list[Descriptor]:
+        """The host's providers, then each plugin's. A plugin that cannot answer is left out."""
+        own = list(await self._base.catalog()) if self._base is not None else []
+        self._base_refs = {each.ref for each in own}
+        # The host's entries under `plugin/…` could never resolve to it.
+        merged = {each.ref: each for each in own if plugin_of(each.ref) is None}
+        plugins = dict(self._plugins)
+        catalogs = await asyncio.gather(*(plugin.catalog() for plugin in plugins.values()))
+        for (plugin_id, plugin), catalog in zip(plugins.items(), catalogs, strict=True):
+            if self._plugins.get(plugin_id) is not plugin:  # Replaced while it was being asked.
+                return await self.catalog()
+            for descriptor in catalog:
+                self._check_claim(descriptor.ref, plugin_id)
+                merged.setdefault(descriptor.ref, descriptor)
+        return list(merged.values())
+
+    def _client(self, plugin_id: str) -> Client | None:
+        plugin = self._plugins.get(plugin_id)
+        return plugin.client if plugin else None
+
+    def _check_claim(self, ref: str, plugin_id: str) -> None:
+        if ref in self._base_refs and self._claims.get(ref) != plugin_id:
+            raise ProviderConflictError(
+                f"both the host and plugin {plugin_id} offer {ref!r}; "
+                f"pass claims={{{ref!r}: {plugin_id!r}}} to let the plugin have it"
+            )

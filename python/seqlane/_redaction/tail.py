@@ -1,0 +1,23 @@
+"""The last of what a sidecar printed."""
+
+from .redactor import Redactor
+
+_SHOWN_BYTES = 16 << 10
+# The older half is never shown. It is kept so that a key which straddles the cut is still known.
+_KEPT_BYTES = 2 * _SHOWN_BYTES
+
+
+class Tail:
+    def __init__(self, redactor: Redactor) -> None:
+        self._redactor = redactor
+        self._kept = b""
+
+    def add(self, data: bytes) -> None:
+        self._kept = (self._kept + data[-_KEPT_BYTES:])[-_KEPT_BYTES:]
+
+    def text(self, max_bytes: int = _SHOWN_BYTES) -> str:
+        shown = self._kept[-max_bytes:].lstrip(bytes(range(0x80, 0xC0)))  # From a whole character.
+        before = self._kept[: len(self._kept) - len(shown)]
+        text = self._redactor.tail(before.decode(errors="replace"), shown.decode(errors="replace"))
+        # Masks and escapes can make it longer.
+        return text.encode()[-max_bytes:].decode(errors="ignore")

@@ -1,0 +1,1 @@
+"""The stream table, and the `Stream` and `Router` that face the user."""

@@ -1,0 +1,1 @@
+"""The public values and errors. No asyncio."""

@@ -1,0 +1,44 @@
+"""Snapshots of what streams and routers have counted."""
+
+from dataclasses import dataclass
+
+from .messages import Usage
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StreamStats:
+    """`chunks` and `bytes` (of UTF-8 text) count what was released in order, read or not."""
+
+    chunks: int
+    bytes: int
+    repeats: int
+    reordered: int
+    peak_backlog_bytes: int
+    first_chunk_seconds: float | None
+    duration_seconds: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RouterStats:
+    """Totals since the router was made, but for `backlog_bytes`, which is current."""
+
+    opened: int
+    completed: int
+    failed: int
+    interrupted: int
+    evicted: int
+    repeats: int
+    unknown_streams: int
+    bad_frames: int
+    noise_lines: int
+    backlog_bytes: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Summary:
+    """What `on_done` learns when a stream stops accepting frames. No error means complete."""
+
+    stream_id: str
+    error: Exception | None
+    usage: Usage | None
+    stats: StreamStats

@@ -1,0 +1,1 @@
+"""The protocol without I/O: frames, the handshake and the calls in flight."""
