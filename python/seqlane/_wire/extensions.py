@@ -1,0 +1,35 @@
+"""What seqlane adds to the protocol, and how two peers agree to use it."""
+
+from dataclasses import dataclass
+
+from .protocol import Json
+
+CAPABILITY = "seqlane/1"
+CREDIT = "seqlane/credit"
+
+_NAMES = ("options", "metadata", "errors", "credit")
+
+
+@dataclass(frozen=True, slots=True)
+class Extensions:
+    """The extensions that a peer has too, and the largest frame that it reads."""
+
+    options: bool
+    metadata: bool
+    errors: bool
+    credit: bool
+    max_frame_bytes: int
+
+
+def announce(max_frame_bytes: int) -> Json:
+    """Our own `seqlane` object."""
+    return {"extensions": list(_NAMES), "maxFrameBytes": max_frame_bytes}
+
+
+def read_extensions(announced: object) -> Extensions | None:
+    """A peer's `seqlane` object. A malformed one counts as none."""
+    match announced:
+        case {"extensions": list(names), "maxFrameBytes": int(limit)} if limit > 1:
+            options, metadata, errors, credit = (name in names for name in _NAMES)
+            return Extensions(options, metadata, errors, credit, limit)
+    return None
