@@ -12,6 +12,22 @@ from ._host.sidecar import Sidecar
 from ._redaction import redact
 from ._streams.router import Router
 from ._streams.stream import Stream
+from ._values import (
+    ChunkError,
+    ChunkType,
+    Descriptor,
+    Limits,
+    Message,
+    OpenParams,
+    Reply,
+    Request,
+    RouterStats,
+    StreamStats,
+    Summary,
+    Tool,
+    ToolCall,
+    Usage,
+)
 from ._values.errors import (
     ProviderConflictError,
     ProviderFailedError,
@@ -21,20 +37,6 @@ from ._values.errors import (
     StreamInterruptedError,
     UnknownProviderError,
 )
-from ._values.limits import Limits
-from ._values.messages import (
-    ChunkError,
-    ChunkType,
-    Descriptor,
-    Message,
-    OpenParams,
-    Request,
-    Tool,
-    ToolCall,
-    Usage,
-)
-from ._values.reply import Reply
-from ._values.stats import RouterStats, StreamStats, Summary
 
 __version__ = _VERSION
 

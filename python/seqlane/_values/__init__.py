@@ -1,1 +1,36 @@
 """The public values and errors. No asyncio."""
+
+import sys
+
+from .chunks import ChunkError, ChunkType, Usage
+from .conversation import Message, ToolCall
+from .descriptor import Descriptor
+from .limits import Limits
+from .reply import Reply
+from .request import OpenParams, Request, Tool
+from .stats import RouterStats, StreamStats, Summary
+
+__all__ = [
+    "ChunkError",
+    "ChunkType",
+    "Descriptor",
+    "Limits",
+    "Message",
+    "OpenParams",
+    "Reply",
+    "Request",
+    "RouterStats",
+    "StreamStats",
+    "Summary",
+    "Tool",
+    "ToolCall",
+    "Usage",
+]
+
+# Pickles name the public path, so that private modules are free to move.
+for _name in __all__:
+    globals()[_name].__module__ = "seqlane"
+
+# Pickles from 0.1.0 name this module, and these.
+for _name in ("_limits", "_reply", "_stats"):
+    sys.modules[f"seqlane.{_name}"] = sys.modules[__name__]

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, fields
 
 from .checks import check_fields
+from .pickles import added_fields
 
 _MIB = 1 << 20
 
 
+@added_fields("read_ahead_bytes")
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Limits:
     """Bounds for one connection. Sizes are bytes, timeouts are seconds, and `None` is off."""
@@ -23,6 +25,7 @@ class Limits:
     open_timeout: float = 300.0
     write_timeout: float = 10.0
     shutdown_timeout: float = 5.0
+    read_ahead_bytes: int | None = None
 
     def __post_init__(self) -> None:
         check_fields(self)

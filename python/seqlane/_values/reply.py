@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from .._core import Chunk
-from .messages import ChunkType, Message, ToolCall, Usage
+from .chunks import ChunkType, Usage
+from .conversation import Message, ToolCall
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -1,8 +1,10 @@
 """Snapshots of what streams and routers have counted."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
-from .messages import Usage
+from .chunks import Usage
+from .pickles import added_fields
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -18,6 +20,7 @@ class StreamStats:
     duration_seconds: float
 
 
+@added_fields("suspect_frames")
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RouterStats:
     """Totals since the router was made, but for `backlog_bytes`, which is current."""
@@ -32,8 +35,10 @@ class RouterStats:
     bad_frames: int
     noise_lines: int
     backlog_bytes: int
+    suspect_frames: int = 0
 
 
+@added_fields("plugin_id", "ref", "metadata", "attempt")
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Summary:
     """What `on_done` learns when a stream stops accepting frames. No error means complete."""
@@ -42,3 +47,7 @@ class Summary:
     error: Exception | None
     usage: Usage | None
     stats: StreamStats
+    plugin_id: str = ""
+    ref: str = ""
+    metadata: Mapping[str, str] = field(default_factory=dict, hash=False)
+    attempt: int = 1

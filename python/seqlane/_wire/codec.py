@@ -55,7 +55,7 @@ def to_wire(value: object) -> Json:
     wire = {}
     for field in _fields(type(value)):  # type: ignore[arg-type]
         item = getattr(value, field.name)
-        if item == field.omitted_if:
+        if item == field.omitted_if or (field.name in ("options", "metadata") and not item):
             continue
         if field.nested:
             item = [to_wire(each) for each in item] if isinstance(item, tuple) else to_wire(item)

@@ -1,0 +1,48 @@
+"""What a chunk can carry. `Chunk` itself is native."""
+
+import enum
+from dataclasses import dataclass, field
+
+from .checks import check_fields
+
+
+class ChunkType(enum.StrEnum):
+    """The wire's chunk types, and `unknown` for any that a newer sidecar adds."""
+
+    TEXT = "text"
+    REASONING = "reasoning"
+    TOOL_CALL_START = "tool_call_start"
+    TOOL_CALL_ARGS_DELTA = "tool_call_args_delta"
+    TOOL_CALL = "tool_call"
+    USAGE = "usage"
+    DONE = "done"
+    ERROR = "error"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True, slots=True)
+class ChunkError:
+    """The payload of an `error` chunk. The code `provider_interrupted` interrupts; others fail."""
+
+    code: str
+    # Not yet redacted, so kept out of `repr`.
+    message: str = field(repr=False)
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Usage:
+    """A reply's token counts, and why the model stopped."""
+
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    total_tokens: int = 0
+    cache_hit_tokens: int = 0
+    cache_miss_tokens: int = 0
+    reasoning_tokens: int = 0
+    finish_reason: str = ""
+
+    def __post_init__(self) -> None:
+        check_fields(self)

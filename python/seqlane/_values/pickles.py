@@ -1,0 +1,33 @@
+"""Lets a class load the pickles that were made before it had all its fields."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
+
+
+def added_fields(*names: str) -> Callable[[type[_T]], type[_T]]:
+    """Give the fields `names` their defaults when a pickle lacks them.
+
+    A slots dataclass is pickled as a bare list of its fields' values, so only the length tells.
+    """
+
+    def set_state(self: Any, state: list[Any]) -> None:
+        fields = dataclasses.fields(self)
+        missing = names if len(state) < len(fields) else ()
+        stored = iter(state)
+        for field in fields:
+            value = _default(field) if field.name in missing else next(stored)
+            object.__setattr__(self, field.name, value)
+
+    def decorate(cls: type[_T]) -> type[_T]:
+        cls.__setstate__ = set_state  # type: ignore[attr-defined]
+        return cls
+
+    return decorate
+
+
+def _default(field: dataclasses.Field[Any]) -> Any:
+    factory = field.default_factory
+    return field.default if factory is dataclasses.MISSING else factory()
