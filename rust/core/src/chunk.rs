@@ -3,10 +3,15 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use crate::surrogates::Halves;
+use crate::wtf8::{Halves, repair};
 
 /// The protocol's integers are signed 64-bit and never negative.
 pub const MAX_INT: u64 = i64::MAX as u64;
+
+/// Whether a name or an id counts as missing. Whitespace is what Python's `str.strip` removes.
+pub fn is_blank(text: &str) -> bool {
+    text.chars().all(|c| c.is_whitespace() || matches!(c, '\x1c'..='\x1f'))
+}
 
 // Word-sized, so that moving a chunk copies no padding, which stalled the read path.
 #[repr(usize)]
@@ -142,11 +147,8 @@ impl<'a> Chunk<'a> {
 
     /// A chunk whose text may hold surrogates, encoded as UTF-8 would encode any code point.
     pub fn from_wtf8(kind: Kind, text: &[u8], mut extras: Extras) -> Chunk<'static> {
-        let text = if kind.has_running_text() {
-            extras.halves.cut_from(text)
-        } else {
-            crate::repair(text)
-        };
+        let text =
+            if kind.has_running_text() { extras.halves.cut_from(text) } else { repair(text) };
         Chunk { kind, text: text.into(), extras: extras.boxed_unless_empty() }
     }
 

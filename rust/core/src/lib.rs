@@ -11,6 +11,7 @@
 
 mod chunk;
 mod deadlines;
+pub mod json;
 mod limits;
 mod outcome;
 mod reorder;
@@ -20,13 +21,16 @@ mod slab;
 mod stream;
 mod surrogates;
 pub mod wire;
+mod wtf8;
 
-pub use chunk::{Chunk, ChunkError, End, ErrorDetails, Extras, Kind, MAX_INT, ToolCall, Usage};
+pub use chunk::{
+    Chunk, ChunkError, End, ErrorDetails, Extras, Kind, MAX_INT, ToolCall, Usage, is_blank,
+};
 pub use limits::Limits;
 pub use outcome::{Interruption, Outcome};
 pub use router::{Event, Key, OpenError, Router, RouterStats};
 pub use stream::{Readiness, Stream, StreamStats};
-pub use surrogates::repair;
+pub use wtf8::repair;
 
 /// A moment, as the time since any origin that the caller keeps fixed.
 pub type Time = std::time::Duration;

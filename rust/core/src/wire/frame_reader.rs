@@ -3,12 +3,15 @@
 use fearless_simd::{Level, Simd, dispatch};
 use memchr::memchr;
 
-use super::framer::{Framer, TooLong};
+use super::framer::{Framer, Line, trim};
 use super::general::{self, Frame};
-use super::{Scratch, tuned};
+use super::tuned;
 use crate::Time;
+use crate::json::Scratch;
 use crate::outcome::Interruption;
 use crate::router::Router;
+
+struct TooLong;
 
 #[derive(Debug, Default)]
 pub struct FrameReader {
@@ -31,8 +34,14 @@ impl FrameReader {
             return;
         }
         let (level, scratch) = (Level::new(), &mut self.scratch);
-        let fed = self.framer.feed(data, router.limits().max_frame_bytes, |lines| {
-            dispatch!(level, simd => route_lines(simd, lines, scratch, router, now, &mut other))
+        let mut fed = Ok(());
+        self.framer.feed_runs(data, router.limits().max_frame_bytes, |run| {
+            fed = match (&fed, run) {
+                (Ok(()), Line::Whole(lines)) => {
+                    dispatch!(level, simd => route_lines(simd, lines, scratch, router, now, &mut other))
+                }
+                _ => Err(TooLong),
+            }
         });
         self.scratch.trim();
         if fed.is_err() {
@@ -60,14 +69,14 @@ impl FrameReader {
 
     /// Treats a last line without LF as whole, unless its JSON was cut short.
     pub fn finish(&mut self, router: &mut Router, now: Time, other: impl FnMut(&[u8])) {
-        if general::is_json(trim(self.framer.unfinished())) {
+        if general::is_json(self.framer.unfinished()) {
             self.feed(b"\n", router, now, other);
         }
     }
 
     fn refuse(&mut self, router: &mut Router, now: Time) {
         self.broken = true;
-        self.framer.clear();
+        self.framer = Framer::default();
         let max_frame_bytes = router.limits().max_frame_bytes;
         router.disconnect(Interruption::FrameTooLarge { max_frame_bytes }, now);
     }
@@ -120,8 +129,4 @@ fn route_frame(line: &[u8], router: &mut Router, now: Time) -> bool {
         }
     }
     true
-}
-
-fn trim(line: &[u8]) -> &[u8] {
-    line.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(line).trim_ascii()
 }

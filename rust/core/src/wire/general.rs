@@ -121,7 +121,7 @@ fn optional<T>(json: Field, decode: fn(&str) -> Option<T>, bad: Fault) -> Result
 fn decode_tool_call(json: &str) -> Option<ToolCall> {
     let [id, name, arguments, thought_signature] =
         object(json, ["id", "name", "arguments", "thought_signature"])?;
-    let visible = |text: &String| text.chars().any(|c| !c.is_whitespace() && !c.is_control());
+    let visible = |text: &String| !crate::is_blank(text);
     Some(ToolCall {
         id: string(id).filter(visible)?,
         name: string(name).filter(visible)?,

@@ -5,8 +5,8 @@
 
 use fearless_simd::{Level, Simd, dispatch};
 
-use super::unescape::{self, Scratch};
 use crate::chunk::{Chunk, Kind};
+use crate::json::{Scratch, scan, unescape};
 
 #[derive(Debug)]
 pub struct TextFrame<'a> {
@@ -22,7 +22,6 @@ struct Values<'a> {
     id: &'a [u8],
     seq: u64,
     kind: Kind,
-    text_len: usize,
 }
 
 /// The fixed text around a frame's values.
@@ -79,9 +78,8 @@ pub(super) fn decode<'a>(
         _ => head(simd, &COMPACT, input),
     };
     let (values, rest) = match head {
-        Some((mut values, rest)) => {
-            let (text_len, rest) = unescape::string(simd, rest, scratch)?;
-            values.text_len = text_len;
+        Some((values, rest)) => {
+            let rest = unescape::string(simd, rest, scratch)?;
             (values, skip(rest, "}}}")?)
         }
         None => in_any_order(simd, input, scratch)?,
@@ -90,21 +88,21 @@ pub(super) fn decode<'a>(
         [b'\n', rest @ ..] | [b'\r', b'\n', rest @ ..] | rest @ [] => rest,
         _ => return None,
     };
-    let Values { id, seq, kind, text_len } = values;
-    let chunk = Chunk::plain(kind, scratch.text(text_len)?);
+    let Values { id, seq, kind } = values;
+    let chunk = Chunk::plain(kind, scratch.utf8()?);
     Some(TextFrame { id, seq, chunk, line_bytes: input.len() - rest.len() })
 }
 
 /// Everything before the text. Inlined for each layout, so that it compares against constants.
 #[inline(always)]
 fn head<'a>(simd: impl Simd, layout: &Layout, input: &'a [u8]) -> Option<(Values<'a>, &'a [u8])> {
-    let (id, rest) = unescape::plain_ascii(simd, skip(input, layout.before_id)?);
+    let (id, rest) = scan::plain_ascii(simd, skip(input, layout.before_id)?);
     let (seq, rest) = positive_int(skip(rest, layout.before_seq)?)?;
     let (kind, rest) = match skip(rest, layout.before_text) {
         Some(rest) => (Kind::Text, rest),
         None => (Kind::Reasoning, skip(rest, layout.before_reasoning)?),
     };
-    Some((Values { id, seq, kind, text_len: 0 }, rest))
+    Some((Values { id, seq, kind }, rest))
 }
 
 /// A frame with each of its eight keys once, and perhaps version 2's two optional ones.
@@ -114,10 +112,10 @@ fn in_any_order<'a>(
     input: &'a [u8],
     scratch: &mut Scratch,
 ) -> Option<(Values<'a>, &'a [u8])> {
-    let mut values = Values { id: b"", seq: 0, kind: Kind::Text, text_len: 0 };
+    let mut values = Values { id: b"", seq: 0, kind: Kind::Text };
     let (mut rest, mut depth, mut seen) = (skip(input, "{")?, 1, 0_u8);
     while depth > 0 {
-        let (key, after_key) = unescape::plain_ascii(simd, skip(skip_space(rest), "\"")?);
+        let (key, after_key) = scan::plain_ascii(simd, skip(skip_space(rest), "\"")?);
         let value = skip_space(skip(after_key, "\":")?);
         let bit;
         (bit, rest) = match (depth, key) {
@@ -126,7 +124,7 @@ fn in_any_order<'a>(
             (1, b"params") => (1 << 2, skip(value, "{")?),
             (2, b"chunk") => (1 << 3, skip(value, "{")?),
             (2, b"streamId") => {
-                (values.id, rest) = unescape::plain_ascii(simd, skip(value, "\"")?);
+                (values.id, rest) = scan::plain_ascii(simd, skip(value, "\"")?);
                 (1 << 4, skip(rest, "\"")?)
             }
             (2, b"seq") => {
@@ -141,13 +139,11 @@ fn in_any_order<'a>(
                 }
             },
             (3, b"text") => {
-                (values.text_len, rest) = unescape::string(simd, skip(value, "\"")?, scratch)?;
+                rest = unescape::string(simd, skip(value, "\"")?, scratch)?;
                 (1 << 7, rest)
             }
             (2 | 3, b"generation") => (0, positive_int(value)?.1),
-            (2 | 3, b"epoch") => {
-                (0, skip(unescape::plain_ascii(simd, skip(value, "\"")?).1, "\"")?)
-            }
+            (2 | 3, b"epoch") => (0, skip(scan::plain_ascii(simd, skip(value, "\"")?).1, "\"")?),
             _ => return None,
         };
         if seen & bit != 0 {

@@ -1,8 +1,9 @@
 use std::iter;
 
 use fearless_simd::Level;
+use seqlane_core::json::Scratch;
 use seqlane_core::wire::general::{self, Frame};
-use seqlane_core::wire::{FrameReader, Scratch, tuned};
+use seqlane_core::wire::{FrameReader, tuned};
 use seqlane_core::{Chunk, Interruption, Limits, Outcome, Router, RouterStats, Time};
 
 /// Returns whether the tuned decoder took the frame.

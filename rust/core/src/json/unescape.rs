@@ -1,4 +1,4 @@
-//! Reads a JSON string a block at a time. Declines whatever would need repair.
+//! Unescapes a JSON string a block at a time.
 //!
 //! Replies have an escape every few dozen bytes, at places that no branch predictor can guess. So
 //! the common escapes are resolved inside the block, without a branch.
@@ -6,76 +6,22 @@
 use fearless_simd::prelude::*;
 use fearless_simd::u8x32;
 
-use super::RETAINED_BYTES;
-use crate::surrogates::{HIGH, LOW};
+use super::scan::{BLOCK, block};
+use super::scratch::Scratch;
+use crate::wtf8::{self, HIGH, LOW};
 
-const BLOCK: usize = 32;
 /// The most that one turn writes: part of a block, then a run of `\u` escapes.
 const ROOM: usize = 8 * BLOCK;
 
-/// Room for unescaped text. It stays initialised, so whole blocks can be written to it.
-#[derive(Debug, Default)]
-pub struct Scratch(Vec<u8>);
-
-impl Scratch {
-    /// What [`string`] wrote, if it is UTF-8.
-    #[inline(always)]
-    pub(super) fn text(&self, len: usize) -> Option<&str> {
-        // A few bytes are checked fastest as part of a whole block, with no loop to mispredict.
-        if len <= BLOCK
-            && let Ok(block) = str::from_utf8(&self.0[..BLOCK])
-        {
-            return block.get(..len);
-        }
-        simdutf8::basic::from_utf8(&self.0[..len]).ok()
-    }
-
-    pub(super) fn trim(&mut self) {
-        if self.0.len() > RETAINED_BYTES {
-            self.0 = Vec::new();
-        }
-    }
-}
-
-/// The next block, padded with NULs: those stop every scan, so none runs past the input.
+/// Given what follows an opening quote, writes the text to the scratch buffer. Returns what
+/// follows the closing quote. Bytes that are not ASCII are copied unchecked.
 #[inline(always)]
-fn block<S: Simd>(simd: S, input: &[u8]) -> u8x32<S> {
-    #[cold]
-    fn padded(input: &[u8]) -> [u8; BLOCK] {
-        let mut block = [0; BLOCK];
-        block[..input.len()].copy_from_slice(input);
-        block
-    }
-    match input.first_chunk() {
-        Some(block) => u8x32::load_array_ref(simd, block),
-        None => u8x32::load_array(simd, padded(input)),
-    }
-}
-
-/// Splits off the leading bytes that are ASCII and stand for themselves in a string.
-#[inline(always)]
-pub(super) fn plain_ascii<S: Simd>(simd: S, input: &[u8]) -> (&[u8], &[u8]) {
-    let mut len = 0;
-    loop {
-        let block = block(simd, &input[len..]);
-        let unprintable = block.simd_lt(b' ') | block.simd_ge(0x80);
-        let stops = (unprintable | block.simd_eq(b'"') | block.simd_eq(b'\\')).to_bitmask();
-        if stops != 0 {
-            return input.split_at(len + stops.trailing_zeros() as usize);
-        }
-        len += BLOCK;
-    }
-}
-
-/// Given what follows an opening quote, writes the text to the scratch buffer. Returns its length
-/// and what follows the closing quote.
-#[inline(always)]
-pub(super) fn string<'a, S: Simd>(
+pub(crate) fn string<'a, S: Simd>(
     simd: S,
     mut input: &'a [u8],
-    Scratch(out): &mut Scratch,
-) -> Option<(usize, &'a [u8])> {
-    let mut len = 0;
+    scratch: &mut Scratch,
+) -> Option<&'a [u8]> {
+    let (out, mut len) = (&mut scratch.buffer, 0);
     loop {
         let Some(room) = out.get_mut(len..).and_then(<[u8]>::first_chunk_mut::<ROOM>) else {
             out.resize(2 * (len + ROOM), 0);
@@ -91,13 +37,16 @@ pub(super) fn string<'a, S: Simd>(
         let mut written = (stop - (escapes & ((1 << stop) - 1)).count_ones()) as usize;
         input = &input[stop as usize..];
         match input {
-            [b'"', rest @ ..] => return Some((len + written, rest)),
+            [b'"', rest @ ..] => {
+                scratch.len = len + written;
+                return Some(rest);
+            }
             [b'\\', b'u', ..] => {
                 // Scripts other than Latin arrive as long runs of these from ASCII-only senders.
                 while written <= ROOM - 4 && input.starts_with(b"\\u") {
-                    let character;
-                    (character, input) = unicode_escape(input)?;
-                    written += character.encode_utf8(&mut room[written..]).len();
+                    let bytes;
+                    (bytes, input) = unicode_escape(input, &mut room[written..])?;
+                    written += bytes;
                 }
             }
             [b'\\', letter, rest @ ..] => {
@@ -107,6 +56,16 @@ pub(super) fn string<'a, S: Simd>(
             _ => return None,
         }
         len += written;
+    }
+}
+
+/// What follows the escape that `input` starts with, if it is a valid one.
+#[inline]
+pub(super) fn skip_escape(input: &[u8]) -> Option<&[u8]> {
+    match input {
+        [b'\\', b'u', ..] => code_unit(input).map(|(_, rest)| rest),
+        [b'\\', letter, rest @ ..] => short_escape(*letter).map(|_| rest),
+        _ => None,
     }
 }
 
@@ -142,15 +101,22 @@ fn short_escape(letter: u8) -> Option<u8> {
     }
 }
 
-/// One `\uXXXX`, or two that form a pair.
+/// Writes one `\uXXXX`, or two that form a pair, to `out`. Returns the bytes written and the rest.
 #[inline(always)]
-fn unicode_escape(input: &[u8]) -> Option<(char, &[u8])> {
+fn unicode_escape<'a>(input: &'a [u8], out: &mut [u8]) -> Option<(usize, &'a [u8])> {
     let (unit, rest) = code_unit(input)?;
-    if !HIGH.contains(&unit) {
-        return Some((char::from_u32(unit.into())?, rest));
+    if let Some(character) = char::from_u32(unit.into()) {
+        return Some((character.encode_utf8(out).len(), rest));
     }
-    let (low, rest) = code_unit(rest).filter(|(low, _)| LOW.contains(low))?;
-    Some((char::decode_utf16([unit, low]).next()?.ok()?, rest))
+    if let Some((low, rest)) = code_unit(rest)
+        && HIGH.contains(&unit)
+        && LOW.contains(&low)
+    {
+        let character = char::decode_utf16([unit, low]).next()?.ok()?;
+        return Some((character.encode_utf8(out).len(), rest));
+    }
+    out[..3].copy_from_slice(&wtf8::encode_surrogate(unit));
+    Some((3, rest))
 }
 
 #[inline(always)]

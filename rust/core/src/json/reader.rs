@@ -1,0 +1,292 @@
+//! A pull parser: the caller asks for each value in turn, and nothing recurses.
+
+use std::borrow::Cow;
+
+use fearless_simd::{Level, dispatch};
+
+use super::scratch::Scratch;
+use super::{scan, unescape};
+
+/// The input is not JSON, or the next value is not of the type asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Malformed;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Type {
+    Null,
+    Bool,
+    Number,
+    String,
+    Array,
+    Object,
+}
+
+/// A number as it was written, for the caller to parse into a type that is wide enough.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Number<'a> {
+    Int(&'a str),
+    /// Has a fraction or an exponent.
+    Float(&'a str),
+}
+
+/// Bytes as input for a [`Reader`]: whatever is not UTF-8 becomes U+FFFD.
+#[inline]
+pub fn lossy(bytes: &[u8]) -> Cow<'_, str> {
+    simdutf8::basic::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::from)
+}
+
+/// A position in a JSON text. A clone is a bookmark.
+///
+/// ```
+/// use seqlane_core::json::{Reader, Scratch};
+///
+/// let (mut reader, mut scratch) = (Reader::new(r#"{"a": [1], "b": "x\n"}"#), Scratch::default());
+/// reader.begin_object()?;
+/// while let Some(key) = reader.next_key()? {
+///     match &*key {
+///         b"b" => assert_eq!(reader.string(&mut scratch)?, b"x\n"),
+///         _ => assert_eq!(reader.skip()?, "[1]"),
+///     }
+/// }
+/// reader.end()?;
+/// # Ok::<(), seqlane_core::json::Malformed>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Reader<'a> {
+    input: &'a str,
+    rest: &'a [u8],
+    /// Set between a bracket and the first member, which has no comma before it.
+    just_opened: bool,
+}
+
+impl<'a> Reader<'a> {
+    #[inline]
+    pub fn new(input: &'a str) -> Self {
+        Self { input, rest: input.as_bytes(), just_opened: false }
+    }
+
+    /// The bytes read so far.
+    #[inline]
+    pub fn offset(&self) -> usize {
+        self.input.len() - self.rest.len()
+    }
+
+    /// The input from an earlier [`Self::offset`] up to here.
+    #[inline]
+    pub fn since(&self, offset: usize) -> &'a str {
+        &self.input[offset..self.offset()]
+    }
+
+    /// The type of the next value, going by its first byte.
+    #[inline(always)]
+    pub fn peek(&mut self) -> Result<Type, Malformed> {
+        match self.next_byte()? {
+            b'"' => Ok(Type::String),
+            b'{' => Ok(Type::Object),
+            b'[' => Ok(Type::Array),
+            b'-' | b'0'..=b'9' => Ok(Type::Number),
+            b't' | b'f' => Ok(Type::Bool),
+            b'n' => Ok(Type::Null),
+            _ => Err(Malformed),
+        }
+    }
+
+    #[inline]
+    pub fn null(&mut self) -> Result<(), Malformed> {
+        self.next_byte()?;
+        self.rest = self.rest.strip_prefix(b"null").ok_or(Malformed)?;
+        Ok(())
+    }
+
+    #[inline]
+    pub fn bool(&mut self) -> Result<bool, Malformed> {
+        let value = self.next_byte()? == b't';
+        let word: &[u8] = if value { b"true" } else { b"false" };
+        self.rest = self.rest.strip_prefix(word).ok_or(Malformed)?;
+        Ok(value)
+    }
+
+    #[inline(always)]
+    pub fn number(&mut self) -> Result<Number<'a>, Malformed> {
+        self.next_byte()?;
+        let start = self.offset();
+        self.eat_any(b"-");
+        if !self.eat_any(b"0") {
+            self.digits()?;
+        }
+        if !matches!(self.rest, [b'.' | b'e' | b'E', ..]) {
+            return Ok(Number::Int(self.since(start)));
+        }
+        if self.eat_any(b".") {
+            self.digits()?;
+        }
+        if self.eat_any(b"eE") {
+            self.eat_any(b"+-");
+            self.digits()?;
+        }
+        Ok(Number::Float(self.since(start)))
+    }
+
+    /// A string as WTF-8. One with no escapes is borrowed from the input.
+    #[inline(always)]
+    pub fn string<'s>(&mut self, scratch: &'s mut Scratch) -> Result<&'s [u8], Malformed>
+    where
+        'a: 's,
+    {
+        self.expect(b'"')?;
+        if let Some(plain) = self.plain_string() {
+            return Ok(plain);
+        }
+        self.rest = unescape(self.rest, scratch)?;
+        Ok(scratch.wtf8())
+    }
+
+    /// Like [`Self::string`], for names and other strings that seldom have an escape.
+    #[inline(always)]
+    pub fn name(&mut self) -> Result<Cow<'a, [u8]>, Malformed> {
+        #[cold]
+        fn owned(input: &[u8]) -> Result<(Vec<u8>, &[u8]), Malformed> {
+            let mut scratch = Scratch::default();
+            unescape(input, &mut scratch).map(|rest| (scratch.wtf8().into(), rest))
+        }
+        self.expect(b'"')?;
+        if let Some(plain) = self.plain_string() {
+            return Ok(plain.into());
+        }
+        let name;
+        (name, self.rest) = owned(self.rest)?;
+        Ok(name.into())
+    }
+
+    #[inline(always)]
+    pub fn begin_object(&mut self) -> Result<(), Malformed> {
+        self.just_opened = true;
+        self.expect(b'{')
+    }
+
+    /// The next key as WTF-8, or `None` once the object is closed. Its value must be read next.
+    #[inline(always)]
+    pub fn next_key(&mut self) -> Result<Option<Cow<'a, [u8]>>, Malformed> {
+        if !self.next_member(b'}')? {
+            return Ok(None);
+        }
+        let key = self.name()?;
+        self.expect(b':')?;
+        Ok(Some(key))
+    }
+
+    #[inline(always)]
+    pub fn begin_array(&mut self) -> Result<(), Malformed> {
+        self.just_opened = true;
+        self.expect(b'[')
+    }
+
+    /// Whether the array has another item, which must be read next. If not, it is closed.
+    #[inline(always)]
+    pub fn next_item(&mut self) -> Result<bool, Malformed> {
+        self.next_member(b']')
+    }
+
+    /// Checks the next value, however deep, and returns its text.
+    pub fn skip(&mut self) -> Result<&'a str, Malformed> {
+        self.next_byte()?;
+        let start = self.offset();
+        let mut closers = Vec::new();
+        loop {
+            match self.peek()? {
+                Type::Null => self.null()?,
+                Type::Bool => _ = self.bool()?,
+                Type::Number => _ = self.number()?,
+                Type::String => self.skip_string()?,
+                Type::Array => self.begin_array().map(|()| closers.push(b']'))?,
+                Type::Object => self.begin_object().map(|()| closers.push(b'}'))?,
+            }
+            while let Some(&closer) = closers.last()
+                && !self.next_member(closer)?
+            {
+                closers.pop();
+            }
+            match closers.last() {
+                None => return Ok(self.since(start)),
+                Some(b'}') => self.skip_string().and_then(|()| self.expect(b':'))?,
+                Some(_) => {}
+            }
+        }
+    }
+
+    /// Checks that only whitespace is left.
+    #[inline]
+    pub fn end(&mut self) -> Result<(), Malformed> {
+        if self.next_byte().is_ok() { Err(Malformed) } else { Ok(()) }
+    }
+
+    #[inline(always)]
+    fn next_member(&mut self, closer: u8) -> Result<bool, Malformed> {
+        let first = std::mem::take(&mut self.just_opened);
+        match self.next_byte()? {
+            byte if byte == closer => self.expect(closer).map(|()| false),
+            _ if first => Ok(true),
+            _ => self.expect(b',').map(|()| true),
+        }
+    }
+
+    /// The rest of an opened string, if it has no escapes.
+    #[inline(always)]
+    fn plain_string(&mut self) -> Option<&'a [u8]> {
+        let (plain, rest) = self.rest.split_at(scan::plain_len(self.rest));
+        self.rest = rest.strip_prefix(b"\"")?;
+        Some(plain)
+    }
+
+    fn skip_string(&mut self) -> Result<(), Malformed> {
+        self.expect(b'"')?;
+        loop {
+            self.rest = &self.rest[scan::plain_len(self.rest)..];
+            if self.eat_any(b"\"") {
+                return Ok(());
+            }
+            self.rest = unescape::skip_escape(self.rest).ok_or(Malformed)?;
+        }
+    }
+
+    #[inline(always)]
+    fn digits(&mut self) -> Result<(), Malformed> {
+        let count = self.rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        self.rest = &self.rest[count..];
+        if count > 0 { Ok(()) } else { Err(Malformed) }
+    }
+
+    /// Steps over whitespace and returns the byte after it, which stays unread.
+    #[inline(always)]
+    fn next_byte(&mut self) -> Result<u8, Malformed> {
+        loop {
+            match self.rest {
+                [byte @ b'!'..=0xFF, ..] => return Ok(*byte),
+                [b' ' | b'\t' | b'\n' | b'\r', rest @ ..] => self.rest = rest,
+                [byte, ..] => return Ok(*byte),
+                [] => return Err(Malformed),
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn expect(&mut self, byte: u8) -> Result<(), Malformed> {
+        let found = self.eat_any(&[byte]) || self.next_byte().is_ok() && self.eat_any(&[byte]);
+        if found { Ok(()) } else { Err(Malformed) }
+    }
+
+    /// Steps over the very next byte if it is one of `bytes`.
+    #[inline(always)]
+    fn eat_any<const N: usize>(&mut self, bytes: &[u8; N]) -> bool {
+        match self.rest {
+            [byte, rest @ ..] if bytes.iter().any(|each| each == byte) => self.rest = rest,
+            _ => return false,
+        }
+        true
+    }
+}
+
+#[inline(never)]
+fn unescape<'a>(input: &'a [u8], scratch: &mut Scratch) -> Result<&'a [u8], Malformed> {
+    dispatch!(Level::new(), simd => unescape::string(simd, input, scratch)).ok_or(Malformed)
+}

@@ -1,0 +1,69 @@
+//! Finds where the plain part of a JSON string ends.
+
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, u8x16, u8x32};
+
+pub(super) const BLOCK: usize = 32;
+
+/// The next block, padded with NULs: those stop every scan, so none runs past the input.
+#[inline(always)]
+pub(super) fn block<S: Simd>(simd: S, input: &[u8]) -> u8x32<S> {
+    #[cold]
+    fn padded(input: &[u8]) -> [u8; BLOCK] {
+        let mut block = [0; BLOCK];
+        block[..input.len()].copy_from_slice(input);
+        block
+    }
+    match input.first_chunk() {
+        Some(block) => u8x32::load_array_ref(simd, block),
+        None => u8x32::load_array(simd, padded(input)),
+    }
+}
+
+/// Splits off the leading bytes that are ASCII and stand for themselves in a string.
+#[inline(always)]
+pub(crate) fn plain_ascii<S: Simd>(simd: S, input: &[u8]) -> (&[u8], &[u8]) {
+    let mut len = 0;
+    loop {
+        let block = block(simd, &input[len..]);
+        let unprintable = block.simd_lt(b' ') | block.simd_ge(0x80);
+        let stops = (unprintable | block.simd_eq(b'"') | block.simd_eq(b'\\')).to_bitmask();
+        if stops != 0 {
+            return input.split_at(len + stops.trailing_zeros() as usize);
+        }
+        len += BLOCK;
+    }
+}
+
+/// The number of bytes before the first quote, backslash or control character.
+///
+/// Most strings are keys and short words, so the first 16 bytes are checked with the instructions
+/// that every CPU of the target has. Those are inlined, where a dispatch would be a call.
+#[inline(always)]
+pub(super) fn plain_len(input: &[u8]) -> usize {
+    if let Some(head) = input.first_chunk() {
+        let stops = dispatch!(Level::baseline(), simd => {
+            let head = u8x16::load_array_ref(simd, head);
+            (head.simd_lt(b' ') | head.simd_eq(b'"') | head.simd_eq(b'\\')).to_bitmask()
+        });
+        if stops != 0 {
+            return stops.trailing_zeros() as usize;
+        }
+    }
+    long_plain_len(input)
+}
+
+#[inline(never)]
+fn long_plain_len(input: &[u8]) -> usize {
+    dispatch!(Level::new(), simd => {
+        let mut len = 0;
+        loop {
+            let block = block(simd, &input[len..]);
+            let stops = block.simd_lt(b' ') | block.simd_eq(b'"') | block.simd_eq(b'\\');
+            match stops.to_bitmask() {
+                0 => len += BLOCK,
+                stops => break len + stops.trailing_zeros() as usize,
+            }
+        }
+    })
+}

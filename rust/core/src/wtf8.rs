@@ -1,0 +1,61 @@
+//! WTF-8 is UTF-8 that may also hold surrogates, each encoded like any other code point.
+
+use std::ops::RangeInclusive;
+
+pub(crate) const HIGH: RangeInclusive<u16> = 0xD800..=0xDBFF;
+pub(crate) const LOW: RangeInclusive<u16> = 0xDC00..=0xDFFF;
+
+/// Makes a string of WTF-8: pairs are joined, and whatever is invalid becomes U+FFFD.
+pub fn repair(wtf8: &[u8]) -> String {
+    match simdutf8::basic::from_utf8(wtf8) {
+        Ok(text) => text.to_owned(),
+        Err(_) => String::from_utf16_lossy(&code_units(wtf8)),
+    }
+}
+
+/// The surrogate that `wtf8` starts with, if any, and the rest.
+#[inline]
+pub(crate) fn split_surrogate(wtf8: &[u8]) -> Option<(u16, &[u8])> {
+    let [0xED, middle @ 0xA0..=0xBF, last @ 0x80..=0xBF, rest @ ..] = wtf8 else { return None };
+    Some((0xD000 | u16::from(middle & 0x3F) << 6 | u16::from(last & 0x3F), rest))
+}
+
+pub(crate) fn encode_surrogate(unit: u16) -> [u8; 3] {
+    [0xED, 0x80 | (unit >> 6 & 0x3F) as u8, 0x80 | (unit & 0x3F) as u8]
+}
+
+fn code_units(mut wtf8: &[u8]) -> Vec<u16> {
+    let mut units = Vec::with_capacity(wtf8.len());
+    while let Some(run) = wtf8.utf8_chunks().next() {
+        units.extend(run.valid().encode_utf16());
+        wtf8 = &wtf8[run.valid().len()..];
+        if let Some((unit, rest)) = split_surrogate(wtf8) {
+            units.push(unit);
+            wtf8 = rest;
+        } else if !wtf8.is_empty() {
+            units.push(char::REPLACEMENT_CHARACTER as u16);
+            wtf8 = &wtf8[run.invalid().len()..];
+        }
+    }
+    units
+}
+
+/// The surrogates at a text's two ends, whose partners may be in the neighbouring chunks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Halves {
+    pub(crate) leading_low: Option<u16>,
+    pub(crate) trailing_high: Option<u16>,
+}
+
+impl Halves {
+    /// Keeps the halves of `wtf8` and returns the text between them.
+    pub(crate) fn cut_from(&mut self, wtf8: &[u8]) -> String {
+        if let Ok(text) = simdutf8::basic::from_utf8(wtf8) {
+            return text.to_owned();
+        }
+        let mut units = code_units(wtf8);
+        self.trailing_high = units.pop_if(|unit| HIGH.contains(unit));
+        self.leading_low = units.first().copied().filter(|unit| LOW.contains(unit));
+        String::from_utf16_lossy(&units[usize::from(self.leading_low.is_some())..])
+    }
+}
