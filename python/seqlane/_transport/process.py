@@ -1,0 +1,84 @@
+"""A child process and its process group, from the spawn to the reaping. It needs no event loop."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from io import FileIO
+from typing import cast
+
+_REAP_TIMEOUT = 1.0
+_REAP_INTERVAL = 0.0005
+
+
+class Process:
+    """`returncode` stays `None` for a child that exited with no status to collect."""
+
+    def __init__(self, argv: Sequence[str], env: Mapping[str, str], cwd: str | None) -> None:
+        pipe = subprocess.PIPE
+        child = subprocess.Popen(
+            argv, 0, stdin=pipe, stdout=pipe, stderr=pipe, env=env, cwd=cwd, start_new_session=True
+        )
+        # `Popen` reports an unknown status as 0. With this it leaves the waiting to us.
+        child.returncode = 0
+        self.pid = child.pid
+        self.returncode: int | None = None
+        self._exited = False
+        self._files = cast(list[FileIO], [child.stdin, child.stdout, child.stderr])
+        self.stdin, self.stdout, self.stderr = self._files
+        for file in self._files:
+            os.set_blocking(file.fileno(), False)
+        self.pidfd = self._open_pidfd()
+
+    def poll(self) -> bool:
+        """Reap the child if it has exited, and return whether it has."""
+        if not self._exited:
+            try:
+                pid, status = os.waitpid(self.pid, os.WNOHANG)
+            except ChildProcessError:  # SIGCHLD is ignored, or other code reaped it.
+                self._exited = True
+            else:
+                if pid:
+                    self._exited = True
+                    self.returncode = os.waitstatus_to_exitcode(status)
+        return self._exited
+
+    def signal_group(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, number)
+
+    def kill_and_reap(self) -> None:
+        """Blocks, usually for about a millisecond."""
+        self.signal_group(signal.SIGKILL)
+        deadline = time.monotonic() + _REAP_TIMEOUT
+        while not self.poll() and time.monotonic() < deadline:
+            time.sleep(_REAP_INTERVAL)
+
+    def close_files(self) -> None:
+        for file in self._files:
+            file.close()
+
+    def destroy(self) -> None:
+        self.kill_and_reap()
+        self.close_files()
+
+    def describe_exit(self) -> str:
+        if not self.poll():
+            return "survived SIGKILL"
+        if self.returncode is None:
+            return "exited with an unknown status"
+        if self.returncode >= 0:
+            return f"exited with code {self.returncode}"
+        names = {int(each): f" ({each.name})" for each in signal.Signals}
+        return f"was killed by signal {-self.returncode}{names.get(-self.returncode, '')}"
+
+    def _open_pidfd(self) -> int | None:
+        """A descriptor that turns readable when the child exits, on systems that have them."""
+        try:
+            pidfd = os.pidfd_open(self.pid)
+        except (AttributeError, OSError):
+            return None
+        self._files.append(FileIO(pidfd))
+        return pidfd

@@ -1,0 +1,118 @@
+"""A sidecar's transport to its host, over the process's own stdin and stdout."""
+
+import asyncio
+import io
+import os
+import stat
+import sys
+import weakref
+from contextvars import Context
+
+from .interface import Receiver
+from .pipes import CLOSED_INPUT, CLOSED_OUTPUT, PipeReader, PipeWriter
+
+_CLOSING_GRACE = 1.0
+_CLOSED = "was closed"
+
+
+def claim_stdio() -> tuple[io.FileIO, io.FileIO]:
+    """Move the wire to private descriptors, out of reach of `print`, C code and child processes."""
+    if os.isatty(0):
+        raise SystemExit(
+            "This program is a sidecar: a host talks to it over pipes. To try it, run\n"
+            f"  seqlane ask --plugin ID --prompt hello -- {' '.join(sys.orig_argv)}"
+        )
+    wire = io.FileIO(os.dup(0), "r"), io.FileIO(os.dup(1), "w")
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Also flushes what was printed before, which now goes to stderr.
+        sys.stdout.reconfigure(line_buffering=True)
+    return wire
+
+
+class StdioTransport(PipeWriter):
+    """Owns both files. The end of stdin gives `lost`, but `send` works until `close`."""
+
+    def __init__(self, stdin: io.FileIO, stdout: io.FileIO) -> None:
+        super().__init__(stdout)
+        self._stdin = stdin
+        self._reader: PipeReader | None = None
+        self._receiver: Receiver | None = None
+        self._lost = False
+        self._closed = asyncio.Event()
+        self._give_up: asyncio.TimerHandle | None = None
+        # Runs at interpreter exit too, as other processes may share these files and their modes.
+        self._restore_modes = weakref.finalize(self, _restore, os.getpid(), _unblock(stdin, stdout))
+
+    def start(self, receiver: Receiver) -> None:
+        self._receiver = receiver
+        self._reader = PipeReader(self._stdin, receiver.received, lambda: self._lose(CLOSED_OUTPUT))
+
+    def catch_up(self) -> None:
+        if self._reader is not None:
+            self._reader.catch_up()
+
+    def close(self) -> None:
+        """Allow the host a second to take what is unsent, and then restore the files' modes."""
+        if not self.unsent or self._loop.is_closed():
+            self.abort()
+        elif self._give_up is None:
+            self._finish_writing()
+            self._give_up = self._loop.call_later(_CLOSING_GRACE, self.abort, context=Context())
+
+    def abort(self, fault: str | None = None) -> None:
+        if self._give_up is not None:
+            self._give_up.cancel()
+        self._stop_writing()
+        self._lose(fault or _CLOSED)
+        self._restore_modes()
+        if not self._loop.is_closed():
+            self._closed.set()
+
+    async def wait_closed(self) -> None:
+        """Wait for `close` to finish, which `lost` cannot tell if it has already been called."""
+        await self._closed.wait()
+
+    def _pipe_drained(self) -> None:
+        if self._give_up is not None:
+            self.abort()
+        if self._receiver is not None:
+            self._receiver.drained()
+
+    def _pipe_broke(self) -> None:
+        self._lose(CLOSED_INPUT)
+        if not self._loop.is_closed():
+            # The queue has been dropped, and a sender that outlived `lost` may be waiting for it.
+            self._loop.call_soon(self._pipe_drained, context=Context())
+
+    def _lose(self, cause: str) -> None:
+        if self._reader is not None:
+            self._reader.close()
+        self._stdin.close()
+        if not self._lost and self._receiver is not None and not self._loop.is_closed():
+            self._lost = True
+            self._loop.call_soon(self._receiver.lost, cause, context=Context())
+
+
+def _unblock(*files: io.FileIO) -> list[int]:
+    """Make pipes and sockets non-blocking, and return a duplicate of each that was not.
+
+    A terminal is left alone: stderr and the shell share its mode, and a killed process could not
+    restore it.
+    """
+    changed = []
+    for file in files:
+        mode = os.fstat(file.fileno()).st_mode
+        if (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)) and os.get_blocking(file.fileno()):
+            changed.append(os.dup(file.fileno()))
+            os.set_blocking(file.fileno(), False)
+    return changed
+
+
+def _restore(owner: int, descriptors: list[int]) -> None:
+    for descriptor in descriptors:
+        if os.getpid() == owner:  # A fork that exits must not make its parent's writes block.
+            os.set_blocking(descriptor, True)
+        os.close(descriptor)
