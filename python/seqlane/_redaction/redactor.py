@@ -11,6 +11,7 @@ from .shapes import Span, shaped_secrets
 
 _MASK = "[REDACTED]"
 _MAX_MESSAGE_CHARS = 16 << 10
+_RECENT_LINES = 16
 # Fewer characters of a secret than this give nothing away, and would match innocent text.
 _TELLING_CHARS = 8
 
@@ -44,6 +45,7 @@ class Redactor:
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         secrets = check_items("secrets", secrets, check_str)
         self._exact = {form for secret in secrets for form in _spellings(secret) if form.strip()}
+        self._recent_lines: dict[str, str] = {}
 
     def text(self, text: str) -> str:
         text = _ANSI_SEQUENCE.sub("", check_str("text", text))
@@ -52,8 +54,15 @@ class Redactor:
     def line(self, text: str) -> str:
         """One line of bounded length. It is redacted with what follows the cut in view."""
         text = _ANSI_SEQUENCE.sub("", check_str("text", text))[: 2 * _MAX_MESSAGE_CHARS]
-        shown = one_line(_apply(text, self._spans(text), 0, _MAX_MESSAGE_CHARS))
-        return shown if len(text) <= _MAX_MESSAGE_CHARS else f"{shown}…"
+        # Streams tend to fail together, with one message.
+        if (shown := self._recent_lines.get(text)) is None:
+            shown = one_line(_apply(text, self._spans(text), 0, _MAX_MESSAGE_CHARS))
+            if len(text) > _MAX_MESSAGE_CHARS:
+                shown += "…"
+            if len(self._recent_lines) >= _RECENT_LINES:
+                self._recent_lines.clear()
+            self._recent_lines[text] = shown
+        return shown
 
     def tail(self, before: str, shown: str) -> str:
         """`shown`, which may begin inside a secret that starts in `before`, or end inside one."""

@@ -8,14 +8,24 @@ _KEPT_BYTES = 2 * _SHOWN_BYTES
 
 
 class Tail:
+    """Redacts only when asked for its text, and once for as long as nothing is added."""
+
     def __init__(self, redactor: Redactor) -> None:
         self._redactor = redactor
-        self._kept = b""
+        self._kept = bytearray()
+        self._texts: dict[int, str] = {}
 
     def add(self, data: bytes) -> None:
-        self._kept = (self._kept + data[-_KEPT_BYTES:])[-_KEPT_BYTES:]
+        self._kept += data[-_KEPT_BYTES:]
+        del self._kept[:-_KEPT_BYTES]
+        self._texts.clear()
 
     def text(self, max_bytes: int = _SHOWN_BYTES) -> str:
+        if max_bytes not in self._texts:
+            self._texts[max_bytes] = self._redacted(max_bytes) if self._kept else ""
+        return self._texts[max_bytes]
+
+    def _redacted(self, max_bytes: int) -> str:
         shown = self._kept[-max_bytes:].lstrip(bytes(range(0x80, 0xC0)))  # From a whole character.
         before = self._kept[: len(self._kept) - len(shown)]
         text = self._redactor.tail(before.decode(errors="replace"), shown.decode(errors="replace"))

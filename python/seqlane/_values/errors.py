@@ -1,16 +1,38 @@
-"""Every error that is not the caller's own mistake. Messages are redacted before they get here."""
+"""Every error that is not the caller's own mistake. `_redaction.Errors` builds and redacts them."""
 
+from collections.abc import Callable
+
+from .checks import check_number, check_str
 from .reply import Reply
+
+HTTP_STATUSES = range(100, 600)
+
+# Redaction is a layer above this one, and installs its filter when `seqlane` is imported.
+_public_filter: Callable[[str], str]
+
+
+def set_public_filter(make_public: Callable[[str], str]) -> None:
+    global _public_filter
+    _public_filter = make_public
 
 
 class SeqlaneError(Exception):
     """The base of seqlane's errors."""
+
+    @property
+    def public_message(self) -> str:
+        """For the person who made the request: redacted, with no output, traceback or path.
+
+        `str(error)` is for the operator. It can quote stderr, and so another user's prompt.
+        """
+        return _public_filter(str(self))
 
 
 class StreamError(SeqlaneError):
     """A stream did not complete.
 
     `delivered` counts the chunks that the caller got. `partial` is set by `Stream.collect`.
+    `code` is the provider's own, `status` an HTTP status and `retry_after` a delay in seconds.
     """
 
     def __init__(
@@ -21,12 +43,20 @@ class StreamError(SeqlaneError):
         stream_id: str = "",
         plugin_id: str = "",
         delivered: int = 0,
+        code: str = "",
+        status: int | None = None,
+        retry_after: float | None = None,
     ) -> None:
         super().__init__(message)
         self.reason = reason
         self.stream_id = stream_id
         self.plugin_id = plugin_id
         self.delivered = delivered
+        self.code: str = check_str("code", code)
+        self.status = None if status is None else _check_status(status)
+        self.retry_after: float | None = (
+            None if retry_after is None else check_number("retry_after", retry_after)
+        )
         self.partial: Reply | None = None
 
     @property
@@ -61,6 +91,14 @@ class UnknownProviderError(SeqlaneError):
 
 class ProviderConflictError(SeqlaneError):
     """The host and a plugin both offer a ref, and the plugin has no claim to it."""
+
+
+def _check_status(status: object) -> int:
+    if isinstance(status, bool) or not isinstance(status, int):
+        raise TypeError(f"status must be int, not {type(status).__name__}")
+    if status not in HTTP_STATUSES:
+        raise ValueError("status must be an HTTP status, from 100 to 599")
+    return int(status)
 
 
 def stream_error(
