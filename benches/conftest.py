@@ -1,21 +1,31 @@
+"""Gives each module a table, under the first line of its docstring, and prints them all."""
+
+import dataclasses
 import functools
 import platform
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import pytest
 
-from .harness import HAS_MSGSPEC, ROUNDS
-from .report import Report
+from .harness import QUICK, installed
+from .report import Report, Row, markdown
 from .workloads import Rendered, Workload, render
 
-_report = Report()
+BENCHMARK_TIMEOUT = 600
+
+_tables: dict[str, list[Row]] = {}
 
 
 @pytest.fixture
-def report() -> Report:
-    return _report
+def report(request: pytest.FixtureRequest, benchmark: Any) -> Iterator[Report]:
+    yield (report := Report())
+    if report.rows:
+        title = request.module.__doc__.splitlines()[0].removesuffix(".")
+        _tables.setdefault(title, []).extend(report.rows)
+        benchmark.extra_info["rows"] = [dataclasses.asdict(row) for row in report.rows]
 
 
 @pytest.fixture(scope="session")
@@ -24,16 +34,26 @@ def rendered() -> Iterator[Callable[[Workload], Rendered]]:
         yield functools.cache(lambda workload: render(workload, Path(folder, str(hash(workload)))))
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Function]) -> None:
+    """Leave the ordinary tests out of a benchmark run, which would list each one as skipped."""
+    if not config.getoption("benchmark_only"):
+        return
+    tests = [item for item in items if "benchmark" not in item.fixturenames]
+    config.hook.pytest_deselected(items=tests)
+    items[:] = [item for item in items if "benchmark" in item.fixturenames]
+    for item in items:
+        item.add_marker(pytest.mark.timeout(BENCHMARK_TIMEOUT))
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
-    if not (lines := list(_report.lines())):
+    if not _tables:
         return
     terminalreporter.section(f"seqlane on CPython {platform.python_version()}")
-    lines.append(f"MB/s of reply text; medians of {ROUNDS} interleaved rounds.")
-    lines.append(
-        "Ratios are against msgspec read per chunk; batches() is against its batched mode."
-        if HAS_MSGSPEC
-        else "The msgspec baseline and its ratios were skipped: msgspec is not installed."
-    )
-    for line in lines:
+    for line in markdown(_tables):
         terminalreporter.write_line(line)
+    if not installed("msgspec"):
+        terminalreporter.write_line("msgspec is not installed, so its baselines did not run.")
+    if QUICK:
+        terminalreporter.write_line("This was the quick form: its figures mean nothing.")

@@ -1,50 +1,101 @@
-"""Runs each measurement in a new process, so that none inherits a heap that another warmed."""
+"""Takes measurements in new processes, with the contenders in turn.
+
+A measurement is a coroutine function at the top level of a module. Its arguments and its result
+must pickle. `SEQLANE_BENCH_QUICK=1` runs one round of a twentieth of the work.
+"""
 
 import asyncio
 import gc
+import importlib
 import importlib.util
 import multiprocessing
-import statistics
-from collections.abc import Callable, Sequence
+import os
+import signal
+import sys
+from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
+from .memory import settle_allocator
+
+ROOT = Path(__file__).parent.parent
+QUICK = bool(os.getenv("SEQLANE_BENCH_QUICK"))
 ROUNDS = 5
-HAS_MSGSPEC = importlib.util.find_spec("msgspec") is not None
+MEASUREMENT_TIMEOUT = 180
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["pytest", "seqlane", "msgspec"])
 
-# A coroutine function and its arguments.
+T = TypeVar("T")
+Measurement = Callable[..., Awaitable[Any]]
+# A measurement, and then its arguments.
 Job = tuple[Any, ...]
 
 
-def isolated(measure: Callable[..., Any], *arguments: object) -> Any:
+def scaled(size: int) -> int:
+    """`size`, or what the quick form uses in its place."""
+    return max(size // 20, 1) if QUICK else size
+
+
+def installed(module: str) -> bool:
+    return importlib.util.find_spec(module) is not None
+
+
+def contenders(**by_library: T) -> dict[str, T]:
+    """Leaves out each contender whose library is not installed."""
+    return {library: each for library, each in by_library.items() if installed(library)}
+
+
+def command(module: str, *arguments: object) -> list[str]:
+    """The command with which a measurement runs a module of this package."""
+    return [sys.executable, "-m", f"{__package__}.{module}", *map(str, arguments)]
+
+
+def isolated(measure: Measurement, *arguments: object, loop: str = "asyncio") -> Any:
+    """The result of `measure` in a new process, which inherits no other measurement's heap."""
     with ProcessPoolExecutor(1, _CONTEXT) as pool:
-        return pool.submit(_run, measure, arguments).result()
+        return pool.submit(_run, measure, arguments, loop).result()
 
 
-def _run(measure: Callable[..., Any], arguments: tuple[object, ...]) -> Any:
+def _run(measure: Measurement, arguments: tuple[object, ...], loop: str) -> Any:
+    signal.alarm(MEASUREMENT_TIMEOUT)
+    os.chdir(ROOT)
+    settle_allocator()
     gc.freeze()  # Or pytest's objects would slow whichever contender triggers a full collection.
-    return asyncio.run(measure(*arguments))
+    with asyncio.Runner(loop_factory=importlib.import_module(loop).new_event_loop) as runner:
+        return runner.run(measure(*arguments))
 
 
-def interleaved(benchmark: Any, jobs: dict[str, Job]) -> dict[str, list[Any]]:
-    """Each job's results over several rounds, in each of which every job runs once."""
-    results: dict[str, list[Any]] = {name: [] for name in jobs}
+def once(benchmark: Any, measure: Measurement, *arguments: object, loop: str = "asyncio") -> Any:
+    """One isolated run, for a measurement that needs no rounds or has its own (see `in_turn`)."""
+    return benchmark.pedantic(isolated, (measure, *arguments), {"loop": loop})
+
+
+def interleaved(benchmark: Any, jobs: Mapping[T, Job], rounds: int = ROUNDS) -> dict[T, list[Any]]:
+    """Each job's results. In each round every job runs once, isolated."""
+    results: dict[T, list[Any]] = {name: [] for name in jobs}
 
     def one_round() -> None:
         for name, job in jobs.items():
             results[name].append(isolated(*job))
 
-    benchmark.pedantic(one_round, rounds=ROUNDS)
+    benchmark.pedantic(one_round, rounds=1 if QUICK else rounds)
     return results
 
 
-def median_ratio(above: Sequence[float], below: Sequence[float]) -> float:
-    """The median of the pairs' ratios, which cancels noise that both sides of a pair shared."""
-    return statistics.median(a / b for a, b in zip(above, below, strict=True))
+async def in_turn(jobs: Mapping[T, Job], rounds: int) -> dict[T, list[Any]]:
+    """As `interleaved`, but inside one measurement and after a round that warms up.
+
+    For contenders that stay running from round to round.
+    """
+    results: dict[T, list[Any]] = {name: [] for name in jobs}
+    for _ in range(1 + (1 if QUICK else rounds)):
+        for name, (measure, *arguments) in jobs.items():
+            results[name].append(await measure(*arguments))
+    return {name: each[1:] for name, each in results.items()}
 
 
-def percentile(samples: Sequence[float], percent: int) -> float:
-    return sorted(samples)[len(samples) * percent // 100]
+def column(results: Mapping[T, list[Any]], index: int) -> dict[T, list[Any]]:
+    """One of the figures, from results that are tuples of several."""
+    return {name: [result[index] for result in each] for name, each in results.items()}

@@ -1,96 +1,120 @@
-"""Every host behind one shape: a context that starts the sender and gives an `open` function."""
+"""Every host behind one shape: a context that starts a sidecar and gives an `open` function."""
 
 import asyncio
 import contextlib
 import fcntl
 import json
-import os
 import subprocess
-import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from pathlib import Path
 from subprocess import PIPE
 from typing import Any
 
 import seqlane
 
-from .baselines import stdlib_host
+from .harness import command
+from .sidecars.frames import OPEN, PLUGIN_ID, REF
 from .workloads import Rendered, stream_ids
 
-Open = Callable[[list[str]], Awaitable[list[Any]]]
-
-_INITIALIZE = b'{"id":1,"method":"extension/initialize"}\n'
-
-
-def _command(arguments: list[object]) -> list[str]:
-    return [sys.executable, "-S", str(Path(__file__).with_name("sender.py")), *map(str, arguments)]
+# Takes stream ids, and perhaps a prompt; gives the streams.
+Open = Callable[..., Awaitable[list[Any]]]
 
 
-def _open_frames(ids: list[str]) -> bytes:
-    frames = ({"method": "open", "params": {"streamId": stream_id}} for stream_id in ids)
-    return "".join(json.dumps(frame) + "\n" for frame in frames).encode()
+def canned(*arguments: object) -> list[str]:
+    return command("sidecars.canned", *arguments)
+
+
+def replaying(reply: Rendered) -> list[str]:
+    return canned("file", reply.path, len(reply.chars))
+
+
+def provider_of(client: Any) -> seqlane.Provider:
+    return seqlane.Resolver([client]).resolve(REF)
 
 
 @contextlib.asynccontextmanager
-async def ours(*sender: object) -> AsyncIterator[Open]:
-    async with seqlane.Sidecar("bench", _command(sender)) as sidecar:
-        provider = seqlane.Resolver([sidecar]).resolve("plugin/bench/fake/x")
-        request = seqlane.Request([seqlane.Message("user", "go")])
+async def ours(argv: list[str], **limits: Any) -> AsyncIterator[Open]:
+    async with seqlane.Sidecar(PLUGIN_ID, argv, limits=seqlane.Limits(**limits)) as sidecar:
+        provider = provider_of(sidecar)
 
-        async def open_streams(ids: list[str]) -> list[seqlane.Stream]:
+        async def open_streams(ids: list[str], prompt: str = "go") -> list[seqlane.Stream]:
+            request = seqlane.Request([seqlane.Message("user", prompt)])
             return await asyncio.gather(*(provider.stream(request, stream_id=id) for id in ids))
 
         yield open_streams
 
 
+class Child:
+    """A baseline's sidecar, behind pipes as large as seqlane's."""
+
+    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+        self.input, self.output = process.stdout.fileno(), process.stdin.fileno()
+        self._stdin = process.stdin
+        for fd in (self.input, self.output):
+            with contextlib.suppress(AttributeError):  # Only Linux can resize a pipe.
+                fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, 1 << 20)
+        self._send(id=0, method="extension/initialize", params={})
+        process.stdout.readline()
+
+    def open(self, ids: list[str], prompt: str = "go") -> None:
+        """Send opens that ask for no answer."""
+        request = {"messages": [{"role": "user", "content": prompt}], "tools": [], "maxTokens": 0}
+        for id in ids:
+            self._send(method=OPEN, params={"streamId": id, "request": request})
+
+    def _send(self, **fields: object) -> None:
+        frame = json.dumps({"jsonrpc": "2.0", **fields}, separators=(",", ":"))
+        self._stdin.write(frame.encode() + b"\n")
+
+
 @contextlib.contextmanager
-def piped(*sender: object) -> Iterator[tuple[int, Callable[[list[str]], None]]]:
-    """The sender behind a pipe as large as seqlane's: its descriptor, and a way to send opens."""
-    with subprocess.Popen(_command(sender), 0, stdin=PIPE, stdout=PIPE) as child:
-        with contextlib.suppress(AttributeError):
-            fcntl.fcntl(child.stdout, fcntl.F_SETPIPE_SZ, 1 << 20)
-        child.stdin.write(_INITIALIZE)
-        child.stdout.readline()
-        yield child.stdout.fileno(), lambda ids: child.stdin.write(_open_frames(ids))
+def spawned(argv: list[str]) -> Iterator[Child]:
+    with subprocess.Popen(argv, 0, stdin=PIPE, stdout=PIPE) as process:
+        child = Child(process)
+        yield child
+        asyncio.get_running_loop().remove_reader(child.input)
 
 
 @contextlib.asynccontextmanager
-async def msgspec(*sender: object) -> AsyncIterator[Open]:
-    from .baselines.msgspec_host import OneStreamHost, RoutingHost
+async def msgspec_for_text(argv: list[str]) -> AsyncIterator[Open]:
+    from .baselines.bulk_host import OneStreamHost, RoutingHost
 
-    with piped(*sender) as (fd, send_opens):
+    with spawned(argv) as child:
 
-        async def open_streams(ids: list[str]) -> list[Any]:
-            host = (OneStreamHost if len(ids) == 1 else RoutingHost)(fd, ids)
-            send_opens(ids)
+        async def open_streams(ids: list[str], prompt: str = "go") -> list[Any]:
+            host = (OneStreamHost if len(ids) == 1 else RoutingHost)(child.input, ids)
+            child.open(ids, prompt)
             return list(host.streams.values())
 
         yield open_streams
-        asyncio.get_running_loop().remove_reader(fd)
 
 
 @contextlib.asynccontextmanager
-async def stdlib(*sender: object) -> AsyncIterator[Open]:
-    child = await asyncio.create_subprocess_exec(
-        *_command(sender), stdin=PIPE, stdout=PIPE, limit=stdlib_host.FRAME_LIMIT
-    )
-    child.stdin.write(_INITIALIZE)
-    await child.stdout.readline()
+async def msgspec_for_tokens(argv: list[str]) -> AsyncIterator[Open]:
+    from .baselines.token_host import Host
 
-    async def open_streams(ids: list[str]) -> list[Any]:
-        child.stdin.write(_open_frames(ids))
-        return [stdlib_host.stream(child.stdout)]
+    with spawned(argv) as child:
+        host = Host(child.input)
 
-    yield open_streams
-    child.stdin.close()
-    await child.wait()
+        async def open_streams(ids: list[str]) -> list[Any]:
+            child.open(ids)
+            return [host.register(id) for id in ids]
+
+        yield open_streams
 
 
-def drain(fd: int, wire_bytes: int) -> None:
-    """Read the pipe and do nothing else: no loop, no decoding."""
-    buffer = [bytearray(256 << 10)]
-    while wire_bytes:
-        wire_bytes -= os.readv(fd, buffer)
+@contextlib.asynccontextmanager
+async def msgspec_for_any_chunk(argv: list[str]) -> AsyncIterator[Open]:
+    from .baselines.chunk_host import Stream
+
+    with spawned(argv) as child:
+        stream = Stream(child.input)
+
+        async def open_streams(ids: list[str]) -> list[Any]:
+            [stream.id] = ids
+            child.open(ids)
+            return [stream]
+
+        yield open_streams
 
 
 async def unread(open_streams: Open, reply: Rendered) -> seqlane.Stream:

@@ -11,13 +11,6 @@ async def chunks(stream: Any) -> int:
     return chars
 
 
-async def dicts(stream: Any) -> int:
-    chars = 0
-    async for chunk in stream:
-        chars += len(chunk["text"])
-    return chars
-
-
 async def batches(stream: Any) -> int:
     chars = 0
     async for batch in stream.batches():
@@ -39,13 +32,8 @@ async def keep(stream: Any) -> list[str]:
 
 
 async def checksum(stream: Any, read: object) -> int:
-    """The CRC-32 of what `read` would see."""
-    if read is text:
-        pieces = stream.text()
-    elif read is batches:
-        pieces = (chunk.text async for batch in stream.batches() for chunk in batch)
-    else:
-        pieces = (chunk["text"] if read is dicts else chunk.text async for chunk in stream)
+    """The CRC-32 of what `read`, which is `text` or `chunks`, would see."""
+    pieces = stream.text() if read is text else (chunk.text async for chunk in stream)
     crc = 0
     async for piece in pieces:
         crc = zlib.crc32(piece.encode(), crc)

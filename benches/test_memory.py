@@ -1,73 +1,72 @@
-"""Resident memory while streaming, with a backlog, when idle, and after a burst."""
+"""Memory.
+
+Growth of the resident set while streaming, with a backlog, after a burst, and when idle.
+"""
 
 import dataclasses
-import gc
 import statistics
 import sys
 import time
-from pathlib import Path
 
 import pytest
 
 from . import hosts, reads
-from .harness import interleaved, median_ratio
-from .workloads import MB, WORKLOADS, stream_ids
+from .harness import column, interleaved, once, scaled
+from .memory import MB, Growth
+from .report import median_ratio
+from .workloads import WORKLOADS, stream_ids
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
-
-def resident(field="VmRSS"):
-    return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) * 1024
-
-
-def reset_peak():
-    gc.collect()
-    Path("/proc/self/clear_refs").write_text("5")
-    return resident()
+ROUNDS = 3
 
 
 async def keeping_up(reply):
-    async with hosts.ours("file", reply.path, 1) as open_streams:
-        before, began = reset_peak(), time.perf_counter()
+    async with hosts.ours(hosts.replaying(reply)) as open_streams:
+        growth, began = Growth(), time.perf_counter()
         [stream] = await open_streams(stream_ids(1))
         assert [await reads.chunks(stream)] == reply.chars
-        return (resident("VmHWM") - before) / MB, time.perf_counter() - began
+        return growth.peak() / MB, time.perf_counter() - began
 
 
 async def bursts(reply):
     """The cost of an unread reply, and what is left after three have been read."""
-    async with hosts.ours("file", reply.path, 1) as open_streams:
-        before = reset_peak()
+    async with hosts.ours(hosts.replaying(reply)) as open_streams:
+        growth = Growth()
         for _ in range(3):
             stream = await hosts.unread(open_streams, reply)
             assert [await reads.chunks(stream)] == reply.chars
-        return (resident("VmHWM") - before) / MB, (resident() - before) / MB
+        return growth.peak() / MB, growth.now() / MB
 
 
 async def idle_streams(count):
-    async with hosts.ours("rounds", count + 1, 0) as open_streams:
-        ids, before, streams = stream_ids(count), reset_peak(), []
+    async with hosts.ours(hosts.canned("silent")) as open_streams:
+        ids, growth, streams = stream_ids(count), Growth(), []
         for start in range(0, count, 100):
             streams += await open_streams(ids[start : start + 100])
-        return (resident() - before) / count
+        return growth.now() / len(streams)
 
 
 def test_flat_memory_and_linear_time(benchmark, rendered, report):
-    sizes = {size: dataclasses.replace(WORKLOADS["W2"], size=size * MB) for size in (40, 400)}
-    jobs = {size: (keeping_up, rendered(workload)) for size, workload in sizes.items()}
-    results = interleaved(benchmark, jobs | {"W1": (keeping_up, rendered(WORKLOADS["W1"]))})
-    for name, label in {40: "40 MB", 400: "400 MB", "W1": "W1"}.items():
-        growth = max(growth for growth, _ in results[name])
-        report.add(f"peak RSS growth, {label} read live", f"{growth:.1f} MB", "< 16", growth < 16)
-    small, large = ([seconds for _, seconds in results[size]] for size in sizes)
-    report.add("time for 400 MB over time for 40 MB", f"{median_ratio(large, small):.1f}x", "~ 10")
+    workloads = {
+        f"{size} MB": dataclasses.replace(WORKLOADS["W2"], size=size * MB) for size in (40, 400)
+    }
+    workloads["W1"] = WORKLOADS["W1"]
+    jobs = {name: (keeping_up, rendered(workload)) for name, workload in workloads.items()}
+    results = interleaved(benchmark, jobs, ROUNDS)
+    for name, peaks in column(results, 0).items():
+        report.figure(f"Peak, {name} read as it comes", max(peaks), "MB", at_most=16)
+    seconds = column(results, 1)
+    ratio = median_ratio(seconds["400 MB"], seconds["40 MB"])
+    report.figure("Time for 400 MB over time for 40 MB", ratio, "times", at_most=12)
 
 
-def test_backlog_and_idle_streams(benchmark, rendered, report):
-    jobs = {"bursts": (bursts, rendered(WORKLOADS["W1"])), "idle": (idle_streams, 10_000)}
-    results = interleaved(benchmark, jobs)
-    peak, left = map(max, zip(*results["bursts"], strict=True))
-    report.add("RSS of an unread W1 reply", f"{peak:.1f} MB", "< 48", peak < 48)
-    report.add("RSS left after three such bursts", f"{left:.1f} MB", "returns", left < peak / 4)
-    each = statistics.median(results["idle"])
-    report.add("RSS of an idle stream", f"{each:,.0f} B", "< 2,048", each < 2048)
+def test_backlog(benchmark, rendered, report):
+    peak, left = once(benchmark, bursts, rendered(WORKLOADS["W1"]))
+    report.figure("Peak, W1 unread", peak, "MB", at_most=48)
+    report.figure("Share of it left after three such replies", 100 * left / peak, "%", at_most=25)
+
+
+def test_idle_streams(benchmark, report):
+    [sizes] = interleaved(benchmark, {"idle": (idle_streams, scaled(10_000))}, ROUNDS).values()
+    report.figure("An idle stream, of 10,000", statistics.median(sizes), "B", at_most=2048)

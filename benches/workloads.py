@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import texts
-
-MB = 10**6
-CHUNK, END = "extension/provider/stream/chunk", "extension/provider/stream/end"
+from .harness import scaled
+from .memory import MB
+from .sidecars.frames import CHUNK, END
 
 compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _GO_ESCAPES = {code: f"\\u{code:04x}" for code in map(ord, "<>&\u2028\u2029")}
@@ -23,10 +23,6 @@ def as_go(value: object) -> str:
 
 def sorted_keys(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=True)
-
-
-def with_unknown_field(value: object) -> str:
-    return compact(value | {"trace": "on"} if isinstance(value, dict) else value)
 
 
 @dataclass(frozen=True)
@@ -52,7 +48,6 @@ WORKLOADS = {
     "W9": Workload("W8, json.dumps defaults", 32 * MB, 256, texts.chinese, json.dumps),
     "W10": Workload("W2 over 1,000 streams", 32 * MB, 256, streams=1000),
     "W11": Workload("W2, sorted keys", 32 * MB, 256, dumps=sorted_keys),
-    "W12": Workload("W2, an unknown field", 32 * MB, 256, dumps=with_unknown_field),
 }
 
 
@@ -72,7 +67,7 @@ def stream_ids(count: int) -> list[str]:
 
 
 def render(workload: Workload, path: Path) -> Rendered:
-    text, ids = workload.text(workload.size), stream_ids(workload.streams)
+    text, ids = workload.text(scaled(workload.size)), stream_ids(workload.streams)
     pieces = list(texts.split(text, workload.chunk_bytes))
     shares = [pieces[index :: len(ids)] for index in range(len(ids))]
     with path.open("wb") as file:

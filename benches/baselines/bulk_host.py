@@ -1,4 +1,4 @@
-"""The host tuned as far as plain Python goes, and the baseline for every ratio.
+"""A host for long replies, tuned as far as plain Python goes.
 
 `loop.add_reader`, large reads into one buffer, msgspec's typed `decode_lines`, a deque of batches
 and one wake-up a read. The delivery bound is soft: reading stops once 256 chunks wait, but one read
@@ -13,10 +13,11 @@ from typing import Literal
 
 import msgspec
 
+from ..sidecars.frames import CHUNK, END
+
 WINDOW = QUEUE = 256
 FRAME_LIMIT = 8 << 20
 READ_BYTES = 1 << 18
-CHUNK, END = "extension/provider/stream/chunk", "extension/provider/stream/end"
 
 
 class Chunk(msgspec.Struct, gc=False, forbid_unknown_fields=True):
@@ -74,7 +75,7 @@ class Reader:
 
 
 class Stream:
-    """`async for chunk in stream`, or `async for batch in stream.batches()`."""
+    """Read a chunk at a time with `async for`, or merged with `text()`."""
 
     def __init__(self) -> None:
         self.loop = asyncio.get_running_loop()
@@ -109,6 +110,10 @@ class Stream:
         async for batch in self.batches():
             for chunk in batch:
                 yield chunk
+
+    async def text(self) -> AsyncIterator[str]:
+        async for batch in self.batches():
+            yield "".join([chunk.text for chunk in batch if chunk.type == "text"])
 
 
 class OneStreamHost(Reader):
