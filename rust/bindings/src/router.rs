@@ -90,7 +90,7 @@ impl Router {
         heap::make_room_for(data);
         let State { router, frames } = &mut *self.0.lock();
         let mut lines = Vec::new();
-        frames.feed(data, router, self.0.now(), |line| lines.push(PyBytes::new(py, line)));
+        frames.feed(data, router, self.0.now(), |other| lines.push(PyBytes::new(py, other.line)));
         (lines, take_events(router))
     }
 
@@ -104,7 +104,7 @@ impl Router {
     fn feed_eof<'py>(&self, py: Python<'py>) -> (Lines<'py>, Events) {
         let State { router, frames } = &mut *self.0.lock();
         let mut lines = Vec::new();
-        frames.finish(router, self.0.now(), |line| lines.push(PyBytes::new(py, line)));
+        frames.finish(router, self.0.now(), |other| lines.push(PyBytes::new(py, other.line)));
         (lines, take_events(router))
     }
 

@@ -56,8 +56,9 @@ impl Kind {
         }
     }
 
-    pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|kind| kind.name() == name)
+    #[inline]
+    pub fn named(name: impl AsRef<[u8]>) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.name().as_bytes() == name.as_ref())
     }
 
     /// Whether the text of successive chunks forms one running string.

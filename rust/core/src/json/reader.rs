@@ -91,6 +91,17 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Whether [`Self::peek`] would give `expected`. Faster, where the type is a constant.
+    #[inline(always)]
+    pub fn is_next(&mut self, expected: Type) -> bool {
+        self.next_byte().is_ok_and(|byte| match expected {
+            Type::String => byte == b'"',
+            Type::Object => byte == b'{',
+            Type::Number if byte.is_ascii_digit() => true,
+            _ => self.peek() == Ok(expected),
+        })
+    }
+
     #[inline]
     pub fn null(&mut self) -> Result<(), Malformed> {
         self.next_byte()?;
@@ -139,6 +150,14 @@ impl<'a> Reader<'a> {
         }
         self.rest = unescape(self.rest, scratch)?;
         Ok(scratch.wtf8())
+    }
+
+    /// Leaves a string in `scratch`, with or without escapes.
+    #[inline(always)]
+    pub(crate) fn copy_string(&mut self, scratch: &mut Scratch) -> Result<(), Malformed> {
+        self.expect(b'"')?;
+        self.rest = unescape(self.rest, scratch)?;
+        Ok(())
     }
 
     /// Like [`Self::string`], for names and other strings that seldom have an escape.

@@ -1,108 +1,127 @@
-//! Picks named fields out of JSON objects without building a tree.
+//! Reads the values of a frame's fields.
 //!
-//! Derived deserializers do not fit the protocol: there the last of repeated keys wins, null means
-//! absent, lone surrogates are no error, and a broken frame must still name its stream.
+//! A value of the wrong type is skipped and remembered, because it may not matter: a repeated key
+//! can replace it, and the method or chunk type that gives it a meaning can come later.
 
 use std::borrow::Cow;
-use std::fmt;
-
-use serde::de::{DeserializeSeed, Deserializer as _, IgnoredAny, MapAccess, Visitor};
-use serde_json::Deserializer;
-use serde_json::value::RawValue;
 
 use crate::chunk::MAX_INT;
+use crate::json::{Malformed, Number, Reader, Scratch, Type};
+use crate::wtf8::repair;
 
-/// A field's JSON text, or `None` if it is absent or null.
-pub(super) type Field<'a> = Option<&'a str>;
+/// Why a frame is invalid, in fixed words: the frame's own may be reply text.
+pub(super) type Fault = &'static str;
 
-/// The fields of `json` with these names, and whether it is exactly one well-formed object.
-/// If it is not, the fields before the fault are still returned.
-pub(super) fn pick<'a, const N: usize>(json: &'a str, names: [&str; N]) -> ([Field<'a>; N], bool) {
-    let mut fields = [None; N];
-    let mut parser = Deserializer::from_str(json);
-    let picked = parser.deserialize_map(Picker { names: &names, fields: &mut fields });
-    (fields, picked.and_then(|()| parser.end()).is_ok())
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Field<T> {
+    /// Missing or null.
+    #[default]
+    Absent,
+    Invalid,
+    Valid(T),
 }
 
-/// The fields of a value that has to be an object.
-pub(super) fn object<'a, const N: usize>(
-    json: &'a str,
-    names: [&str; N],
-) -> Option<[Field<'a>; N]> {
-    let (fields, well_formed) = pick(json, names);
-    well_formed.then_some(fields)
-}
-
-/// A string as WTF-8; empty if absent.
-pub(super) fn wtf8(field: Field<'_>) -> Option<Cow<'_, [u8]>> {
-    let Some(json) = field else { return Some(Cow::default()) };
-    Wtf8.deserialize(&mut Deserializer::from_str(json)).ok()
-}
-
-/// A string; empty if absent.
-pub(super) fn string(field: Field<'_>) -> Option<String> {
-    wtf8(field).map(|text| crate::repair(&text))
-}
-
-/// An integer in the protocol's range; zero if absent.
-pub(super) fn int(field: Field<'_>) -> Option<u64> {
-    field.map_or(Some(0), |json| json.parse().ok().filter(|value| *value <= MAX_INT))
-}
-
-/// False if absent.
-pub(super) fn boolean(field: Field<'_>) -> Option<bool> {
-    field.map_or(Some(false), |json| json.parse().ok())
-}
-
-struct Picker<'a, 'picker> {
-    names: &'picker [&'picker str],
-    fields: &'picker mut [Field<'a>],
-}
-
-impl<'a> Visitor<'a> for Picker<'a, '_> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
+impl<T> Field<T> {
+    pub fn is_present(&self) -> bool {
+        !matches!(self, Self::Absent)
     }
 
-    fn visit_map<M: MapAccess<'a>>(self, mut map: M) -> Result<(), M::Error> {
-        while let Some(key) = map.next_key_seed(Wtf8)? {
-            // serde_json skips values without recursion, so depth is no danger.
-            match self.names.iter().position(|name| name.as_bytes() == &*key) {
-                Some(index) => {
-                    self.fields[index] = map.next_value::<Option<&RawValue>>()?.map(RawValue::get);
-                }
-                None => drop(map.next_value::<IgnoredAny>()?),
-            }
+    pub fn as_ref(&self) -> Field<&T> {
+        match self {
+            Self::Absent => Field::Absent,
+            Self::Invalid => Field::Invalid,
+            Self::Valid(value) => Field::Valid(value),
         }
-        Ok(())
+    }
+
+    pub fn take(&mut self) -> Self {
+        std::mem::take(self)
+    }
+
+    pub fn valid(self) -> Option<T> {
+        if let Self::Valid(value) = self { Some(value) } else { None }
+    }
+
+    /// The value of an optional field, or `fault` if it is invalid.
+    pub fn optional(self, fault: Fault) -> Result<Option<T>, Fault> {
+        if let Self::Invalid = self { Err(fault) } else { Ok(self.valid()) }
+    }
+
+    /// The value, its default if it is absent, or `None` if it is invalid.
+    pub fn or_default(self) -> Option<T>
+    where
+        T: Default,
+    {
+        if let Self::Absent = self { Some(T::default()) } else { self.valid() }
     }
 }
 
-/// Asks for a string as bytes, which is how serde_json lets lone surrogates through.
-struct Wtf8;
+/// The buffers that a decoder reuses from frame to frame.
+#[derive(Debug, Default)]
+pub struct Buffers {
+    /// A chunk's text, which stays here until the chunk is routed.
+    pub(super) text: Scratch,
+    /// Any other string, on its way to being owned.
+    pub(super) other: Scratch,
+}
 
-impl<'a> DeserializeSeed<'a> for Wtf8 {
-    type Value = Cow<'a, [u8]>;
-
-    fn deserialize<D: serde::Deserializer<'a>>(self, parser: D) -> Result<Self::Value, D::Error> {
-        parser.deserialize_bytes(self)
+impl Buffers {
+    pub(super) fn trim(&mut self) {
+        self.text.trim();
+        self.other.trim();
     }
 }
 
-impl<'a> Visitor<'a> for Wtf8 {
-    type Value = Cow<'a, [u8]>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a string")
+/// Calls `read` if the next value is of the `expected` type. It returns `None` to refuse the value.
+#[inline(always)]
+pub(super) fn typed<'a, T>(
+    reader: &mut Reader<'a>,
+    expected: Type,
+    read: impl FnOnce(&mut Reader<'a>) -> Result<Option<T>, Malformed>,
+) -> Result<Field<T>, Malformed> {
+    if reader.is_next(expected) {
+        return Ok(read(reader)?.map_or(Field::Invalid, Field::Valid));
     }
+    Ok(if raw(reader)?.is_some() { Field::Invalid } else { Field::Absent })
+}
 
-    fn visit_borrowed_bytes<E>(self, bytes: &'a [u8]) -> Result<Self::Value, E> {
-        Ok(bytes.into())
-    }
+/// Any value but null, as JSON text.
+pub(super) fn raw<'a>(reader: &mut Reader<'a>) -> Result<Option<&'a str>, Malformed> {
+    Ok(Some(reader.skip()?).filter(|json| *json != "null"))
+}
 
-    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Self::Value, E> {
-        Ok(bytes.to_vec().into())
-    }
+/// A string that seldom has an escape, as UTF-8.
+#[inline(always)]
+pub(super) fn name<'a>(reader: &mut Reader<'a>) -> Result<Field<Cow<'a, [u8]>>, Malformed> {
+    typed(reader, Type::String, |reader| match reader.name()? {
+        Cow::Owned(wtf8) => Ok(Some(repair(&wtf8).into_bytes().into())),
+        plain => Ok(Some(plain)),
+    })
+}
+
+pub(super) fn string(
+    reader: &mut Reader<'_>,
+    scratch: &mut Scratch,
+) -> Result<Field<String>, Malformed> {
+    typed(reader, Type::String, |reader| Ok(Some(repair(reader.string(scratch)?))))
+}
+
+/// An integer in the protocol's range.
+#[inline(always)]
+pub(super) fn int(reader: &mut Reader<'_>) -> Result<Field<u64>, Malformed> {
+    typed(reader, Type::Number, |reader| match reader.number()? {
+        Number::Int(digits) => Ok(digits.parse().ok().filter(|value| *value <= MAX_INT)),
+        Number::Float(_) => Ok(None),
+    })
+}
+
+pub(super) fn float(reader: &mut Reader<'_>) -> Result<Field<f64>, Malformed> {
+    typed(reader, Type::Number, |reader| {
+        let (Number::Int(number) | Number::Float(number)) = reader.number()?;
+        Ok(number.parse().ok())
+    })
+}
+
+pub(super) fn boolean(reader: &mut Reader<'_>) -> Result<Field<bool>, Malformed> {
+    typed(reader, Type::Bool, |reader| reader.bool().map(Some))
 }

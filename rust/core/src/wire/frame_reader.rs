@@ -3,48 +3,56 @@
 use fearless_simd::{Level, Simd, dispatch};
 use memchr::memchr;
 
+use super::envelope::Envelope;
+use super::fields::Buffers;
 use super::framer::{Framer, Line, trim};
 use super::general::{self, Frame};
 use super::tuned;
 use crate::Time;
-use crate::json::Scratch;
+use crate::json::{self, Reader};
 use crate::outcome::Interruption;
 use crate::router::Router;
 
-struct TooLong;
+/// A line that is not a stream frame.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Other<'a> {
+    /// Trimmed, and otherwise as it came.
+    pub line: &'a [u8],
+    /// `None` for noise: a line that is not JSON-RPC 2.0, or a frame that names no stream.
+    pub envelope: Option<Envelope<'a>>,
+}
 
 #[derive(Debug, Default)]
 pub struct FrameReader {
     framer: Framer,
-    scratch: Scratch,
+    buffers: Buffers,
     /// Set by an oversized line, after which nothing on the connection is read.
     broken: bool,
 }
 
 impl FrameReader {
-    /// Takes NDJSON split anywhere. Lines that are not stream frames go to `other`, trimmed.
+    /// Takes NDJSON split anywhere. Lines that are neither blank nor stream frames go to `other`.
     pub fn feed(
         &mut self,
         data: &[u8],
         router: &mut Router,
         now: Time,
-        mut other: impl FnMut(&[u8]),
+        mut other: impl FnMut(Other<'_>),
     ) {
         if self.broken {
             return;
         }
-        let (level, scratch) = (Level::new(), &mut self.scratch);
-        let mut fed = Ok(());
+        let (buffers, mut fits) = (&mut self.buffers, true);
         self.framer.feed_runs(data, router.limits().max_frame_bytes, |run| {
-            fed = match (&fed, run) {
-                (Ok(()), Line::Whole(lines)) => {
-                    dispatch!(level, simd => route_lines(simd, lines, scratch, router, now, &mut other))
-                }
-                _ => Err(TooLong),
+            fits = match run {
+                Line::Whole(lines) if fits => dispatch!(Level::new(), simd => {
+                    route_lines(simd, lines, buffers, router, now, &mut other)
+                }),
+                _ => false,
             }
         });
-        self.scratch.trim();
-        if fed.is_err() {
+        self.buffers.trim();
+        if !fits {
             self.refuse(router, now);
         }
     }
@@ -52,81 +60,93 @@ impl FrameReader {
     /// Takes one whole frame; says whether it was a stream frame.
     pub fn feed_frame(&mut self, message: &[u8], router: &mut Router, now: Time) -> bool {
         let frame = message.strip_suffix(b"\n").unwrap_or(message);
-        if frame.len() >= router.limits().max_frame_bytes {
+        let (cost, mut routed) = (frame.len() + 1, true);
+        if cost > router.limits().max_frame_bytes {
             self.refuse(router, now);
             return false;
         }
-        let routed = match tuned::decode_one(Level::new(), frame, &mut self.scratch) {
-            Some(prose) => {
-                router.route_chunk(prose.id, prose.seq, prose.chunk, frame.len() + 1, now);
-                true
-            }
-            None => route_frame(trim(frame), router, now),
-        };
-        self.scratch.trim();
+        match tuned::decode_one(Level::new(), frame, &mut self.buffers.text) {
+            Some(text) => router.route_chunk(text.id, text.seq, text.chunk, cost, now),
+            None => route_line(trim(frame), cost, &mut self.buffers, router, now, &mut |_| {
+                routed = false
+            }),
+        }
+        self.buffers.trim();
         routed
     }
 
     /// Treats a last line without LF as whole, unless its JSON was cut short.
-    pub fn finish(&mut self, router: &mut Router, now: Time, other: impl FnMut(&[u8])) {
-        if general::is_json(self.framer.unfinished()) {
+    pub fn finish(&mut self, router: &mut Router, now: Time, other: impl FnMut(Other<'_>)) {
+        let line = json::lossy(self.framer.unfinished());
+        let mut reader = Reader::new(&line);
+        if reader.skip().is_ok() && reader.end().is_ok() {
             self.feed(b"\n", router, now, other);
         }
     }
 
     fn refuse(&mut self, router: &mut Router, now: Time) {
-        self.broken = true;
-        self.framer = Framer::default();
+        *self = Self { broken: true, ..Self::default() };
         let max_frame_bytes = router.limits().max_frame_bytes;
         router.disconnect(Interruption::FrameTooLarge { max_frame_bytes }, now);
     }
 }
 
+/// Returns false at the first line that is too long.
 #[inline(always)]
 fn route_lines(
     simd: impl Simd,
     mut lines: &[u8],
-    scratch: &mut Scratch,
+    buffers: &mut Buffers,
     router: &mut Router,
     now: Time,
-    other: &mut impl FnMut(&[u8]),
-) -> Result<(), TooLong> {
+    other: &mut dyn FnMut(Other<'_>),
+) -> bool {
     let limit = router.limits().max_frame_bytes;
     while !lines.is_empty() {
         // The tuned decoder finds the end of its line as it goes, which saves a pass.
-        if let Some(prose) = tuned::decode(simd, lines, scratch)
-            && prose.line_bytes <= limit
+        if let Some(text) = tuned::decode(simd, lines, &mut buffers.text)
+            && text.line_bytes <= limit
         {
-            lines = &lines[prose.line_bytes..];
-            router.route_chunk(prose.id, prose.seq, prose.chunk, prose.line_bytes, now);
+            lines = &lines[text.line_bytes..];
+            router.route_chunk(text.id, text.seq, text.chunk, text.line_bytes, now);
             continue;
         }
         let line_bytes = memchr(b'\n', lines).map_or(lines.len(), |newline| newline + 1);
         if line_bytes > limit {
-            return Err(TooLong);
+            return false;
         }
         let line = trim(&lines[..line_bytes]);
-        if !line.is_empty() && !route_frame(line, router, now) {
-            other(line);
+        if !line.is_empty() {
+            route_line(line, line_bytes, buffers, router, now, other);
         }
         lines = &lines[line_bytes..];
     }
-    Ok(())
+    true
 }
 
+/// `cost` is the length of the line before it was trimmed.
 #[inline(never)]
-fn route_frame(line: &[u8], router: &mut Router, now: Time) -> bool {
-    match general::decode(line) {
-        Frame::Chunk { id, seq, chunk } => {
-            router.route_chunk(id.as_bytes(), seq, chunk, line.len() + 1, now)
-        }
-        Frame::End { id, end } => router.route_end(id.as_bytes(), end, now),
-        Frame::Bad { id, fault } => router.route_bad_frame(id.as_bytes(), fault, now),
-        Frame::Rpc => return false,
+fn route_line(
+    line: &[u8],
+    cost: usize,
+    buffers: &mut Buffers,
+    router: &mut Router,
+    now: Time,
+    other: &mut dyn FnMut(Other<'_>),
+) {
+    let text = json::lossy(line);
+    let (frame, hint) = general::decode(&text, buffers);
+    if let Some(hint) = hint {
+        router.count_suspect(hint);
+    }
+    match frame {
+        Frame::Chunk { id, seq, chunk } => router.route_chunk(&id, seq, chunk, cost, now),
+        Frame::End { id, end } => router.route_end(&id, end, now),
+        Frame::Bad { id, fault } => router.route_bad_frame(&id, fault, now),
+        Frame::Rpc(envelope) => other(Other { line, envelope: Some(envelope) }),
         Frame::Noise => {
             router.count_noise();
-            return false;
+            other(Other { line, envelope: None });
         }
     }
-    true
 }

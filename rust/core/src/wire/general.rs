@@ -1,159 +1,129 @@
-//! The decoder for any line: any key order, extra fields, every chunk type.
+//! The decoder for any line, in one pass: any key order, unknown fields, every chunk type.
 //!
-//! Faults are fixed words. serde_json's own messages quote the input, which may be reply text.
+//! The last of repeated keys wins, null means absent, and a broken frame still names its stream if
+//! its JSON is intact that far.
 
 use std::borrow::Cow;
 
-use serde::de::IgnoredAny;
-
-use super::fields::{self, Field, boolean, int, object, string, wtf8};
-use crate::chunk::{Chunk, ChunkError, End, Extras, Kind, ToolCall, Usage};
+use super::envelope::{Envelope, EnvelopeFields};
+use super::fields::{Buffers, Fault, Field};
+use super::hints::{self, Hint};
+use super::params::Params;
+use crate::chunk::{Chunk, End};
+use crate::json::Reader;
 
 const CHUNK_METHOD: &[u8] = b"extension/provider/stream/chunk";
 const END_METHOD: &[u8] = b"extension/provider/stream/end";
-
-type Fault = &'static str;
+const NOT_JSON_RPC: Fault = "it is not well-formed JSON-RPC 2.0";
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Frame {
+pub enum Frame<'a> {
     Chunk {
-        id: String,
+        id: Cow<'a, [u8]>,
         seq: u64,
-        chunk: Chunk<'static>,
+        chunk: Chunk<'a>,
     },
     End {
-        id: String,
+        id: Cow<'a, [u8]>,
         end: End,
     },
     /// A chunk or end that names its stream but is invalid.
     Bad {
-        id: String,
+        id: Cow<'a, [u8]>,
         fault: Fault,
     },
     /// Any other JSON-RPC message.
-    Rpc,
+    Rpc(Envelope<'a>),
     Noise,
 }
 
-pub fn decode(line: &[u8]) -> Frame {
-    if !line.starts_with(b"{") {
-        return Frame::Noise;
+/// Decodes a line, and gives a hint if it was probably meant as something else.
+#[inline]
+pub fn decode<'a>(line: &'a str, buffers: &'a mut Buffers) -> (Frame<'a>, Option<Hint>) {
+    let mut message = EnvelopeFields::default();
+    let is_object = message.read(line, buffers).is_ok();
+    let is_chunk = message.method() == CHUNK_METHOD;
+    if message.has_id() || !is_chunk && message.method() != END_METHOD {
+        return not_a_frame(line, &mut message, is_object, buffers);
     }
-    let line = lossy(line);
-    let ([version, call_id, method, params], well_formed) =
-        fields::pick(&line, ["jsonrpc", "id", "method", "params"]);
-    let is_rpc = well_formed && wtf8(version).is_some_and(|version| *version == *b"2.0");
-    let method = wtf8(method).unwrap_or_default();
-    if call_id.is_some() || ![CHUNK_METHOD, END_METHOD].contains(&&*method) {
-        return if is_rpc { Frame::Rpc } else { Frame::Noise };
+    if !is_object {
+        return broken_frame(line, &mut message.params, buffers);
     }
 
-    let params = params.or_else(|| broken_params(&line)).unwrap_or_default();
-    let ([id, seq, chunk, last_seq, error, interrupted], _) =
-        fields::pick(params, ["streamId", "seq", "chunk", "lastSeq", "error", "interrupted"]);
-    let Some(id) = id.and_then(|id| string(Some(id))) else { return Frame::Noise };
-    if !is_rpc {
-        return Frame::Bad { id, fault: "it is not well-formed JSON-RPC 2.0" };
-    }
-    if *method == *END_METHOD {
-        return match decode_end(last_seq, error, interrupted) {
-            Ok(end) => Frame::End { id, end },
-            Err(fault) => Frame::Bad { id, fault },
-        };
-    }
-    match (int(seq), decode_chunk(chunk)) {
-        (None | Some(0), _) => Frame::Bad { id, fault: "seq is not an integer from 1 to 2^63-1" },
-        (Some(seq), Ok(chunk)) => Frame::Chunk { id, seq, chunk },
-        (_, Err(fault)) => Frame::Bad { id, fault },
-    }
-}
-
-pub(super) fn is_json(line: &[u8]) -> bool {
-    serde_json::from_str::<IgnoredAny>(&lossy(line)).is_ok()
-}
-
-fn lossy(line: &[u8]) -> Cow<'_, str> {
-    simdutf8::basic::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Cow::from)
-}
-
-/// The start of `params` in a frame whose JSON breaks inside them: the stream id may be intact.
-fn broken_params(line: &str) -> Option<&str> {
-    line.split_once(r#""params""#)?.1.trim_start().strip_prefix(':')
-}
-
-fn decode_end(last_seq: Field, error: Field, interrupted: Field) -> Result<End, Fault> {
-    Ok(End {
-        last_seq: last_seq
-            .and(int(last_seq))
-            .ok_or("lastSeq is not an integer from 0 to 2^63-1")?,
-        error: string(error).ok_or("the end's error is not a string")?,
-        interrupted: boolean(interrupted).ok_or("interrupted is not a boolean")?,
-        ..End::default()
-    })
-}
-
-fn decode_chunk(json: Field<'_>) -> Result<Chunk<'static>, Fault> {
-    let json = json.unwrap_or_default();
-    let [kind, text, signature, tool_call, arg_chars, usage, error] =
-        object(json, ["type", "text", "signature", "toolCall", "argChars", "usage", "error"])
-            .ok_or("chunk is not an object")?;
-    let kind = string(kind).filter(|kind| !kind.is_empty()).ok_or("the chunk has no type")?;
-    let kind = Kind::named(&kind).unwrap_or(Kind::Unknown);
-    if kind == Kind::Unknown {
-        return Ok(Chunk::from_wtf8(kind, b"", Extras { raw: json.into(), ..Extras::default() }));
-    }
-    kind.check(usage.is_some(), error.is_some())?;
-    let extras = Extras {
-        signature: string(signature).ok_or("signature is not a string")?,
-        tool_call: optional(tool_call, decode_tool_call, "toolCall is invalid")?,
-        arg_chars: int(arg_chars).ok_or("argChars is not an integer from 0 to 2^63-1")?,
-        usage: optional(usage, decode_usage, "usage is invalid")?,
-        error: optional(error, decode_error, "the chunk's error is invalid")?,
-        ..Extras::default()
+    let params = &mut message.params;
+    let Field::Valid(id) = params.stream_id.take() else {
+        return (Frame::Noise, Some(hints::NO_STREAM_ID));
     };
-    Ok(Chunk::from_wtf8(kind, &wtf8(text).ok_or("text is not a string")?, extras))
+    if !message.is_version_2 {
+        return (Frame::Bad { id, fault: NOT_JSON_RPC }, Some(hints::NO_VERSION));
+    }
+    if is_chunk {
+        let hint = params.chunk_hint();
+        match params.take_chunk(&buffers.text) {
+            Ok((seq, chunk)) => (Frame::Chunk { id, seq, chunk }, hint),
+            Err(fault) => (Frame::Bad { id, fault }, hint),
+        }
+    } else {
+        match params.take_end() {
+            Ok(end) => (Frame::End { id, end }, params.end_hint()),
+            Err(fault) => (Frame::Bad { id, fault }, params.end_hint()),
+        }
+    }
 }
 
-fn optional<T>(json: Field, decode: fn(&str) -> Option<T>, bad: Fault) -> Result<Option<T>, Fault> {
-    json.map(|json| decode(json).ok_or(bad)).transpose()
+/// A chunk or end whose JSON is malformed.
+#[cold]
+fn broken_frame<'a>(
+    line: &'a str,
+    params: &mut Params<'a>,
+    buffers: &mut Buffers,
+) -> (Frame<'a>, Option<Hint>) {
+    // The fault may come before the params, and leave them intact.
+    let id = params.stream_id.take().valid().or_else(|| {
+        let json = line.split_once(r#""params""#)?.1.trim_start().strip_prefix(':')?;
+        read_params(json, buffers).stream_id.valid()
+    });
+    match id {
+        Some(id) => (Frame::Bad { id, fault: NOT_JSON_RPC }, None),
+        None => (Frame::Noise, Some(hints::NOT_ONE_OBJECT)),
+    }
 }
 
-fn decode_tool_call(json: &str) -> Option<ToolCall> {
-    let [id, name, arguments, thought_signature] =
-        object(json, ["id", "name", "arguments", "thought_signature"])?;
-    let visible = |text: &String| !crate::is_blank(text);
-    Some(ToolCall {
-        id: string(id).filter(visible)?,
-        name: string(name).filter(visible)?,
-        arguments: string(arguments)?,
-        thought_signature: string(thought_signature)?,
-    })
+#[inline(never)]
+fn not_a_frame<'a>(
+    line: &str,
+    message: &mut EnvelopeFields<'a>,
+    is_object: bool,
+    buffers: &mut Buffers,
+) -> (Frame<'a>, Option<Hint>) {
+    if !is_object {
+        return (Frame::Noise, hints::mentions_jsonrpc(line).then_some(hints::NOT_ONE_OBJECT));
+    }
+    let hint = method_hint(message);
+    if message.is_version_2 {
+        return (Frame::Rpc(message.take_envelope()), hint);
+    }
+    // Params may also have been sent with no envelope around them.
+    let lacks_version = message.looks_like_rpc() || read_params(line, buffers).look_like_a_frame();
+    (Frame::Noise, hint.or(lacks_version.then_some(hints::NO_VERSION)))
 }
 
-fn decode_usage(json: &str) -> Option<Usage> {
-    let names = [
-        "promptTokens",
-        "completionTokens",
-        "totalTokens",
-        "cacheHitTokens",
-        "cacheMissTokens",
-        "reasoningTokens",
-        "finishReason",
-    ];
-    let [prompt, completion, total, cache_hit, cache_miss, reasoning, finish] =
-        object(json, names)?;
-    Some(Usage {
-        prompt_tokens: int(prompt)?,
-        completion_tokens: int(completion)?,
-        total_tokens: int(total)?,
-        cache_hit_tokens: int(cache_hit)?,
-        cache_miss_tokens: int(cache_miss)?,
-        reasoning_tokens: int(reasoning)?,
-        finish_reason: string(finish)?,
-    })
+/// The hint for a message that resembles a chunk or end without being one.
+fn method_hint(message: &EnvelopeFields<'_>) -> Option<Hint> {
+    let (method, params) = (message.method(), &message.params);
+    if method == CHUNK_METHOD || method == END_METHOD {
+        return Some(hints::HAS_ID);
+    }
+    let resembles = params.look_like_a_frame()
+        || hints::ends_like(method, &["stream/chunk", "stream/end"])
+        || params.stream_id.is_present() && hints::ends_like(method, &["chunk"]);
+    resembles.then_some(hints::WRONG_METHOD)
 }
 
-fn decode_error(json: &str) -> Option<ChunkError> {
-    let [code, message] = object(json, ["code", "message"])?;
-    Some(ChunkError { code: string(code)?, message: string(message)? })
+/// The fields that `json` has, up to its first fault.
+#[cold]
+fn read_params<'a>(json: &'a str, buffers: &mut Buffers) -> Params<'a> {
+    let mut params = Params::default();
+    _ = params.read(&mut Reader::new(json), buffers);
+    params
 }

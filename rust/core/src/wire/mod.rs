@@ -1,11 +1,21 @@
 //! Stream frames as bytes: line framing, two decoders and an encoder.
+//!
+//! A [`FrameReader`] gives each line to the [`tuned`] decoder, which knows one layout, and what that
+//! declines to the [`general`] one.
 
+mod chunk_fields;
+mod chunk_parts;
 pub mod encode;
+mod envelope;
 mod fields;
 mod frame_reader;
 mod framer;
 pub mod general;
+mod hints;
+mod params;
 pub mod tuned;
 
-pub use frame_reader::FrameReader;
+pub use envelope::Envelope;
+pub use fields::Buffers;
+pub use frame_reader::{FrameReader, Other};
 pub use framer::{Framer, Line};

@@ -1,7 +1,7 @@
 //! The decoder for what nearly every frame is: a text or reasoning chunk and nothing else.
 //!
-//! Keys in wire order, compact or spaced as `json.dumps` does it, are matched as fixed text; any
-//! other order is walked key by key. It gives exactly the general decoder's result, or declines.
+//! Its keys must be in wire order, compact or spaced as `json.dumps` does it, and are matched as
+//! fixed text. It gives exactly the general decoder's result, or declines.
 
 use fearless_simd::{Level, Simd, dispatch};
 
@@ -17,8 +17,8 @@ pub struct TextFrame<'a> {
     pub line_bytes: usize,
 }
 
-/// What varies between frames. The text is in the scratch buffer.
-struct Values<'a> {
+/// The values that come before the text.
+struct Head<'a> {
     id: &'a [u8],
     seq: u64,
     kind: Kind,
@@ -63,7 +63,7 @@ pub fn decode_one<'a>(
     scratch: &'a mut Scratch,
 ) -> Option<TextFrame<'a>> {
     dispatch!(level, simd => decode(simd, frame, scratch))
-        .filter(|prose| prose.line_bytes == frame.len())
+        .filter(|text| text.line_bytes == frame.len())
 }
 
 /// Decodes the frame that `input` starts with, which ends at a line ending or with the input.
@@ -73,100 +73,28 @@ pub(super) fn decode<'a>(
     input: &'a [u8],
     scratch: &'a mut Scratch,
 ) -> Option<TextFrame<'a>> {
-    let head = match input.get(r#"{"jsonrpc":"#.len())? {
-        b' ' => head(simd, &SPACED, input),
-        _ => head(simd, &COMPACT, input),
+    let (Head { id, seq, kind }, rest) = match input.get(r#"{"jsonrpc":"#.len())? {
+        b' ' => head(simd, &SPACED, input)?,
+        _ => head(simd, &COMPACT, input)?,
     };
-    let (values, rest) = match head {
-        Some((values, rest)) => {
-            let rest = unescape::string(simd, rest, scratch)?;
-            (values, skip(rest, "}}}")?)
-        }
-        None => in_any_order(simd, input, scratch)?,
-    };
-    let rest = match rest {
+    let rest = match skip(unescape::string(simd, rest, scratch)?, "}}}")? {
         [b'\n', rest @ ..] | [b'\r', b'\n', rest @ ..] | rest @ [] => rest,
         _ => return None,
     };
-    let Values { id, seq, kind } = values;
     let chunk = Chunk::plain(kind, scratch.utf8()?);
     Some(TextFrame { id, seq, chunk, line_bytes: input.len() - rest.len() })
 }
 
 /// Everything before the text. Inlined for each layout, so that it compares against constants.
 #[inline(always)]
-fn head<'a>(simd: impl Simd, layout: &Layout, input: &'a [u8]) -> Option<(Values<'a>, &'a [u8])> {
+fn head<'a>(simd: impl Simd, layout: &Layout, input: &'a [u8]) -> Option<(Head<'a>, &'a [u8])> {
     let (id, rest) = scan::plain_ascii(simd, skip(input, layout.before_id)?);
     let (seq, rest) = positive_int(skip(rest, layout.before_seq)?)?;
     let (kind, rest) = match skip(rest, layout.before_text) {
         Some(rest) => (Kind::Text, rest),
         None => (Kind::Reasoning, skip(rest, layout.before_reasoning)?),
     };
-    Some((Values { id, seq, kind }, rest))
-}
-
-/// A frame with each of its eight keys once, and perhaps version 2's two optional ones.
-#[inline(always)]
-fn in_any_order<'a>(
-    simd: impl Simd,
-    input: &'a [u8],
-    scratch: &mut Scratch,
-) -> Option<(Values<'a>, &'a [u8])> {
-    let mut values = Values { id: b"", seq: 0, kind: Kind::Text };
-    let (mut rest, mut depth, mut seen) = (skip(input, "{")?, 1, 0_u8);
-    while depth > 0 {
-        let (key, after_key) = scan::plain_ascii(simd, skip(skip_space(rest), "\"")?);
-        let value = skip_space(skip(after_key, "\":")?);
-        let bit;
-        (bit, rest) = match (depth, key) {
-            (1, b"jsonrpc") => (1, skip(value, r#""2.0""#)?),
-            (1, b"method") => (1 << 1, skip(value, r#""extension/provider/stream/chunk""#)?),
-            (1, b"params") => (1 << 2, skip(value, "{")?),
-            (2, b"chunk") => (1 << 3, skip(value, "{")?),
-            (2, b"streamId") => {
-                (values.id, rest) = scan::plain_ascii(simd, skip(value, "\"")?);
-                (1 << 4, skip(rest, "\"")?)
-            }
-            (2, b"seq") => {
-                (values.seq, rest) = positive_int(value)?;
-                (1 << 5, rest)
-            }
-            (3, b"type") => match skip(value, r#""text""#) {
-                Some(rest) => (1 << 6, rest),
-                None => {
-                    values.kind = Kind::Reasoning;
-                    (1 << 6, skip(value, r#""reasoning""#)?)
-                }
-            },
-            (3, b"text") => {
-                rest = unescape::string(simd, skip(value, "\"")?, scratch)?;
-                (1 << 7, rest)
-            }
-            (2 | 3, b"generation") => (0, positive_int(value)?.1),
-            (2 | 3, b"epoch") => (0, skip(scan::plain_ascii(simd, skip(value, "\"")?).1, "\"")?),
-            _ => return None,
-        };
-        if seen & bit != 0 {
-            return None;
-        }
-        seen |= bit;
-        if value.starts_with(b"{") {
-            depth += 1;
-            continue;
-        }
-        while let (1.., [b'}', outside @ ..]) = (depth, rest) {
-            (rest, depth) = (outside, depth - 1);
-        }
-        if depth > 0 {
-            rest = skip(rest, ",")?;
-        }
-    }
-    (seen == u8::MAX).then_some((values, rest))
-}
-
-#[inline(always)]
-fn skip_space(input: &[u8]) -> &[u8] {
-    input.strip_prefix(b" ").unwrap_or(input)
+    Some((Head { id, seq, kind }, rest))
 }
 
 /// Steps over fixed text, 16 bytes at a time: longer comparisons would become calls to `memcmp`.

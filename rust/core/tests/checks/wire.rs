@@ -1,19 +1,18 @@
 use std::iter;
 
 use fearless_simd::Level;
-use seqlane_core::json::Scratch;
+use seqlane_core::json::{self, Scratch};
 use seqlane_core::wire::general::{self, Frame};
-use seqlane_core::wire::{FrameReader, tuned};
-use seqlane_core::{Chunk, Interruption, Limits, Outcome, Router, RouterStats, Time};
+use seqlane_core::wire::{Buffers, FrameReader, tuned};
+use seqlane_core::{Interruption, Limits, Outcome, Router, RouterStats, Time};
 
 /// Returns whether the tuned decoder took the frame.
 pub fn tuned_agrees_or_declines(frame: &[u8]) -> bool {
     let mut scratch = Scratch::default();
     let [best, baseline] = [Level::new(), Level::baseline()].map(|level| {
-        let Some(prose) = tuned::decode_one(level, frame, &mut scratch) else { return false };
-        let id = String::from_utf8(prose.id.to_vec()).unwrap();
-        let chunk = Chunk::plain(prose.chunk.kind, prose.chunk.text.to_string());
-        assert_eq!(Frame::Chunk { id, seq: prose.seq, chunk }, general::decode(frame));
+        let Some(text) = tuned::decode_one(level, frame, &mut scratch) else { return false };
+        let expected = Frame::Chunk { id: text.id.into(), seq: text.seq, chunk: text.chunk };
+        assert_eq!((expected, None), general::decode(&json::lossy(frame), &mut Buffers::default()));
         true
     });
     assert_eq!(best, baseline);
@@ -27,7 +26,7 @@ pub fn splits_agree(data: &[u8], piece_bytes: usize, max_frame_bytes: usize) {
     assert_eq!(whole, feed(data.split_inclusive(|byte| *byte == b'\n'), max_frame_bytes));
 }
 
-type Seen = (Vec<(Vec<String>, Option<Outcome>)>, RouterStats, Vec<Vec<u8>>);
+type Seen = (Vec<(Vec<String>, Option<Outcome>)>, RouterStats, Vec<String>);
 
 fn feed<'a>(pieces: impl Iterator<Item = &'a [u8]>, max_frame_bytes: usize) -> Seen {
     let mut router = Router::new(Limits { window: 8, max_frame_bytes, ..super::roomy_limits() });
@@ -37,9 +36,9 @@ fn feed<'a>(pieces: impl Iterator<Item = &'a [u8]>, max_frame_bytes: usize) -> S
         router.open(key, id, now).unwrap();
     }
     for piece in pieces {
-        frames.feed(piece, &mut router, now, |line| others.push(line.to_vec()));
+        frames.feed(piece, &mut router, now, |other| others.push(format!("{other:?}")));
     }
-    frames.finish(&mut router, now, |line| others.push(line.to_vec()));
+    frames.finish(&mut router, now, |other| others.push(format!("{other:?}")));
     router.disconnect(Interruption::Disconnected("".into()), now);
     let stats = router.stats().clone();
     let read = streams.map(|(key, _)| {

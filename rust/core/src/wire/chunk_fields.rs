@@ -1,0 +1,134 @@
+//! The `chunk` object of a frame.
+
+use super::chunk_parts::{error, tool_call, usage};
+use super::fields::{self, Buffers, Fault, Field};
+use super::hints::{self, Hint};
+use crate::chunk::{Chunk, ChunkError, Extras, Kind, ToolCall, Usage};
+use crate::json::{Malformed, Reader, Scratch, Type};
+
+#[derive(Default)]
+pub(super) struct ChunkFields<'a> {
+    json: &'a str,
+    kind: Field<Kind>,
+    /// The text itself is in [`Buffers::text`].
+    text: Field<()>,
+    signature: Field<String>,
+    tool_call: Field<ToolCall>,
+    arg_chars: Field<u64>,
+    usage: Field<Usage>,
+    error: Field<ChunkError>,
+    has_unknown_key: bool,
+    hint: Option<Hint>,
+}
+
+impl<'a> ChunkFields<'a> {
+    #[inline(always)]
+    pub fn read(
+        &mut self,
+        reader: &mut Reader<'a>,
+        Buffers { text, other }: &mut Buffers,
+    ) -> Result<(), Malformed> {
+        let (start, hint) = (reader.offset(), &mut self.hint);
+        reader.begin_object()?;
+        while let Some(key) = reader.next_key()? {
+            match &*key {
+                b"type" => self.kind = fields::typed(reader, Type::String, |r| kind(r, hint))?,
+                b"text" => {
+                    self.text =
+                        fields::typed(reader, Type::String, |r| r.copy_string(text).map(Some))?;
+                }
+                b"signature" => self.signature = fields::string(reader, other)?,
+                b"toolCall" => {
+                    self.tool_call =
+                        fields::typed(reader, Type::Object, |r| tool_call(r, other, hint))?;
+                }
+                b"argChars" => self.arg_chars = fields::int(reader)?,
+                b"usage" => {
+                    self.usage = fields::typed(reader, Type::Object, |r| usage(r, other, hint))?;
+                }
+                b"error" => self.error = fields::typed(reader, Type::Object, |r| error(r, other))?,
+                b"generation" | b"epoch" => _ = reader.skip()?,
+                key => {
+                    self.has_unknown_key |= fields::raw(reader)?.is_some();
+                    if hints::respells(key, &["signature", "toolCall", "argChars"]) {
+                        hint.get_or_insert(hints::CHUNK_KEYS);
+                    }
+                }
+            }
+        }
+        self.json = reader.since(start);
+        Ok(())
+    }
+
+    /// `unknown_key_outside` says that the params have a key which may hold the missing text.
+    #[inline(always)]
+    pub fn hint(&self, unknown_key_outside: bool) -> Option<Hint> {
+        match self.kind.valid()? {
+            Kind::Text | Kind::Reasoning
+                if (self.has_unknown_key || unknown_key_outside)
+                    && !(self.text.is_present() || self.signature.is_present()) =>
+            {
+                Some(hints::NO_TEXT)
+            }
+            Kind::ToolCallStart | Kind::ToolCallArgsDelta | Kind::ToolCall
+                if !self.tool_call.is_present() =>
+            {
+                Some(hints::NO_TOOL_CALL)
+            }
+            // An unknown type may have any keys.
+            Kind::Unknown => self.hint.filter(|hint| *hint == hints::WRONG_TYPE),
+            _ => self.hint,
+        }
+    }
+
+    /// Checks the fields and moves them into a chunk.
+    #[inline(always)]
+    pub fn take<'text>(&mut self, text: &'text Scratch) -> Result<Chunk<'text>, Fault> {
+        let kind = self.kind.valid().ok_or("the chunk has no type")?;
+        if kind == Kind::Unknown {
+            let extras = Extras { raw: self.json.into(), ..Extras::default() };
+            return Ok(Chunk::from_wtf8(kind, b"", extras));
+        }
+        kind.check(self.usage.is_present(), self.error.is_present())?;
+        let extras = if self.has_extras() { self.take_extras()? } else { None };
+        if self.text.optional("text is not a string")?.is_none() {
+            return Ok(Chunk { kind, text: "".into(), extras });
+        }
+        Ok(match text.utf8() {
+            Some(text) => Chunk { kind, text: text.into(), extras },
+            None => Chunk::from_wtf8(kind, text.wtf8(), *extras.unwrap_or_default()),
+        })
+    }
+
+    #[inline(always)]
+    fn has_extras(&self) -> bool {
+        self.signature.is_present()
+            || self.tool_call.is_present()
+            || self.arg_chars.is_present()
+            || self.usage.is_present()
+            || self.error.is_present()
+    }
+
+    fn take_extras(&mut self) -> Result<Option<Box<Extras>>, Fault> {
+        let not_a_count = "argChars is not an integer from 0 to 2^63-1";
+        let extras = Extras {
+            signature: self.signature.take().or_default().ok_or("signature is not a string")?,
+            tool_call: self.tool_call.take().optional("toolCall is invalid")?,
+            arg_chars: self.arg_chars.or_default().ok_or(not_a_count)?,
+            usage: self.usage.take().optional("usage is invalid")?,
+            error: self.error.take().optional("the chunk's error is invalid")?,
+            ..Extras::default()
+        };
+        Ok(extras.boxed_unless_empty())
+    }
+}
+
+#[inline(always)]
+fn kind(reader: &mut Reader<'_>, hint: &mut Option<Hint>) -> Result<Option<Kind>, Malformed> {
+    let name = reader.name()?;
+    let kind = Kind::named(&name);
+    if kind.is_none() && hints::resembles_a_type(&name) {
+        *hint = Some(hints::WRONG_TYPE);
+    }
+    Ok((!name.is_empty()).then_some(kind.unwrap_or(Kind::Unknown)))
+}

@@ -1,0 +1,89 @@
+//! What to tell a sidecar's author about a frame that was probably meant as something else.
+//!
+//! Unknown methods, fields and chunk types are legal, so a slip would otherwise show only as a
+//! long wait or an empty reply. A hint never changes what is delivered, nor quotes the frame.
+
+use memchr::memmem;
+
+use crate::chunk::Kind;
+
+pub type Hint = &'static str;
+
+pub(super) const NOT_ONE_OBJECT: Hint =
+    "a JSON-RPC message must be one valid JSON object, alone on one line";
+pub(super) const NO_VERSION: Hint = r#"every message needs "jsonrpc":"2.0""#;
+pub(super) const WRONG_METHOD: Hint = "the method of a chunk is extension/provider/stream/chunk, \
+    and that of an end is extension/provider/stream/end";
+pub(super) const HAS_ID: Hint = r#"a chunk or end is a notification, and must not have an "id""#;
+pub(super) const NO_STREAM_ID: Hint = r#"a chunk or end needs the string "streamId" in its params"#;
+pub(super) const NO_TEXT: Hint = r#"a text or reasoning chunk carries its text in "text""#;
+pub(super) const NO_TOOL_CALL: Hint = r#"a tool call chunk carries its call in "toolCall""#;
+pub(super) const WRONG_TYPE: Hint = "the chunk types are text, reasoning, tool_call_start, \
+    tool_call_args_delta, tool_call, usage, done and error";
+pub(super) const CHUNK_KEYS: Hint =
+    "the keys of a chunk are type, text, signature, toolCall, argChars, usage and error";
+pub(super) const TOOL_CALL_KEYS: Hint =
+    "the keys of a toolCall are id, name, arguments and thought_signature";
+pub(super) const USAGE_KEYS: Hint = "the keys of usage are promptTokens, completionTokens, \
+    totalTokens, cacheHitTokens, cacheMissTokens, reasoningTokens and finishReason";
+pub(super) const END_KEYS: Hint =
+    "the keys of an end are streamId, lastSeq, error, interrupted, code, status and retryAfter";
+
+/// What other streaming APIs call our chunk types.
+const FOREIGN_TYPES: [&str; 9] = [
+    "content",
+    "delta",
+    "token",
+    "text_delta",
+    "thinking",
+    "thinking_delta",
+    "reasoning_delta",
+    "tool_call_delta",
+    "tool_use",
+];
+
+/// Whether `word` is one of `names`, but for case and punctuation.
+pub(super) fn respells(word: &[u8], names: &[&str]) -> bool {
+    names.iter().any(|name| letters(word).eq(letters(name.as_bytes())))
+}
+
+/// Whether `word` ends with one of `names`, but for case and punctuation.
+pub(super) fn ends_like(word: &[u8], names: &[&str]) -> bool {
+    names.iter().any(|name| {
+        let mut word = letters(word).rev();
+        letters(name.as_bytes()).rev().all(|letter| word.next() == Some(letter))
+    })
+}
+
+/// Whether an unknown chunk type was probably meant as a known one.
+pub(super) fn resembles_a_type(word: &[u8]) -> bool {
+    let mut known = Kind::ALL.into_iter().filter(|kind| *kind != Kind::Unknown);
+    respells(word, &FOREIGN_TYPES) || known.any(|kind| within_one_typo(word, kind.name()))
+}
+
+/// Whether a line that is no JSON object holds a message or a part of one: it may be indented over
+/// several lines, in a batch, behind other output, or in a language's own notation.
+pub(super) fn mentions_jsonrpc(line: &str) -> bool {
+    memmem::find_iter(line.as_bytes(), "jsonrpc").any(|at| {
+        matches!(line.as_bytes()[at + "jsonrpc".len()..], [b'"' | b'\'' | b'\\' | b':', ..])
+    })
+}
+
+/// Whether a letter added, dropped, changed or swapped with the next turns `word` into `name`.
+fn within_one_typo(word: &[u8], name: &str) -> bool {
+    let word: Vec<u8> = letters(word).take(name.len() + 2).collect();
+    let name: Vec<u8> = letters(name.as_bytes()).collect();
+    let same = word.iter().zip(&name).take_while(|(a, b)| a == b).count();
+    match (&word[same..], &name[same..]) {
+        ([a, b, rest @ ..], [c, d, wanted @ ..]) if (a, b, rest) == (d, c, wanted) => true,
+        (word @ [_, rest @ ..], name @ [_, wanted @ ..]) => {
+            rest == wanted || rest == name || word == wanted
+        }
+        (word, name) => word.len() + name.len() <= 1,
+    }
+}
+
+fn letters(word: &[u8]) -> impl DoubleEndedIterator<Item = u8> {
+    let is_separator = |byte: &u8| byte.is_ascii_punctuation() || byte.is_ascii_whitespace();
+    word.iter().filter(move |byte| !is_separator(byte)).map(u8::to_ascii_lowercase)
+}

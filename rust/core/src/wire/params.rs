@@ -1,0 +1,130 @@
+//! The `params` of a chunk or an end. The method may come after them, so both kinds are read.
+
+use std::borrow::Cow;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use super::chunk_fields::ChunkFields;
+use super::fields::{self, Buffers, Fault, Field};
+use super::hints::{self, Hint};
+use crate::chunk::{Chunk, End, ErrorDetails};
+use crate::json::{Malformed, Reader, Scratch, Type};
+
+const HTTP_STATUSES: RangeInclusive<u16> = 100..=599;
+
+#[derive(Default)]
+pub(super) struct Params<'a> {
+    pub stream_id: Field<Cow<'a, [u8]>>,
+    seq: Field<u64>,
+    chunk: Field<()>,
+    chunk_fields: ChunkFields<'a>,
+    last_seq: Field<u64>,
+    error: Field<String>,
+    interrupted: Field<bool>,
+    code: Field<String>,
+    status: Field<u64>,
+    retry_after: Field<f64>,
+    has_unknown_key: bool,
+    has_misspelt_end_key: bool,
+}
+
+impl<'a> Params<'a> {
+    /// If the JSON breaks off, the fields before the fault are kept.
+    #[inline(always)]
+    pub fn read(
+        &mut self,
+        reader: &mut Reader<'a>,
+        buffers: &mut Buffers,
+    ) -> Result<(), Malformed> {
+        reader.begin_object()?;
+        while let Some(key) = reader.next_key()? {
+            match &*key {
+                b"streamId" => self.stream_id = fields::name(reader)?,
+                b"seq" => self.seq = fields::int(reader)?,
+                b"chunk" => {
+                    if self.chunk.is_present() {
+                        self.chunk_fields = ChunkFields::default();
+                    }
+                    self.chunk = fields::typed(reader, Type::Object, |reader| {
+                        self.chunk_fields.read(reader, buffers).map(Some)
+                    })?;
+                }
+                b"generation" | b"epoch" => _ = reader.skip()?,
+                key => self.read_end_field(key, reader, &mut buffers.other)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn read_end_field(
+        &mut self,
+        key: &[u8],
+        reader: &mut Reader<'a>,
+        scratch: &mut Scratch,
+    ) -> Result<(), Malformed> {
+        match key {
+            b"lastSeq" => self.last_seq = fields::int(reader)?,
+            b"error" => self.error = fields::string(reader, scratch)?,
+            b"interrupted" => self.interrupted = fields::boolean(reader)?,
+            b"code" => self.code = fields::string(reader, scratch)?,
+            b"status" => self.status = fields::int(reader)?,
+            b"retryAfter" => self.retry_after = fields::float(reader)?,
+            _ if fields::raw(reader)?.is_none() => {}
+            _ => {
+                self.has_unknown_key = true;
+                let names =
+                    ["lastSeq", "error", "err", "errorMessage", "interrupted", "retryAfter"];
+                self.has_misspelt_end_key |= hints::respells(key, &names);
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether these look like the params of a chunk or end, whatever the method.
+    pub fn look_like_a_frame(&self) -> bool {
+        let (has_chunk, has_id) = (self.chunk == Field::Valid(()), self.stream_id.is_present());
+        has_chunk && (has_id || self.seq.is_present()) || has_id && self.last_seq.is_present()
+    }
+
+    #[inline(always)]
+    pub fn chunk_hint(&self) -> Option<Hint> {
+        self.chunk_fields.hint(self.has_unknown_key)
+    }
+
+    pub fn end_hint(&self) -> Option<Hint> {
+        self.has_misspelt_end_key.then_some(hints::END_KEYS)
+    }
+
+    /// The seq and the chunk.
+    #[inline(always)]
+    pub fn take_chunk<'text>(
+        &mut self,
+        text: &'text Scratch,
+    ) -> Result<(u64, Chunk<'text>), Fault> {
+        let Field::Valid(seq @ 1..) = self.seq else {
+            return Err("seq is not an integer from 1 to 2^63-1");
+        };
+        self.chunk.valid().ok_or("chunk is not an object")?;
+        Ok((seq, self.chunk_fields.take(text)?))
+    }
+
+    pub fn take_end(&mut self) -> Result<End, Fault> {
+        Ok(End {
+            last_seq: self.last_seq.valid().ok_or("lastSeq is not an integer from 0 to 2^63-1")?,
+            error: self.error.take().or_default().ok_or("the end's error is not a string")?,
+            interrupted: self.interrupted.or_default().ok_or("interrupted is not a boolean")?,
+            details: self.take_details(),
+        })
+    }
+
+    /// A malformed detail is dropped, so that the error itself still gets through.
+    fn take_details(&mut self) -> ErrorDetails {
+        let status = self.status.valid().and_then(|status| status.try_into().ok());
+        let seconds = self.retry_after.valid();
+        ErrorDetails {
+            code: self.code.take().valid().unwrap_or_default(),
+            status: status.filter(|status| HTTP_STATUSES.contains(status)),
+            retry_after: seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
+        }
+    }
+}
