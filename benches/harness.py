@@ -5,6 +5,7 @@ must pickle. `SEQLANE_BENCH_QUICK=1` runs one round of a twentieth of the work.
 """
 
 import asyncio
+import contextlib
 import gc
 import importlib
 import importlib.util
@@ -12,7 +13,7 @@ import multiprocessing
 import os
 import signal
 import sys
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
@@ -99,3 +100,12 @@ async def in_turn(jobs: Mapping[T, Job], rounds: int) -> dict[T, list[Any]]:
 def column(results: Mapping[T, list[Any]], index: int) -> dict[T, list[Any]]:
     """One of the figures, from results that are tuples of several."""
     return {name: [result[index] for result in each] for name, each in results.items()}
+
+
+@contextlib.asynccontextmanager
+async def all_started(
+    contexts: Mapping[T, contextlib.AbstractAsyncContextManager[Any]],
+) -> AsyncIterator[dict[T, Any]]:
+    """Enter each contender's context, for `in_turn`."""
+    async with contextlib.AsyncExitStack() as stack:
+        yield {name: await stack.enter_async_context(each) for name, each in contexts.items()}

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterator
 
+PARAGRAPH = 'The reader returns a "value" — see below.\n    if x["k"] is None:\n        return 1\n'
 WORDS = (
     "the of and to in is that it for as with on be this by are from or at an not which "
     "stream chunk provider request returns function value error buffer sequence order "
@@ -65,6 +66,13 @@ def chinese(size: int) -> bytes:
         for _ in range(50_000)
     )
     return repeat("".join(clauses).encode(), size)
+
+
+def short_words(emoji: bool) -> str:
+    """ASCII words with escapes among them, and perhaps an emoji about once in a hundred."""
+    words = 'the of reader returns a value stream when each "quoted" x["k"]:\n buffer error.\n'
+    choices = [*words.split(" ") * 9, "🙂" if emoji else "ok"]
+    return " ".join(random.Random(1).choices(choices, k=120_000))
 
 
 def repeat(block: bytes, size: int) -> bytes:

@@ -49,8 +49,8 @@ def clock(count: str) -> None:
         frames.write(frames.end(stream_id, int(count)))
 
 
-def token(stream: int, seq: int) -> str:
-    return TOKENS[(stream + seq) % len(TOKENS)]
+def token(stream_id: bytes, seq: int) -> str:
+    return TOKENS[(int(stream_id.removeprefix(b"es_"), 16) + seq) % len(TOKENS)]
 
 
 def tokens(burst: str, each: str) -> None:
@@ -69,9 +69,7 @@ def tokens(burst: str, each: str) -> None:
         else:
             seqs = range(sent + 1, sent + 1 + int(each))
             sent = seqs[-1]
-            lines = [
-                frames.text(id, seq, token(n, seq)) for seq in seqs for n, id in enumerate(ids)
-            ]
+            lines = [frames.text(id, seq, token(id, seq)) for seq in seqs for id in ids]
             _write_in_bursts(lines, int(burst))
         frames.write(frames.end(stream_id, 0))
 

@@ -1,0 +1,13 @@
+"""The model, behind `seqlane.serve`."""
+
+import seqlane
+
+from ..memory import settle_allocator
+from .frames import PLUGIN_ID
+from .model import generate
+
+if __name__ == "__main__":
+    settle_allocator()
+    server = seqlane.serve.Server(PLUGIN_ID, "1")
+    server.provider("x")(generate)
+    server.run()
