@@ -4,11 +4,11 @@ VENV := .venv
 BIN := $(abspath $(VENV))/bin
 export PYO3_PYTHON := $(BIN)/python
 
-.PHONY: build demo test lint bench soak fuzz
+.PHONY: build tools demo test lint package matrix test-model bench soak fuzz cargo-fuzz
 
 $(VENV)/.created:
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --upgrade "pip>=25.1" "maturin>=1.9,<2"
+	$(BIN)/python -m pip install --quiet --upgrade "pip>=25.1" "maturin>=1.9.4,<2"
 	touch $@
 
 $(VENV)/.tools: $(VENV)/.created pyproject.toml
@@ -22,14 +22,16 @@ $(VENV)/.built: $(VENV)/.created pyproject.toml Cargo.toml Cargo.lock \
 
 build: $(VENV)/.built
 
+tools: $(VENV)/.tools
+
 demo: build
 	$(BIN)/seqlane demo
 
-test: build $(VENV)/.tools
+test: build tools
 	cargo test --locked --package seqlane-core
 	$(BIN)/pytest
 
-lint: build $(VENV)/.tools
+lint: build tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -39,17 +41,31 @@ lint: build $(VENV)/.tools
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --manifest-path rust/fuzz/Cargo.toml --target-dir target -- -D warnings
 
-bench: build $(VENV)/.tools
-	$(BIN)/pytest --benchmark-only
+package: build
+	.ci/check-package $(BIN)/python
 
-soak: build $(VENV)/.tools
-	SEQLANE_SOAK_STREAMS=100000 $(BIN)/pytest -s tests/test_soak.py
+PYTHONS ?= 3.12 3.13 3.14 3.14t 3.15
+matrix:
+	.ci/matrix $(PYTHONS)
+
+test-model: build tools
+	PATH="$(BIN):$$PATH" tests/model/run
+
+bench: build tools
+	$(BIN)/pytest --benchmark-only benches
+
+soak: build tools
+	SEQLANE_SOAK_STREAMS=100000 $(BIN)/pytest -s --timeout 3600 tests/soak
+
+FUZZ_SECONDS ?= 600
+FUZZ_TARGETS := $(basename $(notdir $(wildcard rust/fuzz/fuzz_targets/*.rs)))
+fuzz: $(FUZZ_TARGETS:%=fuzz-%)
+
+cargo-fuzz:
+	cargo fuzz --version || cargo install cargo-fuzz
 
 # The core has no unsafe code, so no sanitizer is needed, and hence no nightly compiler.
-FUZZ_SECONDS ?= 600
-fuzz: fuzz-wire fuzz-router
-fuzz-%:
-	cargo fuzz --version || cargo install cargo-fuzz
+fuzz-%: cargo-fuzz
 	mkdir -p rust/fuzz/corpus/$*
 	cargo fuzz run --fuzz-dir rust/fuzz --sanitizer none --debug-assertions $* \
 		rust/fuzz/corpus/$* rust/fuzz/seeds -- -max_total_time=$(FUZZ_SECONDS) -max_len=2048

@@ -16,10 +16,11 @@ jobs:
         python: ["3.11", "3.12", "3.13", "3.14", "3.14t", "3.15"]
     runs-on: ${{ matrix.runner }}
     steps:
-      - uses: actions/checkout@v5
-      - uses: actions/setup-python@v6
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: ${{ matrix.python }}
+      - run: .ci/absolute-links
       - uses: PyO3/maturin-action@v1
         with:
           args: --release --out dist --interpreter python${{ matrix.python }}
@@ -30,7 +31,7 @@ jobs:
           python -m pip install dist/*.whl --group test
           seqlane demo
           pytest tests
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: wheel-${{ matrix.runner }}-${{ matrix.python }}
           path: dist
@@ -38,12 +39,13 @@ jobs:
   sdist:
     runs-on: ubuntu-24.04
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v7
+      - run: .ci/absolute-links
       - uses: PyO3/maturin-action@v1
         with:
           command: sdist
           args: --out dist
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: sdist
           path: dist
@@ -56,7 +58,7 @@ jobs:
     permissions:
       id-token: write
     steps:
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v8
         with:
           path: dist
           merge-multiple: true
