@@ -1,10 +1,10 @@
-from collections.abc import Coroutine, Generator
+from collections.abc import Callable, Coroutine, Generator, Iterable
+from types import EllipsisType
 from typing import Any, ClassVar, Final, Self, TypeAlias, final
 
 from typing_extensions import disjoint_base
 
-from ._values.limits import Limits
-from ._values.messages import ChunkError, ChunkType, ToolCall, Usage
+from ._values import ChunkError, ChunkType, Descriptor, Limits, Request, ToolCall, Usage
 
 __all__ = [
     "FINISHED",
@@ -17,8 +17,21 @@ __all__ = [
     "Mode",
     "Read",
     "Reader",
+    "RequestReader",
     "Router",
+    "Rule",
+    "Schema",
     "View",
+    "check_items",
+    "check_not_blank",
+    "check_number",
+    "check_type",
+    "dumps",
+    "install_constructors",
+    "loads",
+    "open_frame",
+    "option_names",
+    "read_descriptors",
 ]
 
 READABLE: Final[int]
@@ -65,6 +78,60 @@ class Chunk:
     def __eq__(self, other: object, /) -> bool: ...
     def __hash__(self) -> int: ...
     def __getnewargs_ex__(self) -> tuple[tuple[()], dict[str, Any]]: ...
+
+def check_type(name: str, value: Any, expected: type, /) -> Any: ...
+def check_number(name: str, value: Any, /) -> Any: ...
+def check_not_blank(name: str, value: str, /) -> None: ...
+def check_items(name: str, values: Any, check: Callable[[str, Any], Any], /) -> tuple[Any, ...]: ...
+def install_constructors() -> None: ...
+
+@final
+class Rule:
+    NOT_BLANK: ClassVar[Rule]
+    ROLE: ClassVar[Rule]
+    JSON: ClassVar[Rule]
+    OPTIONS: ClassVar[Rule]
+    STRINGS: ClassVar[Rule]
+    def __int__(self) -> int: ...
+
+@final
+class Schema:
+    def __new__(
+        cls, fields: list[tuple[str, str, Any]], rules: list[tuple[int, str, Rule]]
+    ) -> Self: ...
+    def validate(self, instance: object) -> None: ...
+
+def dumps(value: object, /) -> bytes: ...
+def loads(data: bytes, /) -> Any: ...
+def read_descriptors(raw: Iterable[object], /) -> tuple[Descriptor, ...]: ...
+def option_names(request: Request, /) -> list[str]: ...
+def open_frame(
+    call_id: int,
+    stream_id: str,
+    provider_ref: str,
+    model: str,
+    effort: str,
+    request: Request,
+    seq_base: int,
+    with_metadata: bool,
+    credit: int | None,
+    /,
+) -> bytes: ...
+
+_Incoming: TypeAlias = tuple[int | str | EllipsisType | None, str | None, Any]
+
+@final
+class RequestReader:
+    """Gives `(id, method, params)` for each line that a host sends.
+
+    A notification's id is `...`, and a line that is not JSON-RPC is `(None, None, None)`. An open's
+    params are `(OpenParams, credit or None)`, or the exception that says what is invalid. Those of
+    a line over the limit are an `OverflowError`.
+    """
+
+    def __new__(cls, max_frame_bytes: int) -> Self: ...
+    def feed(self, data: bytes, /) -> list[_Incoming]: ...
+    def finish(self) -> list[_Incoming]: ...
 
 @final
 class Reader:

@@ -2,6 +2,7 @@
 
 import sys
 
+from .._core import install_constructors
 from .chunks import ChunkError, ChunkType, Usage
 from .conversation import Message, ToolCall
 from .descriptor import Descriptor
@@ -26,6 +27,8 @@ __all__ = [
     "ToolCall",
     "Usage",
 ]
+
+install_constructors()
 
 # Pickles name the public path, so that private modules are free to move.
 for _name in __all__:

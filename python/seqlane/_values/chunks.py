@@ -3,7 +3,7 @@
 import enum
 from dataclasses import dataclass, field
 
-from .checks import check_fields
+from .schema import validate
 
 
 class ChunkType(enum.StrEnum):
@@ -29,7 +29,7 @@ class ChunkError:
     message: str = field(repr=False)
 
     def __post_init__(self) -> None:
-        check_fields(self)
+        validate(self)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -45,4 +45,4 @@ class Usage:
     finish_reason: str = ""
 
     def __post_init__(self) -> None:
-        check_fields(self)
+        validate(self)

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
-from .checks import check_fields, check_not_blank
+from .._core import Rule
+from .schema import rules, validate
 
-_ROLES = ("system", "user", "assistant", "tool")
 
-
+@rules(id=Rule.NOT_BLANK, name=Rule.NOT_BLANK)
 @dataclass(frozen=True, slots=True)
 class ToolCall:
     """A model's call of a tool. `arguments` is JSON text."""
@@ -18,11 +18,10 @@ class ToolCall:
     thought_signature: str = ""
 
     def __post_init__(self) -> None:
-        check_fields(self)
-        check_not_blank("ToolCall.id", self.id)
-        check_not_blank("ToolCall.name", self.name)
+        validate(self)
 
 
+@rules(role=Rule.ROLE)
 @dataclass(frozen=True, slots=True)
 class Message:
     """One turn of a conversation. `images` are data URLs."""
@@ -38,6 +37,4 @@ class Message:
     name: str = ""
 
     def __post_init__(self) -> None:
-        check_fields(self)
-        if self.role not in _ROLES:
-            raise ValueError(f"Message.role must be one of {', '.join(_ROLES)}")
+        validate(self)

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .checks import check_fields, check_not_blank
+from .._core import Rule
+from .schema import rules, validate
 
 
+@rules(ref=Rule.NOT_BLANK)
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Descriptor:
     """What a provider says of itself."""
@@ -29,5 +31,4 @@ class Descriptor:
     warn_on_missing_tool_call_reasoning: bool = False
 
     def __post_init__(self) -> None:
-        check_fields(self)
-        check_not_blank("Descriptor.ref", self.ref)
+        validate(self)

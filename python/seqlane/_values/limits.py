@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, fields
 
-from .checks import check_fields
 from .pickles import added_fields
+from .schema import validate
 
 _MIB = 1 << 20
 
@@ -28,7 +28,7 @@ class Limits:
     read_ahead_bytes: int | None = None
 
     def __post_init__(self) -> None:
-        check_fields(self)
+        validate(self)
         for field in fields(self):
             if getattr(self, field.name) == 0:
                 raise ValueError(f"Limits.{field.name} must be above zero")

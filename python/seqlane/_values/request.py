@@ -1,16 +1,17 @@
 """What a provider is asked."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from .checks import check_fields, check_not_blank, check_str
+from .._core import Rule
 from .conversation import Message
 from .pickles import added_fields
+from .schema import rules, validate
 
 
 @added_fields("strict")
+@rules(name=Rule.NOT_BLANK, parameters=Rule.JSON)
 @dataclass(frozen=True, slots=True)
 class Tool:
     """A tool that the model may call. `parameters` is its JSON Schema, which is copied.
@@ -25,12 +26,11 @@ class Tool:
     strict: bool = False
 
     def __post_init__(self) -> None:
-        check_fields(self)
-        check_not_blank("Tool.name", self.name)
-        object.__setattr__(self, "parameters", _copy("Tool.parameters", dict(self.parameters)))
+        validate(self)
 
 
 @added_fields("options", "metadata")
+@rules(response_format=Rule.NOT_BLANK, options=Rule.OPTIONS, metadata=Rule.STRINGS)
 @dataclass(frozen=True, slots=True)
 class Request:
     """What to ask a provider. `max_tokens=0` leaves the length to the provider.
@@ -49,21 +49,10 @@ class Request:
     metadata: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
-        check_fields(self)
-        if self.response_format is not None:
-            check_not_blank("Request.response_format", self.response_format)
-        options = {
-            check_str("A key of Request.options", key): _copy(f"Request.options[{key!r}]", value)
-            for key, value in self.options.items()
-        }
-        metadata = {
-            check_str("A key of Request.metadata", key): check_str(f"Request.metadata[{key!r}]", v)
-            for key, v in self.metadata.items()
-        }
-        object.__setattr__(self, "options", options)
-        object.__setattr__(self, "metadata", metadata)
+        validate(self)
 
 
+@rules(stream_id=Rule.NOT_BLANK, provider_ref=Rule.NOT_BLANK)
 @dataclass(frozen=True, slots=True, kw_only=True)
 class OpenParams:
     """One call of a provider, as a `Client` sends it and a sidecar receives it."""
@@ -76,14 +65,4 @@ class OpenParams:
     seq_base: int = 1
 
     def __post_init__(self) -> None:
-        check_fields(self)
-        check_not_blank("OpenParams.stream_id", self.stream_id)
-        check_not_blank("OpenParams.provider_ref", self.provider_ref)
-
-
-def _copy(name: str, value: object) -> Any:
-    try:
-        return json.loads(json.dumps(value, allow_nan=False))
-    except (TypeError, ValueError, RecursionError) as error:
-        kind = TypeError if isinstance(error, TypeError) else ValueError
-        raise kind(f"{name} is not JSON: {error}") from None
+        validate(self)

@@ -7,7 +7,7 @@ use seqlane_core::{self as core, Kind};
 
 use crate::SlimResult;
 use crate::raw::exact_str;
-use crate::values::{self, classes};
+use crate::values::{self, Class, classes};
 
 /// One piece of a reply. Immutable, comparable, and usable in `match`.
 #[pyclass(frozen, module = "seqlane")]
@@ -56,7 +56,7 @@ impl<'py> Popped<'py> {
 }
 
 impl Extras {
-    #[cold]
+    #[inline(never)]
     fn from_core(py: Python<'_>, extras: core::Extras) -> PyResult<Box<Self>> {
         Ok(Box::new(Self {
             signature: extras.signature,
@@ -111,10 +111,10 @@ fn fields<'py>(chunk: &Bound<'py, Chunk>) -> PyResult<Bound<'py, PyTuple>> {
 fn instance(
     name: &str,
     value: Option<Bound<'_, PyAny>>,
-    class: &Py<PyAny>,
+    class: &Class,
 ) -> PyResult<Option<Py<PyAny>>> {
     let Some(value) = value else { return Ok(None) };
-    let class = class.bind(value.py());
+    let class = class.python().bind(value.py());
     if !value.is_instance(class)? {
         return Err(values::wrong_type(name, &format!("a {}", class.getattr("__name__")?), &value));
     }

@@ -29,6 +29,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<reader::Reader>()?;
     module.add_class::<router::ChunkRouter>()?;
     module.add_class::<router::Router>()?;
+    values::add_to(module)?;
     module.add("READABLE", router::READABLE)?;
     module.add("FINISHED", router::FINISHED)?;
     module.add("FINISHED_EARLY", router::FINISHED_EARLY)?;

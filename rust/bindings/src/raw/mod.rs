@@ -1,6 +1,8 @@
 //! The project's only `unsafe` code: two shortcuts through CPython's C API. The gain of each is
 //! in docs/performance.md, and `tests/test_native.py` compares each with the safe way.
 
+pub mod slots;
+
 use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{ptr, slice};

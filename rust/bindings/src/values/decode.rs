@@ -1,0 +1,173 @@
+//! Reads the wire's objects as dataclasses, as leniently as the Go SDK does: unknown fields are
+//! ignored, null is absent, and a history that the constructors would refuse is mended.
+
+use std::collections::VecDeque;
+
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyString, PyTuple};
+use pyo3::{IntoPyObjectExt, intern};
+use seqlane_core::json::Type;
+
+use super::checks::{self, Check, is_blank_str};
+use super::classes::{Class, Classes, Given, classes};
+use super::dump::not_json;
+use super::load::{Error, Loaded, Loader};
+use super::schema::Source;
+
+/// The descriptors in a catalog's `providers`, which has been loaded as plain JSON.
+#[pyfunction]
+#[pyo3(signature = (raw, /))]
+pub fn read_descriptors<'py>(raw: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyTuple>> {
+    let py = raw.py();
+    let class = &classes(py)?.descriptor;
+    let read = |object: PyResult<Bound<'py, PyAny>>| {
+        let object = object?.cast_into::<PyDict>().map_err(|_| not_an_object(&class.name))?;
+        let given = class
+            .fields
+            .iter()
+            .map(|field| Ok(object.get_item(&field.key)?.filter(|value| !value.is_none())));
+        class.build(py, given.collect::<PyResult<_>>()?, Source::Decoder)
+    };
+    PyTuple::new(py, raw.try_iter()?.map(read).collect::<PyResult<Vec<_>>>()?)
+}
+
+/// Reads an open's params as `(OpenParams, credit)`.
+pub fn read_open<'py>(json: &mut Loader<'_, 'py>) -> Loaded<'py> {
+    if json.reader.peek()? != Type::Object {
+        return Err(not_an_object("params").into());
+    }
+    json.loss = None;
+    let (py, classes) = (json.py, classes(json.py)?);
+    let mut decoder = Decoder { json, classes, credit: None, made_ids: 0, unanswered: [].into() };
+    let params = decoder.object(&classes.open_params)?;
+    let credit = decoder.credit.map(|limit| checks::int("credit", &limit, 0)).transpose()?;
+    Ok((params, credit).into_bound_py_any(py)?)
+}
+
+fn not_an_object(name: &str) -> PyErr {
+    PyTypeError::new_err(format!("{name} must be an object"))
+}
+
+struct Decoder<'l, 'a, 'py> {
+    json: &'l mut Loader<'a, 'py>,
+    classes: &'static Classes,
+    credit: Option<Bound<'py, PyAny>>,
+    made_ids: usize,
+    /// The ids made for the latest turn's tool calls that no tool's message has taken yet.
+    unanswered: VecDeque<Bound<'py, PyAny>>,
+}
+
+impl<'py> Decoder<'_, '_, 'py> {
+    fn object(&mut self, class: &Class) -> Loaded<'py> {
+        if self.json.reader.peek()? != Type::Object {
+            return Err(not_an_object(&class.name).into());
+        }
+        let earlier_ids = self.unanswered.len();
+        let mut given = self.members(class)?;
+        if class.is(&self.classes.message) {
+            self.mend_message(&mut given, earlier_ids);
+        } else if class.is(&self.classes.tool_call) {
+            self.mend_tool_call(&mut given);
+        } else if class.is(&self.classes.tool) {
+            self.mend_tool(&mut given);
+        } else if class.is(&self.classes.request) {
+            self.mend_request(&mut given)?;
+        }
+        Ok(class.build(self.json.py, given, Source::Decoder)?)
+    }
+
+    fn members(&mut self, class: &Class) -> Result<Given<'py>, Error> {
+        let mut given = vec![None; class.fields.len()];
+        self.json.reader.begin_object()?;
+        while let Some(key) = self.json.reader.next_key()? {
+            let (place, value) = if let Some(index) = class.find(&key) {
+                let field = &class.schema().fields[index];
+                let value = self.value(&field.check)?;
+                if let Some(loss) = self.json.loss.take() {
+                    return Err(not_json(self.json.py, &field.label, loss).into());
+                }
+                (&mut given[index], value)
+            } else if *key == *b"credit" && class.is(&self.classes.open_params) {
+                (&mut self.credit, self.json.value()?)
+            } else {
+                self.json.reader.skip()?;
+                continue;
+            };
+            *place = (!value.is_none()).then_some(value);
+        }
+        Ok(given)
+    }
+
+    /// Reads a dataclass where `check` expects one. Anything else is left for `check` to judge.
+    fn value(&mut self, check: &Check) -> Loaded<'py> {
+        let classes = self.classes;
+        match (check, self.json.reader.peek()?) {
+            (Check::Sequence(check), Type::Array) => {
+                let mut items = Vec::new();
+                self.json.reader.begin_array()?;
+                while self.json.reader.next_item()? {
+                    items.push(self.value(check)?);
+                }
+                Ok(PyTuple::new(self.json.py, items)?.into_any())
+            }
+            (Check::Instance(class), Type::Object) => match classes.find(class) {
+                Some(class) => self.object(class),
+                None => self.json.value(),
+            },
+            _ => self.json.value(),
+        }
+    }
+
+    /// No role is `user`. A tool's message with no id answers the next call whose id was made here.
+    fn mend_message(&mut self, given: &mut Given<'py>, earlier_ids: usize) {
+        let class = &self.classes.message;
+        let role = fill_blank(&mut given[class.index("role")], || {
+            intern!(self.json.py, "user").clone().into_any()
+        });
+        if earlier_ids == 0 {
+            return;
+        }
+        if !role.extract().is_ok_and(|role: &str| role == "tool") {
+            self.unanswered.drain(..earlier_ids);
+        } else if let place = &mut given[class.index("tool_call_id")]
+            && place.as_ref().is_none_or(is_blank_str)
+        {
+            *place = self.unanswered.pop_front();
+        }
+    }
+
+    /// A made id is the same each time that the history is sent, which a prompt cache needs.
+    fn mend_tool_call(&mut self, given: &mut Given<'py>) {
+        fill_blank(&mut given[self.classes.tool_call.index("id")], || {
+            self.made_ids += 1;
+            let id = PyString::new(self.json.py, &format!("call_seqlane_{}", self.made_ids));
+            self.unanswered.push_back(id.clone().into_any());
+            id.into_any()
+        });
+    }
+
+    fn mend_tool(&self, given: &mut Given<'py>) {
+        let (py, class) = (self.json.py, &self.classes.tool);
+        given[class.index("description")].get_or_insert_with(|| PyString::new(py, "").into_any());
+        given[class.index("parameters")].get_or_insert_with(|| PyDict::new(py).into_any());
+    }
+
+    fn mend_request(&self, given: &mut Given<'py>) -> PyResult<()> {
+        let class = &self.classes.request;
+        given[class.index("temperature")].take_if(|number| number.lt(0).unwrap_or(false));
+        let format = &mut given[class.index("responseFormat")];
+        if let Some(Ok(object)) = format.as_ref().map(|format| format.cast::<PyDict>()) {
+            *format = object.get_item("type")?;
+        }
+        Ok(())
+    }
+}
+
+fn fill_blank<'a, 'py>(
+    place: &'a mut Option<Bound<'py, PyAny>>,
+    fill: impl FnOnce() -> Bound<'py, PyAny>,
+) -> &'a Bound<'py, PyAny> {
+    place.take_if(|text| is_blank_str(text));
+    place.get_or_insert_with(fill)
+}

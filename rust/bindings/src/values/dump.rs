@@ -1,0 +1,224 @@
+//! Writes Python values as compact JSON, as the `json` module would.
+
+use std::cell::Cell;
+use std::fmt::Display;
+
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
+use seqlane_core::json::{write_int, write_string};
+
+use super::{MAX_DEPTH, wtf8};
+
+/// A buffer that outgrows this is freed after use, so one huge request leaves nothing behind.
+const RETAINED_BYTES: usize = 1 << 20;
+
+/// Writes a value of a type that JSON does not have, or refuses it.
+pub type Other = fn(&mut Writer, &Bound<'_, PyAny>) -> PyResult<()>;
+
+pub struct Writer {
+    out: Vec<u8>,
+    /// The addresses of the containers that are being written, outermost first.
+    open: Vec<usize>,
+    max_open: usize,
+}
+
+impl Writer {
+    /// What `write` writes.
+    pub fn run<'py>(
+        py: Python<'py>,
+        write: impl FnOnce(&mut Self) -> PyResult<()>,
+    ) -> PyResult<Bound<'py, PyBytes>> {
+        thread_local!(static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
+        let mut writer = Self { out: BUFFER.take(), open: Vec::new(), max_open: MAX_DEPTH };
+        let bytes = write(&mut writer).map(|()| PyBytes::new(py, &writer.out));
+        if writer.out.capacity() <= RETAINED_BYTES {
+            writer.out.clear();
+            BUFFER.set(writer.out);
+        }
+        bytes
+    }
+
+    #[inline]
+    pub fn raw(&mut self, json: &str) {
+        self.out.extend_from_slice(json.as_bytes());
+    }
+
+    /// Starts an object's member, whose `key` needs no escapes.
+    #[inline]
+    pub fn key(&mut self, key: &str) {
+        self.separate();
+        self.raw("\"");
+        self.raw(key);
+        self.raw("\":");
+    }
+
+    /// Writes a comma, unless a container has just been opened.
+    #[inline]
+    pub fn separate(&mut self) {
+        if !matches!(self.out.last(), Some(b'{' | b'[')) {
+            self.out.push(b',');
+        }
+    }
+
+    #[inline]
+    pub fn string(&mut self, text: &Bound<'_, PyString>) -> PyResult<()> {
+        write_string(&mut self.out, &wtf8(text)?);
+        Ok(())
+    }
+
+    /// Writes what the `json` module can write, and refuses the rest. Depth counts from here.
+    pub fn json(&mut self, value: &Bound<'_, PyAny>) -> PyResult<()> {
+        let outer = std::mem::replace(&mut self.max_open, self.open.len() + MAX_DEPTH);
+        self.value(value, refuse).map(|()| self.max_open = outer)
+    }
+
+    #[inline]
+    pub fn value(&mut self, value: &Bound<'_, PyAny>, other: Other) -> PyResult<()> {
+        if let Ok(text) = value.cast::<PyString>() {
+            self.string(text)
+        } else {
+            self.non_string(value, other)
+        }
+    }
+
+    fn non_string(&mut self, value: &Bound<'_, PyAny>, other: Other) -> PyResult<()> {
+        if let Ok(dict) = value.cast_exact::<PyDict>() {
+            self.object(dict, dict.iter().map(Ok), other)
+        } else if let Ok(tuple) = value.cast_exact::<PyTuple>() {
+            self.array(tuple, tuple.iter().map(Ok), other)
+        } else if let Ok(list) = value.cast_exact::<PyList>() {
+            self.array(list, list.iter().map(Ok), other)
+        } else if value.is_instance_of::<PyDict>() {
+            let items = value.call_method0("items")?.try_iter()?;
+            self.object(value, items.map(|item| item?.extract()), other)
+        } else if value.is_instance_of::<PyTuple>() || value.is_instance_of::<PyList>() {
+            self.array(value, value.try_iter()?, other)
+        } else if self.scalar(value)? {
+            Ok(())
+        } else {
+            other(self, value)
+        }
+    }
+
+    /// Writes `value` if it is `None`, a bool or a number, and says whether it was.
+    fn scalar(&mut self, value: &Bound<'_, PyAny>) -> PyResult<bool> {
+        if value.is_none() {
+            self.raw("null");
+        } else if let Ok(bool) = value.cast::<PyBool>() {
+            self.raw(if bool.is_true() { "true" } else { "false" });
+        } else if value.is_instance_of::<PyInt>() {
+            match value.extract::<i64>() {
+                Ok(int) => write_int(&mut self.out, int),
+                Err(_) => self.repr::<PyInt>(value)?,
+            }
+        } else if let Ok(float) = value.cast::<PyFloat>() {
+            if !float.value().is_finite() {
+                return Err(PyValueError::new_err(OUT_OF_RANGE));
+            }
+            self.repr::<PyFloat>(value)?;
+        } else {
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
+    /// Writes a number as its base class shows it: an enum's own `repr` is not JSON.
+    fn repr<Base: pyo3::PyTypeInfo>(&mut self, number: &Bound<'_, PyAny>) -> PyResult<()> {
+        let base = number.py().get_type::<Base>();
+        self.raw(base.call_method1(pyo3::intern!(number.py(), "__repr__"), (number,))?.extract()?);
+        Ok(())
+    }
+
+    fn array<'py>(
+        &mut self,
+        array: &Bound<'py, PyAny>,
+        items: impl Iterator<Item = PyResult<Bound<'py, PyAny>>>,
+        other: Other,
+    ) -> PyResult<()> {
+        self.enter(array, "[")?;
+        for item in items {
+            self.separate();
+            self.value(&item?, other)?;
+        }
+        self.leave("]");
+        Ok(())
+    }
+
+    fn object<'py>(
+        &mut self,
+        object: &Bound<'py, PyAny>,
+        members: impl Iterator<Item = PyResult<(Bound<'py, PyAny>, Bound<'py, PyAny>)>>,
+        other: Other,
+    ) -> PyResult<()> {
+        self.enter(object, "{")?;
+        for member in members {
+            let (key, value) = member?;
+            self.separate();
+            match key.cast::<PyString>() {
+                Ok(key) => self.string(key)?,
+                Err(_) => self.quoted_scalar(&key)?,
+            }
+            self.raw(":");
+            self.value(&value, other)?;
+        }
+        self.leave("}");
+        Ok(())
+    }
+
+    #[cold]
+    fn quoted_scalar(&mut self, key: &Bound<'_, PyAny>) -> PyResult<()> {
+        self.raw("\"");
+        if !self.scalar(key)? {
+            let expected = "str, int, float, bool or None";
+            return Err(super::wrong_type("keys", expected, key));
+        }
+        self.raw("\"");
+        Ok(())
+    }
+
+    #[inline]
+    fn enter(&mut self, container: &Bound<'_, PyAny>, bracket: &str) -> PyResult<()> {
+        let address = container.as_ptr().addr();
+        if self.open.len() >= self.max_open {
+            return Err(if self.open.contains(&address) {
+                PyValueError::new_err("Circular reference detected")
+            } else {
+                too_deep()
+            });
+        }
+        self.open.push(address);
+        self.raw(bracket);
+        Ok(())
+    }
+
+    #[inline]
+    fn leave(&mut self, bracket: &str) {
+        self.open.pop();
+        self.raw(bracket);
+    }
+}
+
+pub const OUT_OF_RANGE: &str = "Out of range float values are not JSON compliant";
+
+pub fn too_deep() -> PyErr {
+    PyValueError::new_err(format!("it is nested more than {MAX_DEPTH} levels deep"))
+}
+
+pub fn refuse(_: &mut Writer, value: &Bound<'_, PyAny>) -> PyResult<()> {
+    let class = value.get_type().name()?;
+    Err(PyTypeError::new_err(format!("Object of type {class} is not JSON serializable")))
+}
+
+/// Says which of a caller's values an error in writing JSON is about.
+#[cold]
+pub fn not_json(py: Python<'_>, name: impl Display, error: PyErr) -> PyErr {
+    let message = format!("{name} is not JSON: {}", error.value(py));
+    if error.is_instance_of::<PyTypeError>(py) {
+        PyTypeError::new_err(message)
+    } else if error.is_instance_of::<PyValueError>(py) {
+        PyValueError::new_err(message)
+    } else {
+        error
+    }
+}

@@ -1,0 +1,154 @@
+//! Writes the dataclasses as the wire's objects, with as few fields as may be: real peers refuse
+//! nulls and fields that they do not know.
+
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict, PyString};
+
+use super::OPEN;
+use super::checks::Check;
+use super::classes::{Class, Default, Field, classes};
+use super::dump::{Writer, not_json, refuse};
+use crate::chunk::Chunk;
+
+/// Compact JSON of plain values, the wire's dataclasses and chunks.
+#[pyfunction]
+#[pyo3(signature = (value, /))]
+pub fn dumps<'py>(value: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
+    Writer::run(value.py(), |writer| writer.value(value, wire_object))
+}
+
+/// The whole frame that opens a stream, with its LF.
+#[pyfunction]
+#[pyo3(signature = (
+    call_id, stream_id, provider_ref, model, effort, request, seq_base, with_metadata, credit, /
+))]
+#[expect(clippy::too_many_arguments, reason = "an open needs no `OpenParams` to be made for it")]
+pub fn open_frame<'py>(
+    call_id: &Bound<'py, PyAny>,
+    stream_id: &Bound<'py, PyString>,
+    provider_ref: &Bound<'py, PyString>,
+    model: &Bound<'py, PyString>,
+    effort: &Bound<'py, PyString>,
+    request: &Bound<'py, PyAny>,
+    seq_base: &Bound<'py, PyAny>,
+    with_metadata: bool,
+    credit: Option<&Bound<'py, PyAny>>,
+) -> PyResult<Bound<'py, PyBytes>> {
+    let class = &classes(request.py())?.request;
+    Writer::run(request.py(), |writer| {
+        writer.raw(r#"{"jsonrpc":"2.0""#);
+        member(writer, "id", call_id)?;
+        for part in [r#","method":""#, OPEN, r#"","params":{"#] {
+            writer.raw(part);
+        }
+        member(writer, "streamId", stream_id)?;
+        member(writer, "providerRef", provider_ref)?;
+        member_if_true(writer, "model", model)?;
+        member_if_true(writer, "effort", effort)?;
+        writer.key("request");
+        fields(writer, class, request, |field| with_metadata || field.key != "metadata")?;
+        member(writer, "seqBase", seq_base)?;
+        if let Some(credit) = credit {
+            member(writer, "credit", credit)?;
+        }
+        writer.raw("}}\n");
+        Ok(())
+    })
+}
+
+/// What a sidecar must take options for: the keys of `options`, and `strict` if a tool has it.
+#[pyfunction]
+#[pyo3(signature = (request, /))]
+pub fn option_names<'py>(request: &Bound<'py, PyAny>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+    let py = request.py();
+    let classes = classes(py)?;
+    let options = classes.request.get(request, classes.request.index("options"))?;
+    let mut names: Vec<_> = options.cast::<PyDict>()?.iter().map(|(name, _)| name).collect();
+    let strict = classes.tool.index("strict");
+    for tool in classes.request.get(request, classes.request.index("tools"))?.try_iter()? {
+        if classes.tool.get(&tool?, strict)?.is_truthy()? {
+            names.push(PyString::new(py, "strict").into_any());
+            break;
+        }
+    }
+    Ok(names)
+}
+
+fn wire_object(writer: &mut Writer, value: &Bound<'_, PyAny>) -> PyResult<()> {
+    let py = value.py();
+    if let Ok(chunk) = value.cast::<Chunk>() {
+        return chunk_fields(writer, chunk);
+    }
+    let class = value.get_type();
+    for known in classes(py)?.on_the_wire() {
+        if class.is(known.python()) || class.is_subclass(known.python().bind(py))? {
+            return fields(writer, known, value, |_| true);
+        }
+    }
+    refuse(writer, value)
+}
+
+/// Writes the `wanted` fields of `class`. Any that a subclass adds are not the wire's.
+fn fields(
+    writer: &mut Writer,
+    class: &Class,
+    instance: &Bound<'_, PyAny>,
+    wanted: impl Fn(&Field) -> bool,
+) -> PyResult<()> {
+    writer.raw("{");
+    for (index, (field, schema)) in class.fields.iter().zip(&class.schema().fields).enumerate() {
+        let value = class.get(instance, index)?;
+        if !field.always_sent && is_default(field, &value)? || !wanted(field) {
+            continue;
+        }
+        writer.key(&field.key);
+        if let Check::Mapping = schema.check {
+            // The caller may have changed it since it was checked.
+            writer.json(&value).map_err(|e| not_json(value.py(), &schema.label, e))?;
+        } else if field.key == "responseFormat" {
+            writer.raw("{");
+            member(writer, "type", &value)?;
+            writer.raw("}");
+        } else {
+            writer.value(&value, wire_object)?;
+        }
+    }
+    writer.raw("}");
+    Ok(())
+}
+
+/// The default of a field that may be left out is `None`, or else empty, zero or false.
+#[inline]
+fn is_default(field: &Field, value: &Bound<'_, PyAny>) -> PyResult<bool> {
+    match &field.default {
+        Default::Value(default) if value.is(default) => Ok(true),
+        Default::Value(default) if default.is_none(value.py()) => Ok(false),
+        _ => Ok(!value.is_truthy()?),
+    }
+}
+
+/// Leaves out a chunk's error, whose message has not been redacted.
+fn chunk_fields(writer: &mut Writer, chunk: &Bound<'_, Chunk>) -> PyResult<()> {
+    writer.raw("{");
+    for (key, name) in [
+        ("type", "type"),
+        ("text", "text"),
+        ("signature", "signature"),
+        ("toolCall", "tool_call"),
+        ("argChars", "arg_chars"),
+        ("usage", "usage"),
+    ] {
+        member_if_true(writer, key, &chunk.getattr(name)?)?;
+    }
+    writer.raw("}");
+    Ok(())
+}
+
+fn member(writer: &mut Writer, key: &str, value: &Bound<'_, PyAny>) -> PyResult<()> {
+    writer.key(key);
+    writer.value(value, wire_object)
+}
+
+fn member_if_true(writer: &mut Writer, key: &str, value: &Bound<'_, PyAny>) -> PyResult<()> {
+    if value.is_truthy()? { member(writer, key, value) } else { Ok(()) }
+}

@@ -1,0 +1,62 @@
+//! The native half of `seqlane._values`: makes, checks, encodes and decodes its dataclasses.
+
+mod checks;
+mod classes;
+mod convert;
+mod copy;
+mod decode;
+mod dump;
+mod encode;
+mod load;
+mod outline;
+mod request_reader;
+mod schema;
+
+use std::borrow::Cow;
+
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyString};
+use seqlane_core::repair;
+
+pub use checks::{int, wrong_type};
+pub use classes::{Class, classes};
+#[allow(unused_imports)]
+pub use convert::{
+    error_from_python, reply_to_python, tool_call_from_python, tool_call_to_python,
+    usage_from_python, usage_to_python,
+};
+
+const OPEN: &str = "extension/provider/stream/open";
+
+/// How deeply JSON may be nested. Reading and writing it recurse.
+const MAX_DEPTH: usize = 512;
+
+pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<request_reader::RequestReader>()?;
+    module.add_class::<schema::Rule>()?;
+    module.add_class::<schema::Schema>()?;
+    module.add_function(wrap_pyfunction!(checks::check_items, module)?)?;
+    module.add_function(wrap_pyfunction!(checks::check_not_blank, module)?)?;
+    module.add_function(wrap_pyfunction!(checks::check_number, module)?)?;
+    module.add_function(wrap_pyfunction!(checks::check_type, module)?)?;
+    module.add_function(wrap_pyfunction!(classes::install_constructors, module)?)?;
+    module.add_function(wrap_pyfunction!(decode::read_descriptors, module)?)?;
+    module.add_function(wrap_pyfunction!(encode::dumps, module)?)?;
+    module.add_function(wrap_pyfunction!(encode::open_frame, module)?)?;
+    module.add_function(wrap_pyfunction!(encode::option_names, module)?)?;
+    module.add_function(wrap_pyfunction!(load::loads, module)?)
+}
+
+/// A `str` as UTF-8, with any surrogates encoded like other code points.
+#[inline(always)]
+pub fn wtf8<'a>(text: &'a Bound<'_, PyString>) -> PyResult<Cow<'a, [u8]>> {
+    if let Ok(text) = text.to_str() {
+        return Ok(text.as_bytes().into());
+    }
+    let encoded = text.call_method1("encode", ("utf-8", "surrogatepass"))?;
+    Ok(encoded.cast::<PyBytes>()?.as_bytes().to_vec().into())
+}
+
+pub fn string(text: &Bound<'_, PyAny>) -> PyResult<String> {
+    Ok(repair(&wtf8(text.cast()?)?))
+}

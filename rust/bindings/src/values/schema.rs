@@ -1,0 +1,145 @@
+//! Validates a dataclass: each field against its annotation, and then its class's own rules.
+
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyString};
+
+use super::checks::{self, Check};
+use super::copy::copy_json;
+use super::dump::not_json;
+
+const ROLES: [&str; 4] = ["system", "user", "assistant", "tool"];
+
+/// What a field must satisfy beyond its annotation.
+#[pyclass(frozen, from_py_object, rename_all = "SCREAMING_SNAKE_CASE", module = "seqlane._core")]
+#[derive(Clone, Copy)]
+pub enum Rule {
+    NotBlank,
+    Role,
+    /// A mapping that is a JSON object. It is copied.
+    Json,
+    /// A mapping of names to JSON values. It is copied.
+    Options,
+    /// A mapping of strings to strings. It is copied.
+    Strings,
+}
+
+/// Who made the values. JSON that was decoded here is valid and shared with nobody.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Source {
+    Caller,
+    Decoder,
+}
+
+impl Rule {
+    fn apply(self, name: &str, value: &mut Bound<'_, PyAny>, source: Source) -> PyResult<()> {
+        let py = value.py();
+        match self {
+            Self::NotBlank if value.is_none() => {}
+            Self::NotBlank => checks::check_not_blank(name, value)?,
+            Self::Role if value.extract().is_ok_and(|role: &str| ROLES.contains(&role)) => {}
+            Self::Role => {
+                let roles = ROLES.join(", ");
+                return Err(PyValueError::new_err(format!("{name} must be one of {roles}")));
+            }
+            Self::Json | Self::Options if source == Source::Decoder => {}
+            Self::Json => {
+                let copy = as_dict(value).and_then(|object| copy_json(&object));
+                *value = copy.map_err(|error| not_json(py, name, error))?;
+            }
+            Self::Options => {
+                *value = copy_entries(name, value, |key, item| {
+                    copy_json(&item).map_err(|e| not_json(py, format_args!("{name}[{key:?}]"), e))
+                })?;
+            }
+            Self::Strings => {
+                *value = copy_entries(name, value, |key, item| {
+                    let name = format_args!("{name}[{key:?}]");
+                    checks::instance(&name, &item, &py.get_type::<PyString>()).map(|()| item)
+                })?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn as_dict<'py>(mapping: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
+    match mapping.cast_exact::<PyDict>() {
+        Ok(dict) => Ok(dict.clone()),
+        Err(_) => Ok(mapping.py().get_type::<PyDict>().call1((mapping,))?.cast_into()?),
+    }
+}
+
+/// A plain dict with the mapping's keys, which must be strings, and `copy` of each value.
+fn copy_entries<'py>(
+    name: &str,
+    mapping: &Bound<'py, PyAny>,
+    copy: impl Fn(&Bound<'py, PyAny>, Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let entries = as_dict(mapping)?.copy()?;
+    for (key, value) in &entries {
+        if !key.is_instance_of::<PyString>() {
+            return Err(PyTypeError::new_err(format!("{name} has a key that is not str: {key:?}")));
+        }
+        entries.set_item(&key, copy(&key, value)?)?;
+    }
+    Ok(entries.into_any())
+}
+
+pub struct Field {
+    pub name: Py<PyString>,
+    /// The field's name in messages, such as `Message.role`.
+    pub label: String,
+    pub check: Check,
+}
+
+#[pyclass(frozen, module = "seqlane._core")]
+pub struct Schema {
+    pub fields: Vec<Field>,
+    /// Each with its field's index and label.
+    rules: Vec<(usize, String, Rule)>,
+}
+
+impl Schema {
+    /// Checks one value for each field, and leaves each in the form in which it is stored.
+    #[inline]
+    pub fn check(&self, values: &mut [Bound<'_, PyAny>], source: Source) -> PyResult<()> {
+        for (field, value) in self.fields.iter().zip(&mut *values) {
+            field.check.apply(&field.label, value)?;
+        }
+        for (index, label, rule) in &self.rules {
+            rule.apply(label, &mut values[*index], source)?;
+        }
+        Ok(())
+    }
+}
+
+#[pymethods]
+impl Schema {
+    /// Takes `(name, label, annotation)` for each field, and `(field's index, label, rule)`.
+    #[new]
+    fn new(
+        fields: Vec<(Py<PyString>, String, Bound<'_, PyAny>)>,
+        rules: Vec<(usize, String, Rule)>,
+    ) -> PyResult<Self> {
+        let fields = fields.into_iter().map(|(name, label, annotation)| {
+            Ok(Field { name, label, check: Check::new(&annotation)? })
+        });
+        Ok(Self { fields: fields.collect::<PyResult<_>>()?, rules })
+    }
+
+    /// Checks a frozen instance, and stores its sequences as tuples and its mappings as copies.
+    fn validate(&self, instance: &Bound<'_, PyAny>) -> PyResult<()> {
+        let given = self.fields.iter().map(|field| instance.getattr(&field.name));
+        let given = given.collect::<PyResult<Vec<_>>>()?;
+        let mut stored = given.clone();
+        self.check(&mut stored, Source::Caller)?;
+        let object = instance.py().get_type::<PyAny>();
+        for ((field, given), stored) in self.fields.iter().zip(given).zip(stored) {
+            if !stored.is(given) {
+                object.call_method1("__setattr__", (instance, &field.name, stored))?;
+            }
+        }
+        Ok(())
+    }
+}
