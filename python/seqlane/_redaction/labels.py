@@ -8,15 +8,14 @@ one. For linear time, a value is judged by its first characters, and skipped onc
 import enum
 import functools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from .shapes import Span, looks_opaque
 
 _JUDGED_CHARS = 128
-_SHORTEST_VARIABLE = 6
 
 
-class _Name(enum.Enum):
+class Name(enum.Enum):
     HARMLESS = enum.auto()
     DOUBTFUL = enum.auto()
     SURE = enum.auto()
@@ -77,33 +76,10 @@ _NO_SECRET = re.compile(
       | str|string|bearer|basic|include|omit|same-origin|os\.(?:environ|getenv).*""",
     re.VERBOSE | re.IGNORECASE,
 )
-_ABOUT_A_SECRET = re.compile(
-    r"_(?:FILE|PATH|DIR|SOCK|UR[LI]|ENDPOINT|HOST|NAME|ENV|TYPE|MODE|METHOD|HEADER|PREFIX|STORE)$"
-)
 _PLAIN_WORD = re.compile(r"[A-Za-z][a-z]{0,15}")
 _NUMBER = re.compile(r"[\d.]{1,10}[a-z]{0,2}")
 # Ids that an operator needs, and that often follow a word such as "token" in a sentence.
 _PUBLIC_ID = re.compile(r"(?:req|call|msg|toolu|es|resp|chatcmpl|org|proj)[_-]")
-
-
-def secrets_in(environment: Mapping[str, str]) -> list[str]:
-    """The values of secret-named variables, but for those too slight to be told from other text."""
-    return [
-        value
-        for name, value in environment.items()
-        if len(value) >= _SHORTEST_VARIABLE
-        and _is_secret_variable(name.upper(), value)
-        and not _is_placeholder(name, value)
-    ]
-
-
-def _is_secret_variable(name: str, value: str) -> bool:
-    """The secret word may also come earlier, as in `API_KEY_EU`."""
-    if _classify(name.rstrip("_0123456789")) is not _Name.HARMLESS:
-        return True
-    heads = (name[: gap.start()] for gap in re.finditer("_", name))
-    secret_head = any(_classify(head) is not _Name.HARMLESS for head in heads)
-    return secret_head and not _ABOUT_A_SECRET.search(name) and not value.isdigit()
 
 
 def labelled_secrets(text: str) -> Iterator[Span]:
@@ -117,32 +93,32 @@ def labelled_secrets(text: str) -> Iterator[Span]:
 
 
 @functools.lru_cache(maxsize=256)
-def _classify(name: str) -> _Name:
+def classify(name: str) -> Name:
     words = re.sub(r"[-. ]|(?<=[a-z])(?=[A-Z])", "_", name).lower()
     if _HARMLESS_NAME.search(words):
-        return _Name.HARMLESS
+        return Name.HARMLESS
     # "auth pass" in a sentence is no name, though "API key" is.
     if _SURE_NAME.search(words) and not name.lower().endswith((" pass", " pat")):
-        return _Name.SURE
+        return Name.SURE
     if not _DOUBTFUL_NAME.search(words):
-        return _Name.HARMLESS
+        return Name.HARMLESS
     is_variable = re.search(r"[A-Z0-9]_(?:KEY|TOKEN)$", name)
-    return _Name.SURE if is_variable else _Name.DOUBTFUL
+    return Name.SURE if is_variable else Name.DOUBTFUL
 
 
 def _secrets_after(label: re.Match[str], text: str) -> Iterator[Span]:
     before = text[max(label.start() - 32, 0) : label.start()]
     lead = _NAME_BACKWARDS.sub("", before[::-1], 1)[::-1]
     name = before[len(lead) :] + label["ending"]
-    kind = _classify(name)
+    kind = classify(name)
     start = label.end()
-    if kind is _Name.HARMLESS:
+    if kind is Name.HARMLESS:
         return
     if name.lower().endswith("cookie") and label["prose"] is None and _COOKIE.match(text, start):
         yield from _cookie_values(text, start)
         return
     value = text[start : _value_end(label, text, min(start + _JUDGED_CHARS, len(text)))]
-    if value and not _is_placeholder(name, value) and _is_secret(label, lead, name, kind, value):
+    if value and not is_placeholder(name, value) and _is_secret(label, lead, name, kind, value):
         end = _value_end(label, text, len(text))
         if _is_setting(label, lead, name) and (phrase := _REST_OF_PHRASE.match(text, end)):
             end = phrase.end()
@@ -153,7 +129,7 @@ def _secrets_after(label: re.Match[str], text: str) -> Iterator[Span]:
             end = item.end(1)
 
 
-def _is_placeholder(name: str, value: str) -> bool:
+def is_placeholder(name: str, value: str) -> bool:
     is_directory = name.endswith("PWD") and value.startswith("/")
     return is_directory or (_NO_SECRET.fullmatch(value) is not None and not looks_opaque(value))
 
@@ -165,17 +141,17 @@ def _is_setting(label: re.Match[str], lead: str, name: str) -> bool:
     return starts_line and is_password and label["assign"] == ":" and not label["quote"]
 
 
-def _is_secret(label: re.Match[str], lead: str, name: str, kind: _Name, value: str) -> bool:
+def _is_secret(label: re.Match[str], lead: str, name: str, kind: Name, value: str) -> bool:
     is_flag = name.rpartition(" ")[2].startswith("--")
     if label["prose"] or label["pair"]:
         if is_flag:
-            return not value.startswith("-") and (kind is _Name.SURE or looks_opaque(value))
+            return not value.startswith("-") and (kind is Name.SURE or looks_opaque(value))
         if label["prose"] and (_PUBLIC_ID.match(value) or "=" in value.rstrip("=")):
             return False
-        return looks_opaque(value) and len(value) >= (8 if kind is _Name.SURE else 20)
+        return looks_opaque(value) and len(value) >= (8 if kind is Name.SURE else 20)
     if label["scheme"] and re.match(r"\w+=[^=]", value):
         return False  # A list of parameters, which have names of their own.
-    if kind is _Name.SURE:
+    if kind is Name.SURE:
         in_sentence = label["assign"] == ":" and not label["quote"] and not label["scheme"]
         if in_sentence and _PLAIN_WORD.fullmatch(value):
             goes_on = label.string.startswith(" ", label.end() + len(value))

@@ -1,34 +1,159 @@
-"""A sidecar's stderr as redacted lines."""
+"""A sidecar's stderr as redacted lines, at a pace that leaves the event loop to the streams."""
 
 import asyncio
+import re
+import time
 from collections.abc import Callable
+from contextvars import Context
 
-from .redactor import Redactor
+from .redactor import MASK, Redactor, one_line
+from .shapes import looks_opaque
+
+_MASK = MASK.encode()
+_SHOWN_CHARS = 8 << 10
+# More of a line is read than is shown, so that a key which straddles the cut is still known.
+_LINE_BYTES = 32 << 10
+_BACKLOG_BYTES = 256 << 10
+_LAST_WORDS_BYTES = 8 << 10
+
+# Working off a backlog takes a fifth of the loop's time.
+_TURN_SECONDS = 0.002
+_PAUSE_SECONDS = 0.008
+_FLUSH_SECONDS = 0.04
+
+_KEY_MARKER = re.compile(rb"-----(BEGIN|END)[ A-Z0-9]{0,30}PRIVATE KEY")
+_KEY_MARKER_BYTES = 64
+# Either may stand behind a logger's prefix.
+_KEY_LINE = re.compile(rb"[A-Za-z0-9+/=]{16,}+")
+_LAST_KEY_LINE = re.compile(rb"(?<!\S)(?:[A-Za-z0-9+/=]{4})++(?=\s*+\Z)")
+# Headers, and the blank line after them, come between the marker and the key.
+_KEY_PATIENCE_LINES = 5
+
+
+class _PrivateKeyMask:
+    """Masks the lines of a private key, none of which looks like a secret on its own."""
+
+    def __init__(self) -> None:
+        self._lines_left = 0
+        self._last_bytes = b""
+
+    def apply(self, line: bytes) -> bytes:
+        masked = line
+        if self._lines_left:
+            masked = _KEY_LINE.sub(_mask_if_opaque, line)
+            is_key_line = masked != line
+            if self._lines_left == _KEY_PATIENCE_LINES:
+                masked = _LAST_KEY_LINE.sub(_MASK, masked)
+            self._lines_left = _KEY_PATIENCE_LINES if is_key_line else self._lines_left - 1
+        self._follow_markers(line)
+        self._last_bytes = line[-_KEY_MARKER_BYTES:]
+        return masked
+
+    def skip(self, data: bytes) -> None:
+        """Keep track through bytes that are not shown."""
+        data = self._last_bytes + data
+        self._follow_markers(data)
+        self._last_bytes = data[-_KEY_MARKER_BYTES:]
+
+    def _follow_markers(self, data: bytes) -> None:
+        if (last := data.rfind(b"PRIVATE KEY")) >= 0:
+            for marker in _KEY_MARKER.findall(data, max(last - _KEY_MARKER_BYTES, 0)):
+                self._lines_left = _KEY_PATIENCE_LINES if marker == b"BEGIN" else 0
+
+
+def _mask_if_opaque(found: re.Match[bytes]) -> bytes:
+    return _MASK if looks_opaque(found[0].decode()) else found[0]
 
 
 class StderrLines:
-    """Calls back with each line, redacted and of bounded length."""
+    """Calls back with each line, redacted and of bounded length.
+
+    When too many lines wait, the oldest are skipped, and a line in their place says how many.
+    """
 
     def __init__(self, redactor: Redactor, callback: Callable[[str], object]) -> None:
         self._redactor = redactor
         self._callback = callback
-        self._loop = asyncio.get_running_loop()
-        self._unfinished = b""
+        self._key_mask = _PrivateKeyMask()
+        self._backlog = bytearray()
+        # Whether the backlog begins with the rest of a line that was cut or skipped.
+        self._mid_line = False
+        self._skipped = 0
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._pause: asyncio.TimerHandle | None = None
 
     def add(self, data: bytes) -> None:
-        *lines, unfinished = (self._unfinished + data).split(b"\n")
-        self._unfinished = unfinished[: 32 << 10]
-        for line in lines:
-            self._emit(line)
+        self._backlog += data
+        self._keep_last(_BACKLOG_BYTES)
+        if self._pause is None:
+            self._take_turn()
 
     def flush(self) -> None:
-        """Pass on a last line that has no line break."""
-        line, self._unfinished = self._unfinished, b""
-        if line:
-            self._emit(line)
+        """Pass on what is left, in bounded time, and a last line that has no line break."""
+        if self._pause is not None:
+            self._pause.cancel()
+            self._pause = None
+        if self._backlog and not self._backlog.endswith(b"\n"):
+            self._backlog += b"\n"
+        # The last lines are the likeliest to say why the sidecar ended.
+        for kept_bytes in (_BACKLOG_BYTES, _LAST_WORDS_BYTES, 0):
+            self._keep_last(kept_bytes)
+            self._deliver(_FLUSH_SECONDS)
 
-    def _emit(self, line: bytes) -> None:
+    def _take_turn(self) -> None:
+        self._loop = loop = asyncio.get_running_loop()
+        self._pause = None
+        if not self._deliver(_TURN_SECONDS):
+            self._pause = loop.call_later(_PAUSE_SECONDS, self._take_turn, context=Context())
+
+    def _deliver(self, seconds: float) -> bool:
+        """Return whether there was time for every whole line."""
+        deadline = time.monotonic() + seconds
+        if skipped := self._skipped:
+            self._skipped = 0
+            self._call(f"[seqlane skipped {skipped} line{'s' * (skipped > 1)} of stderr]")
+        while (line := self._next_line()) is not None:
+            self._call(self._redact(line))
+            if time.monotonic() > deadline:
+                return False
+        return True
+
+    def _next_line(self) -> bytes | None:
+        if self._mid_line:
+            self._discard(self._backlog.find(b"\n") + 1 or len(self._backlog))
+        size = self._backlog.find(b"\n", 0, _LINE_BYTES) + 1
+        if not size and len(self._backlog) < _LINE_BYTES:
+            return None
+        return self._take(size or _LINE_BYTES)
+
+    def _redact(self, line: bytes) -> str:
+        text = self._key_mask.apply(line).decode(errors="replace")
+        shown = one_line(self._redactor.tail("", text.rstrip("\r\n")))
+        is_whole = len(shown) <= _SHOWN_CHARS and line.endswith(b"\n")
+        return shown if is_whole else f"{shown[: _SHOWN_CHARS - 1]}…"
+
+    def _keep_last(self, size: int) -> None:
+        if (excess := len(self._backlog) - size) > 0:
+            # Count the lines that begin in the excess.
+            self._skipped += self._backlog.count(b"\n", 0, excess - 1) + (not self._mid_line)
+            self._discard(excess)
+
+    def _discard(self, size: int) -> None:
+        if size:
+            self._key_mask.skip(self._take(size))
+
+    def _take(self, size: int) -> bytes:
+        taken = bytes(self._backlog[:size])
+        del self._backlog[:size]
+        self._mid_line = not taken.endswith(b"\n")
+        return taken
+
+    def _call(self, line: str) -> None:
         try:
-            self._callback(self._redactor.line(line.decode(errors="replace")))
+            self._callback(line)
+        except KeyboardInterrupt:
+            raise
         except BaseException as error:
-            self._loop.call_exception_handler({"message": "on_stderr failed", "exception": error})
+            if self._loop is not None:
+                context = {"message": "on_stderr raised", "exception": error}
+                self._loop.call_exception_handler(context)

@@ -22,12 +22,15 @@ _PRIVATE_REST = re.compile(
     """,
     re.VERBOSE,
 )
-_PATH_START = r"(?:file://|~[\w-]{0,32}+/|\.{1,2}/|/(?!/)|[A-Za-z]:[\\/](?!/)|\\\\(?=\w++\\))"
+_PATH_START = r"""(?:
+    /(?!/) | \.{1,2}/ | ~[\w-]{0,32}+/ | [a-z+]{1,16}+:///++     # also file:/// and unix:///
+  | [A-Za-z]:[\\/](?!/) | \\\\(?=\w++\\)                         # a Windows drive or share
+)"""
 _PATH = re.compile(
-    rf"""(?P<url>(?!file:)(?<![\w+.-])[a-z][\w+.-]{{0,16}}+://[^\s"'<>]*+)
+    rf"""(?P<url>(?<![\w+.-])[a-z][\w+.-]{{0,16}}+://(?!/)[^\s"'<>]*+)
       | (?P<route>(?<![\w/])/(?:api/)?v\d++(?:beta\d*+|alpha\d*+)?/[\w/.:-]*+)
       | (?<=["'`]){_PATH_START}[^"'`]{{2,1024}}+(?=["'`])        # quoted, so it may hold spaces
-      | (?:(?<![\w/.~\\<*\])])|(?<=\\[nt])){_PATH_START}(?=[^\s\d/]|\d++[^\s\d])
+      | (?:(?<![\w/.~\\<*\#\])])|(?<=\\[nt])){_PATH_START}(?=[^\s\d/]|\d++[^\s\d])
             (?:[^\s"'`<>|,;:()\[\]]++|:(?=/)|[ ](?=[\w.-]++[/\\]\w))++
       | (?<![\w/.-])(?!plugin/)(?:[\w.-]++/)++[\w-]++            # relative, known by its file type
             \.(?:py[ci]?|go|rs|[cm]?js|ts|rb|java|sh|so|json|ya?ml|toml|ini|env|pem|key|log|txt

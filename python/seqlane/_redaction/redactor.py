@@ -9,7 +9,7 @@ from .._values.checks import check_items, check_str
 from .labels import labelled_secrets
 from .shapes import Span, shaped_secrets
 
-_MASK = "[REDACTED]"
+MASK = "[REDACTED]"
 _MAX_MESSAGE_CHARS = 16 << 10
 _RECENT_LINES = 16
 # Fewer characters of a secret than this give nothing away, and would match innocent text.
@@ -111,7 +111,7 @@ def _apply(text: str, spans: Iterable[Span], position: int, stop: int) -> str:
     for start, end in sorted(spans):
         if end > position and start < stop:
             if start > position or not parts:
-                parts += (text[position:start], _MASK)
+                parts += (text[position:start], MASK)
             position = end
     parts.append(text[position:stop])
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], "".join(parts))
