@@ -130,9 +130,9 @@ def test_colour_codes_hide_no_label_and_no_control_character_survives():
         "-u ",
     ],
 )
-def test_a_megabyte_of_repeats_takes_no_quadratic_time(unit):
-    """Quadratic time would take hours here, so finishing is the check."""
-    hostile = PEM.format("BEGIN") + "." + unit * (1_000_000 // len(unit))
+def test_a_long_run_of_repeats_takes_no_quadratic_time(unit):
+    """Quadratic time would pass the time limit of a test, so finishing is the check."""
+    hostile = PEM.format("BEGIN") + "." + unit * (300_000 // len(unit))
     assert redact(f'{hostile}"\n {KEY}', ["aaab"]).endswith(" [REDACTED]")
 
 

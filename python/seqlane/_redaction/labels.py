@@ -58,6 +58,11 @@ _LABEL = re.compile(
           |[\w-]{1,16}-Key|AWS4-[\w-]{1,20}+)[ ]{1,4}+(?=\S))?""",
     re.VERBOSE | re.IGNORECASE,
 )
+# Where `_LABEL` may match, in lower-case text. This is far cheaper than trying it everywhere.
+_LABEL_START = re.compile(
+    "key|token|se(?:cret|ssion)|pa(?:ss|t)|pwd|credential|auth|cookie|sig|jwt|bearer|base"
+    "|_string|_value|string|value|assertion|密钥|密码|令牌"
+)
 # Matched against reversed text: the rest of the name, and the word before it.
 _NAME_BACKWARDS = re.compile(r"[\w.-]*+(?: [A-Za-z]++)?", re.ASCII)
 _BARE_VALUE = re.compile(
@@ -83,8 +88,12 @@ _PUBLIC_ID = re.compile(r"(?:req|call|msg|toolu|es|resp|chatcmpl|org|proj)[_-]")
 
 
 def labelled_secrets(text: str) -> Iterator[Span]:
+    lowered = text.replace("İ", "I").lower()  # The one letter whose lower case is longer.
     position = 0
-    while label := _LABEL.search(text, position):
+    while start := _LABEL_START.search(lowered, position):
+        if not (label := _LABEL.match(text, start.start())):
+            position = start.start() + 1
+            continue
         # A scheme may itself be a label, as in "Authorization: Api-Key …".
         position = label.end("ending")
         for span in _secrets_after(label, text):

@@ -76,7 +76,10 @@ class Redactor:
             while (start := text.find(secret, end)) >= 0:
                 end = start + len(secret)
                 yield start, end
-        for view in {text, _ESCAPED_PUNCTUATION.sub(_unescape_in_place, text)}:
+        views = {text}
+        if "\\" in text or "%" in text or "&" in text:
+            views.add(_ESCAPED_PUNCTUATION.sub(_unescape_in_place, text))
+        for view in views:
             yield from shaped_secrets(view)
             yield from labelled_secrets(view)
 

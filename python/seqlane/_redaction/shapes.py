@@ -4,9 +4,10 @@ For linear time, each pattern starts only at a boundary, and is possessive or bo
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 Span = tuple[int, int]
+_Rule = tuple[list[str], re.Pattern[str]]
 
 _VENDOR_KEY = re.compile(
     r"""(?<![A-Za-z0-9])(?:
@@ -18,27 +19,43 @@ _VENDOR_KEY = re.compile(
       )(?P<body>[\w-]{8,}+(?:(?:\.|\\*+/|\+)[\w-]{6,}+)*+=*+)""",
     re.VERBOSE | re.ASCII,
 )
-_ALWAYS_SECRET = re.compile(
-    r"""(?<![\w-])(eyJ[\w-]{6,}+(?:\.[\w-]++){1,4}+)                 # JWT
-      | (?<![A-Za-z0-9])((?:AKIA|ASIA|LTAI)[A-Za-z0-9]{16,}+)        # cloud access key id
-      | (?<!\d)\d{8,12}+:(AA[\w-]{30,}+)                             # Telegram bot
-      | hooks\.slack\.com/(?:services|workflows|triggers)/([\w/]++)
-      | /api/webhooks/\d++/([\w-]++)
-      | ://[^\s:/?\#"'<>]{0,128}+:(?:([^\s/?\#"<>]{1,2048})@         # URL password, to the last @
+
+
+def _rule(hints: str, pattern: str) -> _Rule:
+    """A pattern whose last group is the secret, and words of which each match holds one.
+
+    Looking for the words, in lower case, is far cheaper than trying the pattern.
+    """
+    return hints.split(), re.compile(pattern, re.VERBOSE | re.ASCII)
+
+
+_ALWAYS_SECRET = (
+    _rule("eyj", r"(?<![\w-])(eyJ[\w-]{6,}+(?:\.[\w-]++){1,4}+)"),  # JWT
+    _rule("akia asia ltai", r"(?<![A-Za-z0-9])((?:AKIA|ASIA|LTAI)[A-Za-z0-9]{16,}+)"),  # Cloud key
+    _rule(":aa", r"(?<!\d)\d{8,12}+:(AA[\w-]{30,}+)"),  # Telegram bot
+    _rule("hooks.", r"hooks\.slack\.com/(?:services|workflows|triggers)/([\w/]++)"),
+    _rule("/webhooks/", r"/api/webhooks/\d++/([\w-]++)"),
+    _rule(
+        "@",
+        r"""://[^\s:/?\#"'<>]{0,128}+:(?:([^\s/?\#"<>]{1,2048})@       # URL password, to the last @
             | (?!\d{1,5}[/?\#])((?:(?!://)[^\s"'<>@]){1,128}+)@[\w.-])  # and with a raw / or #
-      | (?<![\w:])\w{1,64}+:(\S{1,128})@(?:tcp|unix)\(               # Go's MySQL DSN
-      | (?<![a-z])(?:auth=|BasicAuth)\(["'][^"']{0,128}+["'],[ ]?["']([^"']{1,256}+)
-      | (?<![\w-])(?:-u|--user|--proxy-user)[ =]["']?[^\s:"']{0,64}+:(?!\d++\s)([^\s"']++)
-    """,
-    re.VERBOSE | re.ASCII,
+        """,
+    ),
+    _rule("@tcp( @unix(", r"(?<![\w:])\w{1,64}+:(\S{1,128})@(?:tcp|unix)\("),  # Go's MySQL DSN
+    _rule(
+        "auth=( basicauth(",
+        r"""(?<![a-z])(?:auth=|BasicAuth)\(["'][^"']{0,128}+["'],[ ]?["']([^"']{1,256}+)""",
+    ),
+    _rule(
+        "-u",
+        r"""(?<![\w-])(?:-u|--user|--proxy-user)[ =]["']?[^\s:"']{0,64}+:(?!\d++\s)([^\s"']++)""",
+    ),
 )
-_SECRET_IF_OPAQUE = re.compile(
-    r"""(?<![A-Za-z])(?i:bearer)[ \t+]{1,8}+([\w.~+/%-]++=*+)
-      | (?<![A-Za-z])(?i:basic)[ ]{1,8}+([A-Za-z0-9+/]++=*+)(?![\w-])
-      | [?&]code=([\w.~%/=-]++)                                      # OAuth, Azure Functions
-      | ://([\w.~%+=-]++)(?::[\w-]*+)?@                              # a token as the URL's user
-    """,
-    re.VERBOSE | re.ASCII,
+_SECRET_IF_OPAQUE = (
+    _rule("bearer", r"(?<![A-Za-z])(?i:bearer)[ \t+]{1,8}+([\w.~+/%-]++=*+)"),
+    _rule("basic", r"(?<![A-Za-z])(?i:basic)[ ]{1,8}+([A-Za-z0-9+/]++=*+)(?![\w-])"),
+    _rule("code=", r"[?&]code=([\w.~%/=-]++)"),  # OAuth, Azure Functions
+    _rule("@", r"://([\w.~%+=-]++)(?::[\w-]*+)?@"),  # A token as the URL's user
 )
 # Either marker may be missing, in text that was cut.
 _PRIVATE_KEY = re.compile(
@@ -66,9 +83,9 @@ def shaped_secrets(text: str) -> Iterator[Span]:
         body = found["body"]
         if (len(body) >= 12 and looks_opaque(body)) or re.search("[A-Za-z0-9]{16}", body):
             yield found.span()
-    for found in _ALWAYS_SECRET.finditer(text):
+    for found in _matches(_ALWAYS_SECRET, text):
         yield found.span(found.lastindex or 0)
-    for found in _SECRET_IF_OPAQUE.finditer(text):
+    for found in _matches(_SECRET_IF_OPAQUE, text):
         value = found[found.lastindex or 0].rstrip(".")
         if looks_opaque(value) or (len(value) >= 12 and re.search(r"\d", value)):
             start = found.start(found.lastindex or 0)
@@ -77,3 +94,10 @@ def shaped_secrets(text: str) -> Iterator[Span]:
         for found in _PRIVATE_KEY.finditer(text):
             if found["begin"] or found["end"]:
                 yield found.start("body"), found.start("body") + len(found["body"].rstrip())
+
+
+def _matches(rules: Iterable[_Rule], text: str) -> Iterator[re.Match[str]]:
+    lowered = text.lower()
+    for hints, pattern in rules:
+        if any(hint in lowered for hint in hints):
+            yield from pattern.finditer(text)
