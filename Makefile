@@ -62,7 +62,7 @@ FUZZ_TARGETS := $(basename $(notdir $(wildcard rust/fuzz/fuzz_targets/*.rs)))
 fuzz: $(FUZZ_TARGETS:%=fuzz-%)
 
 cargo-fuzz:
-	cargo fuzz --version || cargo install cargo-fuzz
+	cargo fuzz --version || cargo install --locked cargo-fuzz
 
 # The core has no unsafe code, so no sanitizer is needed, and hence no nightly compiler.
 fuzz-%: cargo-fuzz
