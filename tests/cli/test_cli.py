@@ -120,3 +120,13 @@ def test_being_stopped_is_quiet(how, code):
         cli.stdout.read(1)
         cli.send_signal(signal.SIGINT) if how == "ctrl-c" else cli.stdout.close()
         assert (cli.wait(60), cli.stderr.read()) == (code, b"")
+
+
+def test_a_large_reply_passes_through_a_pipe_that_stays_blocking():
+    command = [*SEQLANE, "ask", "--prompt", "'é' * 500_000", *SERVED]
+    source, sink = os.pipe()
+    with subprocess.Popen(command, stdout=sink) as cli, open(source, "rb") as output:
+        first, stayed_blocking = output.read(10_000), os.get_blocking(sink)
+        os.close(sink)
+        assert (first + output.read()).decode() == "a" + "é" * 500_000
+    assert (cli.returncode, stayed_blocking) == (0, True)

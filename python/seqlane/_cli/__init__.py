@@ -9,6 +9,7 @@ from .._core import VERSION
 from .._redaction import redact
 from .._values.errors import SeqlaneError
 from . import ask, demo
+from .output import say
 
 _FAILED = 1
 _INTERRUPTED = 130
@@ -38,7 +39,8 @@ def main() -> int:
         return _CLOSED_PIPE
     except (SeqlaneError, OSError) as error:
         _discard_stdout()
-        print(f"seqlane: {redact(str(error))}", file=sys.stderr)
+        for line in (str(error), *getattr(error, "__notes__", ())):
+            say(f"seqlane: {redact(line)}")
         return _FAILED
     return 0 if succeeded else _FAILED
 

@@ -1,25 +1,18 @@
 """Send a prompt to a sidecar and stream the reply to stdout."""
 
 import argparse
-import contextlib
-import io
 import os
-import stat
-import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import Iterable
 
-from .._core import Chunk
-from .._host.pipes import PipeWriter
+from .._core import Chunk, dumps
 from .._host.resolver import Resolver
 from .._host.sidecar import Sidecar
 from .._streams.stream import Stream
+from .._values import Descriptor, Message, Request
 from .._values.errors import UnknownProviderError
-from .._values.messages import Descriptor, Message, Request
 from .._values.refs import plugin_of, plugin_ref
 from .._wire import protocol
-from .._wire.codec import chunk_to_wire
-
-_Write = Callable[[bytes], Awaitable[None]]
+from .output import write
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,12 +32,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 async def run(options: argparse.Namespace) -> bool:
-    async with _sidecar(options) as sidecar, _stdout() as write:
+    async with _sidecar(options) as sidecar:
         resolver = Resolver([sidecar])
         ref = await _choose_ref(sidecar, resolver, options.model)
         request = Request([Message("user", options.prompt)])
         async with resolver.resolve(ref, effort=options.effort).stream(request) as stream:
-            await (_print_chunks if options.json else _print_text)(stream, write)
+            await (_print_chunks if options.json else _print_text)(stream)
     return True
 
 
@@ -79,7 +72,7 @@ async def _choose_ref(sidecar: Sidecar, resolver: Resolver, model: str | None) -
     return ref
 
 
-async def _print_text(stream: Stream, write: _Write) -> None:
+async def _print_text(stream: Stream) -> None:
     last = "\n"
     try:
         async for last in stream.text():
@@ -90,35 +83,10 @@ async def _print_text(stream: Stream, write: _Write) -> None:
             await write(b"\n")
 
 
-async def _print_chunks(stream: Stream, write: _Write) -> None:
+async def _print_chunks(stream: Stream) -> None:
     async for batch in stream.batches():
         await write(b"".join(_to_json(chunk) + b"\n" for chunk in batch))
 
 
 def _to_json(chunk: Chunk) -> bytes:
-    return chunk.raw.encode() or protocol.dumps(chunk_to_wire(chunk))
-
-
-@contextlib.asynccontextmanager
-async def _stdout() -> AsyncIterator[_Write]:
-    """A slow reader of our output must not keep the loop from draining the sidecar."""
-    faults: list[str] = []
-    is_pipe = stat.S_ISFIFO(os.fstat(1).st_mode)
-    pipe = PipeWriter(io.FileIO(os.dup(1), "w"), faults.append) if is_pipe else None
-
-    async def write(data: bytes) -> None:
-        if pipe is None:
-            sys.stdout.buffer.write(data)
-            sys.stdout.buffer.flush()
-            return
-        pipe.write(data)
-        await pipe.drained()
-        if faults:
-            raise BrokenPipeError
-
-    try:
-        yield write
-    finally:
-        if pipe is not None:
-            pipe.close()
-            os.set_blocking(1, True)  # The mode is shared with whoever else writes to this pipe.
+    return chunk.raw.encode() or dumps(chunk)

@@ -11,8 +11,8 @@ from .._host.provider import Provider
 from .._host.resolver import Resolver
 from .._host.sidecar import Sidecar
 from .._streams.stream import Stream
+from .._values import Message, Request
 from .._values.limits import DEFAULT_LIMITS
-from .._values.messages import Message, Request
 
 _UNITS = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 # The sender keeps every frame in memory.
@@ -98,7 +98,7 @@ async def _show_progress(streams: list[Stream], total: int) -> None:
         print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
-def _report(streams: list[Stream], seconds: float, verdict: str) -> None:
+def _report(streams: list[Stream], seconds: float, checksum: str) -> None:
     stats = [stream.stats for stream in streams]
     megabytes = sum(each.bytes for each in stats) / 1e6
     rows = {
@@ -108,7 +108,7 @@ def _report(streams: list[Stream], seconds: float, verdict: str) -> None:
         "reordered": f"{sum(each.reordered for each in stats):,}",
         "dropped": f"{sum(each.repeats for each in stats):,} repeats",
         "speed": f"{megabytes / seconds:,.1f} MB/s ({seconds:.3f} s: async for, with the checksum)",
-        "checksum": verdict,
+        "checksum": checksum,
     }
     for name, value in rows.items():
         print(f"{name:<10} {value}")
