@@ -11,6 +11,7 @@ mod raw;
 mod read;
 mod reader;
 mod router;
+mod sender;
 mod shared;
 mod turn;
 mod values;
@@ -30,6 +31,8 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<router::ChunkRouter>()?;
     module.add_class::<router::Router>()?;
     values::add_to(module)?;
+    module.add_class::<sender::Outbox>()?;
+    module.add_class::<sender::Sender>()?;
     module.add("READABLE", router::READABLE)?;
     module.add("FINISHED", router::FINISHED)?;
     module.add("FINISHED_EARLY", router::FINISHED_EARLY)?;

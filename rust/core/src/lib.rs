@@ -13,6 +13,7 @@ mod chunk;
 mod deadlines;
 pub mod json;
 mod limits;
+pub mod outbox;
 mod outcome;
 mod reorder;
 mod ring;

@@ -1,0 +1,107 @@
+//! Keeps a connection to a rate that the Go host survives.
+//!
+//! That host queues 256 notifications and drops the connection at the next; it never pushes back.
+//! The rate here is the one that was measured to hold against it.
+
+use std::collections::VecDeque;
+
+use crate::Time;
+use crate::json::write_string;
+
+const PERIOD: Time = Time::from_millis(8);
+const FRAMES_A_PERIOD: u64 = 32;
+/// Each run of this many bytes in a frame counts as one more frame.
+const BYTES_A_FRAME: usize = 4 << 10;
+
+/// A stream frame's place in the queue, counted from the start of the connection.
+pub type Ticket = u64;
+
+#[derive(Debug, Default)]
+pub(super) struct Pacer {
+    period_began: Time,
+    /// A large frame overspends, and the following periods pay for it.
+    spent: u64,
+    /// These go first, so that no call waits behind the streams.
+    answers: VecDeque<Vec<u8>>,
+    answer_bytes: usize,
+    frames: VecDeque<Vec<u8>>,
+    next_ticket: Ticket,
+}
+
+impl Pacer {
+    /// Charges for an answer, or keeps it for later.
+    pub fn holds_answer(&mut self, frame: &[u8], now: Time) -> bool {
+        let held = !(self.answers.is_empty() && self.spend(frame.len(), now));
+        if held {
+            self.answer_bytes += frame.len();
+            self.answers.push_back(frame.to_vec());
+        }
+        held
+    }
+
+    /// Charges for the stream frame at `buffer[start..]`, or moves it to the queue.
+    pub fn holds(&mut self, buffer: &mut Vec<u8>, start: usize, now: Time) -> Option<Ticket> {
+        if self.is_empty() && self.spend(buffer.len() - start, now) {
+            return None;
+        }
+        let ticket = self.next_ticket + self.frames.len() as u64;
+        self.frames.push_back(buffer.split_off(start));
+        Some(ticket)
+    }
+
+    /// Adds to a queued chunk, whose last field must be its text.
+    pub fn merge(&mut self, ticket: Ticket, text: &[u8]) {
+        const CLOSING: &[u8] = b"\"}}}\n";
+        let frame = &mut self.frames[(ticket - self.next_ticket) as usize];
+        debug_assert!(frame.ends_with(CLOSING));
+        let joint = frame.len() - CLOSING.len();
+        frame.truncate(joint);
+        write_string(frame, text);
+        frame.remove(joint); // The new text's opening quote.
+        frame.extend_from_slice(&CLOSING[1..]);
+    }
+
+    /// Moves to `buffer` as many frames as the pace allows.
+    pub fn release(&mut self, buffer: &mut Vec<u8>, now: Time) {
+        while let Some(bytes) = self.answers.front().or(self.frames.front()).map(Vec::len)
+            && self.spend(bytes, now)
+        {
+            if let Some(answer) = self.answers.pop_front() {
+                self.answer_bytes -= bytes;
+                buffer.extend_from_slice(&answer);
+            } else if let Some(frame) = self.frames.pop_front() {
+                self.next_ticket += 1;
+                buffer.extend_from_slice(&frame);
+            }
+        }
+    }
+
+    pub fn answer_bytes(&self) -> usize {
+        self.answer_bytes
+    }
+
+    pub fn next_ticket(&self) -> Ticket {
+        self.next_ticket
+    }
+
+    pub fn next_release(&self) -> Option<Time> {
+        (!self.is_empty()).then(|| self.period_began + PERIOD)
+    }
+
+    fn is_empty(&self) -> bool {
+        self.answers.is_empty() && self.frames.is_empty()
+    }
+
+    fn spend(&mut self, frame_bytes: usize, now: Time) -> bool {
+        let periods = now.saturating_sub(self.period_began).div_duration_f64(PERIOD) as u64;
+        if periods > 0 {
+            self.spent = self.spent.saturating_sub(periods * FRAMES_A_PERIOD);
+            self.period_began = now;
+        }
+        let allowed = self.spent < FRAMES_A_PERIOD;
+        if allowed {
+            self.spent += 1 + (frame_bytes / BYTES_A_FRAME) as u64;
+        }
+        allowed
+    }
+}

@@ -1,0 +1,260 @@
+//! Numbers one stream's chunks, and says when its generator must wait.
+
+use super::credit::Credit;
+use super::{Outbox, Ticket};
+use crate::Time;
+use crate::chunk::{End, Extras, Kind};
+use crate::wire::encode::{self, ChunkHead};
+
+/// So many chunks are written at once at the start of a stream or a burst, as its generator may
+/// block the loop after any of them.
+const EAGER_CHUNKS: u32 = 4;
+/// What the streams that were waiting may use between them in one turn of the loop.
+const TURN_TIME: Time = Time::from_millis(1);
+const TURN_BYTES: usize = 256 << 10;
+/// The most streams that share a turn. A stream that has not waited gets the smallest share.
+pub const MAX_SHARES: u32 = 16;
+/// The most text that is merged into a frame while it waits for the pace.
+const MERGED_BYTES: usize = 64 << 10;
+
+/// A chunk of any type but error and unknown.
+#[derive(Clone, Copy, Debug)]
+pub struct Outgoing<'a> {
+    pub kind: Kind,
+    /// WTF-8.
+    pub text: &'a [u8],
+    pub extras: Option<&'a Extras>,
+}
+
+/// What the caller must do, in this order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Next {
+    /// Take from the outbox and write now.
+    pub write: bool,
+    /// Do so when the loop turns: see [`Outbox::watch_turn`].
+    pub watch_turn: bool,
+    pub wait: Option<Wait>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// Until the loop has turned and the peer has taken what was written; then [`Sender::resume`].
+    Turn,
+    /// Until [`Sender::grant`] returns true.
+    Credit,
+    /// Until the frame with [`Sender::awaited_ticket`] has been taken.
+    Pace,
+}
+
+/// A chunk that cannot be split to fit the peer's frame limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TooLarge {
+    pub max_frame_bytes: usize,
+}
+
+/// What a stream may still use of one turn of the loop.
+#[derive(Debug)]
+struct Slice {
+    turn: u64,
+    until: Time,
+    bytes: usize,
+}
+
+/// A stream's last frame in the pacer's queue.
+#[derive(Clone, Copy, Debug)]
+struct Queued {
+    ticket: Ticket,
+    /// The chunk's type, if more text of that type can be added to it.
+    running: Option<Kind>,
+    text_bytes: usize,
+}
+
+#[derive(Debug)]
+pub struct Sender {
+    stream_id: Vec<u8>,
+    head: ChunkHead,
+    last_seq: u64,
+    credit: Credit,
+    eager_chunks: u32,
+    slice: Slice,
+    queued: Option<Queued>,
+    awaited_ticket: Option<Ticket>,
+}
+
+impl Outgoing<'_> {
+    fn running_text(&self) -> Option<Kind> {
+        let is_plain = self.extras.is_none() && !self.text.is_empty();
+        (is_plain && self.kind.has_running_text()).then_some(self.kind)
+    }
+}
+
+impl Sender {
+    /// `stream_id` is WTF-8, and `credit` is the first limit, if the stream has one.
+    pub fn new(stream_id: &[u8], seq_base: u64, credit: Option<u64>) -> Self {
+        Self {
+            stream_id: stream_id.to_vec(),
+            head: ChunkHead::new(stream_id),
+            last_seq: seq_base.saturating_sub(1),
+            credit: Credit::new(credit),
+            eager_chunks: EAGER_CHUNKS,
+            slice: Slice { turn: u64::MAX, until: Time::ZERO, bytes: 0 },
+            queued: None,
+            awaited_ticket: None,
+        }
+    }
+
+    #[inline]
+    pub fn send(
+        &mut self,
+        outbox: &mut Outbox,
+        chunk: Outgoing<'_>,
+        now: Time,
+    ) -> Result<Next, TooLarge> {
+        if self.slice.turn != outbox.turn {
+            self.resume(outbox, MAX_SHARES, now);
+            if outbox.congested {
+                self.slice.bytes = 0;
+            }
+        }
+        self.awaited_ticket = None;
+        if !self.merge(outbox, chunk) {
+            self.push(outbox, chunk, now)?;
+        }
+        if outbox.is_after_pause(now) {
+            self.eager_chunks = EAGER_CHUNKS;
+        }
+        let eager = self.eager_chunks > 0;
+        self.eager_chunks -= u32::from(eager);
+        Ok(outbox.next(eager, self.wait(now)))
+    }
+
+    /// Begins a slice of the loop's turn, which `shares` streams divide.
+    pub fn resume(&mut self, outbox: &Outbox, shares: u32, now: Time) {
+        let (until, bytes) = (now + TURN_TIME / shares, TURN_BYTES / shares as usize);
+        self.slice = Slice { turn: outbox.turn, until, bytes };
+    }
+
+    /// Raises the limit. Returns whether the stream may go on.
+    pub fn grant(&mut self, outbox: &mut Outbox, limit: u64) -> bool {
+        self.credit.grant(limit, &mut outbox.buffer);
+        !self.credit.is_holding()
+    }
+
+    /// Counts chunks that the caller has numbered and written itself.
+    pub fn skip(&mut self, chunks: u64) {
+        self.last_seq += chunks;
+    }
+
+    pub fn awaited_ticket(&self) -> Option<Ticket> {
+        self.awaited_ticket
+    }
+
+    /// Sends the end, which needs no credit, and fills in its `last_seq`. Chunks that are still
+    /// waiting for credit are dropped.
+    pub fn end(&mut self, outbox: &mut Outbox, mut end: End, now: Time) -> Next {
+        self.last_seq -= self.credit.discard();
+        end.last_seq = self.last_seq;
+        let start = outbox.buffer.len();
+        loop {
+            encode::end(&mut outbox.buffer, &self.stream_id, &end);
+            if outbox.buffer.len() - start <= outbox.max_frame_bytes || !shorten(&mut end) {
+                break;
+            }
+            outbox.buffer.truncate(start);
+        }
+        let Outbox { pacer, buffer, .. } = outbox;
+        self.awaited_ticket = pacer.as_mut().and_then(|pacer| pacer.holds(buffer, start, now));
+        outbox.next(outbox.is_after_pause(now), self.awaited_ticket.map(|_| Wait::Pace))
+    }
+
+    #[inline]
+    fn wait(&self, now: Time) -> Option<Wait> {
+        if self.credit.is_holding() {
+            Some(Wait::Credit)
+        } else if self.awaited_ticket.is_some() {
+            Some(Wait::Pace)
+        } else {
+            (self.slice.bytes == 0 || now >= self.slice.until).then_some(Wait::Turn)
+        }
+    }
+
+    /// Adds the chunk's text to this stream's frame that waits for the pace, if it can.
+    #[inline]
+    fn merge(&mut self, outbox: &mut Outbox, chunk: Outgoing<'_>) -> bool {
+        let (Some(queued), Some(pacer)) = (&mut self.queued, &mut outbox.pacer) else {
+            return false;
+        };
+        let merges = queued.ticket >= pacer.next_ticket()
+            && queued.running.is_some_and(|kind| chunk.running_text() == Some(kind))
+            && queued.text_bytes + chunk.text.len() <= MERGED_BYTES;
+        if merges {
+            queued.text_bytes += chunk.text.len();
+            pacer.merge(queued.ticket, chunk.text);
+        }
+        merges
+    }
+
+    #[inline]
+    fn push(
+        &mut self,
+        outbox: &mut Outbox,
+        chunk: Outgoing<'_>,
+        now: Time,
+    ) -> Result<(), TooLarge> {
+        let Outgoing { kind, text, extras } = chunk;
+        if text.len() > outbox.max_frame_bytes {
+            return self.split(outbox, chunk, now);
+        }
+        let start = outbox.buffer.len();
+        encode::chunk(&mut outbox.buffer, &self.head, self.last_seq + 1, kind, text, extras);
+        let frame_bytes = outbox.buffer.len() - start;
+        if frame_bytes > outbox.max_frame_bytes {
+            outbox.buffer.truncate(start);
+            return self.split(outbox, chunk, now);
+        }
+        self.last_seq += 1;
+        self.slice.bytes = self.slice.bytes.saturating_sub(frame_bytes);
+        if !self.credit.holds(&mut outbox.buffer, start)
+            && let Some(pacer) = &mut outbox.pacer
+            && let Some(ticket) = pacer.holds(&mut outbox.buffer, start, now)
+        {
+            // One frame may wait and fill with text. A second stops the generator.
+            let queued = Queued { ticket, running: chunk.running_text(), text_bytes: text.len() };
+            let earlier = self.queued.replace(queued).map(|earlier| earlier.ticket);
+            self.awaited_ticket = earlier.filter(|&earlier| earlier >= pacer.next_ticket());
+        }
+        Ok(())
+    }
+
+    /// Sends the text in halves. A signature goes with the last.
+    #[cold]
+    fn split(
+        &mut self,
+        outbox: &mut Outbox,
+        chunk: Outgoing<'_>,
+        now: Time,
+    ) -> Result<(), TooLarge> {
+        let Some(middle) = middle(chunk.text).filter(|_| chunk.kind.has_running_text()) else {
+            return Err(TooLarge { max_frame_bytes: outbox.max_frame_bytes });
+        };
+        let (first, second) = chunk.text.split_at(middle);
+        self.push(outbox, Outgoing { text: first, extras: None, ..chunk }, now)?;
+        self.push(outbox, Outgoing { text: second, ..chunk }, now)
+    }
+}
+
+/// A boundary between characters near the middle, unless there is only one character.
+fn middle(text: &[u8]) -> Option<usize> {
+    let half = text.len() / 2;
+    (1..=half).rev().chain(half + 1..text.len()).find(|&index| text[index] & 0xC0 != 0x80)
+}
+
+/// Halves the longer of the end's message and code, if anything is left to cut.
+fn shorten(end: &mut End) -> bool {
+    let longer = if end.error.len() > end.details.code.len() {
+        &mut end.error
+    } else {
+        &mut end.details.code
+    };
+    middle(longer.as_bytes()).map(|middle| longer.truncate(middle)).is_some()
+}
