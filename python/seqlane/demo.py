@@ -1,8 +1,8 @@
 """`python -m seqlane.demo`: a sidecar that answers any prompt with generated text.
 
 Given `--reply-bytes`, it sends that much instead, shuffled and with repeats, from frames that it
-renders only once so that it is never the slower side. The prompt `checksum` then asks for the
-CRC-32 of that text.
+renders only once so that it is never the slower side. A host that uses flow control, or needs
+pacing, gets the same text in order. The prompt `checksum` asks for the CRC-32 of that text.
 """
 
 import argparse
@@ -11,9 +11,10 @@ import itertools
 import random
 import zlib
 from collections.abc import AsyncIterator, Iterator
+from typing import Any
 
-from ._core import VERSION, Chunk
-from ._values.messages import OpenParams, Usage
+from ._core import VERSION, Chunk, dumps
+from ._values import OpenParams, Usage
 from ._wire import protocol
 from .serve import Server
 from .serve._reply import Rendered
@@ -40,6 +41,7 @@ def _sentences(seed: str) -> Iterator[str]:
         yield " ".join(words).capitalize() + ". "
 
 
+@functools.cache
 def _text(size: int) -> bytes:
     sentences = itertools.islice(_sentences("demo"), 20_000)
     rare = itertools.cycle([*_RARE_WORDS, *[""] * len(_RARE_WORDS)])
@@ -48,35 +50,47 @@ def _text(size: int) -> bytes:
     return text.decode(errors="ignore").encode().ljust(size)
 
 
-def _frames(text: bytes, chunk_bytes: int) -> Iterator[bytes]:
-    params = {"streamId": _PLACEHOLDER_ID, "seq": 0, "chunk": {"type": "text", "text": ""}}
-    template = protocol.notification(protocol.CHUNK, params)
-    template = template.replace(b":0,", b":%d,").replace(b'""', b"%b")
-    start, seq = 0, 0
+def _pieces(text: bytes, chunk_bytes: int) -> Iterator[str]:
+    start = 0
     while start < len(text):
-        end, seq = start + chunk_bytes, seq + 1
+        end = start + chunk_bytes
         while end < len(text) and text[end] & 0xC0 == 0x80:  # Never inside a character.
             end += 1
-        yield template % (seq, protocol.dumps(text[start:end].decode()))
+        yield text[start:end].decode()
         start = end
 
 
+def _frames(pieces: Iterator[str]) -> Iterator[bytes]:
+    params = {"streamId": _PLACEHOLDER_ID, "seq": 0, "chunk": {"type": "text", "text": ""}}
+    template = protocol.notification(protocol.CHUNK, params)
+    template = template.replace(b":0,", b":%d,").replace(b'""', b"%b")
+    return (template % (seq, dumps(piece)) for seq, piece in enumerate(pieces, 1))
+
+
 @functools.cache
-def _render(reply_bytes: int, chunk_bytes: int) -> tuple[list[Rendered], int]:
-    """The reply as writes of whole frames, and its checksum."""
-    text, rng = _text(reply_bytes), random.Random(0)
-    frames = _frames(text, chunk_bytes)
+def _shuffled(reply_bytes: int, chunk_bytes: int) -> list[tuple[bytes, int]]:
+    """The reply as writes of whole frames, each with its number of chunks."""
+    frames, rng = _frames(_pieces(_text(reply_bytes), chunk_bytes)), random.Random(0)
     group_size = max(min(_SHUFFLED_CHUNKS, _SHUFFLED_BYTES // chunk_bytes), 2)
-    writes, write, last_seq = [], bytearray(), 0
+    writes, write, chunks = [], bytearray(), 0
     while group := list(itertools.islice(frames, group_size)):
-        last_seq += len(group)
+        chunks += len(group)
         group += [frame for frame in group if rng.random() < _REPEAT_CHANCE]
         rng.shuffle(group)
         write += b"".join(group)
         if len(write) >= _WRITE_BYTES:
-            writes.append(Rendered(bytes(write), last_seq))
-            write.clear()
-    return [*writes, Rendered(bytes(write), last_seq)], zlib.crc32(text)
+            writes.append((bytes(write), chunks))
+            write, chunks = bytearray(), 0
+    return [*writes, (bytes(write), chunks)]
+
+
+def _long_reply(stream_id: str, reply_bytes: int, chunk_bytes: int) -> Rendered:
+    def writes() -> Iterator[tuple[bytes, int]]:
+        placeholder, own_id = dumps(_PLACEHOLDER_ID), dumps(stream_id)
+        for frames, chunks in _shuffled(reply_bytes, chunk_bytes):
+            yield frames.replace(placeholder, own_id), chunks
+
+    return Rendered(writes(), _pieces(_text(reply_bytes), chunk_bytes))
 
 
 def _main() -> None:
@@ -89,19 +103,16 @@ def _main() -> None:
     server = Server("demo", VERSION)
 
     @server.provider("fake/x", display_name="Generated text", efforts=["low", "high"])
-    async def reply(call: OpenParams) -> AsyncIterator[str | Chunk | Rendered]:
+    async def reply(call: OpenParams) -> AsyncIterator[Any]:
         prompt = call.request.messages[-1].content if call.request.messages else ""
         if options.reply_bytes is None:
             for piece in _short_reply(prompt, call.request.max_tokens):
                 yield piece
-            return
-        writes, checksum = _render(options.reply_bytes, options.chunk_bytes)
-        if prompt == "checksum":
-            yield str(checksum)
-            return
-        placeholder, stream_id = protocol.dumps(_PLACEHOLDER_ID), protocol.dumps(call.stream_id)
-        for frames, last_seq in writes:
-            yield Rendered(frames.replace(placeholder, stream_id), last_seq)
+        elif prompt == "checksum":
+            _shuffled(options.reply_bytes, options.chunk_bytes)  # Before a host starts its clock.
+            yield str(zlib.crc32(_text(options.reply_bytes)))
+        else:
+            yield _long_reply(call.stream_id, options.reply_bytes, options.chunk_bytes)
 
     server.run()
 

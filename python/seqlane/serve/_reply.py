@@ -1,118 +1,98 @@
-"""Runs one provider generator, and numbers and ends what it yields."""
+"""Runs one provider's generator, and sends what it yields."""
 
 import asyncio
-import contextlib
-import inspect
-import sys
-import time
-import traceback
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Iterable
+from types import AsyncGeneratorType
 from typing import NamedTuple
 
-from .._core import Chunk
-from .._host.pipes import PipeWriter
-from .._redaction import Redactor
-from .._values.errors import ProviderFailedError, StreamError, StreamInterruptedError
-from .._values.limits import DEFAULT_LIMITS
-from .._values.messages import ChunkType, OpenParams
-from .._wire import protocol
-from .._wire.codec import chunk_to_wire
-from .._wire.protocol import Json
+from .._core import Chunk, Sender
+from .._values import ChunkError, OpenParams
+from .._values.errors import ProviderFailedError, StreamInterruptedError
+from ._service import Handler
+from ._writer import Writer
 
-_TURN_SECONDS = 0.001
+_NEEDS_AWAIT = Sender.WAIT_TURN | Sender.WAIT_CREDIT | Sender.WAIT_PACE | Sender.NOT_SENT
 
 
 class Rendered(NamedTuple):
-    """Finished frames, which bypass the numbering. Only the demo yields these."""
+    """A whole reply that is already framed, in any order. Only the demo yields one.
 
-    frames: bytes
-    last_seq: int
+    Credit and pacing count frames as they go, so a stream under either gets `texts` instead.
+    """
+
+    # Runs of frames, each with the number of chunks in it.
+    writes: Iterable[tuple[bytes, int]]
+    texts: Iterable[str]
 
 
-Handler = Callable[[OpenParams], AsyncIterator[str | Chunk | Rendered]]
+class Reply:
+    __slots__ = ("_granted", "_has_credit_limit", "_writer", "sender", "stream_id", "task")
 
+    task: asyncio.Task[None]
 
-class RunningReply:
-    def __init__(
-        self, handler: Handler, call: OpenParams, wire: PipeWriter, redactor: Redactor
-    ) -> None:
-        self._call = call
-        self._wire = wire
-        self._redactor = redactor
-        self._last_seq = max(call.seq_base, 1) - 1
-        self._cancelled = False
-        self.task = asyncio.create_task(self._run(handler))
-        # A callback, because a task that is cancelled before its first step runs no code at all.
-        self.task.add_done_callback(self._end)
+    def __init__(self, writer: Writer, call: OpenParams, credit: int | None) -> None:
+        self.stream_id = call.stream_id
+        self.sender = Sender(writer.outbox, call.stream_id, call.seq_base, credit)
+        self._writer = writer
+        self._has_credit_limit = credit is not None
+        self._granted: asyncio.Future[None] | None = None
 
-    def cancel(self) -> None:
-        if not self._cancelled:
-            self._cancelled = True
-            self.task.cancel()
-
-    async def _run(self, handler: Handler) -> None:
-        generator = handler(self._call)
-        if not inspect.isasyncgen(generator):
+    async def run(self, handler: Handler, call: OpenParams) -> None:
+        """Send all but the end. The generator is closed however this returns."""
+        generator = handler(call)
+        if not isinstance(generator, AsyncGeneratorType):
             raise TypeError("a provider must be an async generator: use `async def` and `yield`")
-        turn_began = time.monotonic()
-        async with contextlib.aclosing(generator):
+        send = self.sender.send
+        try:
             async for item in generator:
-                if self._cancelled:  # The generator caught the cancellation and went on.
-                    break
-                for frame in self._frames(item):
-                    self._wire.write(frame)
-                    await self._wire.drained()
-                # A generator that never waits must not keep a cancel from being read.
-                if time.monotonic() - turn_began > _TURN_SECONDS:
-                    await asyncio.sleep(0)
-                    turn_began = time.monotonic()
+                if flags := send(item):
+                    if flags & _NEEDS_AWAIT:
+                        await self._follow(flags, item)
+                    else:
+                        self._writer.follow(flags)
+        finally:
+            if generator.ag_frame is not None:
+                await generator.aclose()
 
-    def _frames(self, item: object) -> Iterator[bytes]:
+    def grant(self, limit: int) -> None:
+        if self.sender.grant(limit) and self._granted is not None and not self._granted.done():
+            self._granted.set_result(None)
+
+    async def _follow(self, flags: int, item: object) -> None:
+        writer = self._writer
+        if flags & Sender.WAIT_TURN:
+            writer.follow(flags)
+            self.sender.resume(await writer.turn())
+        elif flags & Sender.WAIT_CREDIT:
+            writer.follow(flags)
+            self._granted = asyncio.get_running_loop().create_future()
+            await self._granted
+        elif flags & Sender.WAIT_PACE:
+            released = writer.released(self.sender.awaited_ticket())
+            writer.follow(flags)
+            await released
+        elif flags & Sender.NOT_SENT:
+            await self._send_other(item)
+        else:
+            writer.follow(flags)
+
+    async def _send_other(self, item: object) -> None:
         match item:
-            case str():
-                yield from self._numbered({"type": "text", "text": item})
-            case Chunk(error=error) if error is not None:
-                interrupted = error.code == "provider_interrupted"
-                raise (StreamInterruptedError if interrupted else ProviderFailedError)(
-                    error.message
-                )
-            case Chunk(ChunkType.UNKNOWN):
-                raise ValueError("a chunk of unknown type cannot be sent")
+            case _ if self.sender.ended:  # The generator caught its cancellation and went on.
+                raise asyncio.CancelledError
+            case Chunk(error=ChunkError(code, message)):
+                interrupted = code == "provider_interrupted"
+                kind = StreamInterruptedError if interrupted else ProviderFailedError
+                raise kind(message, code=code)
             case Chunk():
-                yield from self._numbered(chunk_to_wire(item))
+                raise ValueError("a chunk of unknown type cannot be sent")
+            case Rendered() if self._has_credit_limit or self._writer.paced:
+                for text in item.texts:
+                    await self._follow(self.sender.send(text), text)
             case Rendered():
-                self._last_seq = item.last_seq
-                yield item.frames
+                for frames, chunks in item.writes:
+                    await self._writer.turn()
+                    self._writer.write(frames)
+                    self.sender.skip(chunks)
             case _:
                 raise TypeError(f"a provider yields str or Chunk, not {type(item).__name__}")
-
-    def _numbered(self, chunk: Json) -> Iterator[bytes]:
-        """One frame, or several if the text is too long for one."""
-        limit, text = DEFAULT_LIMITS.max_frame_bytes, chunk.get("text", "")
-        if len(text) < limit:
-            params = {"streamId": self._call.stream_id, "seq": self._last_seq + 1, "chunk": chunk}
-            if len(frame := protocol.notification(protocol.CHUNK, params)) <= limit:
-                self._last_seq += 1
-                yield frame
-                return
-        if len(text) < 2:
-            raise ValueError(f"a {chunk['type']} chunk does not fit a frame of {limit} bytes")
-        half = len(text) // 2
-        yield from self._numbered({"type": chunk["type"], "text": text[:half]})
-        yield from self._numbered(chunk | {"text": text[half:]})
-
-    def _end(self, task: asyncio.Task[None]) -> None:
-        end: Json = {"streamId": self._call.stream_id, "lastSeq": self._last_seq}
-        error = None if task.cancelled() else task.exception()
-        if self._cancelled or task.cancelled() or isinstance(error, StreamInterruptedError):
-            end["interrupted"] = True
-        if error is not None:
-            end["error"] = self._redactor.line(self._describe(error))
-        self._wire.write(protocol.notification(protocol.END, end))
-
-    def _describe(self, error: BaseException) -> str:
-        if isinstance(error, StreamError):
-            return str(error).strip() or type(error).__name__
-        # Unexpected, so the author will want the traceback; the host keeps stderr's tail.
-        print(self._redactor.text("".join(traceback.format_exception(error))), file=sys.stderr)
-        return "".join(traceback.format_exception_only(error)).strip()

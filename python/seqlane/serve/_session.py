@@ -1,135 +1,200 @@
-"""The sidecar's side of the protocol: answers the host's requests."""
+"""The sidecar's half of one connection, over any transport."""
 
 import asyncio
 import contextlib
-import os
-from collections.abc import Callable, Mapping
-from io import FileIO
+from collections.abc import Awaitable, Callable
+from typing import Any
 
-from .._host.pipes import PipeReader, PipeWriter
-from .._redaction import Redactor, secrets_in
-from .._streams.router import Router
+from .._core import MAX_INT, RequestReader
+from .._transport import Transport
+from .._values import OpenParams
 from .._values.errors import SidecarError
-from .._values.messages import Descriptor, OpenParams
 from .._wire import protocol
-from .._wire.codec import from_wire, to_wire
+from .._wire.extensions import CREDIT
 from .._wire.protocol import Json
-from ._reply import Handler, RunningReply
+from ._failure import errors_of
+from ._handshake import Handshake
+from ._replies import Replies
+from ._service import Service
+from ._writer import Writer
 
-# A host kills the process 750 ms after it closes stdin.
-_CLEANUP_SECONDS = 0.5
+# For cancelled generators to run their `finally` blocks.
+_CLEANUP_SECONDS = 1.0
+# For the last frames. A host sends SIGTERM 750 ms after it closes stdin.
+_FLUSH_SECONDS = 0.5
+_STOPPING = "the sidecar is shutting down"
+
+_Request = tuple[Any, str | None, Any]
 
 
 class Session:
+    """Answers one host. Make it, await `run`, and then always await `aclose`.
+
+    Requests wait until `run` begins, and a `shutdown` is answered only by `aclose`, so that a
+    lifespan fits around `run`. `on_lost` is called when the transport reports its loss.
+    """
+
     def __init__(
-        self,
-        name: str,
-        version: str,
-        providers: Mapping[str, tuple[Descriptor, Handler]],
-        stdin: FileIO,
-        stdout: FileIO,
+        self, service: Service, transport: Transport, on_lost: Callable[[], object] = lambda: None
     ) -> None:
-        self._identity = {"name": name, "version": version}
-        self._providers = providers
-        self._redactor = Redactor(secrets_in(os.environ))
-        self._replies: dict[str, RunningReply] = {}
-        self._initialize_answered = False
-        self._ready = False
+        self._service = service
+        self._on_lost = on_lost
+        self._reader = RequestReader(service.limits.max_frame_bytes)
+        self._writer = Writer(transport)
+        self._handshake = Handshake(service)
+        self._early_requests: list[_Request] | None = []
+        self._shutdown_ids: list[object] = []
+        self._takes_opens = True
+        self._draining: asyncio.Task[None] | None = None
         self._over = asyncio.Event()
-        # A router with no streams is a line framer, with the same limit and leniency as a host's.
-        self._framer = Router()
-        self._wire = PipeWriter(stdout, lambda fault: self._over.set())
-        self._input = PipeReader(stdin, self._read, self._read_eof)
-        self._methods: dict[str, Callable[[Json], Json]] = {
-            protocol.INITIALIZE: self._initialize,
-            protocol.CATALOG: self._catalog,
-            protocol.OPEN: self._open,
-            protocol.CANCEL: self._cancel,
-            protocol.SHUTDOWN: self._shut_down,
-        }
+        transport.start(self)
 
     async def run(self) -> None:
-        await self._over.wait()
-        self._input.close()
-        for reply in self._replies.values():
-            reply.cancel()
+        """Serve until the host leaves or a drain is done, and then close the generators."""
+        # Made here to see the environment and the context that a lifespan has set up.
+        self._redactor = errors_of(self._service.plugin_id).redactor
+        self._replies = Replies(self._writer, self._redactor)
+        early, self._early_requests = self._early_requests or [], None
+        try:
+            self._handle(early)
+            await self._over.wait()
+        finally:
+            self._stop()
+            self._replies.cancel_all(_STOPPING)
+            await _within(_CLEANUP_SECONDS, self._replies.wait_closed())
+
+    def drain(self) -> None:
+        """Take no more opens, and let `run` return within `Limits.shutdown_timeout`."""
+        if self._early_requests is not None:
+            self._stop()
+        elif self._takes_opens:
+            self._takes_opens = False
+            self._draining = asyncio.create_task(self._finish_streams())
+
+    async def aclose(self) -> None:
+        """Answer the host's `shutdown`, write what is left, and close the transport."""
+        for call_id in self._shutdown_ids:
+            self._answer(call_id, {"accepted": True})
+        self._shutdown_ids.clear()
+        try:
+            await _within(_FLUSH_SECONDS, self._writer.wait_empty())
+        finally:
+            self._writer.close()
+
+    def received(self, data: bytes) -> None:
+        self._handle(self._reader.feed(data))
+
+    def drained(self) -> None:
+        self._writer.drained()
+
+    def lost(self, cause: str) -> None:
+        self._handle(self._reader.finish())
+        self._stop()
+        self._on_lost()
+
+    def _stop(self) -> None:
+        self._takes_opens = False
+        self._over.set()
+        if self._draining is not None:
+            self._draining.cancel()
+
+    async def _finish_streams(self) -> None:
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_CLEANUP_SECONDS):
-                if self._replies:
-                    await asyncio.wait([reply.task for reply in self._replies.values()])
-                await self._wire.drained()
-        self._wire.close()
-
-    def _read(self, data: bytes) -> None:
-        for line in self._framer.feed(data):
-            self._receive(protocol.parse(line))
-        if not self._framer.connected:
-            self._over.set()
-
-    def _read_eof(self) -> None:
-        self._read(b"\n")
+            async with asyncio.timeout(self._service.limits.shutdown_timeout):
+                await self._replies.wait_closed()
+                await self._writer.wait_empty()
         self._over.set()
 
-    def _receive(self, message: Json | None) -> None:
-        match message:
-            case None:
-                self._wire.write(protocol.refusal(None, "protocol_error", "not JSON-RPC 2.0"))
-            case {"method": str(method), "id": call_id}:
-                try:
-                    frame = protocol.answer(call_id, self._call(method, message.get("params", {})))
-                except SidecarError as error:
-                    reason, text = error.reason or "internal", self._redactor.line(str(error))
-                    frame = protocol.refusal(call_id, reason, text)
-                self._wire.write(frame)
-            case {"method": protocol.INITIALIZED}:
-                self._ready = self._initialize_answered
+    def _handle(self, requests: list[_Request]) -> None:
+        if self._early_requests is not None:
+            self._early_requests += requests
+            return
+        for call_id, method, params in requests:
+            if call_id is ...:
+                self._notified(method, params)
+                continue
+            try:
+                self._called(call_id, method, params)
+            except SidecarError as error:
+                reason, message = error.reason or "internal", self._redactor.line(str(error))
+                self._writer.answer(protocol.refusal(call_id, reason, message))
+        # Before any generator starts, as one may block the loop or end the process.
+        if requests:
+            self._writer.flush()
 
-    def _call(self, method: str, params: object) -> Json:
-        if not self._ready and method not in (protocol.INITIALIZE, protocol.SHUTDOWN):
+    def _notified(self, method: str | None, params: object) -> None:
+        if method == CREDIT:
+            self._grant(params)
+        elif method == protocol.INITIALIZED and self._handshake.finish(params):
+            host = self._handshake.host
+            self._writer.adapt_to(host)
+            self._replies.sends_error_details = host is not None and host.errors
+
+    def _called(self, call_id: object, method: str | None, params: Any) -> None:
+        if isinstance(params, OverflowError):
+            raise SidecarError(str(params), reason="frame_too_large")
+        if method is None:
+            raise SidecarError("not JSON-RPC 2.0", reason="protocol_error")
+        if not self._handshake.complete and method not in (protocol.INITIALIZE, protocol.SHUTDOWN):
             raise SidecarError("the handshake is not complete", reason="protocol_error")
-        if method not in self._methods:
-            raise SidecarError("this sidecar does not offer that", reason="unknown_method")
-        if not isinstance(params, dict):
-            raise SidecarError("params must be an object", reason="invalid_params")
-        return self._methods[method](params)
+        match method:
+            case protocol.OPEN if isinstance(params, Exception):
+                raise SidecarError(str(params), reason="invalid_params")
+            case protocol.OPEN:
+                self._open(call_id, *params)
+            case protocol.CANCEL:
+                self._cancel(call_id, _an_object(params).get("streamId"))
+            case protocol.CATALOG:
+                _an_object(params)
+                self._answer(call_id, self._handshake.catalog())
+            case protocol.INITIALIZE:
+                self._answer(call_id, self._handshake.answer(_an_object(params)))
+            case protocol.SHUTDOWN:
+                _an_object(params)
+                self._shutdown_ids.append(call_id)
+                self._stop()
+            case _:
+                raise SidecarError("this sidecar does not offer that", reason="unknown_method")
 
-    def _initialize(self, params: Json) -> Json:
-        version = params.get("protocolVersion")
-        spoken = [(str(each), protocol.protocol_id(each)) for each in protocol.VERSIONS]
-        if self._initialize_answered:
-            raise SidecarError("initialize was already answered", reason="protocol_error")
-        if (version, params.get("protocolId")) not in spoken:
-            message = f"this sidecar speaks {' and '.join(name for _, name in spoken)}"
-            raise SidecarError(message, reason=protocol.version_fault(version))
-        self._initialize_answered = True
-        catalog = self._catalog({})
-        return {"protocolVersion": version, **self._identity, **catalog, "stateSchemaVersion": 0}
-
-    def _catalog(self, params: Json) -> Json:
-        return {"providers": [to_wire(descriptor) for descriptor, _ in self._providers.values()]}
-
-    def _open(self, params: Json) -> Json:
+    def _open(self, call_id: object, call: OpenParams, credit: int | None) -> None:
         """Accepts before the generator's first step, so a cancel always finds its stream."""
-        try:
-            call = from_wire(OpenParams, params)
-        except (TypeError, ValueError) as error:
-            raise SidecarError(str(error), reason="invalid_params") from None
+        provider = self._service.providers.get(call.provider_ref)
+        if not self._takes_opens:
+            raise SidecarError(_STOPPING, reason="provider_interrupted")
         if call.stream_id in self._replies:
             raise SidecarError("that stream is already open", reason="protocol_error")
-        if call.provider_ref not in self._providers:
+        if provider is None:
             raise SidecarError(f"unknown provider {call.provider_ref!r}", reason="provider_failed")
-        _, handler = self._providers[call.provider_ref]
-        reply = RunningReply(handler, call, self._wire, self._redactor)
-        self._replies[call.stream_id] = reply
-        reply.task.add_done_callback(lambda _: self._replies.pop(call.stream_id))
-        return {"accepted": True}
+        if len(self._replies) >= (limit := self._service.limits.max_streams):
+            message = f"the sidecar is at its Limits.max_streams={limit}"
+            raise SidecarError(message, reason="provider_interrupted")
+        host = self._handshake.host
+        self._answer(call_id, {"accepted": True})
+        self._replies.start(provider[1], call, credit if host and host.credit else None)
 
-    def _cancel(self, params: Json) -> Json:
-        reply = self._replies.get(str(params.get("streamId")))
+    def _cancel(self, call_id: object, stream_id: object) -> None:
+        reply = self._replies.live(stream_id)
+        self._answer(call_id, {"cancelled": reply is not None})
         if reply is not None:
-            reply.cancel()
-        return {"cancelled": reply is not None}
+            self._replies.cancel(reply)
 
-    def _shut_down(self, params: Json) -> Json:
-        self._over.set()
-        return {"accepted": True}
+    def _grant(self, params: object) -> None:
+        match params:
+            case {"streamId": stream_id, "limit": int(limit)} if limit > 0 and limit is not True:
+                if (reply := self._replies.live(stream_id)) is not None:
+                    reply.grant(min(limit, MAX_INT))
+
+    def _answer(self, call_id: object, result: Json) -> None:
+        self._writer.answer(protocol.answer(call_id, result))
+
+
+def _an_object(params: object) -> Json:
+    if not isinstance(params, dict):
+        raise SidecarError("params must be an object", reason="invalid_params")
+    return params
+
+
+async def _within(seconds: float, awaitable: Awaitable[None]) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await awaitable

@@ -1,0 +1,61 @@
+"""What the host and stderr are told of an exception. All of it is redacted."""
+
+import asyncio
+import contextlib
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from .._redaction import Errors, Redactor, secrets_in
+from .._values.errors import StreamError, StreamInterruptedError
+
+
+class Ending(NamedTuple):
+    """The fields of a stream's end, in the order of `Sender.end`."""
+
+    interrupted: bool = False
+    error: str = ""
+    code: str = ""
+    status: int | None = None
+    retry_after: float | None = None
+
+
+def errors_of(plugin_id: str) -> Errors:
+    """Hides the secrets that are in the environment now."""
+    return Errors(plugin_id, secrets_in(os.environ))
+
+
+def print_traceback(error: BaseException, redactor: Redactor) -> None:
+    with contextlib.suppress(OSError, ValueError):  # Stderr may have gone with the host.
+        print(redactor.text("".join(traceback.format_exception(error))), file=sys.stderr)
+
+
+def ending_for(error: BaseException, redactor: Redactor) -> Ending:
+    """How a stream ends whose generator raised `error`. An unexpected one is also printed."""
+    causes = list(_causes(error))
+    if not causes:
+        return Ending(interrupted=True)
+    if not all(isinstance(each, StreamError) for each in causes):
+        print_traceback(error, redactor)
+    # A group is worth retrying only if all of it is.
+    cause = next((e for e in causes if not isinstance(e, StreamInterruptedError)), causes[0])
+    if not isinstance(cause, StreamError):
+        return Ending(error=redactor.line("".join(traceback.format_exception_only(cause)).strip()))
+    return Ending(
+        isinstance(cause, StreamInterruptedError),
+        redactor.line(str(cause).strip()).strip() or type(cause).__name__,
+        redactor.line(str(cause.code or "")),
+        cause.status,
+        cause.retry_after,
+    )
+
+
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    """The errors inside any groups, but for those that only stop a task or a generator."""
+    if isinstance(error, BaseExceptionGroup):
+        for inner in error.exceptions:
+            yield from _causes(inner)
+    elif not isinstance(error, asyncio.CancelledError | GeneratorExit):
+        yield error

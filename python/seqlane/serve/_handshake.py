@@ -1,0 +1,62 @@
+"""The sidecar's side of the handshake, and what it may tell the host that it met."""
+
+import dataclasses
+
+from .._core import dumps, loads
+from .._values import Descriptor
+from .._values.errors import SidecarError
+from .._wire import protocol
+from .._wire.extensions import CAPABILITY, Extensions, announce, read_extensions
+from .._wire.protocol import Json
+from ._service import Service
+
+
+class Handshake:
+    def __init__(self, service: Service) -> None:
+        self.complete = False
+        # Set once both sides have announced their extensions.
+        self.host: Extensions | None = None
+        self._service = service
+        self._answered = False
+        self._announced = False
+
+    def answer(self, hello: Json) -> Json:
+        version = hello.get("protocolVersion")
+        spoken = [(str(each), protocol.protocol_id(each)) for each in protocol.VERSIONS]
+        if self._answered:
+            raise SidecarError("initialize was already answered", reason="protocol_error")
+        if (version, hello.get("protocolId")) not in spoken:
+            message = f"this sidecar speaks {' and '.join(name for _, name in spoken)}"
+            raise SidecarError(message, reason=protocol.version_fault(version))
+        self._answered = True
+        match hello:
+            case {"manifest": {"capabilities": list(capabilities)}}:
+                self._announced = CAPABILITY in capabilities
+        service = self._service
+        result = {"protocolVersion": version, "name": service.name, "version": service.version}
+        result |= self.catalog() | {"stateSchemaVersion": 0}
+        if self._announced:
+            result["seqlane"] = announce(service.limits.max_frame_bytes)
+        return result
+
+    def finish(self, params: object) -> bool:
+        """Take the host's `initialized`. Returns whether that completed the handshake."""
+        if self.complete or not self._answered:
+            return False
+        self.complete = True
+        if self._announced and isinstance(params, dict):
+            self.host = read_extensions(params.get("seqlane"))
+        return True
+
+    def catalog(self) -> Json:
+        descriptors = [descriptor for descriptor, _ in self._service.providers.values()]
+        if not (self.host if self.complete else self._announced):
+            descriptors = [_for_any_host(descriptor) for descriptor in descriptors]
+        return {"providers": loads(dumps(descriptors))}
+
+
+def _for_any_host(descriptor: Descriptor) -> Descriptor:
+    """Without the fields that some builds of the Go host lack, and so refuse."""
+    return dataclasses.replace(
+        descriptor, input_modalities=(), warn_on_missing_tool_call_reasoning=False
+    )

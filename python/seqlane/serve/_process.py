@@ -1,0 +1,133 @@
+"""A sidecar as a process: one session on stdio, the signals that stop it, and a bounded exit."""
+
+import asyncio
+import contextlib
+import io
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+
+from .._transport import StdioTransport, claim_stdio
+from ._failure import errors_of, print_traceback
+from ._service import Service
+from ._session import Session
+
+# How long the process may outlive its connection, whichever side ended it.
+_EXIT_SECONDS = 1.5
+# How long it waits for a provider's leftover tasks and `to_thread` calls. This is less than the
+# 750 ms after which a host sends SIGTERM.
+_LEFTOVER_SECONDS = 0.5
+# How long a lifespan that is still being entered may go on, once there is nobody to serve.
+_START_SECONDS = 0.5
+
+
+def run_process(service: Service) -> None:
+    _Process(service).run()
+
+
+class _Process:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._status = 0
+        self._signalled = False
+        self._session: Session | None = None
+        self._starting: asyncio.Timeout | None = None
+
+    def run(self) -> None:
+        stdin, stdout = claim_stdio()
+        runner = asyncio.Runner()
+        self._loop = runner.get_loop()
+        with _stop_signals(self._on_signal):
+            try:
+                runner.run(self._serve(stdin, stdout))
+            except BaseException:
+                # A generator has called `sys.exit`. Closing the runner leaves the lifespan.
+                self._status = 1
+                self._exit_in(self._service.limits.shutdown_timeout + _EXIT_SECONDS)
+                runner.close()
+                raise
+            leftovers = self._exit_in(_LEFTOVER_SECONDS)
+            runner.close()
+            leftovers.cancel()
+        if self._status:
+            raise SystemExit(self._status)
+
+    async def _serve(self, stdin: io.FileIO, stdout: io.FileIO) -> None:
+        transport = StdioTransport(stdin, stdout)
+        session = self._session = Session(self._service, transport, self._on_lost)
+        try:
+            async with contextlib.AsyncExitStack() as stack:
+                if await self._enter_lifespan(stack):
+                    await session.run()
+        except Exception as error:
+            self._status = 1
+            print_traceback(error, errors_of(self._service.plugin_id).redactor)
+        finally:
+            await session.aclose()
+            await transport.wait_closed()
+
+    async def _enter_lifespan(self, stack: contextlib.AsyncExitStack) -> bool:
+        """Returns false if the start was called off."""
+        starting = self._starting = asyncio.timeout(None)
+        try:
+            async with starting:
+                await stack.enter_async_context(self._service.lifespan())
+        except TimeoutError:
+            if not starting.expired():
+                raise
+            return False
+        finally:
+            self._starting = None
+        return True
+
+    def _on_signal(self) -> None:
+        """Runs between any two bytecodes, also while a generator is blocking the loop."""
+        if not self._signalled and not self._loop.is_closed():
+            self._signalled = True
+            # Once for the streams, and once for the lifespan.
+            self._exit_in(2 * self._service.limits.shutdown_timeout + _EXIT_SECONDS)
+            self._loop.call_soon_threadsafe(self._drain)
+
+    def _drain(self) -> None:
+        if self._session is None:
+            self._loop.call_soon(self._drain)
+        else:
+            self._call_off_start()
+            self._session.drain()
+
+    def _on_lost(self) -> None:
+        self._exit_in(_EXIT_SECONDS)
+        self._call_off_start()
+
+    def _call_off_start(self) -> None:
+        if self._starting is not None and self._starting.when() is None:
+            self._starting.reschedule(self._loop.time() + _START_SECONDS)
+
+    def _exit_in(self, seconds: float) -> threading.Timer:
+        """Python would wait for every thread and task, and a provider's may never end."""
+        timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), lambda: os._exit(self._status))
+        timer.daemon = True
+        timer.start()
+        return timer
+
+
+@contextlib.contextmanager
+def _stop_signals(stop: Callable[[], None]) -> Iterator[None]:
+    """Take SIGTERM and SIGINT, unless the program ignores or handles them itself."""
+    taken = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGTERM, signal.SIGINT):
+            if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
+                taken[number] = signal.signal(number, lambda *_: stop())
+
+    def restore() -> None:
+        while taken:
+            signal.signal(*taken.popitem())
+
+    # A provider's forked worker must still die when it is terminated.
+    os.register_at_fork(after_in_child=restore)
+    try:
+        yield
+    finally:
+        restore()

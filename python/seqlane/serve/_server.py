@@ -1,0 +1,82 @@
+"""The public face of a sidecar: its name, its providers and `run`."""
+
+import inspect
+import os
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import Any, TypeVar
+
+from .._values import Descriptor, Limits
+from .._values.checks import check_not_blank, check_type
+from .._values.limits import DEFAULT_LIMITS
+from .._values.refs import check_plugin_id, plugin_ref
+from .._wire.protocol import PLUGIN_NAME_VARIABLE
+from ._process import run_process
+from ._service import Handler, Service
+
+_H = TypeVar("_H", bound=Handler)
+
+
+class Server:
+    """A sidecar. `name` is its plugin id too, unless the host installs it under another.
+
+    `lifespan()` gives an async context manager. It is entered before the handshake is answered,
+    and left after the last generator has been closed.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        version: str,
+        *,
+        limits: Limits = DEFAULT_LIMITS,
+        lifespan: Callable[[], AbstractAsyncContextManager[object]] | None = None,
+    ) -> None:
+        check_plugin_id(name)
+        check_not_blank("version", version)
+        check_type("limits", limits, Limits)
+        if lifespan is not None and not _gives_context_manager(lifespan):
+            raise TypeError(
+                "lifespan must be a function that gives an async context manager: "
+                "use `@contextlib.asynccontextmanager`"
+            )
+        plugin_id = os.environ.get(PLUGIN_NAME_VARIABLE) or name
+        self._service = Service(name, version, plugin_id, limits, lifespan or nullcontext)
+
+    def provider(self, name: str, **fields: Any) -> Callable[[_H], _H]:
+        """Serve `plugin/<id>/<name>` with an async generator that yields `str` or `Chunk`.
+
+        `fields` are those of `Descriptor`; `model` defaults to the last part of `name`. Raising
+        `StreamInterruptedError` interrupts the reply, and any other exception fails it.
+        """
+        check_not_blank("name", name)
+        fields.setdefault("model", name.rpartition("/")[2])
+        descriptor = Descriptor(ref=plugin_ref(self._service.plugin_id, name), **fields)
+
+        def register(handler: _H) -> _H:
+            if not callable(handler) or inspect.iscoroutinefunction(handler):
+                raise TypeError(f"provider {name!r} must be an async generator: use `yield`")
+            if descriptor.ref in self._service.providers:
+                raise ValueError(f"provider {name!r} is already registered")
+            self._service.providers[descriptor.ref] = (descriptor, handler)
+            return handler
+
+        return register
+
+    def run(self) -> None:
+        """Serve on stdin and stdout until the host leaves, or SIGTERM or SIGINT comes.
+
+        From here on, `print` goes to stderr. The process ends soon after this returns.
+        """
+        run_process(self._service)
+
+
+def service_of(server: Server) -> Service:
+    """For running a server's sessions over a transport other than stdio."""
+    check_type("server", server, Server)
+    return server._service  # noqa: SLF001 (this module's own class)
+
+
+def _gives_context_manager(lifespan: object) -> bool:
+    is_bare = inspect.isasyncgenfunction(lifespan) or inspect.iscoroutinefunction(lifespan)
+    return callable(lifespan) and not is_bare

@@ -1,0 +1,128 @@
+"""Moves a connection's outbox to its transport, and wakes the streams that wait on it."""
+
+import asyncio
+import sys
+from collections import deque
+from contextvars import Context
+
+from .._core import Outbox, Sender
+from .._transport import Transport
+from .._values.limits import DEFAULT_LIMITS
+from .._wire.extensions import Extensions
+
+# Only a host that sends requests and reads no answers gets this far.
+_MAX_ANSWER_BYTES = 32 << 20
+
+
+class Writer:
+    """The outbox decides when to write and who must wait. This does it on the event loop."""
+
+    def __init__(self, transport: Transport) -> None:
+        self.outbox = Outbox(DEFAULT_LIMITS.max_frame_bytes)
+        self.paced = False
+        self._transport = transport
+        self._loop = asyncio.get_running_loop()
+        self._context = Context()
+        self._waiting_for_turn: deque[asyncio.Future[int]] = deque()
+        self._waiting_for_pace: dict[int, asyncio.Future[None]] = {}
+        self._next_ticket = 0
+        self._release_timer: asyncio.TimerHandle | None = None
+        self._flushed = asyncio.Event()
+
+    def adapt_to(self, host: Extensions | None) -> None:
+        if host is None:
+            self.paced = True
+            self.outbox.pace()
+        else:
+            self.outbox.set_max_frame_bytes(min(host.max_frame_bytes, sys.maxsize))
+
+    def answer(self, frame: bytes) -> None:
+        """Add an answer to the next flush."""
+        if self.outbox.answer(frame) > _MAX_ANSWER_BYTES and self._transport.unsent:
+            self._transport.abort("did not read its answers")
+
+    def follow(self, flags: int) -> None:
+        """Write when a `Sender` says to."""
+        if flags & Sender.WRITE:
+            self.flush()
+        if flags & Sender.WATCH_TURN:
+            self._watch_turn()
+
+    def flush(self) -> None:
+        """Write now, or once the host has taken the last write."""
+        if not self._transport.unsent:
+            self.write()
+
+    def write(self, frames: bytes = b"") -> None:
+        """Write what is in the outbox and then `frames`, however full the transport is."""
+        if data := self.outbox.take() + frames:
+            self._transport.send(data)
+        self.outbox.wrote(self._transport.unsent)
+        if self.paced:
+            self._keep_pace()
+
+    def drained(self) -> None:
+        """Go on, now that the transport has room."""
+        self.flush()
+        if not self._transport.unsent:
+            self._flushed.set()
+            if self._waiting_for_turn:
+                self._share_turn()
+
+    def turn(self) -> asyncio.Future[int]:
+        """Done when a stream may run again, with the number of streams that share that turn."""
+        self._waiting_for_turn.append(waiter := self._loop.create_future())
+        self._watch_turn()
+        return waiter
+
+    def released(self, ticket: int) -> asyncio.Future[None]:
+        """Done when the pace has let a frame go. Ask before the next flush."""
+        waiter = self._waiting_for_pace[ticket] = self._loop.create_future()
+        return waiter
+
+    async def wait_empty(self) -> None:
+        """Wait until the host has taken every frame."""
+        self.flush()
+        while self._transport.unsent or self._release_timer is not None:
+            self._flushed.clear()
+            await self._flushed.wait()
+
+    def close(self) -> None:
+        self.write()
+        self.paced = False
+        if self._release_timer is not None:
+            self._release_timer.cancel()
+        self._transport.close()
+
+    def _watch_turn(self) -> None:
+        if self.outbox.watch_turn():
+            self._loop.call_soon(self._turned, context=self._context)
+
+    def _turned(self) -> None:
+        self.outbox.turned()
+        self.drained()
+
+    def _share_turn(self) -> None:
+        """Wake the streams that have waited longest: few enough to keep the loop's turn short."""
+        waiting = self._waiting_for_turn
+        woken: list[asyncio.Future[int]] = []
+        while waiting and len(woken) < Outbox.MAX_SHARES:
+            if not (waiter := waiting.popleft()).cancelled():
+                woken.append(waiter)
+        for waiter in woken:
+            waiter.set_result(len(woken))
+        if waiting:
+            self._watch_turn()
+
+    def _keep_pace(self) -> None:
+        first, self._next_ticket = self._next_ticket, self.outbox.next_ticket()
+        for ticket in range(first, self._next_ticket):
+            waiter = self._waiting_for_pace.pop(ticket, None)
+            if waiter is not None and not waiter.cancelled():
+                waiter.set_result(None)
+        if self._release_timer is None and (delay := self.outbox.release_delay()) is not None:
+            self._release_timer = self._loop.call_later(delay, self._release, context=self._context)
+
+    def _release(self) -> None:
+        self._release_timer = None
+        self.drained()

@@ -1,0 +1,240 @@
+"""A sidecar as a process: its lifespan, signals and exit. Its notes go to stderr."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+import seqlane
+
+from ..support import KEY
+from .hosts import OPEN, OURS, hello, line, opening
+
+SIDECAR = """
+import asyncio, contextlib, multiprocessing, os, signal, sys, threading, time, seqlane
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # Whatever the test run inherited.
+limits, go_on = seqlane.Limits(), asyncio.Event()
+
+async def start(): pass
+async def stop(): pass
+async def work(): pass
+
+{changes}
+
+@contextlib.asynccontextmanager
+async def lifespan():
+    asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, go_on.set)
+    try:
+        print("starting")
+        await start()
+        yield
+    finally:
+        await stop()
+        print("stopped")
+
+server = seqlane.serve.Server("p", "1", limits=limits, lifespan=lifespan)
+
+@server.provider("x")
+async def reply(call):
+    try:
+        yield "a"
+        await work()
+        yield "b"
+    finally:
+        print("closed")
+
+server.run()
+"""
+CUT = {"streamId": "s", "lastSeq": 1, "interrupted": True, "error": "the sidecar is shutting down"}
+
+
+class Child(subprocess.Popen):
+    def send(self, method, params, **fields):
+        self.stdin.write(line(method, params, **fields))
+        self.stdin.flush()
+
+    def receive(self):
+        message = json.loads(self.stdout.readline())
+        return message.get("params") or message.get("result") or message["error"]["data"]["reason"]
+
+    def open(self):
+        self.send("extension/initialize", hello("seqlane/1"), id=1)
+        self.send("extension/initialized", {"seqlane": OURS})
+        self.send(OPEN, opening(), id=2)
+        assert [self.receive() for _ in range(3)][2]["chunk"]["text"] == "a"
+
+    def outcome(self):
+        return self.wait(30), self.stderr.read().decode().split()
+
+
+def command(changes=""):
+    return [sys.executable, "-c", SIDECAR.format(changes=textwrap.dedent(changes))]
+
+
+@contextlib.contextmanager
+def sidecar(changes=""):
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with Child(command(changes), **pipes) as child:
+        try:
+            yield child
+        finally:
+            child.kill()
+
+
+def test_the_lifespan_is_entered_before_the_hello_and_left_before_the_shutdown_is_answered():
+    changes = """
+        work = asyncio.Event().wait
+        async def start():
+            await asyncio.sleep(0.05)
+            print("started")
+        async def stop():
+            await asyncio.sleep(0.05)
+    """
+    with sidecar(changes) as child:
+        os.set_blocking(notes := child.stderr.fileno(), False)
+        child.open()
+        assert os.read(notes, 100).split() == [b"starting", b"started"]
+        child.send("extension/shutdown", {"timeoutMillis": 5000}, id=3)
+        assert [child.receive(), child.receive()] == [CUT, {"accepted": True}]
+        assert os.read(notes, 100).split() == [b"closed", b"stopped"]
+        assert child.wait(30) == 0
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_lets_streams_finish_and_refuses_new_ones(number):
+    with sidecar("work = go_on.wait") as child:
+        child.open()
+        child.send_signal(number)
+        child.send(OPEN, opening(), id=3)
+        while (refusal := child.receive()) == "protocol_error":  # Not draining yet.
+            child.send(OPEN, opening(), id=3)
+        assert refusal == "provider_interrupted"
+        child.send_signal(number)
+        child.send_signal(signal.SIGUSR1)
+        assert child.receive()["chunk"]["text"] == "b"
+        assert child.receive() == {"streamId": "s", "lastSeq": 2}
+        assert child.outcome() == (0, ["starting", "closed", "stopped"])
+
+
+def test_a_signal_cuts_a_stream_that_outlasts_the_shutdown_timeout():
+    with sidecar("work, limits = go_on.wait, seqlane.Limits(shutdown_timeout=0.05)") as child:
+        child.open()
+        child.terminate()
+        assert child.receive() == CUT
+        assert child.outcome() == (0, ["starting", "closed", "stopped"])
+
+
+def test_a_signal_ends_a_sidecar_whose_loop_is_blocked():
+    changes = """
+        limits = seqlane.Limits(shutdown_timeout=0.01)
+        async def work(): time.sleep(100)
+    """
+    with sidecar(changes) as child:
+        child.open()
+        child.terminate()
+        assert child.outcome() == (0, ["starting"])
+
+
+@pytest.mark.parametrize("leave", [Child.terminate, lambda child: child.stdin.close()])
+def test_a_slow_start_is_called_off(leave):
+    with sidecar("start = go_on.wait") as child:
+        assert child.stderr.readline() == b"starting\n"
+        leave(child)
+        assert child.outcome() == (0, ["stopped"])
+
+
+STUBBORN = """
+async def work():
+    threading.Thread(target=time.sleep, args=[100]).start()
+    while True:
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.sleep(100)
+"""
+
+
+@pytest.mark.parametrize(
+    ("changes", "notes"),
+    [
+        ("def work(): return asyncio.to_thread(time.sleep, 100)", ["closed", "stopped"]),
+        (STUBBORN, ["stopped"]),
+        ("work = stop = go_on.wait", ["closed"]),
+    ],
+    ids=["thread", "generator", "lifespan"],
+)
+def test_nothing_keeps_a_sidecar_alive_after_its_host(changes, notes):
+    with sidecar(changes) as child:
+        child.open()
+        child.stdin.close()
+        child.stdout.close()
+        assert child.outcome() == (0, ["starting", *notes])
+
+
+def test_a_lifespan_that_fails_gives_a_redacted_traceback_and_no_answer():
+    with sidecar(f"async def start(): raise TimeoutError('{KEY}')") as child:
+        child.send("extension/initialize", hello(), id=1)
+        status, notes = child.outcome()
+        assert (status, notes[-2:]) == (1, ["TimeoutError:", "[REDACTED]"])
+        assert child.stdout.read() == b""
+
+
+def test_a_generator_that_exits_leaves_the_lifespan_and_sets_the_status():
+    with sidecar("async def work(): sys.exit(3)") as child:
+        child.open()
+        assert child.receive()["error"] == "SystemExit: 3"
+        status, notes = child.outcome()
+        assert (status, notes[-1]) == (3, "stopped")
+
+
+def test_a_providers_forked_worker_can_be_terminated():
+    changes = """
+        async def work():
+            forking = multiprocessing.get_context("fork")
+            ready = forking.Event()
+            worker = forking.Process(target=lambda: (ready.set(), time.sleep(100)))
+            worker.start()
+            ready.wait()
+            worker.terminate()
+            worker.join()
+            raise seqlane.ProviderFailedError(str(worker.exitcode))
+    """
+    with sidecar(changes) as child:
+        child.open()
+        assert child.receive()["error"] == "-15"
+
+
+def test_with_no_host_it_exits_quietly_and_leaves_a_terminal_blocking():
+    leader, terminal = os.openpty()
+    with open(leader), open(terminal):
+        result = subprocess.run(command(), input=b"", stdout=terminal, stderr=subprocess.PIPE)
+        assert os.get_blocking(terminal)
+    assert (result.returncode, result.stderr) == (0, b"starting\nstopped\n")
+
+
+def test_a_stdin_that_cannot_be_polled_gives_a_quiet_exit():
+    changes = """
+        import errno, selectors
+        register = selectors.DefaultSelector.register
+        def like_kqueue(self, descriptor, *rest):
+            if os.path.samestat(os.fstat(descriptor), os.stat(os.devnull)):
+                raise OSError(errno.EINVAL, "Invalid argument")
+            return register(self, descriptor, *rest)
+        selectors.DefaultSelector.register = like_kqueue
+    """
+    result = subprocess.run(command(changes), stdin=subprocess.DEVNULL, capture_output=True)
+    assert (result.returncode, result.stderr) == (0, b"starting\nstopped\n")
+
+
+def test_mistakes_in_the_servers_options_are_named():
+    async def undecorated():
+        yield
+
+    with pytest.raises(TypeError, match="asynccontextmanager"):
+        seqlane.serve.Server("p", "1", lifespan=undecorated)
+    with pytest.raises(TypeError, match="limits must be Limits"):
+        seqlane.serve.Server("p", "1", limits={})
