@@ -1,0 +1,26 @@
+"""Reads an endpoint's JSON, in which any member may be missing, null or of another type."""
+
+from typing import Any
+
+from .._core import loads
+from .._wire.protocol import Json
+
+
+def parse(data: bytes) -> Any:
+    """The value, or `None` if `data` is not JSON."""
+    try:
+        return loads(data)
+    except ValueError:
+        return None
+
+
+def as_object(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def as_objects(value: object) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else ""

@@ -1,0 +1,78 @@
+"""An error as the HTTP answer that OpenAI's clients expect."""
+
+import math
+from http import HTTPStatus
+
+from .._redaction import Redactor
+from .._values.errors import SeqlaneError, SidecarError, StreamError, UnknownProviderError
+from .._wire.protocol import Json
+from ._errors import is_retried
+
+# By a retryable `StreamError`'s reason. Any other is a bad gateway.
+_INTERRUPTIONS = {
+    "busy": HTTPStatus.SERVICE_UNAVAILABLE,
+    "declined": HTTPStatus.SERVICE_UNAVAILABLE,
+    "disconnected": HTTPStatus.SERVICE_UNAVAILABLE,
+    "idle": HTTPStatus.GATEWAY_TIMEOUT,
+    "open_timeout": HTTPStatus.GATEWAY_TIMEOUT,
+}
+# By a `SidecarError`'s reason.
+_REFUSED_OPENS = {
+    "unsupported_option": HTTPStatus.BAD_REQUEST,
+    "invalid_params": HTTPStatus.BAD_REQUEST,
+    "frame_too_large": HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
+    "internal": HTTPStatus.BAD_GATEWAY,
+}
+# For a failure that would come again. Clients retry every 5xx.
+_FAILED = HTTPStatus.FAILED_DEPENDENCY
+
+
+def error_response(error: Exception) -> tuple[int, dict[str, str], Json]:
+    """The status, headers and body for `error`, which is a `SeqlaneError` or a bad request's.
+
+    The message is fit for the person who asked. Only what may succeed again gets a status that
+    clients retry.
+    """
+    status, code = _classify(error)
+    headers = {}
+    if isinstance(error, StreamError) and error.retryable and error.retry_after is not None:
+        headers["Retry-After"] = str(math.ceil(error.retry_after))
+    details = {"message": _message(error), "type": _type(status), "param": None, "code": code}
+    return int(status), headers, {"error": details}
+
+
+def _classify(error: Exception) -> tuple[int, str | None]:
+    match error:
+        case StreamError():
+            return _stream_status(error), error.code or error.reason
+        case SidecarError():
+            return _REFUSED_OPENS.get(error.reason or "", _FAILED), error.reason
+        case UnknownProviderError():
+            return HTTPStatus.NOT_FOUND, "model_not_found"
+        case ValueError() | TypeError():
+            return HTTPStatus.BAD_REQUEST, None
+    return _FAILED, None
+
+
+def _stream_status(error: StreamError) -> int:
+    """The provider's own status, unless it would tell clients the wrong thing about retrying."""
+    status = error.status
+    if status is not None and status >= 400 and is_retried(status) == error.retryable:
+        return status
+    return _INTERRUPTIONS.get(error.reason, HTTPStatus.BAD_GATEWAY) if error.retryable else _FAILED
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, SeqlaneError):
+        return error.public_message
+    if isinstance(error, ValueError | TypeError):
+        return Redactor().line(str(error))
+    return "the request failed"
+
+
+def _type(status: int) -> str:
+    if status == HTTPStatus.TOO_MANY_REQUESTS:
+        return "rate_limit_error"
+    if is_retried(status):
+        return "server_error"
+    return "provider_error" if status == _FAILED else "invalid_request_error"

@@ -1,0 +1,129 @@
+"""A reply as server-sent events, and as one body."""
+
+import asyncio
+import contextlib
+import dataclasses
+import itertools
+import json
+
+import pytest
+
+from seqlane import Chunk, Reply, ToolCall, Usage
+from seqlane.openai import completion, events, to_request
+from seqlane.testing import FakeClient
+
+from ..support import asking, provider_of
+from .support import COUNTS, DONE, reply_to
+
+USAGE = Usage(**COUNTS, cache_hit_tokens=2, cache_miss_tokens=1, reasoning_tokens=3)
+CALLS = (ToolCall("a", "ls", "{}", "c2ln"), ToolCall("b", "cat", '{"file":"é"}'))
+CHUNKS = [
+    Chunk("reasoning", "hm", signature="old"),
+    Chunk("reasoning", signature="new"),
+    Chunk("text", 'a ""\n\ndata: [DONE]\r\n\r\né'),
+    Chunk("tool_call_start", tool_call=ToolCall("c", "never_finished")),
+    *(Chunk("tool_call", tool_call=call) for call in CALLS),
+    Chunk("usage", usage=USAGE),
+]
+
+
+@pytest.fixture
+def client():
+    return FakeClient("demo", ["fake/x"])
+
+
+async def body_of(client, **options):
+    stream = await provider_of(client).stream(asking())
+    return b"".join([piece async for piece in events(stream, model='""', **options)])
+
+
+def decoded(body):
+    return [json.loads(line[6:]) for line in body.removesuffix(DONE).splitlines() if line]
+
+
+async def test_the_bridge_reads_back_all_that_the_events_say(client):
+    client.reply(*CHUNKS)
+    reply, sent = reply_to(await body_of(client, include_usage=True)), Reply.from_chunks(CHUNKS)
+    assert reply.to_message() == sent.to_message()
+    assert reply.usage == dataclasses.replace(USAGE, finish_reason="tool_calls")
+
+
+@pytest.mark.parametrize("include_usage", [False, True])
+async def test_the_role_comes_first_and_usage_only_when_asked_for(client, include_usage):
+    client.reply("hi", Chunk("usage", usage=USAGE))
+    body = await body_of(client, include_usage=include_usage)
+    said = decoded(body)
+    assert [choice for each in said for choice in each["choices"]] == [
+        {"index": 0, "delta": {"role": "assistant", "content": ""}, "finish_reason": None},
+        {"index": 0, "delta": {"content": "hi"}, "finish_reason": None},
+        {"index": 0, "delta": {}, "finish_reason": "stop"},
+    ]
+    assert ["usage" in each for each in said] == [False] * 3 + [True] * include_usage
+    assert ({each["model"] for each in said}, body.endswith(DONE)) == ({'""'}, True)
+
+
+async def test_a_failure_is_the_last_event(client):
+    client.crash("exited; stderr: another's prompt", after=["hi"])
+    body = await body_of(client)
+    assert decoded(body)[-1]["error"]["code"] == "disconnected"
+    assert (b"prompt" in body, DONE in body) == (False, False)
+
+
+async def test_a_stream_with_nothing_to_show_gets_heartbeats_and_goes_on(client):
+    async def make_progress():
+        for seq in itertools.count(1):
+            client.router.route_chunk(
+                stream.id, seq, CHUNKS[3] if not beats else Chunk("text", "a")
+            )
+            await asyncio.sleep(0)
+
+    client.stall()
+    stream, beats = await provider_of(client).stream(asking()), []
+    progress = asyncio.create_task(make_progress())
+    async with contextlib.aclosing(events(stream, model="m", heartbeat=0.01)) as pieces:
+        await anext(pieces)
+        beats.append(await anext(pieces))
+        assert beats == [b": heartbeat\n\n"]
+        while b'"content":"a"' not in await anext(pieces):
+            pass
+    progress.cancel()
+
+
+@pytest.mark.parametrize("reads", [0, 1, 2])
+async def test_closing_cancels_the_stream_started_or_not(client, reads):
+    client.stall(after=["hi"])
+    stream = await provider_of(client).stream(asking())
+    pieces = events(stream, model="m")
+    for _ in range(reads):
+        await anext(pieces)
+    assert client.cancels == []
+    await pieces.aclose()
+    assert client.cancels == [stream.id]
+
+
+def test_a_completions_message_can_be_sent_back():
+    reply = Reply.from_chunks(CHUNKS)
+    body = json.loads(json.dumps(completion(reply, model="m")))
+    [choice] = body["choices"]
+    assert to_request({"messages": [choice["message"]]}).messages == (reply.to_message(),)
+    assert (body["object"], body["model"], body["usage"]["total_tokens"]) == (
+        "chat.completion",
+        "m",
+        7,
+    )
+
+
+@pytest.mark.parametrize(
+    ("said", "calls", "written"),
+    [
+        ("", (), "stop"),
+        ("end_turn", (), "stop"),
+        ("tool_calls", (), "stop"),
+        ("stop", CALLS, "tool_calls"),
+        ("max_tokens", CALLS, "length"),
+        ("content_filter", (), "content_filter"),
+    ],
+)
+def test_the_finish_reason_is_one_of_openais(said, calls, written):
+    reply = Reply(tool_calls=calls, usage=Usage(finish_reason=said))
+    assert completion(reply, model="m")["choices"][0]["finish_reason"] == written
