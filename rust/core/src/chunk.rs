@@ -57,8 +57,8 @@ impl Kind {
     }
 
     #[inline]
-    pub fn named(name: impl AsRef<[u8]>) -> Option<Self> {
-        Self::ALL.into_iter().find(|kind| kind.name().as_bytes() == name.as_ref())
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.name() == name)
     }
 
     /// Whether the text of successive chunks forms one running string.

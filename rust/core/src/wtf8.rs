@@ -4,6 +4,8 @@ use std::ops::RangeInclusive;
 
 pub(crate) const HIGH: RangeInclusive<u16> = 0xD800..=0xDBFF;
 pub(crate) const LOW: RangeInclusive<u16> = 0xDC00..=0xDFFF;
+/// The first byte of every surrogate, and of some Hangul.
+pub(crate) const SURROGATE_LEAD: u8 = 0xED;
 
 /// Makes a string of WTF-8: pairs are joined, and whatever is invalid becomes U+FFFD.
 pub fn repair(wtf8: &[u8]) -> String {
@@ -16,12 +18,14 @@ pub fn repair(wtf8: &[u8]) -> String {
 /// The surrogate that `wtf8` starts with, if any, and the rest.
 #[inline]
 pub(crate) fn split_surrogate(wtf8: &[u8]) -> Option<(u16, &[u8])> {
-    let [0xED, middle @ 0xA0..=0xBF, last @ 0x80..=0xBF, rest @ ..] = wtf8 else { return None };
+    let [SURROGATE_LEAD, middle @ 0xA0..=0xBF, last @ 0x80..=0xBF, rest @ ..] = wtf8 else {
+        return None;
+    };
     Some((0xD000 | u16::from(middle & 0x3F) << 6 | u16::from(last & 0x3F), rest))
 }
 
 pub(crate) fn encode_surrogate(unit: u16) -> [u8; 3] {
-    [0xED, 0x80 | (unit >> 6 & 0x3F) as u8, 0x80 | (unit & 0x3F) as u8]
+    [SURROGATE_LEAD, 0x80 | (unit >> 6 & 0x3F) as u8, 0x80 | (unit & 0x3F) as u8]
 }
 
 fn code_units(mut wtf8: &[u8]) -> Vec<u16> {

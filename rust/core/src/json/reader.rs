@@ -6,6 +6,7 @@ use fearless_simd::{Level, dispatch};
 
 use super::scratch::Scratch;
 use super::{scan, unescape};
+use crate::wtf8::repair;
 
 /// The input is not JSON, or the next value is not of the type asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,7 +118,7 @@ impl<'a> Reader<'a> {
         Ok(value)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn number(&mut self) -> Result<Number<'a>, Malformed> {
         self.next_byte()?;
         let start = self.offset();
@@ -136,6 +137,19 @@ impl<'a> Reader<'a> {
             self.digits()?;
         }
         Ok(Number::Float(self.since(start)))
+    }
+
+    /// A number, or `None` if it is not an integer that fits.
+    #[inline(always)]
+    pub fn unsigned(&mut self) -> Result<Option<u64>, Malformed> {
+        if let Some((value, rest)) = scan::positive_int(self.rest)
+            && let [b',' | b'}', ..] = rest
+        {
+            self.rest = rest;
+            return Ok(Some(value));
+        }
+        let (Number::Int(number) | Number::Float(number)) = self.number()?;
+        Ok(number.parse().ok())
     }
 
     /// A string as WTF-8. One with no escapes is borrowed from the input.
@@ -160,21 +174,31 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// Like [`Self::string`], for names and other strings that seldom have an escape.
+    /// A string whose lone surrogates become U+FFFD.
     #[inline(always)]
-    pub fn name(&mut self) -> Result<Cow<'a, [u8]>, Malformed> {
-        #[cold]
-        fn owned(input: &[u8]) -> Result<(Vec<u8>, &[u8]), Malformed> {
-            let mut scratch = Scratch::default();
-            unescape(input, &mut scratch).map(|rest| (scratch.wtf8().into(), rest))
-        }
+    pub fn text(&mut self, scratch: &mut Scratch) -> Result<Cow<'a, str>, Malformed> {
         self.expect(b'"')?;
+        let start = self.offset();
         if let Some(plain) = self.plain_string() {
-            return Ok(plain.into());
+            return Ok(self.input[start..start + plain.len()].into());
         }
-        let name;
-        (name, self.rest) = owned(self.rest)?;
-        Ok(name.into())
+        self.rest = unescape(self.rest, scratch)?;
+        Ok(repair(scratch.wtf8()).into())
+    }
+
+    /// Like [`Self::text`], for a string that seldom has an escape. The `likely` ones must need
+    /// none: they are compared as constants, which is faster than scanning for the quote.
+    #[inline(always)]
+    pub fn name(&mut self, likely: &[&'static str]) -> Result<Cow<'a, str>, Malformed> {
+        if let Some(opened) = self.rest.strip_prefix(b"\"") {
+            for name in likely {
+                if let Some([b'"', rest @ ..]) = opened.strip_prefix(name.as_bytes()) {
+                    self.rest = rest;
+                    return Ok(Cow::Borrowed(name));
+                }
+            }
+        }
+        self.other_name()
     }
 
     #[inline(always)]
@@ -189,7 +213,30 @@ impl<'a> Reader<'a> {
         if !self.next_member(b'}')? {
             return Ok(None);
         }
-        let key = self.name()?;
+        self.expect(b'"')?;
+        let key = match self.plain_string() {
+            Some(plain) => plain.into(),
+            None => {
+                let mut scratch = Scratch::default();
+                self.rest = unescape(self.rest, &mut scratch)?;
+                scratch.wtf8().to_vec().into()
+            }
+        };
+        self.expect(b':')?;
+        Ok(Some(key))
+    }
+
+    /// Like [`Self::next_key`], but reads the key as [`Self::name`] does.
+    #[inline(always)]
+    pub fn next_field(
+        &mut self,
+        likely: &[&'static str],
+    ) -> Result<Option<Cow<'a, str>>, Malformed> {
+        if !self.next_member(b'}')? {
+            return Ok(None);
+        }
+        self.next_byte()?;
+        let key = self.name(likely)?;
         self.expect(b':')?;
         Ok(Some(key))
     }
@@ -242,11 +289,16 @@ impl<'a> Reader<'a> {
     #[inline(always)]
     fn next_member(&mut self, closer: u8) -> Result<bool, Malformed> {
         let first = std::mem::take(&mut self.just_opened);
-        match self.next_byte()? {
-            byte if byte == closer => self.expect(closer).map(|()| false),
-            _ if first => Ok(true),
-            _ => self.expect(b',').map(|()| true),
+        self.next_byte()?;
+        if self.eat_any(&[closer]) {
+            return Ok(false);
         }
+        if first || self.eat_any(b",") { Ok(true) } else { Err(Malformed) }
+    }
+
+    #[inline(never)]
+    fn other_name(&mut self) -> Result<Cow<'a, str>, Malformed> {
+        self.text(&mut Scratch::default())
     }
 
     /// The rest of an opened string, if it has no escapes.

@@ -1,4 +1,4 @@
-//! Finds where the plain part of a JSON string ends.
+//! Finds where a run of plain characters or of digits ends.
 
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u8x16, u8x32};
@@ -66,4 +66,15 @@ fn long_plain_len(input: &[u8]) -> usize {
             }
         }
     })
+}
+
+/// Splits off a number of at most 18 digits, which cannot overflow.
+#[inline(always)]
+pub(crate) fn positive_int(input: &[u8]) -> Option<(u64, &[u8])> {
+    let (mut value, mut digits) = (0, 0);
+    for digit in input.iter().take(18).take_while(|byte| byte.is_ascii_digit()) {
+        value = value * 10 + u64::from(digit - b'0');
+        digits += 1;
+    }
+    (digits > 0 && input[0] != b'0').then(|| (value, &input[digits..]))
 }

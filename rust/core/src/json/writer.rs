@@ -3,10 +3,19 @@
 //! As in unescaping, the common escapes are made inside a block, without a branch for each.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{Level, dispatch, mask8x32, u8x32};
+use fearless_simd::{Level, dispatch, u8x32};
 
 use super::scan::BLOCK;
-use crate::wtf8;
+use crate::wtf8::{self, SURROGATE_LEAD};
+
+const IS_PLAIN: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], 0);
+    while byte < table.len() {
+        table[byte] = !matches!(byte as u8, ..b' ' | b'"' | b'\\' | SURROGATE_LEAD);
+        byte += 1;
+    }
+    table
+};
 
 #[inline]
 pub fn write_int(out: &mut Vec<u8>, value: impl itoa::Integer) {
@@ -17,7 +26,12 @@ pub fn write_int(out: &mut Vec<u8>, value: impl itoa::Integer) {
 pub fn write_string(out: &mut Vec<u8>, wtf8: &[u8]) {
     out.reserve(wtf8.len() + 2 * BLOCK);
     out.push(b'"');
-    dispatch!(Level::new(), simd => escape(simd, out, wtf8));
+    // Padding a short string to a block costs more than looking at each of its bytes.
+    if wtf8.len() < BLOCK && wtf8.iter().all(|byte| IS_PLAIN[usize::from(*byte)]) {
+        out.extend_from_slice(wtf8);
+    } else {
+        dispatch!(Level::new(), simd => escape(simd, out, wtf8));
+    }
     out.push(b'"');
 }
 
@@ -27,7 +41,7 @@ fn escape<S: Simd>(simd: S, out: &mut Vec<u8>, mut input: &[u8]) {
     let plain = input.as_chunks().0.iter().take_while(|block| {
         let block = u8x32::load_array_ref(simd, block);
         let quoting = block.simd_eq(b'"') | block.simd_eq(b'\\');
-        (quoting | block.simd_lt(b' ') | block.simd_eq(0xED)).to_bitmask() == 0
+        (quoting | block.simd_lt(b' ') | block.simd_eq(SURROGATE_LEAD)).to_bitmask() == 0
     });
     if let Some(plain) = input.split_off(..plain.count() * BLOCK) {
         out.extend_from_slice(plain);
@@ -48,9 +62,11 @@ fn escape<S: Simd>(simd: S, out: &mut Vec<u8>, mut input: &[u8]) {
 #[inline(always)]
 fn escape_block<S: Simd>(simd: S, out: &mut Vec<u8>, block: &[u8; BLOCK]) -> bool {
     let block = u8x32::load_array_ref(simd, block);
-    let [newlines, returns, tabs] = [block.simd_eq(b'\n'), block.simd_eq(b'\r'), block.simd_eq(9)];
+    let (newlines, returns) = (block.simd_eq(b'\n'), block.simd_eq(b'\r'));
+    let tabs = block.simd_eq(b'\t');
     let escaped = newlines | returns | tabs | block.simd_eq(b'"') | block.simd_eq(b'\\');
-    let (leads, highs) = (block.simd_eq(0xED).to_bitmask(), block.simd_ge(0xA0).to_bitmask());
+    let (leads, highs) =
+        (block.simd_eq(SURROGATE_LEAD).to_bitmask(), block.simd_ge(0xA0).to_bitmask());
     let surrogates = leads & (highs >> 1 | 0b11 << (BLOCK - 2));
     if surrogates | (block.simd_lt(b' ') & !escaped).to_bitmask() != 0 {
         return false;
@@ -63,7 +79,7 @@ fn escape_block<S: Simd>(simd: S, out: &mut Vec<u8>, block: &[u8; BLOCK]) -> boo
     // Put a backslash or a NUL before every byte, then drop the NULs: the text itself has none.
     let (first, second) = escaped.select(splat(b'\\'), splat(0)).interleave(text);
     for half in [first, second] {
-        let kept: mask8x32<S> = !half.simd_eq(0);
+        let kept = !half.simd_eq(0);
         let len = out.len() + kept.to_bitmask().count_ones() as usize;
         out.extend_from_slice(half.compress(kept).as_slice());
         out.truncate(len);

@@ -1,15 +1,18 @@
 //! The `chunk` object of a frame.
 
+use std::borrow::Cow;
+
 use super::chunk_parts::{error, tool_call, usage};
 use super::fields::{self, Buffers, Fault, Field};
 use super::hints::{self, Hint};
 use crate::chunk::{Chunk, ChunkError, Extras, Kind, ToolCall, Usage};
-use crate::json::{Malformed, Reader, Scratch, Type};
+use crate::json::{Malformed, Reader, Scratch};
 
 #[derive(Default)]
 pub(super) struct ChunkFields<'a> {
     json: &'a str,
-    kind: Field<Kind>,
+    type_name: Cow<'a, str>,
+    kind: Option<Kind>,
     /// The text itself is in [`Buffers::text`].
     text: Field<()>,
     signature: Field<String>,
@@ -30,24 +33,20 @@ impl<'a> ChunkFields<'a> {
     ) -> Result<(), Malformed> {
         let (start, hint) = (reader.offset(), &mut self.hint);
         reader.begin_object()?;
-        while let Some(key) = reader.next_key()? {
+        while let Some(key) = reader.next_field(&["type", "text", "toolCall", "argChars"])? {
             match &*key {
-                b"type" => self.kind = fields::typed(reader, Type::String, |r| kind(r, hint))?,
-                b"text" => {
-                    self.text =
-                        fields::typed(reader, Type::String, |r| r.copy_string(text).map(Some))?;
+                "type" => {
+                    let name = fields::name(reader, &["text", "tool_call_args_delta"])?;
+                    self.type_name = name.valid().unwrap_or_default();
+                    self.kind = Kind::named(&self.type_name);
                 }
-                b"signature" => self.signature = fields::string(reader, other)?,
-                b"toolCall" => {
-                    self.tool_call =
-                        fields::typed(reader, Type::Object, |r| tool_call(r, other, hint))?;
-                }
-                b"argChars" => self.arg_chars = fields::int(reader)?,
-                b"usage" => {
-                    self.usage = fields::typed(reader, Type::Object, |r| usage(r, other, hint))?;
-                }
-                b"error" => self.error = fields::typed(reader, Type::Object, |r| error(r, other))?,
-                b"generation" | b"epoch" => _ = reader.skip()?,
+                "text" => self.text = fields::copy(reader, text)?,
+                "signature" => self.signature = fields::string(reader, other)?,
+                "toolCall" => self.tool_call = tool_call(reader, other, hint)?,
+                "argChars" => self.arg_chars = fields::int(reader)?,
+                "usage" => self.usage = usage(reader, other, hint)?,
+                "error" => self.error = error(reader, other)?,
+                "generation" | "epoch" => _ = reader.skip()?,
                 key => {
                     self.has_unknown_key |= fields::raw(reader)?.is_some();
                     if hints::respells(key, &["signature", "toolCall", "argChars"]) {
@@ -63,7 +62,10 @@ impl<'a> ChunkFields<'a> {
     /// `unknown_key_outside` says that the params have a key which may hold the missing text.
     #[inline(always)]
     pub fn hint(&self, unknown_key_outside: bool) -> Option<Hint> {
-        match self.kind.valid()? {
+        let Some(kind) = self.kind else {
+            return hints::resembles_a_type(&self.type_name).then_some(hints::WRONG_TYPE);
+        };
+        match kind {
             Kind::Text | Kind::Reasoning
                 if (self.has_unknown_key || unknown_key_outside)
                     && !(self.text.is_present() || self.signature.is_present()) =>
@@ -75,8 +77,6 @@ impl<'a> ChunkFields<'a> {
             {
                 Some(hints::NO_TOOL_CALL)
             }
-            // An unknown type may have any keys.
-            Kind::Unknown => self.hint.filter(|hint| *hint == hints::WRONG_TYPE),
             _ => self.hint,
         }
     }
@@ -84,7 +84,10 @@ impl<'a> ChunkFields<'a> {
     /// Checks the fields and moves them into a chunk.
     #[inline(always)]
     pub fn take<'text>(&mut self, text: &'text Scratch) -> Result<Chunk<'text>, Fault> {
-        let kind = self.kind.valid().ok_or("the chunk has no type")?;
+        if self.type_name.is_empty() {
+            return Err("the chunk has no type");
+        }
+        let kind = self.kind.unwrap_or(Kind::Unknown);
         if kind == Kind::Unknown {
             let extras = Extras { raw: self.json.into(), ..Extras::default() };
             return Ok(Chunk::from_wtf8(kind, b"", extras));
@@ -121,14 +124,4 @@ impl<'a> ChunkFields<'a> {
         };
         Ok(extras.boxed_unless_empty())
     }
-}
-
-#[inline(always)]
-fn kind(reader: &mut Reader<'_>, hint: &mut Option<Hint>) -> Result<Option<Kind>, Malformed> {
-    let name = reader.name()?;
-    let kind = Kind::named(&name);
-    if kind.is_none() && hints::resembles_a_type(&name) {
-        *hint = Some(hints::WRONG_TYPE);
-    }
-    Ok((!name.is_empty()).then_some(kind.unwrap_or(Kind::Unknown)))
 }

@@ -3,6 +3,7 @@
 //! Keys are in wire order and empty optional fields are left out, as the Go SDK has them: a Go
 //! host refuses nulls and fields that it does not know.
 
+use super::envelope::{CHUNK_METHOD, END_METHOD};
 use crate::chunk::{End, Extras, Kind, ToolCall, Usage};
 use crate::json::{write_int, write_string};
 
@@ -14,7 +15,7 @@ impl ChunkHead {
     /// `stream_id` is WTF-8.
     pub fn new(stream_id: &[u8]) -> Self {
         let mut head = Vec::with_capacity(128);
-        begin(&mut head, "extension/provider/stream/chunk", stream_id);
+        begin(&mut head, CHUNK_METHOD, stream_id);
         write(&mut head, r#","seq":"#);
         Self(head)
     }
@@ -45,7 +46,7 @@ pub fn chunk(
 
 /// Appends an end. Its details must be empty unless the host has agreed to take them.
 pub fn end(out: &mut Vec<u8>, stream_id: &[u8], end: &End) {
-    begin(out, "extension/provider/stream/end", stream_id);
+    begin(out, END_METHOD, stream_id);
     int(out, r#","lastSeq":"#, end.last_seq);
     optional_string(out, r#","error":"#, &end.error);
     if end.interrupted {

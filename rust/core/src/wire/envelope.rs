@@ -6,6 +6,9 @@ use super::fields::{self, Buffers, Field};
 use super::params::Params;
 use crate::json::{Malformed, Number, Reader, Type};
 
+pub(super) const CHUNK_METHOD: &str = "extension/provider/stream/chunk";
+pub(super) const END_METHOD: &str = "extension/provider/stream/end";
+
 /// Longer integers are costly to convert, and no peer numbers its calls so.
 const MAX_ID_DIGITS: usize = 99;
 
@@ -24,7 +27,7 @@ pub struct Envelope<'a> {
 #[derive(Default)]
 pub(super) struct EnvelopeFields<'a> {
     pub is_version_2: bool,
-    pub method: Field<Cow<'a, [u8]>>,
+    pub method: Field<Cow<'a, str>>,
     pub params: Params<'a>,
     id: Option<&'a str>,
     params_json: Option<&'a str>,
@@ -38,13 +41,14 @@ impl<'a> EnvelopeFields<'a> {
     pub fn read(&mut self, line: &'a str, buffers: &mut Buffers) -> Result<(), Malformed> {
         let reader = &mut Reader::new(line);
         reader.begin_object()?;
-        while let Some(key) = reader.next_key()? {
+        while let Some(key) = reader.next_field(&["jsonrpc", "method", "params"])? {
             match &*key {
-                b"jsonrpc" => {
-                    self.is_version_2 = fields::name(reader)?.valid().as_deref() == Some(b"2.0");
+                "jsonrpc" => {
+                    self.is_version_2 =
+                        fields::name(reader, &["2.0"])?.valid().as_deref() == Some("2.0");
                 }
-                b"method" => self.method = fields::name(reader)?,
-                b"params" => {
+                "method" => self.method = fields::name(reader, &[CHUNK_METHOD])?,
+                "params" => {
                     if self.params_json.is_some() {
                         self.params = Params::default();
                     }
@@ -56,9 +60,9 @@ impl<'a> EnvelopeFields<'a> {
                         fields::raw(reader)?
                     };
                 }
-                b"id" => self.id = Some(reader.skip()?),
-                b"result" => self.result = fields::raw(reader)?,
-                b"error" => self.error = fields::raw(reader)?,
+                "id" => self.id = Some(reader.skip()?),
+                "result" => self.result = fields::raw(reader)?,
+                "error" => self.error = fields::raw(reader)?,
                 _ => _ = reader.skip()?,
             }
         }
@@ -67,8 +71,8 @@ impl<'a> EnvelopeFields<'a> {
 
     /// The method, or nothing.
     #[inline(always)]
-    pub fn method(&self) -> &[u8] {
-        self.method.as_ref().valid().map_or(b"", |method| method)
+    pub fn method(&self) -> &str {
+        self.method.as_ref().valid().map_or("", |method| method)
     }
 
     #[inline(always)]
@@ -83,13 +87,12 @@ impl<'a> EnvelopeFields<'a> {
     }
 
     pub fn take_envelope(&mut self) -> Envelope<'a> {
-        let method = self.method.is_present().then(|| self.method.take().valid());
         Envelope {
             id: self.id.map(|id| if can_echo(id) { id } else { "null" }.as_bytes()),
-            method: method.map(|method| match method.unwrap_or_default() {
-                Cow::Borrowed(name) => String::from_utf8_lossy(name),
-                Cow::Owned(name) => String::from_utf8_lossy(&name).into_owned().into(),
-            }),
+            method: self
+                .method
+                .is_present()
+                .then(|| self.method.take().valid().unwrap_or_default()),
             params: self.params_json.map(str::as_bytes),
             result: self.result.map(str::as_bytes),
             error: self.error.map(str::as_bytes),

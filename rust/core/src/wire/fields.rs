@@ -7,7 +7,6 @@ use std::borrow::Cow;
 
 use crate::chunk::MAX_INT;
 use crate::json::{Malformed, Number, Reader, Scratch, Type};
-use crate::wtf8::repair;
 
 /// Why a frame is invalid, in fixed words: the frame's own may be reply text.
 pub(super) type Fault = &'static str;
@@ -56,6 +55,14 @@ impl<T> Field<T> {
     }
 }
 
+impl<T> From<Option<T>> for Field<T> {
+    /// For a value that is present: `None` is one that was refused.
+    #[inline(always)]
+    fn from(value: Option<T>) -> Self {
+        if let Some(value) = value { Self::Valid(value) } else { Self::Invalid }
+    }
+}
+
 /// The buffers that a decoder reuses from frame to frame.
 #[derive(Debug, Default)]
 pub struct Buffers {
@@ -72,56 +79,69 @@ impl Buffers {
     }
 }
 
-/// Calls `read` if the next value is of the `expected` type. It returns `None` to refuse the value.
-#[inline(always)]
-pub(super) fn typed<'a, T>(
-    reader: &mut Reader<'a>,
-    expected: Type,
-    read: impl FnOnce(&mut Reader<'a>) -> Result<Option<T>, Malformed>,
-) -> Result<Field<T>, Malformed> {
-    if reader.is_next(expected) {
-        return Ok(read(reader)?.map_or(Field::Invalid, Field::Valid));
-    }
-    Ok(if raw(reader)?.is_some() { Field::Invalid } else { Field::Absent })
-}
-
 /// Any value but null, as JSON text.
 pub(super) fn raw<'a>(reader: &mut Reader<'a>) -> Result<Option<&'a str>, Malformed> {
     Ok(Some(reader.skip()?).filter(|json| *json != "null"))
 }
 
-/// A string that seldom has an escape, as UTF-8.
+/// Skips a value that is not of its field's type.
 #[inline(always)]
-pub(super) fn name<'a>(reader: &mut Reader<'a>) -> Result<Field<Cow<'a, [u8]>>, Malformed> {
-    typed(reader, Type::String, |reader| match reader.name()? {
-        Cow::Owned(wtf8) => Ok(Some(repair(&wtf8).into_bytes().into())),
-        plain => Ok(Some(plain)),
-    })
+pub(super) fn mismatch<T>(reader: &mut Reader<'_>) -> Result<Field<T>, Malformed> {
+    Ok(if raw(reader)?.is_some() { Field::Invalid } else { Field::Absent })
 }
 
+/// A string that seldom has an escape, and is often one of `likely`.
+#[inline(always)]
+pub(super) fn name<'a>(
+    reader: &mut Reader<'a>,
+    likely: &[&'static str],
+) -> Result<Field<Cow<'a, str>>, Malformed> {
+    if !reader.is_next(Type::String) {
+        return mismatch(reader);
+    }
+    Ok(Field::Valid(reader.name(likely)?))
+}
+
+/// Leaves a string in `scratch`.
+#[inline(always)]
+pub(super) fn copy(reader: &mut Reader<'_>, scratch: &mut Scratch) -> Result<Field<()>, Malformed> {
+    if !reader.is_next(Type::String) {
+        return mismatch(reader);
+    }
+    Ok(Field::Valid(reader.copy_string(scratch)?))
+}
+
+#[inline]
 pub(super) fn string(
     reader: &mut Reader<'_>,
     scratch: &mut Scratch,
 ) -> Result<Field<String>, Malformed> {
-    typed(reader, Type::String, |reader| Ok(Some(repair(reader.string(scratch)?))))
+    if !reader.is_next(Type::String) {
+        return mismatch(reader);
+    }
+    Ok(Field::Valid(reader.text(scratch)?.into_owned()))
 }
 
 /// An integer in the protocol's range.
 #[inline(always)]
 pub(super) fn int(reader: &mut Reader<'_>) -> Result<Field<u64>, Malformed> {
-    typed(reader, Type::Number, |reader| match reader.number()? {
-        Number::Int(digits) => Ok(digits.parse().ok().filter(|value| *value <= MAX_INT)),
-        Number::Float(_) => Ok(None),
-    })
+    if !reader.is_next(Type::Number) {
+        return mismatch(reader);
+    }
+    Ok(reader.unsigned()?.filter(|value| *value <= MAX_INT).into())
 }
 
 pub(super) fn float(reader: &mut Reader<'_>) -> Result<Field<f64>, Malformed> {
-    typed(reader, Type::Number, |reader| {
-        let (Number::Int(number) | Number::Float(number)) = reader.number()?;
-        Ok(number.parse().ok())
-    })
+    if !reader.is_next(Type::Number) {
+        return mismatch(reader);
+    }
+    let (Number::Int(number) | Number::Float(number)) = reader.number()?;
+    Ok(number.parse().ok().into())
 }
 
 pub(super) fn boolean(reader: &mut Reader<'_>) -> Result<Field<bool>, Malformed> {
-    typed(reader, Type::Bool, |reader| reader.bool().map(Some))
+    if !reader.is_next(Type::Bool) {
+        return mismatch(reader);
+    }
+    Ok(Field::Valid(reader.bool()?))
 }

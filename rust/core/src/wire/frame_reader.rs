@@ -140,9 +140,9 @@ fn route_line(
         router.count_suspect(hint);
     }
     match frame {
-        Frame::Chunk { id, seq, chunk } => router.route_chunk(&id, seq, chunk, cost, now),
-        Frame::End { id, end } => router.route_end(&id, end, now),
-        Frame::Bad { id, fault } => router.route_bad_frame(&id, fault, now),
+        Frame::Chunk { id, seq, chunk } => router.route_chunk(id.as_bytes(), seq, chunk, cost, now),
+        Frame::End { id, end } => router.route_end(id.as_bytes(), end, now),
+        Frame::Bad { id, fault } => router.route_bad_frame(id.as_bytes(), fault, now),
         Frame::Rpc(envelope) => other(Other { line, envelope: Some(envelope) }),
         Frame::Noise => {
             router.count_noise();

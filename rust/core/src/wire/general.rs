@@ -5,31 +5,29 @@
 
 use std::borrow::Cow;
 
-use super::envelope::{Envelope, EnvelopeFields};
+use super::envelope::{CHUNK_METHOD, END_METHOD, Envelope, EnvelopeFields};
 use super::fields::{Buffers, Fault, Field};
 use super::hints::{self, Hint};
 use super::params::Params;
 use crate::chunk::{Chunk, End};
 use crate::json::Reader;
 
-const CHUNK_METHOD: &[u8] = b"extension/provider/stream/chunk";
-const END_METHOD: &[u8] = b"extension/provider/stream/end";
 const NOT_JSON_RPC: Fault = "it is not well-formed JSON-RPC 2.0";
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Frame<'a> {
     Chunk {
-        id: Cow<'a, [u8]>,
+        id: Cow<'a, str>,
         seq: u64,
         chunk: Chunk<'a>,
     },
     End {
-        id: Cow<'a, [u8]>,
+        id: Cow<'a, str>,
         end: End,
     },
     /// A chunk or end that names its stream but is invalid.
     Bad {
-        id: Cow<'a, [u8]>,
+        id: Cow<'a, str>,
         fault: Fault,
     },
     /// Any other JSON-RPC message.

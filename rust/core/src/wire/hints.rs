@@ -29,6 +29,9 @@ pub(super) const USAGE_KEYS: Hint = "the keys of usage are promptTokens, complet
 pub(super) const END_KEYS: Hint =
     "the keys of an end are streamId, lastSeq, error, interrupted, code, status and retryAfter";
 
+/// A longer word resembles no name in the protocol, and is not compared.
+const MAX_WORD_BYTES: usize = 128;
+
 /// What other streaming APIs call our chunk types.
 const FOREIGN_TYPES: [&str; 9] = [
     "content",
@@ -43,20 +46,20 @@ const FOREIGN_TYPES: [&str; 9] = [
 ];
 
 /// Whether `word` is one of `names`, but for case and punctuation.
-pub(super) fn respells(word: &[u8], names: &[&str]) -> bool {
-    names.iter().any(|name| letters(word).eq(letters(name.as_bytes())))
+pub(super) fn respells(word: &str, names: &[&str]) -> bool {
+    names.iter().any(|name| letters(word).eq(letters(name)))
 }
 
 /// Whether `word` ends with one of `names`, but for case and punctuation.
-pub(super) fn ends_like(word: &[u8], names: &[&str]) -> bool {
+pub(super) fn ends_like(word: &str, names: &[&str]) -> bool {
     names.iter().any(|name| {
         let mut word = letters(word).rev();
-        letters(name.as_bytes()).rev().all(|letter| word.next() == Some(letter))
+        letters(name).rev().all(|letter| word.next() == Some(letter))
     })
 }
 
 /// Whether an unknown chunk type was probably meant as a known one.
-pub(super) fn resembles_a_type(word: &[u8]) -> bool {
+pub(super) fn resembles_a_type(word: &str) -> bool {
     let mut known = Kind::ALL.into_iter().filter(|kind| *kind != Kind::Unknown);
     respells(word, &FOREIGN_TYPES) || known.any(|kind| within_one_typo(word, kind.name()))
 }
@@ -70,9 +73,9 @@ pub(super) fn mentions_jsonrpc(line: &str) -> bool {
 }
 
 /// Whether a letter added, dropped, changed or swapped with the next turns `word` into `name`.
-fn within_one_typo(word: &[u8], name: &str) -> bool {
-    let word: Vec<u8> = letters(word).take(name.len() + 2).collect();
-    let name: Vec<u8> = letters(name.as_bytes()).collect();
+fn within_one_typo(word: &str, name: &str) -> bool {
+    let word: Vec<u8> = letters(word).collect();
+    let name: Vec<u8> = letters(name).collect();
     let same = word.iter().zip(&name).take_while(|(a, b)| a == b).count();
     match (&word[same..], &name[same..]) {
         ([a, b, rest @ ..], [c, d, wanted @ ..]) if (a, b, rest) == (d, c, wanted) => true,
@@ -83,7 +86,8 @@ fn within_one_typo(word: &[u8], name: &str) -> bool {
     }
 }
 
-fn letters(word: &[u8]) -> impl DoubleEndedIterator<Item = u8> {
+fn letters(word: &str) -> impl DoubleEndedIterator<Item = u8> {
     let is_separator = |byte: &u8| byte.is_ascii_punctuation() || byte.is_ascii_whitespace();
-    word.iter().filter(move |byte| !is_separator(byte)).map(u8::to_ascii_lowercase)
+    let word = if word.len() <= MAX_WORD_BYTES { word } else { "" };
+    word.as_bytes().iter().filter(move |byte| !is_separator(byte)).map(u8::to_ascii_lowercase)
 }

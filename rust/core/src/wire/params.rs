@@ -14,7 +14,7 @@ const HTTP_STATUSES: RangeInclusive<u16> = 100..=599;
 
 #[derive(Default)]
 pub(super) struct Params<'a> {
-    pub stream_id: Field<Cow<'a, [u8]>>,
+    pub stream_id: Field<Cow<'a, str>>,
     seq: Field<u64>,
     chunk: Field<()>,
     chunk_fields: ChunkFields<'a>,
@@ -37,19 +37,18 @@ impl<'a> Params<'a> {
         buffers: &mut Buffers,
     ) -> Result<(), Malformed> {
         reader.begin_object()?;
-        while let Some(key) = reader.next_key()? {
+        while let Some(key) = reader.next_field(&["streamId", "seq", "chunk"])? {
             match &*key {
-                b"streamId" => self.stream_id = fields::name(reader)?,
-                b"seq" => self.seq = fields::int(reader)?,
-                b"chunk" => {
+                "streamId" => self.stream_id = fields::name(reader, &[])?,
+                "seq" => self.seq = fields::int(reader)?,
+                "chunk" if reader.is_next(Type::Object) => {
                     if self.chunk.is_present() {
                         self.chunk_fields = ChunkFields::default();
                     }
-                    self.chunk = fields::typed(reader, Type::Object, |reader| {
-                        self.chunk_fields.read(reader, buffers).map(Some)
-                    })?;
+                    self.chunk = Field::Valid(self.chunk_fields.read(reader, buffers)?);
                 }
-                b"generation" | b"epoch" => _ = reader.skip()?,
+                "chunk" => self.chunk = reader.skip().map(|_| Field::Invalid)?,
+                "generation" | "epoch" => _ = reader.skip()?,
                 key => self.read_end_field(key, reader, &mut buffers.other)?,
             }
         }
@@ -58,17 +57,17 @@ impl<'a> Params<'a> {
 
     fn read_end_field(
         &mut self,
-        key: &[u8],
+        key: &str,
         reader: &mut Reader<'a>,
         scratch: &mut Scratch,
     ) -> Result<(), Malformed> {
         match key {
-            b"lastSeq" => self.last_seq = fields::int(reader)?,
-            b"error" => self.error = fields::string(reader, scratch)?,
-            b"interrupted" => self.interrupted = fields::boolean(reader)?,
-            b"code" => self.code = fields::string(reader, scratch)?,
-            b"status" => self.status = fields::int(reader)?,
-            b"retryAfter" => self.retry_after = fields::float(reader)?,
+            "lastSeq" => self.last_seq = fields::int(reader)?,
+            "error" => self.error = fields::string(reader, scratch)?,
+            "interrupted" => self.interrupted = fields::boolean(reader)?,
+            "code" => self.code = fields::string(reader, scratch)?,
+            "status" => self.status = fields::int(reader)?,
+            "retryAfter" => self.retry_after = fields::float(reader)?,
             _ if fields::raw(reader)?.is_none() => {}
             _ => {
                 self.has_unknown_key = true;

@@ -89,7 +89,7 @@ pub(super) fn decode<'a>(
 #[inline(always)]
 fn head<'a>(simd: impl Simd, layout: &Layout, input: &'a [u8]) -> Option<(Head<'a>, &'a [u8])> {
     let (id, rest) = scan::plain_ascii(simd, skip(input, layout.before_id)?);
-    let (seq, rest) = positive_int(skip(rest, layout.before_seq)?)?;
+    let (seq, rest) = scan::positive_int(skip(rest, layout.before_seq)?)?;
     let (kind, rest) = match skip(rest, layout.before_text) {
         Some(rest) => (Kind::Text, rest),
         None => (Kind::Reasoning, skip(rest, layout.before_reasoning)?),
@@ -105,15 +105,4 @@ fn skip<'a>(input: &'a [u8], fixed: &str) -> Option<&'a [u8]> {
     let (fixed_blocks, fixed_tail) = fixed.as_bytes().as_chunks::<16>();
     let same = blocks.iter().zip(fixed_blocks).all(|(block, fixed)| block == fixed);
     (same && tail == fixed_tail).then_some(rest)
-}
-
-/// At most 18 digits, which cannot overflow.
-#[inline(always)]
-fn positive_int(input: &[u8]) -> Option<(u64, &[u8])> {
-    let (mut value, mut digits) = (0, 0);
-    for digit in input.iter().take(18).take_while(|byte| byte.is_ascii_digit()) {
-        value = value * 10 + u64::from(digit - b'0');
-        digits += 1;
-    }
-    (digits > 0 && input[0] != b'0').then(|| (value, &input[digits..]))
 }

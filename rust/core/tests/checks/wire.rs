@@ -11,7 +11,7 @@ pub fn tuned_agrees_or_declines(frame: &[u8]) -> bool {
     let mut scratch = Scratch::default();
     let [best, baseline] = [Level::new(), Level::baseline()].map(|level| {
         let Some(text) = tuned::decode_one(level, frame, &mut scratch) else { return false };
-        let expected = Frame::Chunk { id: text.id.into(), seq: text.seq, chunk: text.chunk };
+        let expected = Frame::Chunk { id: json::lossy(text.id), seq: text.seq, chunk: text.chunk };
         assert_eq!((expected, None), general::decode(&json::lossy(frame), &mut Buffers::default()));
         true
     });
