@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from seqlane import Chunk, Limits, Router
+from seqlane import Chunk, Limits, Router, ToolCall
 
 from ..support import assert_interrupted, chunk_frame, end_frame, frame, read_all, text
 
@@ -126,6 +126,21 @@ async def test_an_invalid_frame_interrupts_only_the_stream_that_it_names(bad):
     assert router.feed(bad + chunk_frame("b", 1, "fine") + end_frame("b", 1)) == []
     assert "private" not in str(await assert_interrupted(stream, "bad_frame", after=["a"]))
     assert (await read_all(bystander), router.stats.bad_frames) == ((["fine"], None), 1)
+
+
+@pytest.mark.parametrize("name", ["\x01", "\x7f", "\u200b", " t "])
+async def test_a_tool_call_that_python_accepts_is_valid_on_the_wire(name):
+    call = {"id": name, "name": name, "arguments": "{}"}
+    _, stream, _ = fed(chunk_frame("s", 1, type="tool_call", toolCall=call) + end_frame("s", 1))
+    assert [chunk.tool_call async for chunk in stream] == [ToolCall(**call)]
+
+
+@pytest.mark.parametrize("blank", ["", "\x1c\x1f", "\x85\xa0", "\u2028\u3000"])
+async def test_a_tool_call_that_python_refuses_is_a_bad_frame(blank):
+    with pytest.raises(ValueError, match="name"):
+        ToolCall("c", blank)
+    data = chunk_frame("s", 1, type="tool_call", toolCall={"id": "c", "name": blank})
+    await assert_interrupted(fed(data)[1], "bad_frame")
 
 
 async def test_the_largest_seqs_are_valid_and_out_of_reach():

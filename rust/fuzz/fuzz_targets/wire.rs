@@ -1,4 +1,4 @@
-//! The framer, and the tuned decoder against the general one.
+//! The framer, the tuned decoder against the general one, and that against serde_json.
 
 #![no_main]
 
@@ -9,8 +9,10 @@ mod checks;
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Some((&[piece, limit], data)) = data.split_first_chunk() else { return };
     checks::wire::splits_agree(data, 1 + usize::from(piece), 100 + 8 * usize::from(limit));
+    checks::wire::framer_finds_every_line(data, 1 + usize::from(piece), 1 + usize::from(limit));
     for line in data.split_inclusive(|byte| *byte == b'\n') {
         checks::wire::tuned_agrees_or_declines(line);
+        checks::wire::spelling_does_not_matter(line);
     }
     // The same bytes as a frame's text, where blind mutation would rarely put them.
     let head = concat!(

@@ -1,0 +1,116 @@
+//! Which lines count as a sidecar author's slip, and which must not.
+
+use seqlane_core::wire::{Buffers, general};
+
+const CHUNK: &str = concat!(
+    r#"{"jsonrpc":"2.0","method":"extension/provider/stream/chunk","#,
+    r#""params":{"streamId":"s","seq":1,"chunk":{"type":"text","text":"hi"}}}"#,
+);
+const END: &str = concat!(
+    r#"{"jsonrpc":"2.0","method":"extension/provider/stream/end","#,
+    r#""params":{"streamId":"s","lastSeq":1}}"#,
+);
+
+fn chunk(fields: &str) -> String {
+    CHUNK.replace(r#""type":"text","text":"hi""#, fields)
+}
+
+fn hint(line: &str) -> Option<&'static str> {
+    general::decode(line, &mut Buffers::default()).1
+}
+
+#[track_caller]
+fn assert_hint(line: &str, saying: &str) {
+    assert!(hint(line).is_some_and(|hint| hint.contains(saying)), "{line}: {:?}", hint(line));
+}
+
+#[test]
+fn slips_in_the_envelope() {
+    for frame in [CHUNK, END] {
+        for key in ["stream_id", "streamID", "StreamId", "id", "stream"] {
+            assert_hint(&frame.replace("streamId", key), r#""streamId""#);
+        }
+        assert_hint(&frame.replace(r#""s""#, "7"), r#""streamId""#);
+        assert_hint(&frame.replace("params", "param"), r#""streamId""#);
+        for prefix in ["", "stream/", "provider/stream/", "extension.provider.stream.", "x/Stream_"]
+        {
+            assert_hint(&frame.replace("extension/provider/stream/", prefix), "the method of");
+        }
+        assert_hint(&frame.replace("extension/", "").replace("streamId", "id"), "the method of");
+        assert_hint(&frame.replace("method", "Method"), "the method of");
+        assert_hint(&frame.replacen('{', r#"{"id":3,"#, 1), "notification");
+        assert_hint(&frame.replace(r#""jsonrpc":"2.0","#, ""), r#""jsonrpc""#);
+        assert_hint(&frame.replace(r#""2.0""#, "2.0"), r#""jsonrpc""#);
+    }
+    assert_hint(&END.replace("/end", "/done"), "the method of");
+    assert_hint(r#"{"id":1,"result":{"accepted":true}}"#, r#""jsonrpc""#);
+    assert_hint(r#"{"streamId":"s","seq":1,"chunk":{"type":"text"}}"#, r#""jsonrpc""#);
+}
+
+#[test]
+fn messages_that_are_not_one_object_on_one_line() {
+    for line in [
+        format!("[{CHUNK}]"),
+        format!("data: {CHUNK}"),
+        format!("{CHUNK:?}"),
+        CHUNK.replace('"', "'"),
+        r#""jsonrpc": "2.0","#.into(),
+        r#"{"jsonrpc":"2.0","id":1,"result":{"price":NaN}}"#.into(),
+    ] {
+        assert_hint(&line, "one line");
+    }
+}
+
+#[test]
+fn slips_in_a_chunk() {
+    for key in ["content", "delta", "Text", "data"] {
+        assert_hint(&chunk(&format!(r#""type":"text","{key}":"hi""#)), r#""text""#);
+        assert_hint(&chunk(&format!(r#""{key}":"hi","type":"reasoning""#)), r#""text""#);
+    }
+    assert_hint(&CHUNK.replace(r#","text":"hi"}"#, r#"},"text":"hi""#), r#""text""#);
+    for kind in ["Text", "TEXT", "txt", "txet", "texts", "reasonning", "toolCall", "text-delta"] {
+        assert_hint(&chunk(&format!(r#""type":"{kind}","text":"hi""#)), "chunk types");
+    }
+    assert_hint(&chunk(r#""type":"tool_call","tool_call":{"id":"c","name":"n"}"#), "toolCall");
+    let call =
+        |more| chunk(&format!(r#""type":"tool_call","toolCall":{{"id":"c","name":"n"{more}"#));
+    assert_hint(&call(r#","args":"{}"}"#), "arguments");
+    assert_hint(&call(r#","thoughtSignature":"x"}"#), "thought_signature");
+    assert_hint(&call(r#"},"arg_chars":3"#), "argChars");
+    for key in ["prompt_tokens", "inputTokens", "finish_reason"] {
+        assert_hint(&chunk(&format!(r#""type":"usage","usage":{{"{key}":1}}"#)), "promptTokens");
+    }
+}
+
+#[test]
+fn slips_in_an_end() {
+    assert_hint(&END.replace("lastSeq", "last_seq"), "lastSeq");
+    for key in ["Error", "error_message", "retry_after"] {
+        assert_hint(&END.replace("}}", &format!(r#","{key}":"x"}}}}"#)), "the keys of an end");
+    }
+}
+
+#[test]
+fn what_a_correct_or_newer_sidecar_sends_is_no_slip() {
+    for line in [
+        CHUNK.into(),
+        END.replace("}}", r#","elapsedMillis":3}}"#),
+        CHUNK.replacen('{', r#"{"id":null,"trace":"on","#, 1),
+        chunk(r#""type":"text""#),
+        chunk(r#""type":"text","generation":2,"epoch":"e","content":null"#),
+        chunk(r#""type":"text","text":"","content":"hi""#),
+        chunk(r#""type":"reasoning","signature":"s","index":0"#),
+        chunk(r#""type":"done","reason":"stop""#),
+        chunk(r#""type":"citation","text":"hi","tool_call":1"#),
+        chunk(r#""type":"image","url":"x""#),
+        chunk(r#""type":"tool_call_start","toolCall":{"id":"c","name":"n","index":0}"#),
+        chunk(r#""type":"usage","usage":{"promptTokens":1,"cost":0.5}"#),
+        r#"{"jsonrpc":"2.0","id":1,"result":{}}"#.into(),
+        r#"{"jsonrpc":"2.0","id":1,"method":"host/ui/append","params":{}}"#.into(),
+        r#"{"jsonrpc":"2.0","method":"$/progress/end","params":{"streamId":"s"}}"#.into(),
+        r#"{"level":"info","msg":"sent","streamId":"s","seq":1,"chunk":1}"#.into(),
+        "starting the jsonrpc server".into(),
+    ] {
+        assert_eq!(hint(&line), None, "{line}");
+    }
+}
