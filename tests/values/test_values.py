@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import pickle
+from types import MappingProxyType
 
 import pytest
 
@@ -36,6 +37,14 @@ NAN = float("nan")
         (lambda: Message("user", images="data:"), TypeError, "images"),
         (lambda: Tool("t", "", {"maximum": NAN}), ValueError, "parameters"),
         (lambda: Tool("t", "", {"enum": {1}}), TypeError, "parameters"),
+        (lambda: Tool("t", "", {}, strict=1), TypeError, "strict must be bool"),
+        (lambda: Request(options=[("seed", 1)]), TypeError, "options must be Mapping"),
+        (lambda: Request(options={"top_p": NAN}), ValueError, r"options\['top_p'\] is not JSON"),
+        (lambda: Request(options={"stop": [b"x"]}), TypeError, r"options\['stop'\] is not JSON"),
+        (lambda: Request(options={7: 1}), TypeError, "options has a key that is not str: 7"),
+        (lambda: Request(metadata={"user": 7}), TypeError, r"metadata\['user'\] must be str"),
+        (lambda: Request(metadata={None: ""}), TypeError, "metadata has a key that is not str"),
+        (lambda: Limits(read_ahead_bytes=0), ValueError, "read_ahead_bytes must be above zero"),
         (lambda: ToolCall("", "name"), ValueError, "ToolCall.id"),
         (lambda: Chunk("txt"), ValueError, "text, reasoning"),
         (lambda: Chunk("text", b"a"), TypeError, "str"),
@@ -102,6 +111,26 @@ def test_a_request_keeps_its_own_copy_of_what_it_was_given():
     schema["late"] = NAN
     assert (len(request.messages), request.tools[0].parameters) == (1, {"default": None})
     assert hash(request) == hash(copy.deepcopy(request))
+
+
+def test_options_and_metadata_are_copied_to_plain_dicts_and_left_out_of_the_hash():
+    options, metadata = {"stop": ("a",), "logit_bias": {13: -100}}, {"tenant": "t"}
+    request = Request(options=MappingProxyType(options), metadata=MappingProxyType(metadata))
+    options["logit_bias"].clear()
+    metadata.clear()
+    assert request.options == {"stop": ["a"], "logit_bias": {"13": -100}}
+    assert request.metadata == {"tenant": "t"}
+    assert type(request.options) is type(request.metadata) is dict
+    assert request != Request()
+    assert hash(request) == hash(Request())
+    assert Request().options is not Request().options
+
+
+@pytest.mark.parametrize("field", ["options", "metadata"])
+def test_a_refusal_does_not_quote_the_value(field):
+    with pytest.raises(TypeError, match="'key'") as caught:
+        Request(**{field: {"key": b"private"}})
+    assert "private" not in str(caught.value)
 
 
 def test_every_error_pickles_with_its_fields():

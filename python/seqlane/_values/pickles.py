@@ -22,7 +22,13 @@ def added_fields(*names: str) -> Callable[[type[_T]], type[_T]]:
             object.__setattr__(self, field.name, value)
 
     def decorate(cls: type[_T]) -> type[_T]:
+        def init_subclass(subclass: Any, /, **options: Any) -> None:
+            super(cls, subclass).__init_subclass__(**options)
+            # `dataclass(slots=True)` replaces a `__setstate__` that is only inherited.
+            subclass.__setstate__ = subclass.__setstate__
+
         cls.__setstate__ = set_state  # type: ignore[attr-defined]
+        cls.__init_subclass__ = classmethod(init_subclass)  # type: ignore[assignment]
         return cls
 
     return decorate

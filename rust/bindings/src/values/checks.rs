@@ -43,7 +43,7 @@ impl Check {
     }
 
     /// Checks `value`, and leaves it in the form in which it is stored: a sequence as a tuple.
-    #[inline]
+    #[inline(always)]
     pub fn apply(&self, name: &dyn Display, value: &mut Bound<'_, PyAny>) -> PyResult<()> {
         match self {
             Self::Instance(class) if value.get_type_ptr().cast() == class.as_ptr() => Ok(()),
@@ -91,22 +91,24 @@ fn items<'py>(
     values: &Bound<'py, PyAny>,
     mut check: impl FnMut(&dyn Display, &mut Bound<'py, PyAny>) -> PyResult<()>,
 ) -> PyResult<Bound<'py, PyTuple>> {
-    let mut items: Vec<_> = if let Ok(tuple) = values.cast_exact::<PyTuple>() {
-        if tuple.is_empty() {
-            return Ok(tuple.clone());
-        }
-        tuple.iter().collect()
+    let given = if let Ok(tuple) = values.cast_exact::<PyTuple>() {
+        tuple.clone()
     } else if let Ok(list) = values.cast_exact::<PyList>() {
-        list.iter().collect()
+        list.to_tuple()
     } else if is_sequence(values)? {
-        values.try_iter()?.collect::<PyResult<_>>()?
+        PyTuple::new(values.py(), values.try_iter()?.collect::<PyResult<Vec<_>>>()?)?
     } else {
         return Err(wrong_type(name, "a sequence", values));
     };
-    for (index, item) in items.iter_mut().enumerate() {
-        check(&format_args!("{name}[{index}]"), item)?;
+    let mut changed: Option<Vec<_>> = None;
+    for (index, original) in given.as_slice().iter().enumerate() {
+        let mut item = original.clone();
+        check(&format_args!("{name}[{index}]"), &mut item)?;
+        if !item.is(original) {
+            changed.get_or_insert_with(|| given.as_slice().to_vec())[index] = item;
+        }
     }
-    PyTuple::new(values.py(), items)
+    changed.map_or(Ok(given), |items| PyTuple::new(values.py(), items))
 }
 
 pub fn instance(

@@ -3,10 +3,10 @@
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{IntoPyDict, PyString, PyTuple, PyType};
+use pyo3::types::{IntoPyDict, PyDict, PyString, PyTuple, PyType};
 use seqlane_core::Kind;
 
-use super::schema::{Schema, Source};
+use super::schema::{Given, Schema, Source};
 use crate::raw::slots::{Arguments, Constructor, Slots};
 
 pub struct Classes {
@@ -95,11 +95,8 @@ pub struct Field {
 pub enum Default {
     Required,
     Value(Py<PyAny>),
-    Factory(Py<PyAny>),
+    EmptyDict,
 }
-
-/// A value for each of a class's fields, where one was given.
-pub type Given<'py> = Vec<Option<Bound<'py, PyAny>>>;
 
 impl Class {
     fn load(
@@ -116,7 +113,7 @@ impl Class {
             let name: Bound<'_, PyString> = field.getattr("name")?.cast_into()?;
             let default = match (field.getattr("default")?, field.getattr("default_factory")?) {
                 (value, _) if !value.is(&missing) => Default::Value(value.unbind()),
-                (_, factory) if !factory.is(&missing) => Default::Factory(factory.unbind()),
+                (_, factory) if factory.is(py.get_type::<PyDict>()) => Default::EmptyDict,
                 _ => Default::Required,
             };
             fields.push(Field {
@@ -191,23 +188,22 @@ impl Class {
     pub fn build<'py>(
         &self,
         py: Python<'py>,
-        given: Given<'py>,
+        mut given: Given<'py>,
         source: Source,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let mut values = Vec::with_capacity(given.len());
-        for (value, field) in given.into_iter().zip(&self.fields) {
-            values.push(match (value, &field.default) {
+        self.schema().check(&mut given, source)?;
+        for (place, field) in given.iter_mut().zip(&self.fields) {
+            *place = Some(match (place.take(), &field.default) {
                 (Some(value), _) => value,
                 (None, Default::Value(value)) => value.bind(py).clone(),
-                (None, Default::Factory(factory)) => factory.bind(py).call0()?,
+                (None, Default::EmptyDict) => PyDict::new(py).into_any(),
                 (None, Default::Required) => {
                     let message = format!("{}.{} is missing", self.name, field.name);
                     return Err(PyTypeError::new_err(message));
                 }
             });
         }
-        self.schema().check(&mut values, source)?;
-        self.slots.instantiate(py, values)
+        self.slots.instantiate(py, given.into_iter().flatten())
     }
 
     /// Matches a call's arguments to the fields, unless they do not fit the signature.

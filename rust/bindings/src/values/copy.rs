@@ -3,16 +3,15 @@
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString};
 
-use super::MAX_DEPTH;
 use super::dump::Writer;
 use super::load::loads;
 
 /// `value` as it comes back from JSON text: tuples as lists, keys as strings, nothing shared.
-pub fn copy_json<'py>(value: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-    if let Some(copy) = copy_plain(value, MAX_DEPTH) {
+pub fn copy_json<'py>(value: &Bound<'py, PyAny>, max_depth: usize) -> PyResult<Bound<'py, PyAny>> {
+    if let Some(copy) = copy_plain(value, max_depth) {
         return Ok(copy);
     }
-    loads(value.py(), Writer::run(value.py(), |writer| writer.json(value))?.as_bytes())
+    loads(value.py(), Writer::run(value.py(), |writer| writer.json(value, max_depth))?.as_bytes())
 }
 
 /// Copies what JSON would not change, and gives up at anything else.

@@ -10,10 +10,10 @@ use pyo3::{IntoPyObjectExt, intern};
 use seqlane_core::json::Type;
 
 use super::checks::{self, Check, is_blank_str};
-use super::classes::{Class, Classes, Given, classes};
+use super::classes::{Class, Classes, classes};
 use super::dump::not_json;
 use super::load::{Error, Loaded, Loader};
-use super::schema::Source;
+use super::schema::{Given, Source};
 
 /// The descriptors in a catalog's `providers`, which has been loaded as plain JSON.
 #[pyfunction]

@@ -68,8 +68,8 @@ impl Writer {
     }
 
     /// Writes what the `json` module can write, and refuses the rest. Depth counts from here.
-    pub fn json(&mut self, value: &Bound<'_, PyAny>) -> PyResult<()> {
-        let outer = std::mem::replace(&mut self.max_open, self.open.len() + MAX_DEPTH);
+    pub fn json(&mut self, value: &Bound<'_, PyAny>, max_depth: usize) -> PyResult<()> {
+        let outer = std::mem::replace(&mut self.max_open, self.open.len() + max_depth);
         self.value(value, refuse).map(|()| self.max_open = outer)
     }
 

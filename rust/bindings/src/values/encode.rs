@@ -4,10 +4,10 @@
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyString};
 
-use super::OPEN;
 use super::checks::Check;
 use super::classes::{Class, Default, Field, classes};
 use super::dump::{Writer, not_json, refuse};
+use super::{MAX_DEPTH, OPEN};
 use crate::chunk::Chunk;
 
 /// Compact JSON of plain values, the wire's dataclasses and chunks.
@@ -76,13 +76,16 @@ pub fn option_names<'py>(request: &Bound<'py, PyAny>) -> PyResult<Vec<Bound<'py,
 
 fn wire_object(writer: &mut Writer, value: &Bound<'_, PyAny>) -> PyResult<()> {
     let py = value.py();
+    let (classes, class) = (classes(py)?, value.get_type());
+    if let Some(exact) = classes.find(class.as_any().as_unbound()) {
+        return fields(writer, exact, value, |_| true);
+    }
     if let Ok(chunk) = value.cast::<Chunk>() {
         return chunk_fields(writer, chunk);
     }
-    let class = value.get_type();
-    for known in classes(py)?.on_the_wire() {
-        if class.is(known.python()) || class.is_subclass(known.python().bind(py))? {
-            return fields(writer, known, value, |_| true);
+    for base in classes.on_the_wire() {
+        if class.is_subclass(base.python().bind(py))? {
+            return fields(writer, base, value, |_| true);
         }
     }
     refuse(writer, value)
@@ -104,7 +107,7 @@ fn fields(
         writer.key(&field.key);
         if let Check::Mapping = schema.check {
             // The caller may have changed it since it was checked.
-            writer.json(&value).map_err(|e| not_json(value.py(), &schema.label, e))?;
+            writer.json(&value, MAX_DEPTH).map_err(|e| not_json(value.py(), &schema.label, e))?;
         } else if field.key == "responseFormat" {
             writer.raw("{");
             member(writer, "type", &value)?;

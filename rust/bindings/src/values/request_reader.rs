@@ -130,7 +130,9 @@ impl<'py> Envelope<'py> {
         json.reader.begin_object()?;
         while let Some(key) = json.reader.next_key()? {
             match &*key {
-                b"jsonrpc" => self.is_json_rpc = json.value()?.eq(pyo3::intern!(py, "2.0"))?,
+                b"jsonrpc" => {
+                    self.is_json_rpc = json.value()?.cast::<PyString>().is_ok_and(|v| v == "2.0");
+                }
                 b"id" => {
                     let id = json.value()?;
                     let echoes =

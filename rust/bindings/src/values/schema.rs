@@ -4,6 +4,7 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 
+use super::MAX_DEPTH;
 use super::checks::{self, Check};
 use super::copy::copy_json;
 use super::dump::not_json;
@@ -44,12 +45,13 @@ impl Rule {
             }
             Self::Json | Self::Options if source == Source::Decoder => {}
             Self::Json => {
-                let copy = as_dict(value).and_then(|object| copy_json(&object));
+                let copy = as_dict(value).and_then(|object| copy_json(&object, MAX_DEPTH));
                 *value = copy.map_err(|error| not_json(py, name, error))?;
             }
             Self::Options => {
                 *value = copy_entries(name, value, |key, item| {
-                    copy_json(&item).map_err(|e| not_json(py, format_args!("{name}[{key:?}]"), e))
+                    copy_json(&item, MAX_DEPTH - 1)
+                        .map_err(|e| not_json(py, format_args!("{name}[{key:?}]"), e))
                 })?;
             }
             Self::Strings => {
@@ -86,6 +88,9 @@ fn copy_entries<'py>(
     Ok(entries.into_any())
 }
 
+/// A value for each of a class's fields, where one was given.
+pub type Given<'py> = Vec<Option<Bound<'py, PyAny>>>;
+
 pub struct Field {
     pub name: Py<PyString>,
     /// The field's name in messages, such as `Message.role`.
@@ -101,14 +106,18 @@ pub struct Schema {
 }
 
 impl Schema {
-    /// Checks one value for each field, and leaves each in the form in which it is stored.
+    /// Checks each field that was given, and leaves it in the form in which it is stored.
     #[inline]
-    pub fn check(&self, values: &mut [Bound<'_, PyAny>], source: Source) -> PyResult<()> {
-        for (field, value) in self.fields.iter().zip(&mut *values) {
-            field.check.apply(&field.label, value)?;
+    pub fn check(&self, given: &mut Given<'_>, source: Source) -> PyResult<()> {
+        for (field, value) in self.fields.iter().zip(&mut *given) {
+            if let Some(value) = value {
+                field.check.apply(&field.label, value)?;
+            }
         }
         for (index, label, rule) in &self.rules {
-            rule.apply(label, &mut values[*index], source)?;
+            if let Some(value) = &mut given[*index] {
+                rule.apply(label, value, source)?;
+            }
         }
         Ok(())
     }
@@ -132,10 +141,12 @@ impl Schema {
     fn validate(&self, instance: &Bound<'_, PyAny>) -> PyResult<()> {
         let given = self.fields.iter().map(|field| instance.getattr(&field.name));
         let given = given.collect::<PyResult<Vec<_>>>()?;
-        let mut stored = given.clone();
+        let mut stored = given.iter().cloned().map(Some).collect();
         self.check(&mut stored, Source::Caller)?;
         let object = instance.py().get_type::<PyAny>();
-        for ((field, given), stored) in self.fields.iter().zip(given).zip(stored) {
+        for ((field, given), stored) in
+            self.fields.iter().zip(given).zip(stored.into_iter().flatten())
+        {
             if !stored.is(given) {
                 object.call_method1("__setattr__", (instance, &field.name, stored))?;
             }

@@ -1,0 +1,103 @@
+"""Plain JSON is written, read and copied as the `json` module would."""
+
+import collections
+import enum
+import json
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from seqlane import Request, Tool, ToolCall
+from seqlane._core import dumps, loads
+
+from ..seeded import SEEDED
+from .strategies import JSON, SCALAR
+
+MAX_DEPTH = 512
+
+
+class Level(enum.IntEnum):
+    HIGH = 3
+
+
+class Colour(enum.StrEnum):
+    RED = "red"
+
+
+ODD_SCALAR = SCALAR | st.sampled_from([Level.HIGH, Colour.RED, "\ud83d\ude00", 10**200])
+# What JSON can hold, though not as it is.
+ODD_JSON = st.recursive(
+    ODD_SCALAR,
+    lambda values: (
+        st.lists(values)
+        | st.lists(values).map(tuple)
+        | st.dictionaries(ODD_SCALAR, values)
+        | st.dictionaries(ODD_SCALAR, values).map(collections.OrderedDict)
+    ),
+    max_leaves=6,
+)
+
+
+def nested(depth):
+    value = []
+    for _ in range(depth - 1):
+        value = [value]
+    return value
+
+
+@SEEDED
+@given(ODD_JSON)
+def test_dumps_writes_what_json_does(value):
+    expected = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    assert dumps(value) == expected.encode(errors="backslashreplace")
+
+
+@SEEDED
+@given(JSON, st.sampled_from([None, 1]))
+def test_loads_reads_what_json_writes(value, indent):
+    assert repr(loads(json.dumps(value, indent=indent).encode())) == repr(value)
+
+
+@SEEDED
+@given(ODD_JSON)
+def test_a_schema_is_copied_as_if_through_json(value):
+    expected = json.loads(json.dumps({"a": value}))
+    assert repr(Tool("t", "", {"a": value}).parameters) == repr(expected)
+
+
+def test_a_copy_shares_no_container():
+    shared = [{"a": []}]
+    copy = Tool("t", "", {"x": shared, "y": shared}).parameters
+    shared[0]["a"].append(1)
+    copy["x"][0]["a"].append(2)
+    assert copy == {"x": [{"a": [2]}], "y": [{"a": []}]}
+
+
+@pytest.mark.parametrize("data", [b"", b"{", b"[1,]", b"01", b"NaN", b"{} {}", b'"\x00"', b"{1:2}"])
+def test_loads_refuses_what_is_not_json(data):
+    with pytest.raises(ValueError, match="not JSON"):
+        loads(data)
+
+
+def test_loads_keeps_the_rest_of_a_message_that_python_cannot_hold():
+    deep, huge = b"[" * 100_000 + b"]" * 100_000, b"9" * 100_000
+    loaded = loads(b'{"deep":%b,"huge":%b,"bad":"\xff","id":1}' % (deep, huge))
+    assert (loaded["huge"], loaded["bad"], loaded["id"]) == (math.inf, "\ufffd", 1)
+
+
+@pytest.mark.parametrize("value", [object(), {(1,): 2}, {1}, b"x", ToolCall("id", "name")])
+def test_a_schema_holds_only_json(value):
+    with pytest.raises(TypeError, match=r"Tool\.parameters is not JSON"):
+        Tool("t", "", {"a": value})
+
+
+def test_cycles_and_great_depth_are_refused():
+    cycle = []
+    cycle += [cycle, cycle]
+    with pytest.raises(ValueError, match="Circular"):
+        Tool("t", "", {"a": cycle})
+    for depth in (MAX_DEPTH, 100_000):
+        with pytest.raises(ValueError, match=f"'a'.*more than {MAX_DEPTH} levels"):
+            Request(options={"a": nested(depth)})
