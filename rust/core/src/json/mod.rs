@@ -12,4 +12,4 @@ mod writer;
 pub use reader::{Malformed, Number, Reader, Type, lossy};
 pub(crate) use scratch::RETAINED_BYTES;
 pub use scratch::Scratch;
-pub use writer::{write_int, write_string};
+pub use writer::{needs_escapes, write_int, write_string};

@@ -3,9 +3,9 @@
 //! As in unescaping, the common escapes are made inside a block, without a branch for each.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{Level, dispatch, u8x32};
+use fearless_simd::{Level, dispatch, u8x16, u8x32, u64x2};
 
-use super::scan::BLOCK;
+use super::scan::{BLOCK, plain_len};
 use crate::wtf8::{self, SURROGATE_LEAD};
 
 const IS_PLAIN: [bool; 256] = {
@@ -16,6 +16,29 @@ const IS_PLAIN: [bool; 256] = {
     }
     table
 };
+
+const GROUP: usize = 8;
+
+/// For each set of places in a group, the shuffle that puts a backslash before those. It picks
+/// from the group's bytes followed by backslashes.
+static SHUFFLES: [[u8; 2 * GROUP]; 1 << GROUP] = {
+    let (mut table, mut places) = ([[GROUP as u8; 2 * GROUP]; 1 << GROUP], 0);
+    while places < table.len() {
+        let (mut from, mut to) = (0, 0);
+        while from < GROUP {
+            to += places >> from & 1;
+            table[places][to] = from as u8;
+            (from, to) = (from + 1, to + 1);
+        }
+        places += 1;
+    }
+    table
+};
+
+/// Whether [`write_string`] would do more than put `text` in quotes.
+pub fn needs_escapes(text: &str) -> bool {
+    plain_len(text.as_bytes()) < text.len()
+}
 
 #[inline]
 pub fn write_int(out: &mut Vec<u8>, value: impl itoa::Integer) {
@@ -76,14 +99,19 @@ fn escape_block<S: Simd>(simd: S, out: &mut Vec<u8>, block: &[u8; BLOCK]) -> boo
     let text = newlines.select(splat(b'n'), block);
     let text = returns.select(splat(b'r'), text);
     let text = tabs.select(splat(b't'), text);
-    // Put a backslash or a NUL before every byte, then drop the NULs: the text itself has none.
-    let (first, second) = escaped.select(splat(b'\\'), splat(0)).interleave(text);
-    for half in [first, second] {
-        let kept = !half.simd_eq(0);
-        let len = out.len() + kept.to_bitmask().count_ones() as usize;
-        out.extend_from_slice(half.compress(kept).as_slice());
-        out.truncate(len);
+    let (groups, escaped) = (text.to_array(), escaped.to_bitmask().to_le_bytes());
+
+    let start = out.len();
+    out.extend_from_slice(&[0; 2 * BLOCK]);
+    let (room, mut len) = (&mut out[start..][..2 * BLOCK], 0);
+    for (group, escaped) in groups.as_chunks::<GROUP>().0.iter().zip(escaped) {
+        let source = [u64::from_ne_bytes(*group), u64::from_ne_bytes([b'\\'; GROUP])];
+        let source: u8x16<S> = u64x2::load_array(simd, source).bitcast();
+        let shuffle = u8x16::load_array_ref(simd, &SHUFFLES[usize::from(escaped)]);
+        source.swizzle_dyn(shuffle).store_slice(&mut room[len..][..2 * GROUP]);
+        len += GROUP + escaped.count_ones() as usize;
     }
+    out.truncate(start + len);
     true
 }
 

@@ -40,7 +40,9 @@ fn chunk_round_trips(id: &str, seq: u64, kind: Kind, text: &[u8], extras: &Extra
     let is_tuned = tuned_agrees_or_declines(&out);
     let Ok(text) = str::from_utf8(text) else { return };
     let is_usual = id.bytes().all(|byte| byte.is_ascii_alphanumeric()) && seq < 10_u64.pow(18);
-    assert!(is_tuned || !(is_usual && kind.has_running_text() && !has_extras && !text.is_empty()));
+    if is_usual && kind.has_running_text() && !has_extras && !text.is_empty() {
+        assert!(is_tuned);
+    }
 
     let tool_call = extras.tool_call.as_ref().map(|call| {
         let required = json!({"id": call.id, "name": call.name, "arguments": call.arguments});

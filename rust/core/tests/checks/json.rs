@@ -29,7 +29,9 @@ pub fn strings_round_trip(bytes: &[u8]) {
     assert!(serde_json::from_str::<&RawValue>(&json::lossy(&written)).is_ok());
 
     let text = String::from_utf8_lossy(bytes);
-    assert_eq!(write(text.as_bytes()), serde_json::to_vec(&text).unwrap());
+    let expected = serde_json::to_vec(&text).unwrap();
+    assert_eq!(write(text.as_bytes()), expected);
+    assert_eq!(json::needs_escapes(&text), expected.len() > text.len() + 2);
 
     let wtf8 = as_wtf8(bytes);
     let written = String::from_utf8(write(&wtf8)).unwrap();
