@@ -32,7 +32,7 @@ def print_traceback(error: BaseException, redactor: Redactor) -> None:
         print(redactor.text("".join(traceback.format_exception(error))), file=sys.stderr)
 
 
-def ending_for(error: BaseException, redactor: Redactor) -> Ending:
+def ending_for(error: BaseException, redactor: Redactor, with_details: bool) -> Ending:
     """How a stream ends whose generator raised `error`. An unexpected one is also printed."""
     causes = list(_causes(error))
     if not causes:
@@ -43,13 +43,12 @@ def ending_for(error: BaseException, redactor: Redactor) -> Ending:
     cause = next((e for e in causes if not isinstance(e, StreamInterruptedError)), causes[0])
     if not isinstance(cause, StreamError):
         return Ending(error=redactor.line("".join(traceback.format_exception_only(cause)).strip()))
-    return Ending(
-        isinstance(cause, StreamInterruptedError),
-        redactor.line(str(cause).strip()).strip() or type(cause).__name__,
-        redactor.line(str(cause.code or "")),
-        cause.status,
-        cause.retry_after,
-    )
+    interrupted = isinstance(cause, StreamInterruptedError)
+    message = redactor.line(str(cause).strip()).strip() or type(cause).__name__
+    if not with_details:
+        return Ending(interrupted, message)
+    code = redactor.line(str(cause.code or ""))
+    return Ending(interrupted, message, code, cause.status, cause.retry_after)
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:

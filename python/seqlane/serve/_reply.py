@@ -1,7 +1,7 @@
 """Runs one provider's generator, and sends what it yields."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import AsyncGeneratorType
 from typing import NamedTuple
 
@@ -12,6 +12,9 @@ from ._service import Handler
 from ._writer import Writer
 
 _NEEDS_AWAIT = Sender.WAIT_TURN | Sender.WAIT_CREDIT | Sender.WAIT_PACE | Sender.NOT_SENT
+_NOT_A_GENERATOR = "a provider must be an async generator: use `async def` and `yield`"
+
+_OnClosed = Callable[["Reply", BaseException | None], None]
 
 
 class Rendered(NamedTuple):
@@ -37,22 +40,33 @@ class Reply:
         self._has_credit_limit = credit is not None
         self._granted: asyncio.Future[None] | None = None
 
-    async def run(self, handler: Handler, call: OpenParams) -> None:
-        """Send all but the end. The generator is closed however this returns."""
-        generator = handler(call)
-        if not isinstance(generator, AsyncGeneratorType):
-            raise TypeError("a provider must be an async generator: use `async def` and `yield`")
+    async def run(self, handler: Handler, call: OpenParams, on_closed: _OnClosed) -> None:
+        """Send all but the end, and close the generator.
+
+        `on_closed` is called from here, as a done callback would cost each call a turn of the loop.
+        """
         send = self.sender.send
         try:
-            async for item in generator:
-                if flags := send(item):
-                    if flags & _NEEDS_AWAIT:
-                        await self._follow(flags, item)
-                    else:
-                        self._writer.follow(flags)
-        finally:
-            if generator.ag_frame is not None:
+            generator = handler(call)
+            if not isinstance(generator, AsyncGeneratorType):
+                raise TypeError(_NOT_A_GENERATOR)
+            try:
+                async for item in generator:
+                    if flags := send(item):
+                        if flags & _NEEDS_AWAIT:
+                            await self._follow(flags, item)
+                        else:
+                            self._writer.follow(flags)
+            except BaseException:
                 await generator.aclose()
+                raise
+        except BaseException as error:
+            on_closed(self, error)
+            if isinstance(error, SystemExit | KeyboardInterrupt):
+                self.task.add_done_callback(asyncio.Task.exception)  # Or asyncio would log it.
+                raise
+        else:
+            on_closed(self, None)
 
     def grant(self, limit: int) -> None:
         if self.sender.grant(limit) and self._granted is not None and not self._granted.done():

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from .._core import MAX_INT, RequestReader
+from .._core import MAX_INT, RequestReader, dumps
 from .._transport import Transport
 from .._values import OpenParams
 from .._values.errors import SidecarError
@@ -23,6 +23,8 @@ _CLEANUP_SECONDS = 1.0
 # For the last frames. A host sends SIGTERM 750 ms after it closes stdin.
 _FLUSH_SECONDS = 0.5
 _STOPPING = "the sidecar is shutting down"
+# Every open gets this answer, so it is rendered once, with a place for the id.
+_ACCEPTED = protocol.answer(None, {"accepted": True}).replace(b"null", b"%b")
 
 _Request = tuple[Any, str | None, Any]
 
@@ -137,22 +139,22 @@ class Session:
             raise SidecarError("not JSON-RPC 2.0", reason="protocol_error")
         if not self._handshake.complete and method not in (protocol.INITIALIZE, protocol.SHUTDOWN):
             raise SidecarError("the handshake is not complete", reason="protocol_error")
-        match method:
-            case protocol.OPEN if isinstance(params, Exception):
-                raise SidecarError(str(params), reason="invalid_params")
-            case protocol.OPEN:
-                self._open(call_id, *params)
-            case protocol.CANCEL:
-                self._cancel(call_id, _an_object(params).get("streamId"))
-            case protocol.CATALOG:
-                _an_object(params)
+        match method, params:
+            case protocol.OPEN, (call, credit):
+                self._open(call_id, call, credit)
+            case protocol.OPEN, invalid:
+                raise SidecarError(str(invalid), reason="invalid_params")
+            case protocol.CANCEL, dict():
+                self._cancel(call_id, params.get("streamId"))
+            case protocol.CATALOG, dict():
                 self._answer(call_id, self._handshake.catalog())
-            case protocol.INITIALIZE:
-                self._answer(call_id, self._handshake.answer(_an_object(params)))
-            case protocol.SHUTDOWN:
-                _an_object(params)
+            case protocol.INITIALIZE, dict():
+                self._answer(call_id, self._handshake.answer(params))
+            case protocol.SHUTDOWN, dict():
                 self._shutdown_ids.append(call_id)
                 self._stop()
+            case protocol.CANCEL | protocol.CATALOG | protocol.INITIALIZE | protocol.SHUTDOWN, _:
+                raise SidecarError("params must be an object", reason="invalid_params")
             case _:
                 raise SidecarError("this sidecar does not offer that", reason="unknown_method")
 
@@ -161,15 +163,15 @@ class Session:
         provider = self._service.providers.get(call.provider_ref)
         if not self._takes_opens:
             raise SidecarError(_STOPPING, reason="provider_interrupted")
-        if call.stream_id in self._replies:
+        if call.stream_id in self._replies.by_id:
             raise SidecarError("that stream is already open", reason="protocol_error")
         if provider is None:
             raise SidecarError(f"unknown provider {call.provider_ref!r}", reason="provider_failed")
-        if len(self._replies) >= (limit := self._service.limits.max_streams):
+        if len(self._replies.by_id) >= (limit := self._service.limits.max_streams):
             message = f"the sidecar is at its Limits.max_streams={limit}"
             raise SidecarError(message, reason="provider_interrupted")
         host = self._handshake.host
-        self._answer(call_id, {"accepted": True})
+        self._writer.answer(_ACCEPTED % dumps(call_id))
         self._replies.start(provider[1], call, credit if host and host.credit else None)
 
     def _cancel(self, call_id: object, stream_id: object) -> None:
@@ -186,12 +188,6 @@ class Session:
 
     def _answer(self, call_id: object, result: Json) -> None:
         self._writer.answer(protocol.answer(call_id, result))
-
-
-def _an_object(params: object) -> Json:
-    if not isinstance(params, dict):
-        raise SidecarError("params must be an object", reason="invalid_params")
-    return params
 
 
 async def _within(seconds: float, awaitable: Awaitable[None]) -> None:
