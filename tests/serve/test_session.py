@@ -37,6 +37,11 @@ async def test_options_and_metadata_reach_the_generator():
         assert (await host.end(), host.text()) == ({}, "({'seed': 1}, {'a': 'b'}, True)")
 
 
+class Uninitialised(StreamInterruptedError):
+    def __init__(self, message):
+        pass
+
+
 def group(*errors):
     return BaseExceptionGroup("group", errors)
 
@@ -51,6 +56,7 @@ def group(*errors):
         (group(asyncio.CancelledError(), StreamInterruptedError("cut")), CUT),
         (group(StreamInterruptedError("cut"), group(KeyError(1))), {"error": "KeyError: 1"}),
         (group(asyncio.CancelledError()), {"interrupted": True}),
+        (Uninitialised("cut"), CUT),
         (BaseException("odd"), {"error": "BaseException: odd"}),
     ],
 )

@@ -44,11 +44,13 @@ def ending_for(error: BaseException, redactor: Redactor, with_details: bool) -> 
     if not isinstance(cause, StreamError):
         return Ending(error=redactor.line("".join(traceback.format_exception_only(cause)).strip()))
     interrupted = isinstance(cause, StreamInterruptedError)
-    message = redactor.line(str(cause).strip()).strip() or type(cause).__name__
-    if not with_details:
-        return Ending(interrupted, message)
-    code = redactor.line(str(cause.code or ""))
-    return Ending(interrupted, message, code, cause.status, cause.retry_after)
+    ending = Ending(interrupted, type(cause).__name__)
+    with contextlib.suppress(Exception):  # A broken subclass must not cost the stream its end.
+        ending = Ending(interrupted, redactor.line(str(cause).strip()).strip() or ending.error)
+        if with_details:
+            code = redactor.line(cause.code)
+            ending = ending._replace(code=code, status=cause.status, retry_after=cause.retry_after)
+    return ending
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:

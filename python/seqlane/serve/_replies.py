@@ -57,7 +57,9 @@ class Replies:
 
     def _closed(self, reply: Reply, error: BaseException | None) -> None:
         self._running.discard(reply)
-        ending = () if error is None else ending_for(error, self._redactor, self.sends_error_details)
+        ending = (
+            () if error is None else ending_for(error, self._redactor, self.sends_error_details)
+        )
         if not reply.sender.ended:
             self._ended(reply, reply.sender.end(*ending))
 

@@ -38,8 +38,8 @@ class Writer:
 
     def answer(self, frame: bytes) -> None:
         """Add an answer to the next flush."""
-        if self.outbox.answer(frame) > _MAX_ANSWER_BYTES and self._transport.unsent:
-            self._transport.abort("did not read its answers")
+        if self.outbox.answer(frame) > _MAX_ANSWER_BYTES and (self._transport.unsent or self.paced):
+            self._transport.abort("sent requests faster than it took their answers")
 
     def follow(self, flags: int) -> None:
         """Write when a `Sender` says to."""
