@@ -87,12 +87,25 @@ impl Slots {
 
     /// Sends calls of the class, but not of its subclasses, to `C`.
     pub fn install<C: Constructor>(&self, _attached: Python<'_>) {
-        // SAFETY: `type` calls a class through this field if it is set, and no subclass inherits
-        // it. This runs while the class's module is imported, before anyone else can call it.
+        let class = self.class.as_ptr().cast::<ffi::PyTypeObject>();
+        // SAFETY: `type` calls a class through `tp_vectorcall` if it is set, and no subclass
+        // inherits it. `allocate` does what the function that it replaces does. This runs while
+        // the class's module is imported, before anyone else can call it.
         unsafe {
-            (*self.class.as_ptr().cast::<ffi::PyTypeObject>()).tp_vectorcall = Some(call::<C>)
+            (*class).tp_vectorcall = Some(call::<C>);
+            (*class).tp_alloc = Some(allocate);
         }
     }
+}
+
+/// CPython 3.14 turns a frequent call of a class into a call of its `__init__`, passing over
+/// `tp_vectorcall`, unless the class has an allocator of its own.
+unsafe extern "C" fn allocate(
+    class: *mut ffi::PyTypeObject,
+    items: ffi::Py_ssize_t,
+) -> *mut ffi::PyObject {
+    // SAFETY: the caller of a `tp_alloc` meets the same conditions.
+    unsafe { ffi::PyType_GenericAlloc(class, items) }
 }
 
 /// A call's arguments, as the interpreter passes them.
