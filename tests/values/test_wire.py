@@ -142,7 +142,7 @@ def test_an_invalid_descriptor_is_named(raw, saying):
 
 def test_null_is_absent_and_unknown_fields_are_ignored():
     request = served(
-        messages=[{"role": "user", "content": None, "images": None, "new": [{}]}],
+        messages=[{"role": "user", "content": None, "images": None, "new": [{}]}, None],
         tools=[{"name": "f", "parameters": None}],
         temperature=None,
         responseFormat={"type": None},
@@ -155,6 +155,12 @@ def test_null_is_absent_and_unknown_fields_are_ignored():
 @pytest.mark.parametrize("message", [{}, {"role": None}, {"role": ""}])
 def test_a_message_with_no_role_is_the_users(message):
     assert served(messages=[message]).messages == (Message("user"),)
+
+
+def test_blanks_that_the_go_sdk_takes_are_served():
+    call = {"id": "c", "name": "", "arguments": ""}
+    request = served(messages=[{"tool_calls": [call]}], responseFormat={"type": ""})
+    assert request == Request([Message("user", tool_calls=[ToolCall("c", "unknown")])])
 
 
 @pytest.mark.parametrize(("sent", "seen"), [(-1, None), (-0.5, None), (0, 0), (0.5, 0.5)])

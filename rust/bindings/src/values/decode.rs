@@ -10,7 +10,8 @@ use pyo3::{IntoPyObjectExt, intern};
 use seqlane_core::json::Type;
 
 use super::checks::{self, Check, is_blank_str};
-use super::classes::{Class, Classes, classes};
+use super::class::Class;
+use super::classes::{Classes, classes};
 use super::dump::not_json;
 use super::load::{Error, Loaded, Loader};
 use super::schema::{Given, Source};
@@ -23,10 +24,8 @@ pub fn read_descriptors<'py>(raw: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyT
     let class = &classes(py)?.descriptor;
     let read = |object: PyResult<Bound<'py, PyAny>>| {
         let object = object?.cast_into::<PyDict>().map_err(|_| not_an_object(&class.name))?;
-        let given = class
-            .fields
-            .iter()
-            .map(|field| Ok(object.get_item(&field.key)?.filter(|value| !value.is_none())));
+        let given =
+            class.fields.iter().map(|field| Ok(object.get_item(&field.key)?.and_then(present)));
         class.build(py, given.collect::<PyResult<_>>()?, Source::Decoder)
     };
     PyTuple::new(py, raw.try_iter()?.map(read).collect::<PyResult<Vec<_>>>()?)
@@ -43,6 +42,10 @@ pub fn read_open<'py>(json: &mut Loader<'_, 'py>) -> Loaded<'py> {
     let params = decoder.object(&classes.open_params)?;
     let credit = decoder.credit.map(|limit| checks::int("credit", &limit, 0)).transpose()?;
     Ok((params, credit).into_bound_py_any(py)?)
+}
+
+fn present(value: Bound<'_, PyAny>) -> Option<Bound<'_, PyAny>> {
+    (!value.is_none()).then_some(value)
 }
 
 fn not_an_object(name: &str) -> PyErr {
@@ -94,7 +97,7 @@ impl<'py> Decoder<'_, '_, 'py> {
                 self.json.reader.skip()?;
                 continue;
             };
-            *place = (!value.is_none()).then_some(value);
+            *place = present(value);
         }
         Ok(given)
     }
@@ -107,7 +110,7 @@ impl<'py> Decoder<'_, '_, 'py> {
                 let mut items = Vec::new();
                 self.json.reader.begin_array()?;
                 while self.json.reader.next_item()? {
-                    items.push(self.value(check)?);
+                    items.extend(present(self.value(check)?));
                 }
                 Ok(PyTuple::new(self.json.py, items)?.into_any())
             }
@@ -139,7 +142,11 @@ impl<'py> Decoder<'_, '_, 'py> {
 
     /// A made id is the same each time that the history is sent, which a prompt cache needs.
     fn mend_tool_call(&mut self, given: &mut Given<'py>) {
-        fill_blank(&mut given[self.classes.tool_call.index("id")], || {
+        let class = &self.classes.tool_call;
+        fill_blank(&mut given[class.index("name")], || {
+            PyString::new(self.json.py, "unknown").into_any()
+        });
+        fill_blank(&mut given[class.index("id")], || {
             self.made_ids += 1;
             let id = PyString::new(self.json.py, &format!("call_seqlane_{}", self.made_ids));
             self.unanswered.push_back(id.clone().into_any());
@@ -158,7 +165,7 @@ impl<'py> Decoder<'_, '_, 'py> {
         given[class.index("temperature")].take_if(|number| number.lt(0).unwrap_or(false));
         let format = &mut given[class.index("responseFormat")];
         if let Some(Ok(object)) = format.as_ref().map(|format| format.cast::<PyDict>()) {
-            *format = object.get_item("type")?;
+            *format = object.get_item("type")?.filter(|name| !is_blank_str(name));
         }
         Ok(())
     }

@@ -5,21 +5,29 @@ use std::fmt::Display;
 
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
-use seqlane_core::json::{write_int, write_string};
+use seqlane_core::json::{needs_escapes, write_int, write_string};
 
 use super::{MAX_DEPTH, wtf8};
 
 /// A buffer that outgrows this is freed after use, so one huge request leaves nothing behind.
 const RETAINED_BYTES: usize = 1 << 20;
 
+/// From this length, a string with nothing to escape is worth keeping out of the buffer.
+const LONG_STRING_BYTES: usize = 16 << 10;
+
 /// Writes a value of a type that JSON does not have, or refuses it.
 pub type Other = fn(&mut Writer, &Bound<'_, PyAny>) -> PyResult<()>;
 
 pub struct Writer {
     out: Vec<u8>,
+    /// Long strings, such as images, each with its place in `out`. They are copied just once,
+    /// straight into the result: a second buffer of their size would cost more than all the rest.
+    long_strings: Vec<(usize, PyBackedStr)>,
     /// The addresses of the containers that are being written, outermost first.
     open: Vec<usize>,
+    /// The most containers that may be open.
     max_open: usize,
 }
 
@@ -30,13 +38,34 @@ impl Writer {
         write: impl FnOnce(&mut Self) -> PyResult<()>,
     ) -> PyResult<Bound<'py, PyBytes>> {
         thread_local!(static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
-        let mut writer = Self { out: BUFFER.take(), open: Vec::new(), max_open: MAX_DEPTH };
-        let bytes = write(&mut writer).map(|()| PyBytes::new(py, &writer.out));
+        let mut writer = Self {
+            out: BUFFER.take(),
+            long_strings: Vec::new(),
+            open: Vec::new(),
+            max_open: MAX_DEPTH,
+        };
+        let bytes = write(&mut writer).and_then(|()| writer.to_bytes(py));
         if writer.out.capacity() <= RETAINED_BYTES {
             writer.out.clear();
             BUFFER.set(writer.out);
         }
         bytes
+    }
+
+    fn to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        if self.long_strings.is_empty() {
+            return Ok(PyBytes::new(py, &self.out));
+        }
+        let long_bytes: usize = self.long_strings.iter().map(|(_, text)| text.len()).sum();
+        PyBytes::new_with_writer(py, self.out.len() + long_bytes, |bytes| {
+            let mut copied = 0;
+            for (place, text) in &self.long_strings {
+                bytes.write_bytes(&self.out[copied..*place])?;
+                bytes.write_bytes(text.as_bytes())?;
+                copied = *place;
+            }
+            bytes.write_bytes(&self.out[copied..])
+        })
     }
 
     #[inline]
@@ -55,15 +84,23 @@ impl Writer {
 
     /// Writes a comma, unless a container has just been opened.
     #[inline]
-    pub fn separate(&mut self) {
+    fn separate(&mut self) {
         if !matches!(self.out.last(), Some(b'{' | b'[')) {
             self.out.push(b',');
         }
     }
 
     #[inline]
-    pub fn string(&mut self, text: &Bound<'_, PyString>) -> PyResult<()> {
-        write_string(&mut self.out, &wtf8(text)?);
+    fn string(&mut self, text: &Bound<'_, PyString>) -> PyResult<()> {
+        match text.to_str() {
+            Ok(long) if long.len() >= LONG_STRING_BYTES && !needs_escapes(long) => {
+                self.raw("\"");
+                self.long_strings.push((self.out.len(), text.clone().try_into()?));
+                self.raw("\"");
+            }
+            Ok(text) => write_string(&mut self.out, text.as_bytes()),
+            Err(_) => write_string(&mut self.out, &wtf8(text)?),
+        }
         Ok(())
     }
 

@@ -5,7 +5,8 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyString};
 
 use super::checks::Check;
-use super::classes::{Class, Default, Field, classes};
+use super::class::{Class, Field, FieldDefault};
+use super::classes::classes;
 use super::dump::{Writer, not_json, refuse};
 use super::{MAX_DEPTH, OPEN};
 use crate::chunk::Chunk;
@@ -124,8 +125,8 @@ fn fields(
 #[inline]
 fn is_default(field: &Field, value: &Bound<'_, PyAny>) -> PyResult<bool> {
     match &field.default {
-        Default::Value(default) if value.is(default) => Ok(true),
-        Default::Value(default) if default.is_none(value.py()) => Ok(false),
+        FieldDefault::Value(default) if value.is(default) => Ok(true),
+        FieldDefault::Value(default) if default.is_none(value.py()) => Ok(false),
         _ => Ok(!value.is_truthy()?),
     }
 }

@@ -1,6 +1,7 @@
 //! The native half of `seqlane._values`: makes, checks, encodes and decodes its dataclasses.
 
 mod checks;
+mod class;
 mod classes;
 mod convert;
 mod copy;
@@ -19,7 +20,8 @@ use pyo3::types::{PyBytes, PyString};
 use seqlane_core::repair;
 
 pub use checks::{int, wrong_type};
-pub use classes::{Class, classes};
+pub use class::Class;
+pub use classes::classes;
 #[allow(unused_imports)]
 pub use convert::{
     error_from_python, reply_to_python, tool_call_from_python, tool_call_to_python,
@@ -48,6 +50,9 @@ pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
 }
 
 /// A `str` as UTF-8, with any surrogates encoded like other code points.
+///
+/// CPython keeps the UTF-8 of a `str` that is not ASCII for as long as the `str` lives. That is
+/// worth its memory: a conversation's history is sent again at every turn.
 #[inline(always)]
 pub fn wtf8<'a>(text: &'a Bound<'_, PyString>) -> PyResult<Cow<'a, [u8]>> {
     if let Ok(text) = text.to_str() {
