@@ -4,7 +4,7 @@
 //! the common escapes are resolved inside the block, without a branch.
 
 use fearless_simd::prelude::*;
-use fearless_simd::u8x32;
+use fearless_simd::{mask8x32, u8x32};
 
 use super::scan::{BLOCK, block};
 use super::scratch::Scratch;
@@ -18,16 +18,41 @@ const ROOM: usize = 8 * BLOCK;
 #[inline(always)]
 pub(crate) fn string<'a, S: Simd>(
     simd: S,
-    mut input: &'a [u8],
+    input: &'a [u8],
     scratch: &mut Scratch,
 ) -> Option<&'a [u8]> {
-    let (out, mut len) = (&mut scratch.buffer, 0);
+    append::<S, false>(simd, input, scratch, 0)
+}
+
+/// Takes over at a string's first `\\`. Most text has none; code and quoted JSON have many.
+#[inline(never)]
+fn append_with_pairs<'a, S: Simd>(
+    simd: S,
+    input: &'a [u8],
+    scratch: &mut Scratch,
+    len: usize,
+) -> Option<&'a [u8]> {
+    simd.vectorize(
+        #[inline(always)]
+        || append::<S, true>(simd, input, scratch, len),
+    )
+}
+
+/// Unescapes the rest of a string, of which `len` bytes are in the scratch buffer.
+#[inline(always)]
+fn append<'a, S: Simd, const PAIRS: bool>(
+    simd: S,
+    mut input: &'a [u8],
+    scratch: &mut Scratch,
+    mut len: usize,
+) -> Option<&'a [u8]> {
+    let out = &mut scratch.buffer;
     loop {
         let Some(room) = out.get_mut(len..).and_then(<[u8]>::first_chunk_mut::<ROOM>) else {
             out.resize(2 * (len + ROOM), 0);
             continue;
         };
-        let (text, escapes, stops) = resolve(simd, block(simd, input));
+        let (text, escapes, stops) = resolve(simd, block(simd, input), PAIRS);
         text.store_slice(&mut room[..BLOCK]);
         if stops == 0 {
             (input, len) = (&input[BLOCK..], len + BLOCK - escapes.count_ones() as usize);
@@ -48,6 +73,9 @@ pub(crate) fn string<'a, S: Simd>(
                     (bytes, input) = unicode_escape(input, &mut room[written..])?;
                     written += bytes;
                 }
+            }
+            [b'\\', b'\\', ..] if !PAIRS => {
+                return append_with_pairs(simd, input, scratch, len + written);
             }
             [b'\\', letter, rest @ ..] => {
                 room[written] = short_escape(*letter)?;
@@ -70,23 +98,41 @@ pub(super) fn skip_escape(input: &[u8]) -> Option<&[u8]> {
 }
 
 /// Resolves the common escapes, `\n`, `\t` and `\"`, in a block that does not start inside one.
+/// With `pairs` it resolves `\\` too, which takes longer.
 ///
 /// Returns the text, a bit for each backslash dropped from it, and a bit for each place where the
 /// block must stop: the closing quote, a control character, any other escape, or one that is cut.
 #[inline(always)]
-fn resolve<S: Simd>(simd: S, block: u8x32<S>) -> (u8x32<S>, u64, u64) {
+fn resolve<S: Simd>(simd: S, block: u8x32<S>, pairs: bool) -> (u8x32<S>, u64, u64) {
     let (quotes, backslashes) = (block.simd_eq(b'"'), block.simd_eq(b'\\'));
     let (newlines, tabs) = (block.simd_eq(b'n'), block.simd_eq(b't'));
-    // Right up to the first `\\`, which is not a common escape and so stops the block.
-    let escaped = block.shift_elements_right::<1>(0).simd_eq(b'\\');
-    let escapes = backslashes.to_bitmask();
+    let common = quotes | newlines | tabs;
+    let (common, dropped, escaped) = if pairs {
+        let starts = escape_starts(backslashes.to_bitmask());
+        let dropped = mask8x32::from_bitmask(simd, starts);
+        (common | backslashes, dropped, mask8x32::from_bitmask(simd, starts << 1))
+    } else {
+        // Right up to the first `\\`, which stops the block.
+        (common, backslashes, block.shift_elements_right::<1>(0).simd_eq(b'\\'))
+    };
+    let escapes = dropped.to_bitmask();
     let stops = (block.simd_lt(b' ') | quotes & !escaped).to_bitmask()
-        | escapes & !((quotes | newlines | tabs).to_bitmask() >> 1);
+        | escapes & !(common.to_bitmask() >> 1);
 
     let splat = |byte| u8x32::splat(simd, byte);
     let text = (escaped & newlines).select(splat(b'\n'), block);
     let text = (escaped & tabs).select(splat(b'\t'), text);
-    (text.compress(!backslashes), escapes, stops)
+    (text.compress(!dropped), escapes, stops)
+}
+
+/// The first, third, fifth and so on of each run of backslashes.
+#[inline(always)]
+fn escape_starts(backslashes: u64) -> u64 {
+    const EVEN: u64 = 0x5555_5555_5555_5555;
+    // Adding a run's first bit carries through the run and clears it.
+    let odd_firsts = backslashes & !(backslashes << 1) & !EVEN;
+    let even_runs = (backslashes + odd_firsts) & backslashes;
+    backslashes & !(even_runs ^ EVEN)
 }
 
 fn short_escape(letter: u8) -> Option<u8> {

@@ -67,9 +67,11 @@ impl FrameReader {
         }
         match tuned::decode_one(Level::new(), frame, &mut self.buffers.text) {
             Some(text) => router.route_chunk(text.id, text.seq, text.chunk, cost, now),
-            None => route_line(trim(frame), cost, &mut self.buffers, router, now, &mut |_| {
-                routed = false
-            }),
+            None => {
+                _ = route_line(trim(frame), cost, &mut self.buffers, router, now, &mut |_| {
+                    routed = false
+                })
+            }
         }
         self.buffers.trim();
         routed
@@ -102,9 +104,12 @@ fn route_lines(
     other: &mut dyn FnMut(Other<'_>),
 ) -> bool {
     let limit = router.limits().max_frame_bytes;
+    // A sender keeps to one layout, so one that the tuned decoder declines is not offered again.
+    let mut other_layout = false;
     while !lines.is_empty() {
         // The tuned decoder finds the end of its line as it goes, which saves a pass.
-        if let Some(text) = tuned::decode(simd, lines, &mut buffers.text)
+        if !other_layout
+            && let Some(text) = tuned::decode(simd, lines, &mut buffers.text)
             && text.line_bytes <= limit
         {
             lines = &lines[text.line_bytes..];
@@ -117,14 +122,14 @@ fn route_lines(
         }
         let line = trim(&lines[..line_bytes]);
         if !line.is_empty() {
-            route_line(line, line_bytes, buffers, router, now, other);
+            other_layout |= route_line(line, line_bytes, buffers, router, now, other);
         }
         lines = &lines[line_bytes..];
     }
     true
 }
 
-/// `cost` is the length of the line before it was trimmed.
+/// `cost` is the length of the line before it was trimmed. Says whether it was a chunk of only text.
 #[inline(never)]
 fn route_line(
     line: &[u8],
@@ -133,14 +138,18 @@ fn route_line(
     router: &mut Router,
     now: Time,
     other: &mut dyn FnMut(Other<'_>),
-) {
+) -> bool {
     let text = json::lossy(line);
     let (frame, hint) = general::decode(&text, buffers);
     if let Some(hint) = hint {
         router.count_suspect(hint);
     }
     match frame {
-        Frame::Chunk { id, seq, chunk } => router.route_chunk(id.as_bytes(), seq, chunk, cost, now),
+        Frame::Chunk { id, seq, chunk } => {
+            let only_text = chunk.extras.is_none() && !chunk.text.is_empty();
+            router.route_chunk(id.as_bytes(), seq, chunk, cost, now);
+            return only_text;
+        }
         Frame::End { id, end } => router.route_end(id.as_bytes(), end, now),
         Frame::Bad { id, fault } => router.route_bad_frame(id.as_bytes(), fault, now),
         Frame::Rpc(envelope) => other(Other { line, envelope: Some(envelope) }),
@@ -149,4 +158,5 @@ fn route_line(
             other(Other { line, envelope: None });
         }
     }
+    false
 }

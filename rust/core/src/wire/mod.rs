@@ -1,6 +1,6 @@
 //! Stream frames as bytes: line framing, two decoders and an encoder.
 //!
-//! A [`FrameReader`] gives each line to the [`tuned`] decoder, which knows one layout, and what that
+//! A [`FrameReader`] gives each line to the [`tuned`] decoder, which knows fixed layouts, and what that
 //! declines to the [`general`] one.
 
 mod chunk_fields;

@@ -1,7 +1,8 @@
 //! The decoder for what nearly every frame is: a text or reasoning chunk and nothing else.
 //!
-//! Its keys must be in wire order, compact or spaced as `json.dumps` does it, and are matched as
-//! fixed text. It gives exactly the general decoder's result, or declines.
+//! It knows the layouts that JSON libraries write, and matches them as fixed text: keys in wire
+//! order or sorted, compact or spaced as `json.dumps` does it. It gives exactly the general
+//! decoder's result, or declines.
 
 use fearless_simd::{Level, Simd, dispatch};
 
@@ -17,8 +18,8 @@ pub struct TextFrame<'a> {
     pub line_bytes: usize,
 }
 
-/// The values that come before the text.
-struct Head<'a> {
+/// What varies between frames, besides the text.
+struct Values<'a> {
     id: &'a [u8],
     seq: u64,
     kind: Kind,
@@ -26,30 +27,45 @@ struct Head<'a> {
 
 /// The fixed text around a frame's values.
 struct Layout {
+    envelope: &'static str,
+    /// The params in wire order, up to the text.
     before_id: &'static str,
     before_seq: &'static str,
     before_text: &'static str,
     before_reasoning: &'static str,
+    /// The params in sorted order, which puts the text first.
+    sorted_before_text: &'static str,
+    sorted_after_text: &'static str,
+    sorted_after_reasoning: &'static str,
+    sorted_before_id: &'static str,
 }
 
 macro_rules! layout {
     ($colon:literal, $comma:literal) => {
         Layout {
-            before_id: concat!(
+            envelope: concat!(
                 concat!(r#"{"jsonrpc""#, $colon, r#""2.0""#, $comma),
                 concat!(r#""method""#, $colon, r#""extension/provider/stream/chunk""#, $comma),
-                concat!(r#""params""#, $colon, r#"{"streamId""#, $colon, '"'),
+                concat!(r#""params""#, $colon, '{'),
             ),
+            before_id: concat!(r#""streamId""#, $colon, '"'),
             before_seq: concat!('"', $comma, r#""seq""#, $colon),
-            before_text: layout!($colon, $comma, r#""text""#),
-            before_reasoning: layout!($colon, $comma, r#""reasoning""#),
+            before_text: layout!(before $colon, $comma, r#""text""#),
+            before_reasoning: layout!(before $colon, $comma, r#""reasoning""#),
+            sorted_before_text: concat!(r#""chunk""#, $colon, r#"{"text""#, $colon, '"'),
+            sorted_after_text: layout!(after $colon, $comma, r#""text""#),
+            sorted_after_reasoning: layout!(after $colon, $comma, r#""reasoning""#),
+            sorted_before_id: concat!($comma, r#""streamId""#, $colon, '"'),
         }
     };
-    ($colon:literal, $comma:literal, $kind:literal) => {
+    (before $colon:literal, $comma:literal, $kind:literal) => {
         concat!(
             concat!($comma, r#""chunk""#, $colon, r#"{"type""#, $colon, $kind),
             concat!($comma, r#""text""#, $colon, '"'),
         )
+    };
+    (after $colon:literal, $comma:literal, $kind:literal) => {
+        concat!($comma, r#""type""#, $colon, $kind, '}', $comma, r#""seq""#, $colon)
     };
 }
 
@@ -73,11 +89,16 @@ pub(super) fn decode<'a>(
     input: &'a [u8],
     scratch: &'a mut Scratch,
 ) -> Option<TextFrame<'a>> {
-    let (Head { id, seq, kind }, rest) = match input.get(r#"{"jsonrpc":"#.len())? {
-        b' ' => head(simd, &SPACED, input)?,
-        _ => head(simd, &COMPACT, input)?,
+    let spaced = *input.get(r#"{"jsonrpc":"#.len())? == b' ';
+    let (values, rest) =
+        if spaced { head(simd, &SPACED, input) } else { head(simd, &COMPACT, input) }?;
+    let rest = unescape::string(simd, rest, scratch)?;
+    let (Values { id, seq, kind }, rest) = match values {
+        Some(values) => (values, skip(rest, "}}}")?),
+        None if spaced => sorted_tail(simd, &SPACED, rest)?,
+        None => sorted_tail(simd, &COMPACT, rest)?,
     };
-    let rest = match skip(unescape::string(simd, rest, scratch)?, "}}}")? {
+    let rest = match rest {
         [b'\n', rest @ ..] | [b'\r', b'\n', rest @ ..] | rest @ [] => rest,
         _ => return None,
     };
@@ -85,16 +106,43 @@ pub(super) fn decode<'a>(
     Some(TextFrame { id, seq, chunk, line_bytes: input.len() - rest.len() })
 }
 
-/// Everything before the text. Inlined for each layout, so that it compares against constants.
+/// Everything before the text, which holds no values if the keys are sorted. Inlined for each
+/// layout, so that it compares against constants.
 #[inline(always)]
-fn head<'a>(simd: impl Simd, layout: &Layout, input: &'a [u8]) -> Option<(Head<'a>, &'a [u8])> {
-    let (id, rest) = scan::plain_ascii(simd, skip(input, layout.before_id)?);
-    let (seq, rest) = scan::positive_int(skip(rest, layout.before_seq)?)?;
-    let (kind, rest) = match skip(rest, layout.before_text) {
-        Some(rest) => (Kind::Text, rest),
-        None => (Kind::Reasoning, skip(rest, layout.before_reasoning)?),
+fn head<'a>(
+    simd: impl Simd,
+    layout: &Layout,
+    input: &'a [u8],
+) -> Option<(Option<Values<'a>>, &'a [u8])> {
+    let params = skip(input, layout.envelope)?;
+    let Some(rest) = skip(params, layout.before_id) else {
+        return Some((None, skip(params, layout.sorted_before_text)?));
     };
-    Some((Head { id, seq, kind }, rest))
+    let (id, rest) = scan::plain_ascii(simd, rest);
+    let (seq, rest) = scan::positive_int(skip(rest, layout.before_seq)?)?;
+    let (kind, rest) = kind(rest, layout.before_text, layout.before_reasoning)?;
+    Some((Some(Values { id, seq, kind }), rest))
+}
+
+/// Everything after the text, if the keys are sorted.
+#[inline(always)]
+fn sorted_tail<'a>(
+    simd: impl Simd,
+    layout: &Layout,
+    input: &'a [u8],
+) -> Option<(Values<'a>, &'a [u8])> {
+    let (kind, rest) = kind(input, layout.sorted_after_text, layout.sorted_after_reasoning)?;
+    let (seq, rest) = scan::positive_int(rest)?;
+    let (id, rest) = scan::plain_ascii(simd, skip(rest, layout.sorted_before_id)?);
+    Some((Values { id, seq, kind }, skip(rest, r#""}}"#)?))
+}
+
+#[inline(always)]
+fn kind<'a>(input: &'a [u8], if_text: &str, if_reasoning: &str) -> Option<(Kind, &'a [u8])> {
+    match skip(input, if_text) {
+        Some(rest) => Some((Kind::Text, rest)),
+        None => Some((Kind::Reasoning, skip(input, if_reasoning)?)),
+    }
 }
 
 /// Steps over fixed text, 16 bytes at a time: longer comparisons would become calls to `memcmp`.

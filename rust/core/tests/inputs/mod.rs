@@ -20,6 +20,7 @@ const VALID: &[&str] = &[
     r"\t",
     r#"\""#,
     r"\\",
+    r#"\\\"\\n\\\\"#,
     r"\/",
     r"\b",
     r"\f",
@@ -116,17 +117,22 @@ pub fn value() -> Json {
     nested.boxed()
 }
 
-/// A text or reasoning frame with its keys in wire order, compact or spaced.
+/// A text or reasoning frame with its keys in wire order or sorted, compact or spaced.
 pub fn text_frame() -> Json {
-    let names = (select(&["a", "b"][..]), select(&["text", "reasoning"][..]));
+    let params = select(
+        &[
+            r#""streamId":"ID","seq":SEQ,"chunk":{"type":"KIND","text":TEXT}"#,
+            r#""chunk":{"text":TEXT,"type":"KIND"},"seq":SEQ,"streamId":"ID""#,
+        ][..],
+    );
+    let values = (select(&["a", "b"][..]), 1..9_u64, select(&["text", "reasoning"][..]), string());
     let frame =
-        (names, 1..9, string(), any::<bool>()).prop_map(|((id, kind), seq, text, spaced)| {
+        (params, any::<bool>(), values).prop_map(|(params, spaced, (id, seq, kind, text))| {
             let method = "extension/provider/stream/chunk";
-            let head =
-                format!(r#"{{"jsonrpc":"2.0","method":"{method}","params":{{"streamId":"{id}""#);
-            let head = format!(r#"{head},"seq":{seq},"chunk":{{"type":"{kind}","text":"#);
-            let head = if spaced { head.replace(':', ": ").replace(',', ", ") } else { head };
-            head + &text + "}}}"
+            let frame = format!(r#"{{"jsonrpc":"2.0","method":"{method}","params":{{{params}}}}}"#);
+            let frame = if spaced { frame.replace(':', ": ").replace(',', ", ") } else { frame };
+            let frame = frame.replace("ID", id).replace("SEQ", &seq.to_string());
+            frame.replace("KIND", kind).replace("TEXT", &text)
         });
     frame.boxed()
 }
