@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from ._core import VERSION as _VERSION
 from ._core import Chunk
+from ._host.base_pool import BasePool
 from ._host.client import Client
-from ._host.provider import Provider
-from ._host.resolver import Resolver
+from ._host.pool import Pool
+from ._host.provider import Opening, Provider
+from ._host.resolver import BaseResolver, Resolver
 from ._host.sidecar import Sidecar
 from ._redaction import redact
 from ._streams.router import Router
@@ -41,6 +43,8 @@ from ._values.errors import (
 __version__ = _VERSION
 
 __all__ = [
+    "BasePool",
+    "BaseResolver",
     "Chunk",
     "ChunkError",
     "ChunkType",
@@ -49,6 +53,8 @@ __all__ = [
     "Limits",
     "Message",
     "OpenParams",
+    "Opening",
+    "Pool",
     "Provider",
     "ProviderConflictError",
     "ProviderFailedError",

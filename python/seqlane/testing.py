@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 
 from ._core import Chunk
-from ._streams.router import Router
+from ._streams.router import Router, table_of
+from ._values import Descriptor, OpenParams
 from ._values.checks import check_items, check_type
-from ._values.errors import SidecarError
+from ._values.errors import SidecarError, StreamError
 from ._values.limits import DEFAULT_LIMITS, Limits
-from ._values.messages import Descriptor, OpenParams
 from ._values.refs import check_plugin_id, plugin_of, plugin_ref
 from ._values.stats import Summary
 
@@ -24,6 +24,8 @@ class FakeClient:
     `providers` are names such as `fake/x`, or descriptors. `opens` and `cancels` record what the
     host asked for.
     """
+
+    accepts_options = True
 
     def __init__(
         self,
@@ -68,18 +70,31 @@ class FakeClient:
             seqs.sort(key=lambda seq: ((seq - 1) // window, rng.random()))
         self._script(pieces, self.router.route_end, seqs)
 
-    def fail(self, message: str, *, after: Sequence[_Piece] = ()) -> None:
+    def fail(
+        self,
+        message: str,
+        *,
+        after: Sequence[_Piece] = (),
+        code: str = "",
+        status: int | None = None,
+        retry_after: float | None = None,
+    ) -> None:
         """Script a reply that the provider ends with an error."""
-        error = message or "failed"
-        self._script(after, lambda id, last_seq: self.router.route_end(id, last_seq, error=error))
+        error = StreamError(message or "failed", code=code, status=status, retry_after=retry_after)
+        self._script_error(error, after, interrupted=False)
 
-    def interrupt(self, message: str = "", *, after: Sequence[_Piece] = ()) -> None:
+    def interrupt(
+        self,
+        message: str = "",
+        *,
+        after: Sequence[_Piece] = (),
+        code: str = "",
+        status: int | None = None,
+        retry_after: float | None = None,
+    ) -> None:
         """Script a reply that the provider cuts short."""
-
-        def end(stream_id: str, last_seq: int) -> None:
-            self.router.route_end(stream_id, last_seq, error=message, interrupted=True)
-
-        self._script(after, end)
+        error = StreamError(message, code=code, status=status, retry_after=retry_after)
+        self._script_error(error, after, interrupted=True)
 
     def crash(self, detail: str = "crashed", *, after: Sequence[_Piece] = ()) -> None:
         """Script a reply in which the connection is lost. To lose it now: `router.disconnect()`."""
@@ -119,6 +134,13 @@ class FakeClient:
         is_ref = plugin_of(check_type(name, provider, str)) is not None
         ref = provider if is_ref else plugin_ref(self.plugin_id, provider)
         return Descriptor(ref=ref, model=provider.rpartition("/")[2])
+
+    def _script_error(self, error: StreamError, after: Sequence[_Piece], interrupted: bool) -> None:
+        def end(stream_id: str, last_seq: int) -> None:
+            details = error.code, error.status, error.retry_after
+            table_of(self.router).route_end(stream_id, last_seq, str(error), interrupted, details)
+
+        self._script(after, end)
 
     def _script(
         self,

@@ -38,11 +38,18 @@ CHUNK = {
     "argChars": int,
     "usage": {f"{count}Tokens*": int for count in COUNTS} | {"finishReason": str},
 }
+CAPABILITY = dict.fromkeys(["namespace*", "kind*", "id*"], NAME) | {
+    "version": str,
+    "schemaHash": str,
+}
+MANIFEST = {
+    key: [str] for key in ["capabilities", "providers", "intercepts", "replaces", "uiActions"]
+} | {"provides†": [CAPABILITY], "requires†": [CAPABILITY | {"versionRange": str, "optional": bool}]}
 PARAMS = {
     "initialize": {
         "protocolVersion*": NAME,
         "protocolId*": NAME,
-        "manifest*": {"capabilities": [str]},
+        "manifest*": MANIFEST,
         "session*": {"sessionId*": NAME, "workspaceRoot*": NAME, "generation*": int},
         "capabilities*": {
             "contentRefs*": bool,

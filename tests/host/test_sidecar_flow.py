@@ -90,10 +90,10 @@ async def test_an_open_abandoned_while_queued_sends_nothing():
     async with puppet(SLOW_OPEN) as sidecar:
         opens = [asyncio.create_task(provider_of(sidecar).stream(asking())) for _ in range(30)]
         await asyncio.sleep(0)
-        for queued in opens[24:]:
+        for queued in opens[4:]:
             queued.cancel()
-        await asyncio.wait(opens[24:])
-        assert [await report_of(sidecar) for _ in range(2)][1] == ["open"] * 24 + ["catalog"]
+        await asyncio.wait(opens[4:])
+        assert [await report_of(sidecar) for _ in range(2)][1] == ["open"] * 4 + ["catalog"]
 
 
 async def test_time_in_the_queue_counts_and_timed_out_slots_come_back():

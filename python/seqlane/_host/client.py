@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
 
 from .._streams.router import Router
-from .._values.messages import Descriptor, OpenParams
+from .._values import Descriptor, OpenParams
 
 
 @runtime_checkable
@@ -12,6 +12,7 @@ class Client(Protocol):
     """A connection to one plugin. `Sidecar` is one, and a host can write its own.
 
     A failed RPC raises `SidecarError`. Cancels leave through the router's `on_cancel` alone.
+    A client that passes on `Request.options` says so with a true attribute `accepts_options`.
     """
 
     @property

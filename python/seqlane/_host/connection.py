@@ -1,149 +1,262 @@
-"""A running sidecar: joins its process, its RPC and its router."""
+"""The host's side of the protocol, over any transport.
+
+It runs on callbacks and has no task, so there is nothing that a cancellation could leave half done.
+"""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+import contextlib
+import logging
+from collections.abc import Callable
 
+from .._core import MAX_INT
 from .._log import log
-from .._redaction import one_line
-from .._redaction.tail import Tail
-from .._streams.router import Router
-from .._values.errors import SidecarError, StreamError, StreamInterruptedError, stream_error
-from .._values.messages import OpenParams
-from .._wire import protocol
-from .._wire.codec import to_wire
-from .probe import SilenceProbe
-from .process import Process
-from .rpc import Call, Rpc
+from .._streams.delivery import Delivery
+from .._streams.table import StreamTable
+from .._transport import Transport
+from .._values import Descriptor, OpenParams
+from .._values.checks import check_str
+from .._values.errors import SidecarError, StreamError, StreamInterruptedError
+from .._wire import handshake, protocol
+from .._wire.call import Failure
+from .._wire.extensions import announce, read_extensions
+from .channel import Channel
+from .health import Health
+from .life import Life
+from .opener import Attempt
+from .opens import Opens
+from .output import Output
 
-_CANCEL_TIMEOUT = 10.0
-_QUOTED_BYTES = 4 << 10
-# Streams woken by one read.
-_CROWD = 64
+CATALOG_TIMEOUT = 10.0
 
 
 class Connection:
+    """An `Opener`, and its transport's `Receiver`."""
+
     def __init__(
-        self, router: Router, argv: Sequence[str], env: Mapping[str, str], cwd: str | None
+        self, table: StreamTable, transport: Transport, output: Output | None = None
     ) -> None:
-        self.router = router
-        self._loop = asyncio.get_running_loop()
-        self.stderr = Tail(router._redactor)
-        self.draining = False
-        self.closing = False
-        self.no_streams = asyncio.Event()
-        # A sample of stdout's other lines, to explain a failed start. Later ones may be reply text.
-        self.noise: Tail | None = Tail(router._redactor)
-        # The opens of unfinished streams; `None` once accepted.
-        self._opens: dict[str, Call | None] = {}
-        self.process = Process(
-            argv, env, cwd, router.limits, self._read, self.stderr.add, self._process_gone
-        )
-        self.rpc = Rpc(router, self.process.stdin.write, self.process.stdout.catch_up)
-        self._probe = SilenceProbe(lambda: self.notify(protocol.PING))
-        router._catch_up = self.process.stdout.catch_up
-        router._on_finish = self._stream_finished
+        self.table = table
+        self.life = Life.STARTING
+        self.providers: tuple[Descriptor, ...] = ()
+        self.gone = asyncio.Event()
+        # What became of the peer, in words that hold nothing of its own.
+        self.cause = ""
+        # Called after each change of `life`.
+        self.on_change: Callable[[Connection], None] | None = None
+        self._transport = transport
+        self._output = output or Output(table.errors.redactor)
+        self._has_warned = False
+        self._no_streams = asyncio.Event()
+        self._alarm = alarm = table.alarm()
+        self.loop = alarm.loop
+        self._channel = Channel(transport, alarm, table.limits, self.fail)
+        self._opens = table.listener = Opens(table, self._channel, alarm, self._no_streams.set)
+        self._health = Health(self._channel, self._has_work, self.fail)
+        alarm.timed.update({self._channel: None, self._health: None})
+        alarm.catch_up = transport.catch_up
+        transport.start(self)
 
-    def notify(self, method: str) -> None:
-        self.process.stdin.write(protocol.notification(method, {}))
+    @property
+    def alive(self) -> bool:
+        is_up = self.life in (Life.READY, Life.DRAINING)
+        return is_up and self.table.connected and not self.loop.is_closed()
 
-    async def call(self, method: str, params: protocol.Json, timeout: float) -> protocol.Json:
-        return await self.rpc.result(self.rpc.start(method, params, timeout))
+    @property
+    def available(self) -> bool:
+        return self.life is Life.READY
 
-    async def open(self, params: OpenParams) -> bool:
-        stream_id, timeout = params.stream_id, self.router.limits.open_timeout
-        if self.draining:
-            raise self._interrupted("disconnected", "the sidecar is draining", stream_id)
-        self._opens[stream_id] = call = self.rpc.start(protocol.OPEN, to_wire(params), timeout)
-        self._probe.start()
+    @property
+    def load(self) -> int:
+        return len(self._opens.unfinished)
+
+    @property
+    def takes_options(self) -> bool:
+        return self._opens.takes_options
+
+    def fail_if_silent_for(self, seconds: float) -> None:
+        self._health.fail_after(seconds)
+        self._alarm.tick_within(seconds)
+
+    async def shake_hands(
+        self, version: int, workspace: str, declared: protocol.Json | None = None
+    ) -> None:
+        """Raises `SidecarError`, and leaves it to the caller to end the connection."""
+        limits, errors = self.table.limits, self.table.errors
+        params = handshake.initialize_params(version, workspace, declared)
+        call = await self._channel.call(protocol.INITIALIZE, params, limits.start_timeout)
+        result = call.result or {}
+        providers = call.failure or handshake.declared_providers(result, version, errors.plugin_id)
+        if isinstance(providers, Failure):
+            hint = handshake.version_hint(providers.reason, version)
+            hint = " (Limits.start_timeout)" if call.expired else hint
+            raise self._error(
+                Failure(providers.fault + hint, providers.reason), self._output.quote()
+            )
+        self.providers, agreed = providers, {}
+        if extensions := read_extensions(result.get("seqlane")):
+            agreed = {"seqlane": announce(limits.max_frame_bytes)}
+            self._channel.calls.agree(extensions.max_frame_bytes)
+            self._opens.agree(extensions)
+            self._health.pings = False
+        self._channel.notify(protocol.INITIALIZED, agreed)
+        self._output.forget_noise()
+        self._enter(Life.READY)
+
+    async def catalog(self) -> list[Descriptor]:
+        if self.gone.is_set():
+            raise self._error(Failure(self.cause), self._output.quote())
+        call = await self._channel.call(protocol.CATALOG, {}, CATALOG_TIMEOUT)
+        providers = call.failure or handshake.listed_providers(call.result or {})
+        if isinstance(providers, Failure):
+            raise self._error(providers, self._output.quote() if self.life is Life.GONE else "")
+        return list(providers)
+
+    async def open(self, attempt: Attempt) -> Delivery:
+        if attempt.stream_id is not None and self.life is Life.READY:
+            self._check_loop(check_str("stream_id", attempt.stream_id))
+            # An earlier stream with this id may have left repeats in the pipe.
+            self._transport.catch_up()
+            await self._opens.wait_until_free(attempt.stream_id)
+        if self.life is not Life.READY or self.loop is not asyncio.get_running_loop():
+            self._check_open(attempt.stream_id)
         try:
-            result = await self.rpc.result(call)
-        except SidecarError as error:
-            if not call.expired:
-                raise
-            reason = "busy" if call.met_busy else "open_timeout"
-            raise self._interrupted(reason, f"{error} (Limits.open_timeout)", stream_id) from None
-        if self._opens.get(stream_id) is call:
-            self._opens[stream_id] = None
-        return result.get("accepted") is True
+            delivery = self._opens.start(attempt)
+        except StreamError:
+            self._notice_disconnect()
+            raise
+        try:
+            if await delivery.accepted():
+                return delivery
+        except BaseException:
+            delivery.cancel()
+            raise
+        raise delivery.take_open_error()
 
-    def disconnect(self, detail: str) -> None:
-        """End the streams, keeping whatever the sidecar has already written."""
-        self.process.stdout.catch_up()
-        self.rpc.drop_queued()
-        self.router._disconnect(detail)
+    async def ask(self, params: OpenParams) -> bool:
+        """Open a stream that the caller has registered, as `Client.open` does."""
+        if self.table.connected:
+            self._check_open(params.stream_id)
+        return await self._opens.ask(params)
 
-    def evidence(self) -> str:
-        """What the sidecar printed, redacted, to go at the end of a message."""
-        self.process.stderr.catch_up()
-        tails = {"stdout": self.noise, "stderr": self.stderr}
-        texts = {name: tail.text(_QUOTED_BYTES).strip() for name, tail in tails.items() if tail}
-        return "".join(f"; {name}: {one_line(text)}" for name, text in texts.items() if text)
+    async def drain(self, timeout: float | None) -> bool:
+        """Refuse new opens and wait for the unfinished streams; return whether all finished."""
+        if self.life is Life.GONE:
+            return True
+        self.refuse_opens()
+        self.table.dispatch(self.table.core.lift_read_ahead())
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while self.table.core.active():
+                    self._no_streams.clear()
+                    await self._no_streams.wait()
+        return not self.table.core.active()
 
-    def _interrupted(self, reason: str, detail: str, stream_id: str) -> StreamError:
-        return stream_error(
-            StreamInterruptedError, reason, detail, self.router.plugin_id, stream_id
-        )
+    async def aclose(self) -> None:
+        """Interrupt the streams, ask the peer to stop, and wait for the transport to end."""
+        if self._enter(Life.CLOSING):
+            self._transport.catch_up()
+            self.table.disconnect(f"sidecar {self.table.errors.plugin_id} was closed")
+            self._channel.calls.withdraw_all()
+            timeout = self.table.limits.shutdown_timeout
+            params = {"timeoutMillis": int(min(timeout * 1000, MAX_INT))}
+            await self._channel.call(protocol.SHUTDOWN, params, timeout)
+            self._transport.close()
+        await self.gone.wait()
 
-    def _stream_finished(self, stream_id: str, owes_cancel: bool) -> None:
-        if not self.router.active:
-            self._probe.stop()
-            self.no_streams.set()
-        if stream_id not in self._opens:
+    def refuse_opens(self) -> None:
+        self._enter(Life.DRAINING)
+
+    def expect_loss(self) -> None:
+        """The owner is about to end the transport itself, so that is no cause for alarm."""
+        self._enter(Life.CLOSING)
+
+    def abandon(self) -> None:
+        """End a connection whose loop will not run again, and whose transport is gone."""
+        if self._enter(Life.GONE):
+            self.cause = "belonged to an event loop that is closed"
+            self.table.disconnect(f"sidecar {self.table.errors.plugin_id} {self.cause}")
+            self.gone.set()
+
+    def fail(self, fault: str) -> None:
+        """Give up on a peer that can no longer be talked to."""
+        self._enter(Life.FAILED)
+        self._transport.abort(fault)
+
+    def received(self, data: bytes | None) -> None:
+        if (received := self.table.core.receive(data)) is None:
+            self._health.silence.heard = True
             return
-        if (opening := self._opens.pop(stream_id)) is not None:
-            self.rpc.withdraw(opening)
-        if owes_cancel and (opening is None or opening.reached_sidecar):
-            self._cancel(stream_id, opening)
-
-    def _cancel(self, stream_id: str, opening: Call | None) -> None:
-        def send() -> Call:
-            # Patient, because a cancel that expired in a long queue would leave a model running.
-            params = {"streamId": stream_id}
-            return self.rpc.start(protocol.CANCEL, params, _CANCEL_TIMEOUT, patient=True)
-
-        cancel = send()
-        if opening is None or opening.result is not None:
-            return
-
-        def repeat_if_lost() -> None:
-            # Older SDKs know nothing of a stream until its open is answered, and then run it.
-            missed = (cancel.result or {}).get("cancelled") is False
-            if missed and (opening.result or {}).get("accepted") is True:
-                send()
-
-        cancel.on_result = opening.on_result = repeat_if_lost
-
-    def _read(self, data: bytes) -> None:
-        self._probe.heard = True
-        router = self.router
-        lines, events = router._core.feed(data)
+        messages, noise, notices = received
+        if messages or notices or not noise:
+            self._health.silence.heard = True
+        if noise and self.life is Life.STARTING:
+            self._output.add_noise(noise)
+            messages += [each for line in noise for each in handshake.messages_behind_text(line)]
         # Answers first: a stream that finishes in this read may have been accepted in it too.
-        if lines:
-            self._receive(lines)
-        if events:
-            router._dispatch_from(self._loop, events)
-        if not self.closing and (loss := router._core.loss()):
-            self.rpc.close(f"sidecar {router.plugin_id} {loss}")
-            self.process.fail("was disconnected")
-        elif events and len(events) > _CROWD:
-            # Waking a reader costs more than ten chunks do, so let each find more when it runs.
-            self.process.stdout.catch_up()
+        if messages:
+            self._channel.receive(messages)
+        self.table.dispatch(notices)
+        if not self._has_warned and (hint := self.table.core.first_hint()):
+            self._has_warned = True
+            log.warning("sidecar %r sent a suspect frame: %s", self.table.errors.plugin_id, hint)
+        self._notice_disconnect()
 
-    def _receive(self, lines: list[bytes]) -> None:
-        noise = []
-        for line in lines:
-            if (message := protocol.parse(line)) is not None:
-                self.rpc.receive(message)
-            else:
-                noise.append(line)
-        if noise and self.noise is not None:
-            self.noise.add(b"\n".join(noise) + b"\n")
+    def drained(self) -> None:
+        self._channel.flush()
 
-    def _process_gone(self, story: str) -> None:
-        self._receive(self.router._feed_eof())
-        plugin_id = self.router.plugin_id
-        (log.info if self.closing else log.warning)("sidecar %r %s", plugin_id, story)
-        detail = f"sidecar {plugin_id} {story}{self.evidence()}"
-        self._probe.stop()
-        self.rpc.close(detail)
-        self.router._disconnect(detail)
+    def lost(self, cause: str) -> None:
+        self.received(None)
+        self._output.flush()
+        plugin_id = self.table.errors.plugin_id
+        # A failed start is raised to its caller, and a pool logs its own losses.
+        is_reported = self.life in (Life.STARTING, Life.CLOSING) or self.on_change is not None
+        log.log(logging.INFO if is_reported else logging.WARNING, "sidecar %r %s", plugin_id, cause)
+        self.cause = cause
+        self._enter(Life.GONE)
+        self.table.disconnect(f"sidecar {plugin_id} {cause}{self._output.quote()}")
+        self._channel.calls.close(Failure(cause))
+        self._alarm.timed.pop(self._channel, None)
+        self._alarm.timed.pop(self._health, None)
+        self._alarm.catch_up = self.table.listener = None
+        self.gone.set()
+
+    def _enter(self, stage: Life) -> bool:
+        if not self.life.leads_to(stage):
+            return False
+        self.life = stage
+        if self.on_change is not None:
+            self.on_change(self)
+        return True
+
+    def _has_work(self) -> bool:
+        return bool(self._opens.unfinished)
+
+    def _notice_disconnect(self) -> None:
+        """The table disconnects by itself on an oversized frame, and its user may tell it to."""
+        if (loss := self.table.core.loss()) and self.life.leads_to(Life.FAILED):
+            self._channel.calls.close(Failure(loss))
+            self.fail("was disconnected")
+
+    def _check_open(self, stream_id: str | None) -> None:
+        self._check_loop(stream_id)
+        if self.life is not Life.READY:
+            detail = self.table.core.loss() or f"disconnected: the sidecar {self.life.value}"
+            raise self.table.errors.stream(
+                StreamInterruptedError, "disconnected", detail, stream_id
+            )
+
+    def _check_loop(self, stream_id: str | None) -> None:
+        if self.loop is not asyncio.get_running_loop() and self.table.connected:
+            detail = f"disconnected: {why_not_this_loop(self.loop)}"
+            raise self.table.errors.stream(
+                StreamInterruptedError, "disconnected", detail, stream_id
+            )
+
+    def _error(self, failure: Failure, output: str) -> SidecarError:
+        message = f"sidecar {self.table.errors.plugin_id} {failure.fault}"
+        return self.table.errors.sidecar(message, reason=failure.reason, output=output)
+
+
+def why_not_this_loop(own: asyncio.AbstractEventLoop) -> str:
+    whose = "an event loop that is closed" if own.is_closed() else "another event loop or process"
+    return f"the sidecar belongs to {whose}; start a new one on this loop"

@@ -1,27 +1,14 @@
 """Opening a stream on whichever client serves a ref now."""
 
-import asyncio
 from collections.abc import Callable, Coroutine, Generator
 from typing import Any
 
-from .._streams.delivery import Delivery
+from .._redaction import Errors
 from .._streams.stream import Stream
-from .._streams.timers import Deadline
-from .._values.checks import check_type
-from .._values.errors import (
-    ProviderFailedError,
-    SeqlaneError,
-    SidecarError,
-    StreamError,
-    StreamInterruptedError,
-    stream_error,
-)
-from .._values.messages import Descriptor, OpenParams, Request
-from .client import Client
-
-# Before an open is given up, its client gets this long to hand over an answer that it already
-# has, or to fail with a more exact error.
-_GRACE = 0.1
+from .._values import Descriptor, Request
+from .._values.checks import check_number, check_type
+from .opener import Attempt, Opener, not_running
+from .retries import open_until_ready
 
 
 class Provider:
@@ -32,12 +19,12 @@ class Provider:
         plugin_id: str,
         descriptor: Descriptor,
         effort: str,
-        find_client: Callable[[str], Client | None],
+        find_opener: Callable[[str], Opener | None],
     ) -> None:
         self._plugin_id = plugin_id
         self._descriptor = descriptor
         self._effort = effort
-        self._find_client = find_client
+        self._find_opener = find_opener
 
     @property
     def ref(self) -> str:
@@ -64,100 +51,47 @@ class Provider:
         """A key for giving that warning once for each plugin, ref and effort."""
         return f"{self._plugin_id}|{self.ref}|{self._effort}"
 
-    def stream(self, request: Request, *, stream_id: str | None = None) -> "Opening":
+    def stream(
+        self,
+        request: Request,
+        *,
+        stream_id: str | None = None,
+        retries: int = 0,
+        first_chunk_timeout: float | None = None,
+    ) -> "Opening":
         """Open a stream: use the result in `async with`, or await it.
 
-        Cancelling the open cancels the stream.
+        Cancelling the open cancels the stream. With `retries` or `first_chunk_timeout` the open
+        lasts until the first chunk, and a retryable error before that is tried again.
         """
         check_type("request", request, Request)
-        return Opening(self._open(request, stream_id))
+        descriptor = self._descriptor
+        attempt = Attempt(
+            request, descriptor.ref, descriptor.model, self._effort, stream_id, first_chunk_timeout
+        )
+        if retries == 0 and first_chunk_timeout is None:
+            return Opening(self._open(attempt))
+        _check_retry_arguments(attempt, retries)
+        return Opening(open_until_ready(self._open, attempt, retries))
 
     def __repr__(self) -> str:
         return f"<Provider {self.ref}>"
 
-    async def _open(self, request: Request, stream_id: str | None) -> Stream:
-        client = self._find_client(self._plugin_id)
-        # A disconnected router refuses by itself, and can say what happened.
-        if client is None or (not client.alive and client.router.connected):
-            detail = "disconnected: the plugin is not running in this process"
-            raise stream_error(
-                StreamInterruptedError, "disconnected", detail, self._plugin_id, stream_id
-            )
-        delivery = client.router._register(stream_id)
-        try:
-            params = OpenParams(
-                stream_id=delivery.id,
-                provider_ref=self.ref,
-                model=self._descriptor.model,
-                effort=self._effort,
-                request=request,
-            )
-            error = await _Attempt(client, delivery).run(params)
-        except BaseException:
-            delivery.cancel()
-            raise
-        # Raised out here so that no unredacted error is left behind as its context.
-        if error is not None:
-            delivery.cancel(error)
-            raise error
-        delivery.reader.start_idle()
-        return Stream(delivery)
+    async def _open(self, attempt: Attempt) -> Stream:
+        if (opener := self._find_opener(self._plugin_id)) is None:
+            raise not_running(Errors(self._plugin_id), attempt)
+        return Stream(await opener.open(attempt))
 
 
-class _Attempt:
-    """One open, bounded in time whatever its client does."""
-
-    def __init__(self, client: Client, delivery: Delivery) -> None:
-        self._client = client
-        self._delivery = delivery
-        self._router = delivery.router
-        self._timeout = asyncio.timeout(None)
-
-    async def run(self, params: OpenParams) -> Exception | None:
-        """Return the error for the caller, or `None` if the open was accepted."""
-        deadline = Deadline(self._router.limits.open_timeout, self._give_up)
-        self._delivery.on_finish = self._give_up_if_disconnected
-        try:
-            async with self._timeout:
-                accepted = await self._client.open(params)
-        except Exception as error:
-            return self._translate(error)
-        finally:
-            deadline.cancel()
-            self._delivery.on_finish = None
-        if accepted:
-            return None
-        return self._error(ProviderFailedError, "declined", "the provider declined the request")
-
-    def _give_up_if_disconnected(self) -> None:
-        if not self._router.connected:
-            self._give_up()
-
-    def _give_up(self) -> None:
-        if self._timeout.when() is None:
-            self._timeout.reschedule(self._delivery.loop.time() + _GRACE)
-
-    def _translate(self, error: Exception) -> Exception:
-        reason = error.reason if isinstance(error, SidecarError | StreamError) else None
-        if reason is None and (loss := self._router._core.loss()):
-            return self._error(StreamInterruptedError, "disconnected", loss)
-        if self._timeout.expired():
-            detail = f"no answer within Limits.open_timeout={self._router.limits.open_timeout} s"
-            return self._error(StreamInterruptedError, "open_timeout", detail)
-        if not isinstance(error, SeqlaneError):
-            return error
-        # A host's own client may have quoted a secret, in the message or in a cause.
-        message = self._router._redactor.line(str(error))
-        if reason == "provider_interrupted":
-            return self._error(StreamInterruptedError, "provider", message)
-        if reason == "provider_failed":
-            return self._error(ProviderFailedError, "provider", message)
-        error.args = (message,)
-        error.__cause__ = error.__context__ = None
-        return error
-
-    def _error(self, kind: type[StreamError], reason: str, detail: str) -> StreamError:
-        return stream_error(kind, reason, detail, self._client.plugin_id, self._delivery.id)
+def _check_retry_arguments(attempt: Attempt, retries: int) -> None:
+    if (
+        check_number("retries", check_type("retries", retries, int))
+        and attempt.stream_id is not None
+    ):
+        raise ValueError("each retry needs a new stream id, so stream_id cannot go with retries")
+    timeout = attempt.first_chunk_timeout
+    if timeout is not None and not check_number("first_chunk_timeout", timeout):
+        raise ValueError("first_chunk_timeout must be above zero")
 
 
 class Opening(Coroutine[Any, Any, Stream]):

@@ -4,52 +4,24 @@ import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
-from .._log import log
-from .._redaction import Redactor
+from .._redaction import Errors
+from .._values import Descriptor
 from .._values.checks import check_type
 from .._values.errors import ProviderConflictError, UnknownProviderError
-from .._values.messages import Descriptor
 from .._values.refs import check_plugin_id, plugin_of
+from .base_pool import BasePool
 from .client import Client
+from .opener import Opener
+from .plugin import Plugin
 from .provider import Provider
 
 
-class Base(Protocol):
+class BaseResolver(Protocol):
     """The host's own resolver."""
 
     def resolve(self, ref: str, *, effort: str | None = None) -> Any: ...
 
     async def catalog(self) -> Sequence[Descriptor]: ...
-
-
-class _Plugin:
-    """A client with its catalog, which is fetched once and shared by concurrent callers."""
-
-    def __init__(self, client: Client) -> None:
-        self.client = client
-        self._listed: list[Descriptor] | None = None
-        self._fetch: asyncio.Task[None] | None = None
-
-    def known(self) -> list[Descriptor]:
-        return self._own([*self.client.providers, *(self._listed or ())])
-
-    async def catalog(self) -> list[Descriptor]:
-        if self._listed is None and self.client.alive:
-            if self._fetch is None or self._fetch.done():
-                self._fetch = asyncio.create_task(self._fetch_catalog())
-            await asyncio.shield(self._fetch)
-        return (self._listed or []) if self.client.alive else []
-
-    async def _fetch_catalog(self) -> None:
-        try:
-            self._listed = self._own(await self.client.catalog())
-        except Exception as error:
-            log.warning(
-                "no catalog from plugin %r: %s", self.client.plugin_id, type(error).__name__
-            )
-
-    def _own(self, descriptors: Iterable[Descriptor]) -> list[Descriptor]:
-        return [each for each in descriptors if plugin_of(each.ref) == self.client.plugin_id]
 
 
 class Resolver:
@@ -61,33 +33,29 @@ class Resolver:
 
     def __init__(
         self,
-        clients: Iterable[Client] = (),
+        clients: Iterable[Client | BasePool] = (),
         *,
-        base: Base | None = None,
+        base: BaseResolver | None = None,
         claims: Mapping[str, str] | None = None,
     ) -> None:
         self._base = base
         self._claims = dict(claims or {})
         self._base_refs: set[str] = set()
-        self._plugins: dict[str, _Plugin] = {}
+        self._plugins: dict[str, Plugin] = {}
         for client in clients:
             if self.add(client) is not None:
                 raise ValueError(f"two clients have the plugin id {client.plugin_id!r}")
 
-    def add(self, client: Client) -> Client | None:
+    def add(self, client: Client | BasePool) -> Client | BasePool | None:
         """Send new streams of this plugin id to `client`. Return the one it replaces, unclosed."""
-        if missing := [
-            name for name in vars(Client) if name[0] != "_" and not hasattr(client, name)
-        ]:
-            raise TypeError(
-                f"{type(client).__name__} is not a Client: it lacks {', '.join(missing)}"
-            )
+        if not isinstance(client, BasePool):
+            _check_client(client)
         check_plugin_id(client.plugin_id)
-        replaced = self._client(client.plugin_id)
-        self._plugins[client.plugin_id] = _Plugin(client)
-        return replaced
+        replaced = self._plugins.get(client.plugin_id)
+        self._plugins[client.plugin_id] = Plugin(client)
+        return replaced.client if replaced else None
 
-    def remove(self, plugin_id: str) -> Client | None:
+    def remove(self, plugin_id: str) -> Client | BasePool | None:
         """Forget a plugin. Return its client, unclosed, if it had one."""
         plugin = self._plugins.pop(plugin_id, None)
         return plugin.client if plugin else None
@@ -110,10 +78,10 @@ class Resolver:
             matches += [each for each in known if each.ref.startswith(ref + "/")]
             if matches:
                 self._check_claim(matches[0].ref, plugin_id)
-                return Provider(plugin_id, matches[0], effort or "", self._client)
+                return Provider(plugin_id, matches[0], effort or "", self._opener)
         refs = sorted({each.ref for plugin in self._plugins.values() for each in plugin.known()})
         message = f"unknown provider {ref!r}; known: {', '.join(refs) or 'none'}"
-        raise UnknownProviderError(Redactor().line(message))
+        raise Errors("").adopt(UnknownProviderError(message))
 
     async def catalog(self) -> list[Descriptor]:
         """The host's providers, then each plugin's. A plugin that cannot answer is left out."""
@@ -131,9 +99,9 @@ class Resolver:
                 merged.setdefault(descriptor.ref, descriptor)
         return list(merged.values())
 
-    def _client(self, plugin_id: str) -> Client | None:
+    def _opener(self, plugin_id: str) -> Opener | None:
         plugin = self._plugins.get(plugin_id)
-        return plugin.client if plugin else None
+        return plugin.opener() if plugin else None
 
     def _check_claim(self, ref: str, plugin_id: str) -> None:
         if ref in self._base_refs and self._claims.get(ref) != plugin_id:
@@ -141,3 +109,8 @@ class Resolver:
                 f"both the host and plugin {plugin_id} offer {ref!r}; "
                 f"pass claims={{{ref!r}: {plugin_id!r}}} to let the plugin have it"
             )
+
+
+def _check_client(client: object) -> None:
+    if missing := [name for name in vars(Client) if name[0] != "_" and not hasattr(client, name)]:
+        raise TypeError(f"{type(client).__name__} is not a Client: it lacks {', '.join(missing)}")

@@ -1,35 +1,33 @@
-"""A sidecar's life: start, serve, drain, close."""
+"""A connection to a child process, as its user sees it: start, serve, drain, close."""
 
 import asyncio
-import contextlib
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
-from .._core import MAX_INT
 from .._log import log
 from .._redaction import secrets_in
-from .._streams.router import Router
-from .._values.checks import check_items, check_number, check_str, check_type
+from .._streams.router import Router, table_of
+from .._transport import ChildTransport, Transport
+from .._values import Descriptor, Limits, OpenParams, Summary
+from .._values.checks import check_callback, check_items, check_number, check_str, check_type
 from .._values.errors import SidecarError
-from .._values.limits import DEFAULT_LIMITS, Limits
-from .._values.messages import Descriptor, OpenParams
+from .._values.limits import DEFAULT_LIMITS
 from .._values.refs import check_plugin_id
-from .._values.stats import Summary
 from .._wire import protocol
-from .._wire.handshake import declared_providers, initialize_params, listed_providers
-from .connection import Connection
+from .connection import Connection, why_not_this_loop
+from .life import Life
+from .output import Output
 
 _Path = str | os.PathLike[str]
-
-_CATALOG_TIMEOUT = 10.0
 
 
 class Sidecar:
     """A provider plugin in a child process. Use `async with`, or `start` and `aclose`.
 
     `env` adds to the host's environment, or with `inherit_env=False` is all of it. The values in
-    `secrets`, and those of secret-named variables, are masked in every diagnostic.
+    `secrets`, and those of secret-named variables, are masked in every diagnostic. `on_stderr` is
+    called with each line of the child's stderr as it comes, redacted.
     """
 
     def __init__(
@@ -44,6 +42,7 @@ class Sidecar:
         secrets: Iterable[str] = (),
         on_done: Callable[[Summary], object] | None = None,
         protocol_version: int = 2,
+        on_stderr: Callable[[str], object] | None = None,
     ) -> None:
         if os.name != "posix":
             raise SidecarError("Sidecar needs a POSIX system; use a Router with your own transport")
@@ -61,8 +60,13 @@ class Sidecar:
         self._version = protocol_version
         secrets = [*check_items("secrets", secrets, check_str), *secrets_in(self._env)]
         self._router = Router(plugin_id, limits=limits, secrets=secrets, on_done=on_done)
+        self._table = table_of(self._router)
+        self._errors = self._table.errors
+        check_callback("on_stderr", on_stderr)
+        self._output = Output(self._errors.redactor, on_stderr)
+        self._declared: protocol.Json | None = None
+        self._child: ChildTransport | None = None
         self._connection: Connection | None = None
-        self._providers: tuple[Descriptor, ...] | None = None
 
     @classmethod
     def from_manifest(cls, path: _Path, **options: Any) -> Self:
@@ -72,85 +76,88 @@ class Sidecar:
         """
         from .manifest import load_manifest
 
-        manifest = load_manifest(path)
+        manifest = load_manifest(path, options.get("protocol_version"))
         options["env"] = {**(options.get("env") or {}), **manifest.env}
         options.setdefault("protocol_version", manifest.protocol_version)
-        return cls(manifest.name, manifest.argv, **options)
+        sidecar = cls(manifest.name, manifest.argv, **options)
+        sidecar._declared = manifest.declared
+        return sidecar
 
     @property
     def plugin_id(self) -> str:
-        return self._router.plugin_id
+        return self._errors.plugin_id
 
     @property
     def providers(self) -> tuple[Descriptor, ...]:
         """The providers declared in the handshake."""
-        return self._providers or ()
+        return self._connection.providers if self._connection else ()
 
     @property
     def router(self) -> Router:
         return self._router
 
     @property
+    def accepts_options(self) -> bool:
+        """Whether the sidecar has said that it takes `Request.options`."""
+        return self._connection is not None and self._connection.takes_options
+
+    @property
     def alive(self) -> bool:
         """Whether the handshake has succeeded, and the connection is neither lost nor closed."""
-        return self._providers is not None and self._router.connected and not self._inherited
+        return self._connection is not None and self._connection.alive and not self._inherited
 
     @property
     def pid(self) -> int | None:
-        return self._connection.process.pid if self._connection else None
+        return self._child.pid if self._child else None
 
     @property
     def returncode(self) -> int | None:
-        """The exit code, or minus the signal; `None` until the child has exited."""
-        return self._connection.process.returncode if self._connection else None
+        """The exit code, or minus the signal; `None` while the child runs, or if it is unknown."""
+        return self._child.returncode if self._child else None
 
     @property
     def stderr_tail(self) -> str:
         """The last 16 KiB of the child's stderr, redacted."""
-        return self._connection.stderr.text() if self._connection else ""
+        return self._output.stderr_tail()
 
     async def start(self) -> Self:
         """Spawn the child and shake hands. If that fails or is cancelled, no child is left."""
-        if self._connection is not None or not self._router.connected:
-            raise RuntimeError("a Sidecar starts once; make a new one")
-        connection = self._spawn()
+        if self._connection is not None or not self._table.connected:
+            raise RuntimeError("a Sidecar starts once, on one event loop; make a new one")
+        child, connection = self._spawn()
+        workspace = os.path.abspath(self._cwd or os.curdir)
         try:
-            failure = await self._shake_hands(connection)
-            if failure is not None:
-                connection.process.kill()
-                await connection.process.gone.wait()
-                raise failure
+            try:
+                await connection.shake_hands(self._version, workspace, self._declared)
+            except SidecarError:
+                connection.expect_loss()
+                child.abort()
+                await connection.gone.wait()
+                raise
         except BaseException:
-            connection.process.kill_and_reap()
+            kill(self)
             raise
-        log.info("sidecar %r started as pid %d", self.plugin_id, connection.process.pid)
+        log.info("sidecar %r started as pid %d", self.plugin_id, child.pid)
         return self
 
     async def catalog(self) -> list[Descriptor]:
         """Ask the sidecar for its providers. `Resolver.catalog` caches this."""
-        result = await self._started().call(protocol.CATALOG, {}, _CATALOG_TIMEOUT)
-        return list(listed_providers(result, self.plugin_id))
+        return await self._started().catalog()
 
     async def open(self, params: OpenParams) -> bool:
-        """Send an open for a registered stream. Hosts call `Provider.stream`, which calls this."""
-        return await self._started().open(params)
+        """Send an open for a stream that `router` has. Hosts use `Provider.stream`."""
+        return await self._started().ask(params)
 
     async def drain(self, timeout: float | None = None) -> bool:
         """Refuse new opens and wait for the unfinished streams; return whether all finished."""
         connection = self._started()
-        if timeout is not None:
-            check_number("timeout", timeout)
-        connection.draining = True
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(timeout):
-                while self._router.active:
-                    connection.no_streams.clear()
-                    await connection.no_streams.wait()
-        return not self._router.active
+        return await connection.drain(None if timeout is None else check_number("timeout", timeout))
 
     async def wait(self) -> int | None:
         """Wait until the child is gone, and return `returncode`."""
-        await self._started().process.gone.wait()
+        connection = self._started()
+        if connection.life is not Life.GONE:
+            await connection.gone.wait()
         return self.returncode
 
     async def aclose(self) -> None:
@@ -160,14 +167,17 @@ class Sidecar:
         """
         connection = self._connection
         if connection is None:
-            self._router.disconnect(f"sidecar {self.plugin_id} was closed")
-        elif not self._inherited:
+            self._table.disconnect(f"sidecar {self.plugin_id} was closed")
+        elif self._inherited or connection.life is Life.GONE:
+            return
+        elif not connection.loop.is_running():
+            kill(self)
+        else:
+            self._started()
             try:
-                if not connection.closing:
-                    await self._shut_down(connection)
-                await connection.process.gone.wait()
+                await connection.aclose()
             finally:
-                connection.process.kill_and_reap()
+                kill(self)
 
     async def __aenter__(self) -> Self:
         return self if self.alive else await self.start()
@@ -180,50 +190,55 @@ class Sidecar:
 
     @property
     def _inherited(self) -> bool:
-        return self._connection is not None and self._connection.process.inherited
+        return self._child is not None and self._child.inherited
+
+    def _wrap(self, transport: Transport) -> Transport:
+        """For a subclass that looks at the frames."""
+        return transport
 
     def _started(self) -> Connection:
-        if self._connection is None:
+        connection = self._connection
+        if connection is None:
             raise RuntimeError("the sidecar has not been started")
         if self._inherited:
             raise RuntimeError("this sidecar belongs to the parent process; start a new one")
-        return self._connection
+        if connection.loop.is_closed():
+            kill(self)
+        elif connection.loop is not asyncio.get_running_loop():
+            raise RuntimeError(why_not_this_loop(connection.loop))
+        return connection
 
-    def _spawn(self) -> Connection:
+    def _spawn(self) -> tuple[ChildTransport, Connection]:
+        fault = None
         try:
-            self._connection = Connection(self._router, self._argv, self._env, self._cwd)
-            return self._connection
+            child = self._child = ChildTransport(
+                self._argv,
+                self._env,
+                self._cwd,
+                shutdown_timeout=self._table.limits.shutdown_timeout,
+                on_stderr=self._output.add_stderr,
+            )
         except OSError as error:
             fault = f"{error.strerror}: {error.filename or self._argv[0]}"
         # Raised out here so that the unredacted error is not left behind as its context.
-        message = self._router._redactor.line(f"sidecar {self.plugin_id} cannot start: {fault}")
-        self._router._disconnect(message)
-        raise SidecarError(message)
+        if fault is not None:
+            message = f"sidecar {self.plugin_id} cannot start: {fault}"
+            self._table.disconnect(message)
+            raise self._errors.sidecar(message)
+        self._output.catch_up = child.catch_up_stderr
+        self._connection = Connection(self._table, self._wrap(child), self._output)
+        return child, self._connection
 
-    async def _shake_hands(self, connection: Connection) -> SidecarError | None:
-        workspace = os.path.abspath(self._cwd or os.curdir)
-        params = initialize_params(self._version, workspace)
-        timeout = self._router.limits.start_timeout
-        call = connection.rpc.start(protocol.INITIALIZE, params, timeout)
-        try:
-            result = await connection.rpc.result(call)
-            self._providers = declared_providers(result, self._version, self.plugin_id)
-        except SidecarError as error:
-            if error is call.error and connection.process.gone.is_set():
-                return error  # It already tells how the child ended and what it printed.
-            message = self._router._redactor.line(str(error))
-            if call.expired:
-                message += " (Limits.start_timeout)"
-            return SidecarError(message + connection.evidence(), reason=error.reason)
-        connection.noise = None
-        connection.notify(protocol.INITIALIZED)
-        return None
 
-    async def _shut_down(self, connection: Connection) -> None:
-        connection.closing = True
-        connection.disconnect(f"sidecar {self.plugin_id} was closed")
-        timeout = self._router.limits.shutdown_timeout
-        params = {"timeoutMillis": int(min(timeout * 1000, MAX_INT))}
-        with contextlib.suppress(SidecarError):
-            await connection.call(protocol.SHUTDOWN, params, timeout)
-        connection.process.stop()
+def connection_of(sidecar: Sidecar) -> Connection | None:
+    """For seqlane's own use. `None` until the sidecar is started."""
+    return sidecar._connection
+
+
+def kill(sidecar: Sidecar) -> None:
+    """For seqlane's own use. Kills and reaps the child at once, with or without its loop."""
+    child, connection = sidecar._child, connection_of(sidecar)
+    if child is not None and connection is not None and not child.inherited:
+        connection.expect_loss()
+        child.kill_and_reap()
+        connection.abandon()

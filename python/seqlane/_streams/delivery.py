@@ -1,59 +1,97 @@
-"""The part of a stream that its router holds.
+"""The part of a stream that its table holds.
 
-The router never holds the `Stream` itself, so that dropping the stream can cancel it.
+The table never holds the `Stream` itself, so that dropping the stream can cancel it.
 """
 
-import asyncio
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+import weakref
+from collections.abc import Callable, Mapping
+from contextvars import Context
+from types import MappingProxyType
+from typing import Any
 
-from .._core import Reader
-from .._values.errors import ProviderFailedError, StreamError, StreamInterruptedError, stream_error
-from .._values.stats import StreamStats, Summary
-
-if TYPE_CHECKING:
-    from .router import Router
+from .._core import Mode, Read, Reader
+from .._redaction import Errors
+from .._values import StreamStats, Summary
+from .._values.errors import ProviderFailedError, StreamError, StreamInterruptedError
+from .alarm import Alarm
 
 
 class Delivery:
-    __slots__ = ("finished", "id", "loop", "on_finish", "open_error", "reader", "router", "waiter")
+    # Set only for the few streams that need them.
+    finished = False
+    context: Context | None = None
+    # What its `Summary` says of the call.
+    labels: Mapping[str, Any] = MappingProxyType({})
+    on_finish: Callable[[], None] | None = None
+    open_error: Exception | None = None
+    # The open never left, and goes on as the same attempt elsewhere.
+    moved = False
+    # Weak, or the traceback would tie the reader's frames into a cycle with its stream.
+    _raised: weakref.ref[StreamError] | None = None
 
-    reader: Reader
-
-    def __init__(self, router: "Router", stream_id: str) -> None:
-        self.router = router
+    def __init__(
+        self,
+        stream_id: str,
+        reader: Reader,
+        alarm: Alarm,
+        errors: Errors,
+        dispatch: Callable[[Any], None],
+    ) -> None:
         self.id = stream_id
-        self.loop = asyncio.get_running_loop()
-        self.waiter: asyncio.Future[None] | None = None
-        self.finished = False
-        self.on_finish: Callable[[], None] | None = None
-        self.open_error: Exception | None = None
+        self.reader = reader
+        self.alarm = alarm
+        self.dispatch = dispatch
+        self._errors = errors
+
+    def accepted(self) -> Read:
+        """Wait for the open's fate. If that is false, `take_open_error` says why."""
+        return Read(None, self, self.reader, Mode.ACCEPTED)
 
     def cancel(self, open_error: Exception | None = None) -> None:
         """Finish the stream from the host's side, because of `open_error` if there is one."""
-        self.open_error = open_error or self.open_error
-        failed = open_error is not None and not isinstance(open_error, StreamInterruptedError)
-        self.router._dispatch(self.reader.abort(failed))
+        failed = False
+        if open_error is not None:
+            self.open_error = open_error
+            failed = not isinstance(open_error, StreamInterruptedError)
+        if notices := self.reader.abort(failed):
+            self.dispatch(notices)
+
+    def take_open_error(self) -> BaseException:
+        """Forgets it, as its traceback will hold this delivery, and the request with it."""
+        error, self.open_error = self.open_error, None
+        return error or self.outcome()
+
+    def outcome(self) -> BaseException:
+        """What a read raises once every released chunk has been read."""
+        error = (self._raised and self._raised()) or self.error()
+        if error is None:
+            return StopAsyncIteration()
+        self._raised = weakref.ref(error)
+        return error.with_traceback(None)
 
     def error(self) -> StreamError | None:
         """A new exception for the stream's outcome, unless it is unfinished or complete."""
         if (problem := self.reader.problem()) is None:
             return None
-        reason, detail = problem
-        # A disconnect's detail was redacted once, for all the streams that it ended.
-        if reason != "disconnected":
-            detail = self.router._redactor.line(detail)
-        return stream_error(
+        reason, detail, code, status, retry_after = problem
+        return self._errors.stream(
             StreamInterruptedError if reason else ProviderFailedError,
             reason or "provider",
             detail if reason else f"the provider failed: {detail}",
-            self.router.plugin_id,
             self.id,
-            self.reader.delivered(),
+            delivered=self.reader.delivered(),
+            code=code,
+            status=status,
+            retry_after=retry_after,
         )
 
-    def verdict(self) -> str:
-        """The outcome in words that hold nothing of the sidecar's."""
+    def reason(self) -> str | None:
+        """The `reason` of its error, without building one."""
+        problem = self.reader.problem()
+        return problem and (problem[0] or "provider")
+
+    def describe(self) -> str:
+        """The outcome for a log, in words that hold nothing of the sidecar's."""
         error = self.open_error or self.error()
         return f"{type(error).__name__} ({getattr(error, 'reason', None)})" if error else "complete"
 
@@ -66,4 +104,6 @@ class Delivery:
             error=self.open_error or self.error(),
             usage=self.reader.usage(),
             stats=self.stats(),
+            plugin_id=self._errors.plugin_id,
+            **self.labels,
         )

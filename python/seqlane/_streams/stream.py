@@ -1,15 +1,13 @@
 """A reply as its reader sees it."""
 
-import weakref
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine
 from typing import Any, Self
 
-from .._core import Chunk, Mode, View
+from .._core import Chunk, Mode, Read
+from .._values import Reply, StreamStats, Usage
 from .._values.errors import StreamError
-from .._values.messages import Usage
-from .._values.reply import Reply
-from .._values.stats import StreamStats
 from .delivery import Delivery
+from .view import View
 
 
 class Stream:
@@ -20,13 +18,11 @@ class Stream:
     does not.
     """
 
-    __slots__ = ("__weakref__", "_collected", "_delivery", "_error")
+    __slots__ = ("__weakref__", "_delivery", "_partial")
 
     def __init__(self, delivery: Delivery) -> None:
         self._delivery = delivery
-        # Weak, or the traceback would tie the reader's frames into a cycle with this stream.
-        self._error: weakref.ref[StreamError] | None = None
-        self._collected: list[Chunk] | None = None
+        self._partial: Reply | None = None
 
     @property
     def id(self) -> str:
@@ -42,41 +38,38 @@ class Stream:
         return self._delivery.stats()
 
     def __aiter__(self) -> AsyncIterator[Chunk]:
-        return View(self, self._delivery.reader, Mode.CHUNK)
+        return View(self._read(Mode.CHUNK))
 
     def __anext__(self) -> Coroutine[Any, Any, Chunk]:
-        return View(self, self._delivery.reader, Mode.CHUNK).__anext__()
+        return self._read(Mode.CHUNK)
 
-    def batches(self) -> AsyncIterator[list[Chunk]]:
+    def batches(self) -> AsyncGenerator[list[Chunk], None]:
         """Yield lists of the chunks that are ready, never waiting to fill one."""
-        return View(self, self._delivery.reader, Mode.BATCH)
+        return View(self._read(Mode.BATCH))
 
-    def text(self) -> AsyncIterator[str]:
+    def text(self) -> AsyncGenerator[str, None]:
         """Yield the text that is ready, merged and never empty. Other chunks are discarded."""
-        return View(self, self._delivery.reader, Mode.TEXT)
+        return View(self._read(Mode.TEXT))
+
+    async def ready(self) -> None:
+        """Wait for the first chunk of any type, or for the outcome, and take nothing.
+
+        Raises if the stream failed before any chunk.
+        """
+        if not await self._read(Mode.READY) and self._delivery.reason():
+            raise self._delivery.outcome()
 
     async def collect(self) -> Reply:
         """Read the whole reply. An error carries what came before it, as `partial`.
 
         If the call is cancelled, the next call carries on from there.
         """
-        reader = self._delivery.reader
-        reader.reserve(False)
-        if self._collected is None and reader.delivered():
-            raise RuntimeError("collect() cannot follow another read; see Reply.from_chunks")
-        chunks, self._collected = self._collected or [], None
-        try:
-            async for merged in View(self, reader, Mode.COLLECT):
-                chunks += merged
-        except StreamError as error:
-            self._collected = chunks or None
-            error.partial = Reply.from_chunks(chunks)
-            raise
-        except BaseException:
-            self._collected = chunks or None
-            reader.reserve(bool(chunks))
-            raise
-        return Reply.from_chunks(chunks)
+        if self._partial is None:
+            reply: Reply = await self._read(Mode.COLLECT)
+            if self._delivery.reader.problem() is None:
+                return reply
+            self._partial = reply
+        raise self._error_with_partial()
 
     def cancel(self) -> None:
         """Stop the stream and free its backlog. Safe to repeat, and after the end."""
@@ -100,20 +93,16 @@ class Stream:
         delivery = self._delivery
         if not delivery.finished:
             try:
-                delivery.loop.call_soon_threadsafe(delivery.cancel)
+                delivery.alarm.loop.call_soon_threadsafe(delivery.cancel)
             except RuntimeError:  # The loop is closed, so no callback can run.
                 delivery.cancel()
 
-    def _new_waiter(self) -> object:
-        """For `_core.Read`: what to yield to its task, to sleep until the stream's next event."""
-        delivery = self._delivery
-        delivery.waiter = waiter = delivery.loop.create_future()
-        return next(waiter.__await__())
+    def _read(self, mode: Mode) -> Read:
+        return Read(self, self._delivery, self._delivery.reader, mode)
 
-    def _outcome(self) -> BaseException:
-        """For `_core.Read`: what to raise once every released chunk has been read."""
-        error = (self._error and self._error()) or self._delivery.error()
-        if error is None:
-            return StopAsyncIteration()
-        self._error = weakref.ref(error)
-        return error.with_traceback(None)
+    def _error_with_partial(self) -> BaseException:
+        """Built out here, as a local variable in the raising frame would make a cycle."""
+        error = self._delivery.outcome()
+        if isinstance(error, StreamError):
+            error.partial = self._partial
+        return error

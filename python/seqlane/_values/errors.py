@@ -99,23 +99,3 @@ def _check_status(status: object) -> int:
     if status not in HTTP_STATUSES:
         raise ValueError("status must be an HTTP status, from 100 to 599")
     return int(status)
-
-
-def stream_error(
-    kind: type[StreamError],
-    reason: str,
-    detail: str,
-    plugin_id: str,
-    stream_id: str | None,
-    delivered: int = 0,
-) -> StreamError:
-    """Build an error whose message says which stream, of which plugin, it is about."""
-    subject = f"stream {stream_id}" if stream_id else "stream"
-    origin = f" from plugin {plugin_id}" if plugin_id else ""
-    return kind(
-        f"{subject}{origin}: {detail}",
-        reason=reason,
-        stream_id=stream_id or "",
-        plugin_id=plugin_id,
-        delivered=delivered,
-    )

@@ -1,21 +1,32 @@
 """What the host says first, and what it checks in the answer."""
 
 import os
+import re
+from collections.abc import Iterator
+from itertools import islice
 
-from .._values.errors import SidecarError
-from .._values.messages import Descriptor
+from .._core import read_descriptors, read_message
+from .._values import Descriptor
 from .._values.refs import plugin_of, plugin_ref
-from .codec import from_wire
+from .call import Failure
+from .extensions import CAPABILITY
 from .protocol import Json, protocol_id, version_fault
 
+Message = tuple[bytes | None, str | None, bytes | None, bytes | None]
 
-def initialize_params(version: int, workspace: str) -> Json:
+_MESSAGE_START = re.compile(rb'\{\s*"(?:jsonrpc|id|result|error)"')
+_MAX_STARTS_TRIED = 8
+
+
+def initialize_params(version: int, workspace: str, declared: Json | None = None) -> Json:
+    """`declared` is what the plugin's manifest says of it, if it has one."""
+    manifest = {"capabilities": ["providers"]} | (declared or {})
     # A v1 sidecar refuses the whole request if it sees a v2 field.
     v2_only = {"dependencySchemaVersion": 1} if version >= 2 else {}
     return {
         "protocolVersion": str(version),
         "protocolId": protocol_id(version),
-        "manifest": {"capabilities": ["providers"]},
+        "manifest": manifest | {"capabilities": [*manifest["capabilities"], CAPABILITY]},
         "session": {
             "sessionId": "session-" + os.urandom(8).hex(),
             "workspaceRoot": workspace,
@@ -31,28 +42,42 @@ def initialize_params(version: int, workspace: str) -> Json:
     }
 
 
-def declared_providers(result: Json, version: int, plugin_id: str) -> tuple[Descriptor, ...]:
-    """Check the answer to `initialize`. The caller redacts the errors, which quote the sidecar."""
+def messages_behind_text(line: bytes) -> Iterator[Message]:
+    """The message at the end of a line, where a sidecar printed something without a line break."""
+    for start in islice(_MESSAGE_START.finditer(line, 1), _MAX_STARTS_TRIED):
+        if message := read_message(line[start.start() :]):
+            yield message
+            return
+
+
+def declared_providers(
+    result: Json, version: int, plugin_id: str
+) -> tuple[Descriptor, ...] | Failure:
+    """Check the answer to `initialize`."""
     theirs = result.get("protocolVersion")
     if theirs != str(version):
-        raise SidecarError(
-            f"sidecar {plugin_id} answered with protocol version {theirs!r}, not '{version}'",
-            reason=version_fault(theirs),
-        )
-    providers = listed_providers(result, plugin_id)
+        fault = f"answered with protocol version {theirs!r}, not '{version}'"
+        return Failure(fault, version_fault(theirs))
+    providers = listed_providers(result)
+    if isinstance(providers, Failure):
+        return providers
     for provider in providers:
         if plugin_of(provider.ref) != plugin_id:
-            raise SidecarError(
-                f"sidecar {plugin_id} declared {provider.ref!r}, "
-                f"which is not under {plugin_ref(plugin_id, '')!r}",
-                reason="capability_not_declared",
-            )
+            fault = f"declared {provider.ref!r}, which is not under {plugin_ref(plugin_id, '')!r}"
+            return Failure(fault, "capability_not_declared")
     return providers
 
 
-def listed_providers(result: Json, plugin_id: str) -> tuple[Descriptor, ...]:
+def listed_providers(result: Json) -> tuple[Descriptor, ...] | Failure:
     try:
-        return tuple(from_wire(Descriptor, each) for each in result.get("providers") or ())
+        return read_descriptors(result.get("providers") or ())
     except (TypeError, ValueError) as error:
-        message = f"sidecar {plugin_id} listed an invalid provider: {error}"
-        raise SidecarError(message, reason="protocol_error") from None
+        return Failure(f"listed an invalid provider: {error}", "protocol_error")
+
+
+def version_hint(reason: str | None, version: int) -> str:
+    """What to try after a failed handshake. A v1 sidecar sees a v2 hello as invalid params."""
+    if reason == "unsupported_version" or (reason == "invalid_params" and version == 2):
+        other = 1 if version == 2 else 2
+        return f" (if it speaks version {other}, pass protocol_version={other})"
+    return ""

@@ -1,8 +1,9 @@
 """The Reasonix Extension Protocol's names, and its JSON-RPC frames."""
 
-import json
 import re
 from typing import Any
+
+from .._core import dumps
 
 Json = dict[str, Any]
 
@@ -41,8 +42,6 @@ _RETRYABLE_REASONS = frozenset(
     }
 )
 
-_to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
-
 
 def protocol_id(version: int) -> str:
     return f"reasonix.extension.v{version}"
@@ -54,18 +53,12 @@ def version_fault(version: object) -> str:
     return "unsupported_version" if is_integer else "protocol_error"
 
 
-def dumps(value: object) -> bytes:
-    # The only thing that cannot be encoded is a lone surrogate, whose escape is valid JSON.
-    return _to_json(value).encode(errors="backslashreplace")
-
-
 def notification(method: str, params: Json) -> bytes:
     return dumps({"jsonrpc": "2.0", "method": method, "params": params}) + b"\n"
 
 
-def request(call_id: int, method: str, params: bytes) -> bytes:
-    head = b'{"jsonrpc":"2.0","id":%d,"method":"%b","params":' % (call_id, method.encode())
-    return b"".join((head, params, b"}\n"))
+def request(call_id: int, method: str, params: Json) -> bytes:
+    return dumps({"jsonrpc": "2.0", "id": call_id, "method": method, "params": params}) + b"\n"
 
 
 def answer(call_id: object, result: Json) -> bytes:
@@ -91,38 +84,8 @@ def reason_of(error: Json) -> str | None:
     return None
 
 
-def parse(line: bytes) -> Json | None:
-    """The JSON-RPC message on a line, if it holds one. An id that cannot be echoed becomes null."""
-    if not line.startswith(b"{"):
-        return None
-    try:
-        message: Json = _from_json(line.decode(errors="replace"))
-    except ValueError:
-        return None
-    except RecursionError:
-        return parse(_prune(line))
-    if type(message.get("id")) not in (int, str, type(None)):
-        message["id"] = None
-    return message if message.get("jsonrpc") == "2.0" else None
-
-
-def _parse_int(digits: str) -> int | float:
-    """`int` refuses thousands of digits, which must not cost us the rest of the message."""
-    return int(digits) if len(digits) < 100 else float(digits)
-
-
-_from_json = json.JSONDecoder(parse_int=_parse_int).decode
-
-
-def _prune(line: bytes, max_depth: int = 64) -> bytes:
-    """Replace what is nested too deeply for `json` with null."""
-    kept, depth = [], 0
-    for token in re.findall(rb'"(?:[^"\\]++|\\.)*+"?|[^"{}\[\]]+|.', line):
-        opens = token in b"{["
-        depth += opens
-        if depth <= max_depth:
-            kept.append(token)
-        elif opens and depth == max_depth + 1:
-            kept.append(b"null")
-        depth = max(depth - (token in b"}]"), 0)
-    return b"".join(kept)
+def describe(method: str, error: Json) -> str:
+    """A peer's refusal in words, not yet redacted."""
+    code, message = error.get("code"), error.get("message")
+    label = reason_of(error) or (code if isinstance(code, int | str) else None)
+    return f"refused {method} ({label}): {message if isinstance(message, str) else None}"

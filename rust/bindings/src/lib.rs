@@ -4,17 +4,25 @@
 
 use pyo3::prelude::*;
 
+mod access;
 mod chunk;
-mod heap;
+mod chunk_router;
+mod message;
 #[allow(unsafe_code)]
 mod raw;
 mod read;
 mod reader;
-mod router;
+mod scheduler;
 mod sender;
-mod shared;
+mod state;
+mod table;
+mod take;
+mod thrown;
+mod time;
 mod turn;
 mod values;
+mod view;
+mod waiter;
 mod widen;
 
 /// For the path that every chunk takes: moving a whole `PyResult` about was a fifth of its cost.
@@ -23,19 +31,24 @@ type SlimResult<T> = Result<T, Box<PyErr>>;
 #[pymodule]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<chunk::Chunk>()?;
+    module.add_class::<chunk_router::ChunkRouter>()?;
+    module.add_class::<read::Mode>()?;
     module.add_class::<read::Read>()?;
-    raw::install_send(module.py());
-    module.add_class::<read::View>()?;
-    module.add_class::<reader::Mode>()?;
+    raw::send::install_send::<read::Read>(module.py());
     module.add_class::<reader::Reader>()?;
-    module.add_class::<router::ChunkRouter>()?;
-    module.add_class::<router::Router>()?;
+    module.add_class::<scheduler::Scheduler>()?;
+    module.add_class::<table::Table>()?;
+    module.add_class::<view::Reads>()?;
+    module.add_function(wrap_pyfunction!(message::read_message, module)?)?;
+    module.add_function(wrap_pyfunction!(take::reply_of, module)?)?;
     values::add_to(module)?;
     module.add_class::<sender::Outbox>()?;
     module.add_class::<sender::Sender>()?;
-    module.add("READABLE", router::READABLE)?;
-    module.add("FINISHED", router::FINISHED)?;
-    module.add("FINISHED_EARLY", router::FINISHED_EARLY)?;
+    module.add("SENDER_DONE", state::SENDER_DONE)?;
+    module.add("SENDER_RUNNING", state::SENDER_RUNNING)?;
+    module.add("SENDER_UNKNOWN", state::SENDER_UNKNOWN)?;
+    module.add("CREDIT", state::CREDIT)?;
+    module.add("STRAY_END", state::STRAY_END)?;
     module.add("MAX_INT", seqlane_core::MAX_INT)?;
     module.add("VERSION", env!("CARGO_PKG_VERSION"))
 }

@@ -1,158 +1,269 @@
-//! One read as an awaitable, and the async iterator that hands them out.
+//! One read, as a coroutine.
 //!
-//! These are native because a Python coroutine for each chunk costs more than everything else on
-//! the chunk's way. What needs asyncio stays in Python, in the two methods that are called here.
-//!
-//! A read takes its data in the same step that returns it, so one that is cancelled, or never
-//! awaited, has taken nothing.
+//! It is native because a Python coroutine for each chunk costs more than everything else on the
+//! chunk's way. A read takes its data in the same step that returns it, so one that is cancelled,
+//! or never awaited, has taken nothing.
 
 use std::sync::atomic::AtomicU8;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
 
-use pyo3::exceptions::{PyRuntimeError, PyStopIteration};
+use pyo3::exceptions::{PyRuntimeError, PyStopAsyncIteration, PyStopIteration, PyTypeError};
 use pyo3::prelude::*;
-use pyo3::{PyTraverseError, PyVisit, intern};
-use seqlane_core::Readiness;
+use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit, intern};
+use seqlane_core::{Readiness, Stream};
 
 use crate::SlimResult;
-use crate::reader::{Mode, Reader};
+use crate::raw::send::{Coroutine, Step};
+use crate::reader::Reader;
+use crate::scheduler::Scheduler;
+use crate::take::{self, Taken};
+use crate::thrown::exception;
 
 const FRESH: u8 = 0;
 const SUSPENDED: u8 = 1;
+/// Also while it runs.
 const SPENT: u8 = 2;
 
-pub enum Step {
-    Return(Py<PyAny>),
-    /// A future to wait for, or `None` to let the loop run once.
-    Yield(Py<PyAny>),
+/// What a read gives.
+#[pyclass(frozen, from_py_object, module = "seqlane._core", rename_all = "UPPERCASE")]
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Chunk,
+    Batch,
+    /// Merged text, never empty. Chunks of other types are discarded.
+    Text,
+    /// The `Reply`, whatever the outcome.
+    Collect,
+    /// Whether the open was accepted, as soon as that is known.
+    Accepted,
+    /// Whether any chunk was released, as soon as that is known.
+    Ready,
+    /// `StopAsyncIteration`, for a view that has been closed.
+    Closed,
 }
 
-/// It has all of a coroutine's methods, as `create_task` and `wait_for` demand.
 #[pyclass(frozen, module = "seqlane._core")]
 pub struct Read {
     /// The Python `Stream`, which must live as long as anyone can read it.
-    stream: Py<PyAny>,
+    owner: Py<PyAny>,
+    /// The Python `Delivery`, which builds errors and acts on notices.
+    delivery: Py<PyAny>,
     reader: Py<Reader>,
-    mode: Mode,
+    pub mode: Mode,
     state: AtomicU8,
 }
 
-impl Read {
+impl Coroutine for Read {
     #[inline]
-    pub fn step(&self, py: Python<'_>) -> SlimResult<Step> {
+    fn step(&self, py: Python<'_>) -> SlimResult<Step> {
         let reader = self.reader.get();
-        match self.end() {
-            FRESH => reader.check_free(self.mode)?,
-            SUSPENDED => reader.begin_turn(),
+        match self.state.swap(SPENT, AcqRel) {
+            FRESH => self.enter(reader)?,
+            SUSPENDED => reader.turn.begin(),
             _ => return Err(PyRuntimeError::new_err("this read was already awaited").into()),
         }
-        match reader.take(py, self.mode)? {
-            Some(item) => Ok(Step::Return(item)),
-            None => Ok(Step::Yield(self.suspend(py)?)),
+        let step = self.advance(py, reader);
+        match step {
+            Ok(Step::Yield(_)) => self.state.store(SUSPENDED, Release),
+            _ => self.leave(reader),
+        }
+        step
+    }
+}
+
+impl Read {
+    /// A fresh read of the same stream.
+    pub fn another(&self, py: Python<'_>, mode: Mode) -> Self {
+        let [owner, delivery] = [&self.owner, &self.delivery].map(|each| each.clone_ref(py));
+        Self::new(owner, delivery, self.reader.clone_ref(py), mode)
+    }
+
+    /// Makes a read that nobody else holds fresh again.
+    #[inline]
+    pub fn renew(&self) {
+        if self.state.load(Relaxed) == SUSPENDED {
+            self.close();
+        }
+        self.state.store(FRESH, Relaxed);
+    }
+
+    #[inline]
+    fn enter(&self, reader: &Reader) -> SlimResult<()> {
+        match self.mode {
+            Mode::Chunk | Mode::Batch | Mode::Text => reader.access.enter(true),
+            Mode::Accepted | Mode::Ready => reader.access.enter(false),
+            Mode::Collect => {
+                reader.access.enter(false)?;
+                if reader.inspect(Stream::is_partly_read).unwrap_or_default() {
+                    reader.access.leave();
+                    let refusal = "collect() cannot follow another read; see Reply.from_chunks";
+                    return Err(PyRuntimeError::new_err(refusal).into());
+                }
+                Ok(())
+            }
+            Mode::Closed => Err(PyStopAsyncIteration::new_err(()).into()),
         }
     }
 
+    #[inline]
+    fn leave(&self, reader: &Reader) {
+        if self.mode == Mode::Collect {
+            reader.access.reserve(reader.shared().lock().router.pause_gathering(reader.key));
+        }
+        reader.access.leave();
+    }
+
+    #[inline(always)]
+    fn advance(&self, py: Python<'_>, reader: &Reader) -> SlimResult<Step> {
+        match self.mode {
+            Mode::Accepted => return self.wait_until(py, Stream::is_accepted),
+            Mode::Ready => return self.wait_until(py, |stream| stream.stats().chunks > 0),
+            _ => {}
+        }
+        let scheduler = reader.waiter.get().scheduler.bind(py);
+        loop {
+            if reader.left_events.load(Relaxed) {
+                self.dispatch(py)?;
+            }
+            let in_turn = reader.turn.allows_read(|now| Scheduler::has_time(scheduler, now))?;
+            if in_turn && let Some(item) = self.take(py, reader)? {
+                return Ok(Step::Return(item));
+            }
+            if let Some(step) = self.without_item(py, in_turn)? {
+                return Ok(step);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn take(&self, py: Python<'_>, reader: &Reader) -> SlimResult<Option<Py<PyAny>>> {
+        let taken = match self.mode {
+            Mode::Chunk => take::chunk(py, reader),
+            Mode::Batch => take::batch(py, reader),
+            Mode::Text => take::text(py, reader),
+            _ => Ok(take::gather(reader)),
+        };
+        let Taken { item, has_events } = taken.inspect_err(|_| drop(self.dispatch(py)))?;
+        reader.left_events.store(has_events, Relaxed);
+        Ok(item)
+    }
+
+    /// Waits, gives way to other readers, or ends. `None` says to take again.
     #[inline(never)]
-    fn suspend(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
+    fn without_item(&self, py: Python<'_>, in_turn: bool) -> PyResult<Option<Step>> {
         let reader = self.reader.get();
-        let awaited = match reader.poll() {
-            Readiness::Readable => py.None(),
-            Readiness::Waiting => self.stream.call_method0(py, intern!(py, "_new_waiter"))?,
+        if reader.left_events.load(Relaxed) {
+            self.dispatch(py)?;
+        }
+        let waiter = reader.waiter.get();
+        waiter.reset();
+        let readiness = reader.shared().lock().router.poll(reader.key);
+        match readiness {
+            Readiness::Readable if in_turn => return Ok(None),
+            // Only the stream's own loop can resume a task, and only it has to be shared.
+            Readiness::Readable if !waiter.scheduler.get().is_running(py)? => {
+                reader.turn.begin();
+                return Ok(None);
+            }
+            Readiness::Readable => waiter.wake(py)?,
+            Readiness::Waiting => {}
+            Readiness::Over if self.mode == Mode::Collect => {
+                return Ok(Some(Step::Return(take::reply(py, reader)?)));
+            }
             Readiness::Over => {
-                let outcome = self.stream.call_method0(py, intern!(py, "_outcome"))?;
+                let outcome = self.delivery.call_method0(py, intern!(py, "outcome"))?;
                 return Err(PyErr::from_value(outcome.into_bound(py)));
             }
-        };
-        reader.set_occupied(true);
-        self.state.store(SUSPENDED, Relaxed);
-        Ok(awaited)
+        }
+        Ok(Some(self.suspend(py)))
     }
 
-    /// Marks the read as spent and frees the stream for another; returns the state it was in.
-    #[inline]
-    fn end(&self) -> u8 {
-        let state = self.state.load(Relaxed);
-        self.state.store(SPENT, Relaxed);
-        if state == SUSPENDED {
-            self.reader.get().set_occupied(false);
+    /// Returns true once `condition` holds, and false if the stream finishes without it.
+    #[inline(never)]
+    fn wait_until(&self, py: Python<'_>, condition: fn(&Stream) -> bool) -> SlimResult<Step> {
+        let reader = self.reader.get();
+        reader.waiter.get().reset();
+        if self.mode == Mode::Ready {
+            reader.shared().lock().router.poll(reader.key);
         }
-        state
+        Ok(match reader.inspect(|stream| (condition(stream), stream.outcome().is_some()))? {
+            (false, false) => self.suspend(py),
+            (holds, _) => Step::Return(holds.into_py_any(py)?),
+        })
+    }
+
+    fn suspend(&self, py: Python<'_>) -> Step {
+        Step::Yield(self.reader.get().waiter.clone_ref(py).into_any())
+    }
+
+    #[cold]
+    fn dispatch(&self, py: Python<'_>) -> PyResult<()> {
+        let reader = self.reader.get();
+        reader.left_events.store(false, Relaxed);
+        if let ((), Some(notices)) = reader.shared().update(py, |_| ())? {
+            self.delivery.call_method1(py, intern!(py, "dispatch"), (notices,))?;
+        }
+        Ok(())
     }
 }
 
 #[pymethods]
 impl Read {
+    #[new]
+    pub fn new(owner: Py<PyAny>, delivery: Py<PyAny>, reader: Py<Reader>, mode: Mode) -> Self {
+        Self { owner, delivery, reader, mode, state: FRESH.into() }
+    }
+
     fn __await__(slf: Py<Self>) -> Py<Self> {
+        slf
+    }
+
+    fn __iter__(slf: Py<Self>) -> Py<Self> {
         slf
     }
 
     fn __next__(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
         match self.step(py).map_err(|error| *error)? {
-            Step::Return(item) => Err(PyStopIteration::new_err(item)),
-            Step::Yield(awaited) => Ok(awaited),
+            Step::Return(item) => Err(PyStopIteration::new_err((item,))),
+            Step::Yield(waiter) => Ok(waiter),
         }
     }
 
-    #[pyo3(signature = (_value, /))]
-    fn send(&self, py: Python<'_>, _value: &Bound<'_, PyAny>) -> PyResult<Py<PyAny>> {
-        self.__next__(py)
+    #[pyo3(signature = (value, /))]
+    fn send(&self, value: &Bound<'_, PyAny>) -> PyResult<Py<PyAny>> {
+        if !value.is_none() && self.state.load(Relaxed) == FRESH {
+            return Err(PyTypeError::new_err("can't send non-None value to a just-started read"));
+        }
+        self.__next__(value.py())
     }
 
-    #[pyo3(signature = (kind, value=None, _traceback=None, /))]
+    #[pyo3(signature = (kind, value=None, traceback=None, /))]
     fn throw<'py>(
         &self,
         kind: Bound<'py, PyAny>,
         value: Option<Bound<'py, PyAny>>,
-        _traceback: Option<Bound<'py, PyAny>>,
+        traceback: Option<Bound<'py, PyAny>>,
     ) -> PyResult<()> {
-        self.end();
-        Err(PyErr::from_value(value.unwrap_or(kind)))
+        let error = exception(kind, value, traceback)?;
+        self.close();
+        Err(PyErr::from_value(error))
     }
 
     fn close(&self) {
-        self.end();
+        if self.state.swap(SPENT, AcqRel) == SUSPENDED {
+            self.leave(self.reader.get());
+        }
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-        visit.call(&self.stream)
+        visit.call(&self.owner)?;
+        visit.call(&self.delivery)?;
+        visit.call(&self.reader)
     }
 }
 
 impl Drop for Read {
     fn drop(&mut self) {
-        self.end();
-    }
-}
-
-/// One way of reading a stream.
-#[pyclass(frozen, module = "seqlane._core")]
-pub struct View {
-    /// Handed out again whenever it is spent, so that `async for` allocates no awaitables.
-    read: Py<Read>,
-}
-
-#[pymethods]
-impl View {
-    #[new]
-    fn new(py: Python<'_>, stream: Py<PyAny>, reader: Py<Reader>, mode: Mode) -> PyResult<Self> {
-        Ok(Self { read: Py::new(py, Read { stream, reader, mode, state: SPENT.into() })? })
-    }
-
-    fn __aiter__(slf: Py<Self>) -> Py<Self> {
-        slf
-    }
-
-    fn __anext__(&self, py: Python<'_>) -> PyResult<Py<Read>> {
-        let Read { stream, reader, mode, state } = self.read.get();
-        if state.load(Relaxed) == SPENT {
-            state.store(FRESH, Relaxed);
-            return Ok(self.read.clone_ref(py));
-        }
-        let (stream, reader) = (stream.clone_ref(py), reader.clone_ref(py));
-        Py::new(py, Read { stream, reader, mode: *mode, state: FRESH.into() })
-    }
-
-    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-        visit.call(&self.read)
+        self.close();
     }
 }

@@ -1,188 +1,121 @@
-//! One stream's handle: its non-blocking reads, and what it knows of itself.
+//! One stream's handle: its open, its finish, and what it knows of itself.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 
-use pyo3::IntoPyObjectExt;
-use pyo3::exceptions::PyRuntimeError;
+use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use seqlane_core::{Interruption, Key, Kind, Outcome, Readiness, Stream};
+use pyo3::{PyTraverseError, PyVisit};
+use seqlane_core::{Interruption, Key, OpenError, OpenTimeouts, Outcome, ProviderError, Stream};
 
-use crate::SlimResult;
-use crate::chunk::Popped;
-use crate::raw::exact_str;
-use crate::router::{Events, take_events};
-use crate::shared::Shared;
+use crate::access::Access;
+use crate::scheduler::Scheduler;
+use crate::state::{Notices, Shared};
+use crate::table::Table;
+use crate::time::{now, seconds};
 use crate::turn::Turn;
 use crate::values;
+use crate::waiter::Waiter;
 
-/// A batch or a piece of text closes at either bound, so that one read never holds up the loop.
-const PIECE_BYTES: usize = 16 << 10;
-const PIECE_CHUNKS: usize = 512;
-
-/// `(reason, message)`, where a reason of `None` stands for the provider's failure.
-type Problem = (Option<&'static str>, String);
-
-pub fn problem(interruption: &Interruption) -> Problem {
-    (Some(interruption.reason()), interruption.to_string())
-}
-
-/// What one read gives.
-#[pyclass(frozen, from_py_object, module = "seqlane._core", rename_all = "UPPERCASE")]
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Mode {
-    Chunk,
-    Batch,
-    /// Merged text, never empty. Chunks of other types are discarded.
-    Text,
-    /// A batch in which each run of plain text or reasoning is one chunk.
-    Collect,
-}
+/// `(reason, message, code, status, retry_after)`. No reason stands for the provider's failure.
+type Problem = (Option<&'static str>, String, String, Option<u16>, Option<f64>);
 
 #[pyclass(frozen, module = "seqlane._core")]
 pub struct Reader {
-    shared: Arc<Shared>,
-    key: Key,
-    turn: Turn,
-    /// A read is suspended.
-    occupied: AtomicBool,
-    /// `collect()` holds chunks, which any other read would skip.
-    reserved: AtomicBool,
+    table: Py<Table>,
+    pub key: Key,
+    pub waiter: Py<Waiter>,
+    pub turn: Turn,
+    pub access: Access,
+    /// The last read left events, which it could not act on without risking its chunk.
+    pub left_events: AtomicBool,
 }
 
 impl Reader {
-    pub fn new(shared: Arc<Shared>, key: Key) -> Self {
-        let (turn, occupied, reserved) = Default::default();
-        let reader = Self { shared, key, turn, occupied, reserved };
-        reader.begin_turn();
-        reader
-    }
-
-    pub fn begin_turn(&self) {
-        self.turn.begin(self.shared.now());
-    }
-
-    pub fn set_occupied(&self, occupied: bool) {
-        self.occupied.store(occupied, Relaxed);
-    }
-
     #[inline]
-    pub fn check_free(&self, mode: Mode) -> SlimResult<()> {
-        let refusal = if self.occupied.load(Relaxed) {
-            "another task is already reading this stream"
-        } else if self.reserved.load(Relaxed) && mode != Mode::Collect {
-            "a cancelled collect() holds part of this reply; call collect() again"
-        } else {
-            return Ok(());
-        };
-        Err(PyRuntimeError::new_err(refusal).into())
+    pub fn shared(&self) -> &Shared {
+        &self.table.get().0
     }
 
-    /// If the answer is to wait, an event will follow.
-    pub fn poll(&self) -> Readiness {
-        self.shared.lock().router.poll(self.key)
-    }
-
-    /// `None` if there is nothing to give, or the reader's turn is used up.
-    #[inline(always)]
-    pub fn take(&self, py: Python<'_>, mode: Mode) -> SlimResult<Option<Py<PyAny>>> {
-        if !self.turn.allows_read(|| self.shared.now()) {
-            return Ok(None);
-        }
-        match mode {
-            Mode::Chunk => self.take_chunk(py),
-            Mode::Batch => self.take_batch(py, false),
-            Mode::Collect => self.take_batch(py, true),
-            Mode::Text => self.take_text(py),
-        }
-    }
-
-    #[inline(always)]
-    fn take_chunk(&self, py: Python<'_>) -> SlimResult<Option<Py<PyAny>>> {
-        let popped = self.shared.lock().router.pop(self.key, false, |chunk| Popped::new(py, chunk));
-        popped.map(|popped| popped.into_chunk(py)).transpose()
-    }
-
-    #[inline(never)]
-    fn take_batch(&self, py: Python<'_>, merge: bool) -> SlimResult<Option<Py<PyAny>>> {
-        let mut popped = Vec::new();
-        self.take_piece(merge, |chunk| popped.push(Popped::new(py, chunk)));
-        if popped.is_empty() {
-            return Ok(None);
-        }
-        let chunks = popped.into_iter().map(|popped| popped.into_chunk(py));
-        Ok(Some(chunks.collect::<SlimResult<Vec<_>>>()?.into_py_any(py)?))
-    }
-
-    #[inline(never)]
-    fn take_text(&self, py: Python<'_>) -> SlimResult<Option<Py<PyAny>>> {
-        let (mut merged, mut whole_piece) = (String::new(), None);
-        self.take_piece(true, |chunk| match chunk.kind {
-            Kind::Text if merged.is_empty() && chunk.text.len() >= PIECE_BYTES => {
-                whole_piece = Some(exact_str(py, &chunk.text));
-            }
-            Kind::Text => merged.push_str(&chunk.text),
-            _ => {}
-        });
-        let text = match whole_piece {
-            Some(text) => text,
-            None if merged.is_empty() => return Ok(None),
-            None => exact_str(py, &merged),
-        };
-        Ok(Some(text.ok_or_else(|| PyErr::fetch(py))?.into_any().unbind()))
-    }
-
-    /// Pops chunks up to the bounds of one piece.
-    fn take_piece(&self, merge: bool, mut take: impl FnMut(seqlane_core::Chunk<'_>)) {
-        let router = &mut self.shared.lock().router;
-        let mut bytes = 0;
-        for _ in 0..PIECE_CHUNKS {
-            let popped = router.pop(self.key, merge, |chunk| {
-                bytes += chunk.payload_bytes();
-                take(chunk);
-            });
-            if popped.is_none() || bytes >= PIECE_BYTES {
-                break;
-            }
-        }
-    }
-
-    fn inspect<T>(&self, look: impl FnOnce(&Stream) -> T) -> PyResult<T> {
-        let seen = self.shared.lock().router.stream(self.key).map(look);
-        seen.ok_or_else(|| PyRuntimeError::new_err("the stream is gone"))
+    pub fn inspect<T>(&self, look: impl FnOnce(&Stream) -> T) -> PyResult<T> {
+        let seen = self.shared().lock().router.stream(self.key).map(look);
+        seen.ok_or_else(|| PyRuntimeError::new_err("the stream was never opened"))
     }
 }
 
 #[pymethods]
 impl Reader {
-    /// Keeps the stream for `collect()`, or gives it up. Refused while a read is suspended.
-    fn reserve(&self, reserved: bool) -> PyResult<()> {
-        self.check_free(Mode::Collect).map_err(|error| *error)?;
-        self.reserved.store(reserved, Relaxed);
-        Ok(())
+    #[new]
+    fn new(py: Python<'_>, table: Py<Table>, key: Key, scheduler: Py<Scheduler>) -> PyResult<Self> {
+        let (turn, access, left_events) = Default::default();
+        let waiter = Py::new(py, Waiter::new(scheduler))?;
+        Ok(Self { table, key, waiter, turn, access, left_events })
     }
 
-    fn start_idle(&self) {
-        self.shared.lock().router.start_idle(self.key, self.shared.now());
+    /// Registers the stream, or returns the `(reason, message)` of a refusal.
+    fn open(
+        &self,
+        py: Python<'_>,
+        stream_id: &str,
+        answer_timeout: Option<f64>,
+        first_chunk_timeout: Option<f64>,
+    ) -> PyResult<Option<(&'static str, String)>> {
+        let (answer, first_chunk) = (answer_timeout.map(seconds), first_chunk_timeout.map(seconds));
+        let (owner, now) = (self.waiter.get().scheduler.get().id, now());
+        let mut state = self.shared().lock();
+        match state.router.open(self.key, stream_id, now) {
+            Ok(()) => {
+                state.router.watch(self.key, owner, OpenTimeouts { answer, first_chunk }, now);
+                state.waiters.insert(self.key, self.waiter.clone_ref(py));
+                Ok(None)
+            }
+            Err(OpenError::Refused(why)) => Ok(Some((why.reason(), why.to_string()))),
+            Err(OpenError::Duplicate) => {
+                Err(PyValueError::new_err(format!("stream {stream_id:?} is already open")))
+            }
+        }
+    }
+
+    /// Puts the stream under flow control, and returns its first limit.
+    fn limit_read_ahead(&self, window: usize) -> Option<u64> {
+        self.shared().lock().router.limit_read_ahead(self.key, window)
+    }
+
+    /// Notes that the open was accepted, which starts the idle timer.
+    fn accept(&self, py: Python<'_>) -> PyResult<()> {
+        self.shared().lock().router.accept(self.key, now());
+        self.wake(py)
+    }
+
+    fn is_accepted(&self) -> PyResult<bool> {
+        self.inspect(Stream::is_accepted)
+    }
+
+    fn wake(&self, py: Python<'_>) -> PyResult<()> {
+        self.waiter.get().wake(py)
     }
 
     /// Cancels the stream; `failed` counts it as the provider's failure.
-    fn abort(&self, failed: bool) -> Events {
-        let why =
-            if failed { Outcome::Failed(String::new()) } else { Interruption::Cancelled.into() };
-        let router = &mut self.shared.lock().router;
-        router.abort(self.key, why, self.shared.now());
-        take_events(router)
+    fn abort(&self, py: Python<'_>, failed: bool) -> PyResult<Notices> {
+        let why = match failed {
+            true => Outcome::Failed(ProviderError::default()),
+            false => Interruption::Cancelled.into(),
+        };
+        Ok(self.shared().update(py, |state| state.router.abort(self.key, why, now()))?.1)
     }
 
     /// `None` while the stream is unfinished, and if it is complete.
     fn problem(&self) -> PyResult<Option<Problem>> {
-        self.inspect(|stream| match stream.outcome()? {
-            Outcome::Complete => None,
-            Outcome::Failed(message) => Some((None, message.clone())),
-            Outcome::Interrupted(interruption) => Some(problem(interruption)),
+        self.inspect(|stream| {
+            let outcome = stream.outcome()?;
+            let (reason, message) = match outcome {
+                Outcome::Complete => return None,
+                Outcome::Failed(error) => (None, error.message.clone()),
+                Outcome::Interrupted(why) => (Some(why.reason()), why.to_string()),
+            };
+            let details = outcome.provider_error().map(|e| e.details.clone()).unwrap_or_default();
+            let retry_after = details.retry_after.map(|delay| delay.as_secs_f64());
+            Some((reason, message, details.code, details.status, retry_after))
         })
     }
 
@@ -196,7 +129,7 @@ impl Reader {
     }
 
     fn stats<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let (stats, age) = self.inspect(|s| (s.stats().clone(), s.age(self.shared.now())))?;
+        let (stats, age) = self.inspect(|stream| (stream.stats().clone(), stream.age(now())))?;
         let fields = PyDict::new(py);
         fields.set_item("chunks", stats.chunks)?;
         fields.set_item("bytes", stats.bytes)?;
@@ -207,10 +140,17 @@ impl Reader {
         fields.set_item("duration_seconds", age.as_secs_f64())?;
         Ok(fields)
     }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.table).and_then(|()| visit.call(&self.waiter))
+    }
 }
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        self.shared.lock().router.remove(self.key, self.shared.now());
+        let mut state = self.shared().lock();
+        state.router.remove(self.key, now());
+        let waiter = state.waiters.remove(&self.key);
+        drop((state, waiter));
     }
 }

@@ -1,45 +1,55 @@
-//! Keeps a reader that always has data from starving the event loop.
+//! Decides when a reader looks at the clock to see whether its slice is over.
+//!
+//! A look costs a good part of a read, so a quick reader looks less often.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use seqlane_core::Time;
+use pyo3::PyResult;
 
-const TURN_NANOS: u64 = 1_000_000;
+use crate::time::now_nanos;
 
-/// A quick reader looks at the clock once in this many reads, as a look costs a tenth of a read.
-const STRIDE: u32 = 16;
-const QUICK_READ_NANOS: u64 = 5_000;
+const LONGEST_STRIDE: u32 = 16;
+const QUICK_READ_NANOS: u64 = 3_000;
 
-/// A stream has one reader at a time, so these are atomics only to be shareable.
+/// Only the stream's one reader uses these, so they are atomics only to be shareable.
 #[derive(Default)]
 pub struct Turn {
-    began_nanos: AtomicU64,
-    reads: AtomicU32,
-    next_look: AtomicU32,
+    free_reads: AtomicU32,
+    stride: AtomicU32,
+    looked_at: AtomicU64,
 }
 
 impl Turn {
-    pub fn begin(&self, now: Time) {
-        self.began_nanos.store(now.as_nanos() as u64, Relaxed);
-        self.reads.store(0, Relaxed);
-        // The first read always goes ahead, so every turn makes progress.
-        self.next_look.store(1, Relaxed);
+    /// The first read after a wait always goes ahead, so every slice makes progress.
+    #[inline]
+    pub fn begin(&self) {
+        self.free_reads.store(1, Relaxed);
+        self.stride.store(1, Relaxed);
     }
 
-    /// Counts a read, unless the turn is used up.
+    /// Counts a read, unless `has_time` is asked and says no.
     #[inline]
-    pub fn allows_read(&self, now: impl FnOnce() -> Time) -> bool {
-        let reads = self.reads.load(Relaxed);
-        if reads >= self.next_look.load(Relaxed) {
-            let spent = (now().as_nanos() as u64).saturating_sub(self.began_nanos.load(Relaxed));
-            if spent >= TURN_NANOS {
-                return false;
-            }
-            let quick = reads >= STRIDE && spent < u64::from(reads) * QUICK_READ_NANOS;
-            self.next_look.store(reads + if quick { STRIDE } else { 1 }, Relaxed);
+    pub fn allows_read(&self, has_time: impl FnOnce(u64) -> PyResult<bool>) -> PyResult<bool> {
+        if let Some(left) = self.free_reads.load(Relaxed).checked_sub(1) {
+            self.free_reads.store(left, Relaxed);
+            return Ok(true);
         }
-        self.reads.store(reads + 1, Relaxed);
-        true
+        let (now, stride) = (now_nanos(), self.stride.load(Relaxed));
+        if !has_time(now)? {
+            return Ok(false);
+        }
+        let since_look = now.saturating_sub(self.looked_at.load(Relaxed));
+        let quick = since_look < u64::from(stride) * QUICK_READ_NANOS;
+        let stride = if quick { LONGEST_STRIDE.min(2 * stride) } else { 1 };
+        self.looked_at.store(now, Relaxed);
+        self.stride.store(stride, Relaxed);
+        self.free_reads.store(stride - 1, Relaxed);
+        Ok(true)
+    }
+
+    /// For a read that took many chunks at once.
+    pub fn look_next_time(&self) {
+        self.free_reads.store(0, Relaxed);
     }
 }

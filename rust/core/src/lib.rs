@@ -10,15 +10,23 @@
 #![forbid(unsafe_code)]
 
 mod chunk;
+mod clock;
 mod deadlines;
+mod event;
+mod eviction;
+mod gather;
 pub mod json;
 mod limits;
 pub mod outbox;
 mod outcome;
+mod pages;
+mod queue;
+mod read_ahead;
 mod reorder;
 mod ring;
 mod router;
 mod slab;
+mod stats;
 mod stream;
 mod surrogates;
 pub mod wire;
@@ -27,11 +35,21 @@ mod wtf8;
 pub use chunk::{
     Chunk, ChunkError, End, ErrorDetails, Extras, Kind, MAX_INT, ToolCall, Usage, is_blank,
 };
+pub use deadlines::OpenTimeouts;
+pub use event::{Event, SenderState};
+pub use gather::{LongText, Reply};
 pub use limits::Limits;
-pub use outcome::{Interruption, Outcome};
-pub use router::{Event, Key, OpenError, Router, RouterStats};
-pub use stream::{Readiness, Stream, StreamStats};
+pub use outcome::{Interruption, Outcome, ProviderError};
+pub use router::{OpenError, Router};
+pub use stats::{RouterStats, StreamStats};
+pub use stream::{Readiness, Stream};
 pub use wtf8::repair;
 
 /// A moment, as the time since any origin that the caller keeps fixed.
 pub type Time = std::time::Duration;
+
+/// The caller's name for a stream, used once. Unlike the id, it outlives the stream's finish.
+pub type Key = u64;
+
+/// The caller's name for an event loop that reads streams.
+pub type LoopId = u64;

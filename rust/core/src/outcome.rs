@@ -4,15 +4,25 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::chunk::{ChunkError, End};
+use crate::chunk::{ChunkError, End, ErrorDetails};
+
+/// Redaction shows half as many, and needs to see what follows its cut.
+const MAX_MESSAGE_CHARS: usize = 32 << 10;
+const MAX_CODE_CHARS: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     /// Chunks `1..=last_seq` and a clean end have arrived.
     Complete,
-    /// The provider said no, in these words.
-    Failed(String),
+    Failed(ProviderError),
     Interrupted(Interruption),
+}
+
+/// An error in the provider's own words, cut to a bounded length.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ProviderError {
+    pub message: String,
+    pub details: ErrorDetails,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,7 +51,11 @@ pub enum Interruption {
     Evicted {
         max_total_bytes: usize,
     },
+    /// A chunk left the queue, and the reader could not be given it.
+    ChunkLost,
     Idle(Duration),
+    NoFirstChunk(Duration),
+    NoAnswer(Duration),
     BadFrame(&'static str),
     /// Holds the caller's detail, shared by every stream of the connection.
     Disconnected(Arc<str>),
@@ -49,7 +63,7 @@ pub enum Interruption {
         max_frame_bytes: usize,
     },
     Cancelled,
-    Provider(String),
+    Provider(ProviderError),
     Busy {
         max_streams: usize,
     },
@@ -62,8 +76,9 @@ impl Interruption {
             Self::Gap { .. } => "gap",
             Self::Window { .. } => "window",
             Self::PastEnd { .. } | Self::SecondEnd { .. } => "end_conflict",
-            Self::Overflow { .. } | Self::Evicted { .. } => "overflow",
-            Self::Idle(_) => "idle",
+            Self::Overflow { .. } | Self::Evicted { .. } | Self::ChunkLost => "overflow",
+            Self::Idle(_) | Self::NoFirstChunk(_) => "idle",
+            Self::NoAnswer(_) => "open_timeout",
             Self::BadFrame(_) => "bad_frame",
             Self::Disconnected(_) | Self::FrameTooLarge { .. } => "disconnected",
             Self::Cancelled => "cancelled",
@@ -102,6 +117,13 @@ impl fmt::Display for Interruption {
             Self::Idle(timeout) => {
                 write!(f, "no new chunk within Limits.idle_timeout={} s", timeout.as_secs_f64())
             }
+            Self::NoFirstChunk(timeout) => {
+                write!(f, "no chunk within first_chunk_timeout={} s", timeout.as_secs_f64())
+            }
+            Self::NoAnswer(timeout) => {
+                write!(f, "no answer within Limits.open_timeout={} s", timeout.as_secs_f64())
+            }
+            Self::ChunkLost => f.write_str("a chunk was lost, as its object could not be built"),
             Self::BadFrame(fault) => write!(f, "invalid frame: {fault}"),
             Self::Disconnected(detail) => {
                 f.write_str("disconnected")?;
@@ -114,9 +136,9 @@ impl fmt::Display for Interruption {
                 max_frame_bytes
             ),
             Self::Cancelled => f.write_str("cancelled by the host"),
-            Self::Provider(message) => {
+            Self::Provider(error) => {
                 f.write_str("interrupted by the provider")?;
-                explain(f, message)
+                explain(f, &error.message)
             }
             Self::Busy { max_streams } => {
                 write!(f, "too many unfinished streams (Limits.max_streams={max_streams})")
@@ -135,23 +157,46 @@ impl From<Interruption> for Outcome {
     }
 }
 
+impl Outcome {
+    pub fn provider_error(&self) -> Option<&ProviderError> {
+        match self {
+            Self::Failed(error) | Self::Interrupted(Interruption::Provider(error)) => Some(error),
+            _ => None,
+        }
+    }
+}
+
 impl From<&End> for Outcome {
     fn from(end: &End) -> Self {
+        let error = || ProviderError { message: end.error.clone(), details: end.details.clone() };
         if end.interrupted {
-            Interruption::Provider(end.error.clone()).into()
+            Interruption::Provider(error()).into()
         } else if end.error.is_empty() {
             Self::Complete
         } else {
-            Self::Failed(end.error.clone())
+            Self::Failed(error())
         }
     }
 }
 
 impl From<&ChunkError> for Outcome {
-    fn from(error: &ChunkError) -> Self {
-        match error.code.as_str() {
-            "provider_interrupted" => Interruption::Provider(error.message.clone()).into(),
-            _ => Self::Failed(error.message.clone()),
+    fn from(ChunkError { code, message }: &ChunkError) -> Self {
+        let details = ErrorDetails { code: cut(code, MAX_CODE_CHARS), ..ErrorDetails::default() };
+        let error = ProviderError { message: cut(message, MAX_MESSAGE_CHARS), details };
+        match code.as_str() {
+            "provider_interrupted" => Interruption::Provider(error).into(),
+            _ => Self::Failed(error),
         }
     }
+}
+
+/// An end is kept outside every budget, so its text is cut.
+pub(crate) fn bounded(mut end: End) -> End {
+    end.error = cut(&end.error, MAX_MESSAGE_CHARS);
+    end.details.code = cut(&end.details.code, MAX_CODE_CHARS);
+    end
+}
+
+pub(crate) fn cut(text: &str, max_chars: usize) -> String {
+    text[..text.char_indices().nth(max_chars).map_or(text.len(), |(at, _)| at)].to_owned()
 }

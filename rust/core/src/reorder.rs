@@ -1,6 +1,6 @@
 //! The seq window, its pending slots and the frozen end.
 
-use foldhash::HashMap;
+use std::collections::BTreeMap;
 
 use crate::chunk::{Chunk, End};
 use crate::outcome::Interruption;
@@ -20,8 +20,8 @@ pub(crate) enum Place {
 #[derive(Debug, Default)]
 pub(crate) struct Reorder {
     released: u64,
-    /// A map, so that memory follows what is held and not the width of the window.
-    pending: HashMap<u64, Chunk<'static>>,
+    /// A tree, so that memory follows what is held now: not the window, nor what once was held.
+    pending: BTreeMap<u64, Chunk<'static>>,
     pending_bytes: usize,
     end: Option<End>,
 }
@@ -61,7 +61,8 @@ impl Reorder {
         if self.pending.is_empty() {
             return None;
         }
-        let chunk = self.pending.remove(&self.next())?;
+        let next = self.next();
+        let chunk = self.pending.first_entry().filter(|first| *first.key() == next)?.remove();
         self.pending_bytes -= Self::cost(&chunk);
         Some(chunk)
     }
@@ -72,7 +73,7 @@ impl Reorder {
             Some(first) if *first == end => Ok(()),
             Some(first) => Err(Interruption::SecondEnd { first: first.last_seq, second: last_seq }),
             None => {
-                let highest = self.pending.keys().copied().max().unwrap_or(self.released);
+                let highest = self.pending.keys().next_back().copied().unwrap_or(self.released);
                 if highest > last_seq {
                     return Err(Interruption::PastEnd { seq: highest, last_seq });
                 }
@@ -80,11 +81,6 @@ impl Reorder {
                 Ok(())
             }
         }
-    }
-
-    pub fn discard_pending(&mut self) {
-        self.pending = HashMap::default();
-        self.pending_bytes = 0;
     }
 
     /// The first seq not yet released.

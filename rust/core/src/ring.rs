@@ -1,24 +1,27 @@
 //! Released chunks that wait for their reader.
 
 use std::collections::VecDeque;
+use std::mem;
 
 use crate::chunk::Chunk;
-use crate::slab::{Header, Shelved, Slab};
+use crate::pages::Pages;
+use crate::slab::{Header, PagedSlab, Slab, Spares};
 
-/// A reader that keeps up is never this far behind, so it never pays for shelving.
+/// A reader that keeps up is never this far behind, so it never pays for the copy to pages.
 const DEEP_BACKLOG_BYTES: usize = 2 << 20;
 
 /// Each holds at least one unread chunk.
 #[derive(Debug)]
 enum Segment {
     Slab(Slab),
-    Shelved(Shelved),
+    Paged(PagedSlab),
     Single(Chunk<'static>),
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Ring {
     segments: VecDeque<Segment>,
+    pages: Pages,
     chunks: usize,
     bytes: usize,
 }
@@ -34,52 +37,67 @@ impl Ring {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, chunk: Chunk<'_>) {
+    pub fn push(&mut self, chunk: Chunk<'_>, spares: &mut Spares) {
         self.chunks += 1;
         self.bytes += Self::cost(&chunk);
         match (Header::of(&chunk), self.segments.back_mut()) {
             (Some(header), Some(Segment::Slab(slab))) if slab.has_room(header) => {
                 slab.push(header, &chunk.text);
             }
-            (Some(header), _) => self.push_slab(header, &chunk.text),
+            (Some(header), _) => self.push_slab(header, &chunk.text, spares),
             (None, _) => self.segments.push_back(Segment::Single(chunk.into_owned())),
         }
     }
 
-    fn push_slab(&mut self, header: Header, text: &str) {
-        let mut slab = Slab::default();
-        // The front slab stays, as it may be partly read.
-        let shelve = self.bytes > DEEP_BACKLOG_BYTES && self.segments.len() > 1;
-        if let Some(last) = self.segments.back_mut()
-            && let Segment::Slab(full) = last
-        {
-            slab = full.successor();
-            if let Some(shelved) = shelve.then(|| Shelved::new(full)).flatten() {
-                *last = Segment::Shelved(shelved);
-            }
-        }
+    fn push_slab(&mut self, header: Header, text: &str, spares: &mut Spares) {
+        let mut slab = if matches!(self.segments.back(), Some(Segment::Slab(_))) {
+            self.page_out_if_deep(spares);
+            spares.large()
+        } else {
+            spares.first(header)
+        };
         slab.push(header, text);
         self.segments.push_back(Segment::Slab(slab));
     }
 
-    /// Lends the oldest chunk to `deliver`. With `merge`, a run of prose counts as one chunk.
+    /// Moves the last slab, which is full. The front one stays, as it may be partly read.
+    fn page_out_if_deep(&mut self, spares: &mut Spares) {
+        if self.bytes > DEEP_BACKLOG_BYTES
+            && self.segments.len() > 1
+            && let Some(last) = self.segments.back_mut()
+            && let Segment::Slab(full) = last
+            && let Some(paged) = PagedSlab::write(full, &mut self.pages)
+        {
+            spares.keep(mem::take(full));
+            *last = Segment::Paged(paged);
+        }
+    }
+
+    /// Lends the oldest chunk to `deliver`, and says how many chunks that was: with `merge`, a run
+    /// of plain text or reasoning is lent as one.
     #[inline(always)]
-    pub fn pop<T>(&mut self, merge: bool, deliver: impl FnOnce(Chunk<'_>) -> T) -> Option<T> {
+    pub fn pop<T>(
+        &mut self,
+        merge: bool,
+        spares: &mut Spares,
+        deliver: impl FnOnce(Chunk<'_>) -> T,
+    ) -> Option<(T, usize)> {
         let front = self.segments.front_mut()?;
-        if let Segment::Shelved(shelved) = front {
-            *front = Segment::Slab(shelved.to_slab());
+        if let Segment::Paged(paged) = front {
+            *front = Segment::Slab(paged.read(&mut self.pages, spares.large()));
         }
         let Segment::Slab(slab) = front else {
-            return self.pop_single().map(deliver);
+            return Some((deliver(self.pop_single()?), 1));
         };
         let (chunk, count) = slab.read(merge)?;
         self.chunks -= count;
         self.bytes -= count * size_of::<Header>() + chunk.text.len();
         let delivered = deliver(chunk);
         if slab.is_read() {
+            spares.keep(mem::take(slab));
             self.pop_segment();
         }
-        Some(delivered)
+        Some((delivered, count))
     }
 
     fn pop_single(&mut self) -> Option<Chunk<'static>> {
@@ -92,7 +110,7 @@ impl Ring {
     fn pop_segment(&mut self) -> Option<Segment> {
         let segment = self.segments.pop_front();
         if self.segments.is_empty() {
-            // An idle stream keeps no trace of a burst.
+            // Give back the room that a burst took.
             self.segments.shrink_to(8);
         }
         segment

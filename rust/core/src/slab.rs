@@ -1,13 +1,17 @@
-//! Plain prose chunks, end to end, at four bytes of header each.
+//! Plain text and reasoning chunks, end to end, at four bytes of header each.
 //!
 //! A reply of tiny deltas thus costs little more than its text, and a run of it is one string.
 
-use memmap2::MmapMut;
-
 use crate::chunk::{Chunk, Kind};
+use crate::pages::Pages;
 
 /// Small enough that a slab, and the widest `str` made of it, stay in cache and off `mmap`.
 const SLAB_BYTES: usize = 24 << 10;
+/// Room for a few tokens.
+const SMALL_BYTES: usize = 256;
+const SMALL_SPARES: usize = 1024;
+/// Enough for one read of a flood.
+const LARGE_SPARES: usize = 24;
 
 /// A chunk's length, with the top bit set for reasoning.
 #[derive(Clone, Copy, Debug)]
@@ -16,7 +20,7 @@ pub(crate) struct Header(u32);
 impl Header {
     const REASONING: u32 = 1 << 31;
 
-    /// `None` for a chunk that is not plain prose.
+    /// `None` for a chunk that is more than plain text or reasoning.
     #[inline]
     pub fn of(chunk: &Chunk<'_>) -> Option<Self> {
         let len = u32::try_from(chunk.text.len()).ok().filter(|len| *len < Self::REASONING)?;
@@ -47,12 +51,6 @@ pub(crate) struct Slab {
 }
 
 impl Slab {
-    /// A slab for a stream that has just filled `self`, and so is likely to fill another.
-    pub fn successor(&self) -> Self {
-        let (text, headers) = (String::with_capacity(SLAB_BYTES), self.headers.len());
-        Self { text, headers: Vec::with_capacity(headers + headers / 8), ..Self::default() }
-    }
-
     /// A slab takes its first chunk whatever the size.
     #[inline]
     pub fn has_room(&self, header: Header) -> bool {
@@ -86,29 +84,73 @@ impl Slab {
     }
 }
 
-/// An unread slab in pages of its own, which go back to the system the moment it is dropped.
-/// On the heap, any small allocation above a drained backlog would keep all of it resident.
-#[derive(Debug)]
-pub(crate) struct Shelved {
-    pages: MmapMut,
+/// An unread slab that has been moved to [`Pages`].
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PagedSlab {
     text_bytes: usize,
+    record_bytes: usize,
 }
 
-impl Shelved {
-    /// `None` if the system has no mapping to give, in which case the heap will do.
-    pub fn new(slab: &Slab) -> Option<Self> {
-        let mut pages = MmapMut::map_anon(slab.text.len() + size_of_val(&*slab.headers)).ok()?;
-        let (text, headers) = pages.split_at_mut(slab.text.len());
+impl PagedSlab {
+    pub fn write(slab: &Slab, pages: &mut Pages) -> Option<Self> {
+        let text_bytes = slab.text.len();
+        let record_bytes = text_bytes + size_of_val(&*slab.headers);
+        let (text, headers) = pages.append(record_bytes)?.split_at_mut(text_bytes);
         text.copy_from_slice(slab.text.as_bytes());
         for (bytes, header) in headers.as_chunks_mut().0.iter_mut().zip(&slab.headers) {
             *bytes = header.0.to_ne_bytes();
         }
-        Some(Self { pages, text_bytes: slab.text.len() })
+        Some(Self { text_bytes, record_bytes })
     }
 
-    pub fn to_slab(&self) -> Slab {
-        let (text, headers) = self.pages.split_at(self.text_bytes);
-        let headers = headers.as_chunks().0.iter().map(|bytes| Header(u32::from_ne_bytes(*bytes)));
-        Slab { text: crate::repair(text), headers: headers.collect(), ..Slab::default() }
+    /// Moves the oldest slab of `pages`, which is this one, into an empty slab.
+    pub fn read(self, pages: &mut Pages, mut slab: Slab) -> Slab {
+        pages.take(self.record_bytes, |record| {
+            let (text, headers) = record.split_at(self.text_bytes);
+            slab.text.push_str(simdutf8::basic::from_utf8(text).expect("it was a string"));
+            let headers = headers.as_chunks().0.iter();
+            slab.headers.extend(headers.map(|bytes| Header(u32::from_ne_bytes(*bytes))));
+        });
+        slab
+    }
+}
+
+/// A router's drained slabs, kept so that steady traffic allocates nothing.
+///
+/// The two sizes are kept apart: a stream with one token waiting must not pin a large slab.
+#[derive(Debug, Default)]
+pub(crate) struct Spares {
+    small: Vec<Slab>,
+    large: Vec<Slab>,
+}
+
+impl Spares {
+    /// A slab for a stream that has little waiting, which starts with `header`.
+    #[inline]
+    pub fn first(&mut self, header: Header) -> Slab {
+        match header.len() {
+            len if len >= SLAB_BYTES / 8 => self.large(),
+            _ => self.small.pop().unwrap_or_default(),
+        }
+    }
+
+    /// A slab for a stream that is likely to fill it.
+    pub fn large(&mut self) -> Slab {
+        let new = || Slab { text: String::with_capacity(SLAB_BYTES), ..Slab::default() };
+        self.large.pop().unwrap_or_else(new)
+    }
+
+    pub fn keep(&mut self, mut slab: Slab) {
+        let bytes = slab.text.capacity() + slab.headers.capacity() * size_of::<Header>();
+        let (spares, most) = match slab.text.capacity() {
+            _ if bytes <= SMALL_BYTES => (&mut self.small, SMALL_SPARES),
+            SLAB_BYTES.. if bytes <= 3 * SLAB_BYTES => (&mut self.large, LARGE_SPARES),
+            _ => return,
+        };
+        if spares.len() < most {
+            slab.text.clear();
+            slab.headers.clear();
+            spares.push(Slab { text_read: 0, headers_read: 0, ..slab });
+        }
     }
 }

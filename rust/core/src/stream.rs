@@ -1,32 +1,29 @@
 //! One stream, from its open to its outcome.
 //!
-//! Methods that can finish the stream return `Err(outcome)`, success included, and the router
-//! records it: that keeps every way out in one place.
+//! Methods that can finish the stream return the outcome, and the router records it. That keeps
+//! every way out in one place.
 
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
 use crate::Time;
 use crate::chunk::{Chunk, End, Usage};
+use crate::deadlines::Watch;
+use crate::event::SenderState;
 use crate::limits::Limits;
-use crate::outcome::{Interruption, Outcome};
+use crate::outcome::{self, Interruption, Outcome};
+use crate::queue::Queue;
+use crate::read_ahead::ReadAhead;
 use crate::reorder::{Place, Reorder};
-use crate::ring::Ring;
+use crate::slab::Spares;
+use crate::stats::StreamStats;
 use crate::surrogates::SurrogateJoiner;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct StreamStats {
-    /// Chunks released in order, read or not.
-    pub chunks: u64,
-    /// UTF-8 bytes of text in those chunks.
-    pub bytes: u64,
-    pub repeats: u64,
-    /// Chunks that arrived ahead of their turn.
-    pub reordered: u64,
-    pub peak_backlog_bytes: usize,
-    pub first_chunk: Option<Duration>,
-    /// Set when the stream finishes.
-    pub duration: Option<Duration>,
-}
+/// The stream's copy of its usage is outside every budget.
+const MAX_FINISH_REASON_CHARS: usize = 1024;
+
+/// The stream goes on, or finishes with this outcome.
+pub(crate) type Progress<T = ()> = ControlFlow<Outcome, T>;
 
 /// What a reader should do next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,17 +40,20 @@ pub struct Stream {
     pub(crate) id: Box<str>,
     reorder: Reorder,
     surrogates: SurrogateJoiner,
-    ring: Ring,
+    pub(crate) queue: Queue,
     outcome: Option<Outcome>,
+    pub(crate) accepted: bool,
     /// Any end counts, even one that is refused: its sender needs no cancel.
-    pub(crate) heard_end: bool,
+    heard_end: bool,
     pub(crate) reader_waits: bool,
     /// The highest-seq usage, with that seq.
     usage: Option<(u64, Usage)>,
     stats: StreamStats,
-    delivered: u64,
     opened_at: Time,
-    pub(crate) watch: crate::deadlines::Watch,
+    pub(crate) watch: Watch,
+    pub(crate) read_ahead: Option<Box<ReadAhead>>,
+    /// Kept for [`Backlogs`](crate::eviction::Backlogs).
+    pub(crate) backlog_bound: usize,
 }
 
 impl Stream {
@@ -61,81 +61,109 @@ impl Stream {
         Self { id: id.into(), opened_at: now, ..Self::default() }
     }
 
-    /// Takes a chunk in; says whether it was new.
+    /// Takes a chunk in, and says where it stood.
     #[inline(always)]
-    pub(crate) fn accept(
+    pub(crate) fn receive(
         &mut self,
         seq: u64,
         chunk: Chunk<'_>,
         limits: &Limits,
+        spares: &mut Spares,
         now: Time,
-    ) -> Result<bool, Outcome> {
-        let place = self.reorder.place(seq, limits.window)?;
+    ) -> Progress<Place> {
+        let place = or_interrupt(self.reorder.place(seq, limits.window))?;
         if place == Place::Repeat {
             self.stats.repeats += 1;
-            return Ok(false);
+            return Continue(place);
         }
-        if let Some(usage) = chunk.extras.as_ref().and_then(|extras| extras.usage.as_ref())
-            && self.usage.as_ref().is_none_or(|(highest, _)| seq > *highest)
-        {
-            self.usage = Some((seq, usage.clone()));
+        if let Some(usage) = chunk.extras.as_ref().and_then(|extras| extras.usage.as_ref()) {
+            self.note_usage(seq, usage);
         }
         if place == Place::Early {
             self.reserve(Reorder::cost(&chunk), limits)?;
             self.stats.reordered += 1;
             self.reorder.hold(seq, chunk);
-            return Ok(true);
+            return Continue(place);
         }
-        self.release(chunk, limits, now)?;
+        self.release(chunk, limits, spares, now)?;
         while let Some(successor) = self.reorder.advance() {
-            self.release(successor, limits, now)?;
+            self.release(successor, limits, spares, now)?;
         }
-        self.check_end().map(|()| true)
+        self.check_end()?;
+        Continue(place)
     }
 
-    pub(crate) fn accept_end(&mut self, end: End) -> Result<(), Outcome> {
+    pub(crate) fn receive_end(&mut self, end: End) -> Progress {
         self.heard_end = true;
-        self.reorder.freeze(end)?;
+        or_interrupt(self.reorder.freeze(outcome::bounded(end)))?;
         self.check_end()
     }
 
     #[inline]
-    fn check_end(&self) -> Result<(), Outcome> {
-        self.reorder.reached_end().map_or(Ok(()), |end| Err(end.into()))
+    fn check_end(&self) -> Progress {
+        self.reorder.reached_end().map_or(Continue(()), |end| Break(end.into()))
+    }
+
+    fn note_usage(&mut self, seq: u64, usage: &Usage) {
+        if self.usage.as_ref().is_none_or(|(highest, _)| seq > *highest) {
+            let finish_reason = outcome::cut(&usage.finish_reason, MAX_FINISH_REASON_CHARS);
+            self.usage = Some((seq, Usage { finish_reason, ..*usage }));
+        }
     }
 
     #[inline(always)]
-    fn release(&mut self, mut chunk: Chunk<'_>, limits: &Limits, now: Time) -> Result<(), Outcome> {
+    fn release(
+        &mut self,
+        mut chunk: Chunk<'_>,
+        limits: &Limits,
+        spares: &mut Spares,
+        now: Time,
+    ) -> Progress {
         if let Some(error) = chunk.extras.as_ref().and_then(|extras| extras.error.as_ref()) {
-            return Err(error.into());
+            return Break(error.into());
         }
         if let Some(value) = limits.max_queued_chunks
-            && self.ring.chunks() + 1 >= value
+            && self.queue.chunks() + 1 >= value
         {
-            return Err(Interruption::Overflow { limit: "max_queued_chunks", value }.into());
+            return Break(Interruption::Overflow { limit: "max_queued_chunks", value }.into());
         }
         self.surrogates.join(&mut chunk);
-        self.reserve(Ring::cost(&chunk), limits)?;
-        self.stats.first_chunk.get_or_insert_with(|| now.saturating_sub(self.opened_at));
-        self.enqueue(chunk);
-        Ok(())
+        self.reserve(self.queue.cost(&chunk), limits)?;
+        if self.stats.chunks == 0 {
+            self.stats.first_chunk = Some(now.saturating_sub(self.opened_at));
+            self.watch.timeouts.first_chunk = None;
+        }
+        self.enqueue(chunk, spares);
+        Continue(())
     }
 
     #[inline(always)]
-    fn enqueue(&mut self, chunk: Chunk<'_>) {
+    fn enqueue(&mut self, chunk: Chunk<'_>, spares: &mut Spares) {
         self.stats.chunks += 1;
         self.stats.bytes += chunk.text.len() as u64;
-        self.ring.push(chunk);
+        self.queue.push(chunk, spares);
     }
 
     #[inline]
-    fn reserve(&mut self, bytes: usize, limits: &Limits) -> Result<(), Interruption> {
+    fn reserve(&mut self, bytes: usize, limits: &Limits) -> Progress {
         let (backlog, value) = (self.backlog_bytes() + bytes, limits.max_stream_bytes);
         if backlog > value {
-            return Err(Interruption::Overflow { limit: "max_stream_bytes", value });
+            return Break(Interruption::Overflow { limit: "max_stream_bytes", value }.into());
         }
         self.stats.peak_backlog_bytes = self.stats.peak_backlog_bytes.max(backlog);
-        Ok(())
+        Continue(())
+    }
+
+    /// Says, once, that the sender has earned more credit.
+    #[inline]
+    pub(crate) fn settle_credit(&mut self) -> bool {
+        let Self { read_ahead, queue, .. } = self;
+        read_ahead.as_mut().is_some_and(|ahead| ahead.settle(queue.taken(), queue.chunks() == 0))
+    }
+
+    /// Whether flow control keeps the sender from sending.
+    pub fn is_paused(&self) -> bool {
+        self.read_ahead.as_ref().is_some_and(|ahead| ahead.is_exhausted())
     }
 
     /// The interruption that an end with chunks still missing amounts to.
@@ -144,12 +172,20 @@ impl Stream {
         Some(Interruption::Gap { missing: self.reorder.next(), end })
     }
 
-    /// Stops accepting frames. Released chunks stay readable.
-    pub(crate) fn finish(&mut self, outcome: Outcome, now: Time) {
-        if outcome == Outcome::Complete {
-            self.surrogates.orphans().for_each(|chunk| self.enqueue(chunk));
+    pub(crate) fn sender(&self) -> SenderState {
+        match (self.reorder.reached_end(), self.heard_end) {
+            (Some(_), _) => SenderState::Done,
+            (None, true) => SenderState::Unknown,
+            (None, false) => SenderState::Running,
         }
-        self.reorder.discard_pending();
+    }
+
+    /// Stops accepting frames. Released chunks stay readable.
+    pub(crate) fn finish(&mut self, outcome: Outcome, spares: &mut Spares, now: Time) {
+        if outcome == Outcome::Complete {
+            self.surrogates.orphans().for_each(|chunk| self.enqueue(chunk, spares));
+        }
+        (self.reorder, self.read_ahead) = Default::default();
         self.stats.duration = Some(now.saturating_sub(self.opened_at));
         self.outcome = Some(outcome);
     }
@@ -157,23 +193,13 @@ impl Stream {
     /// Throws away a finished stream's unread chunks. Its reader must then learn why, whatever
     /// the outcome was: a cut reply is never passed off as whole.
     pub(crate) fn discard_unread(&mut self, why: Outcome) {
-        if self.ring.chunks() > 0 {
-            self.ring = Ring::default();
-            self.outcome = Some(why);
-        }
-    }
-
-    #[inline(always)]
-    pub(crate) fn pop<T>(&mut self, merge: bool, to: impl FnOnce(Chunk<'_>) -> T) -> Option<T> {
-        let queued = self.ring.chunks();
-        let delivered = self.ring.pop(merge, to);
-        self.delivered += (queued - self.ring.chunks()) as u64;
-        delivered
+        self.queue.clear();
+        self.outcome = Some(why);
     }
 
     #[inline]
     pub fn readiness(&self) -> Readiness {
-        match (self.ring.chunks(), &self.outcome) {
+        match (self.queue.chunks(), &self.outcome) {
             (0, None) => Readiness::Waiting,
             (0, Some(_)) => Readiness::Over,
             _ => Readiness::Readable,
@@ -183,12 +209,17 @@ impl Stream {
     /// Pending plus undelivered, headers included.
     #[inline]
     pub fn backlog_bytes(&self) -> usize {
-        self.reorder.pending_bytes() + self.ring.bytes()
+        self.reorder.pending_bytes() + self.queue.bytes()
     }
 
     /// `None` until the stream is finished.
     pub fn outcome(&self) -> Option<&Outcome> {
         self.outcome.as_ref()
+    }
+
+    /// Whether the sender took the open: it said so, or its own frames finished the stream.
+    pub fn is_accepted(&self) -> bool {
+        self.accepted
     }
 
     pub fn usage(&self) -> Option<&Usage> {
@@ -204,8 +235,19 @@ impl Stream {
         self.stats.duration.unwrap_or_else(|| now.saturating_sub(self.opened_at))
     }
 
-    /// Chunks that the reader has taken.
+    /// Chunks that the reader got.
+    #[inline]
     pub fn delivered(&self) -> u64 {
-        self.delivered
+        self.queue.delivered()
     }
+
+    /// Whether gathering would miss chunks that another read has taken.
+    pub fn is_partly_read(&self) -> bool {
+        self.queue.is_partly_read()
+    }
+}
+
+#[inline(always)]
+fn or_interrupt<T>(checked: Result<T, Interruption>) -> Progress<T> {
+    checked.map_or_else(|interruption| Break(interruption.into()), Continue)
 }

@@ -6,7 +6,9 @@ mod checks;
 use std::iter;
 use std::time::Duration;
 
-use seqlane_core::{Chunk, End, Event, Interruption, Kind, Outcome, Router, Time};
+use seqlane_core::{
+    Chunk, End, Event, Interruption, Kind, Limits, OpenTimeouts, Outcome, Router, SenderState, Time,
+};
 
 fn at(millis: u64) -> Time {
     Duration::from_millis(millis)
@@ -19,7 +21,7 @@ fn router_with_one_stream() -> Router {
 }
 
 fn send(router: &mut Router, seq: u64, text: &str, now: Time) {
-    router.route_chunk(b"a", seq, Chunk::plain(Kind::Text, text), 0, now);
+    router.route_chunk(b"a", seq, Chunk::plain(Kind::Text, text), 100, now);
 }
 
 fn reason(router: &Router) -> Option<&'static str> {
@@ -30,23 +32,30 @@ fn reason(router: &Router) -> Option<&'static str> {
 }
 
 fn assert_expires_at(router: &mut Router, millis: u64, expected: &str) {
-    assert_eq!((router.expire(at(millis - 1)), reason(router)), (Some(at(1)), None));
-    assert_eq!((router.expire(at(millis)), reason(router)), (None, Some(expected)));
+    router.expire(0, at(millis - 1));
+    assert_eq!(reason(router), None);
+    router.expire(0, at(millis));
+    assert_eq!((router.next_deadline(0), reason(router)), (None, Some(expected)));
+}
+
+fn events(router: &mut Router) -> Vec<Event> {
+    router.take_events().collect()
 }
 
 #[test]
 fn idle_time_starts_when_the_open_is_accepted() {
     let mut router = router_with_one_stream();
     send(&mut router, 1, "early", at(5));
-    assert_eq!((router.expire(at(900_000)), reason(&router)), (None, None));
-    router.start_idle(0, at(900_000));
+    router.expire(0, at(900_000));
+    assert_eq!((router.next_deadline(0), reason(&router)), (None, None));
+    router.accept(0, at(900_000));
     assert_expires_at(&mut router, 1_200_000, "idle");
 }
 
 #[test]
 fn new_chunks_reset_idle_time_and_repeats_do_not() {
     let mut router = router_with_one_stream();
-    router.start_idle(0, at(0));
+    router.accept(0, at(0));
     send(&mut router, 1, "released", at(100_000));
     send(&mut router, 3, "held", at(200_000));
     send(&mut router, 1, "repeat", at(250_000));
@@ -62,15 +71,96 @@ fn the_gap_timer_runs_from_the_first_end_whatever_follows() {
     router.route_end(b"a", end, at(2500));
     send(&mut router, 1, "progress", at(2900));
     assert_expires_at(&mut router, 3000, "gap");
-    assert_eq!(router.take_events(), [Event::Finished { key: 0, cancel: false }]);
+    assert_eq!(events(&mut router), [Event::Finished(0, SenderState::Unknown)]);
 }
 
 #[test]
-fn excused_time_does_not_count() {
+fn an_open_and_a_first_chunk_have_deadlines_until_they_come() {
+    let timeouts = OpenTimeouts { answer: Some(at(1000)), first_chunk: Some(at(2000)) };
+    for (steps, millis, expected) in
+        [(0, 1000, "open_timeout"), (1, 2000, "idle"), (2, 300_020, "idle")]
+    {
+        let mut router = router_with_one_stream();
+        router.watch(0, 0, timeouts, at(0));
+        if steps > 0 {
+            router.accept(0, at(10));
+        }
+        if steps > 1 {
+            send(&mut router, 1, "first", at(20));
+        }
+        assert_expires_at(&mut router, millis, expected);
+    }
+}
+
+#[test]
+fn time_in_which_a_loop_was_blocked_does_not_count_for_that_loop_alone() {
     let mut router = router_with_one_stream();
-    router.start_idle(0, at(0));
-    assert!(!router.excuse(at(400_000), at(450_000)));
+    router.open(1, "b", at(0)).unwrap();
+    router.watch(1, 1, OpenTimeouts::default(), at(0));
+    router.tick(0, at(0), at(250));
+    [0, 1].into_iter().for_each(|key| router.accept(key, at(0)));
+    router.tick(0, at(400_250), Duration::MAX);
+    router.expire(1, at(400_250));
+    assert_eq!(events(&mut router), [Event::Finished(1, SenderState::Running)]);
     assert_expires_at(&mut router, 700_000, "idle");
+}
+
+#[test]
+fn credit_comes_back_by_quarters_and_a_paused_stream_is_not_idle() {
+    let mut router = router_with_one_stream();
+    router.accept(0, at(0));
+    assert_eq!(router.limit_read_ahead(0, 4000), Some(4000));
+    (1..=40).for_each(|seq| send(&mut router, seq, "x", at(0)));
+    router.expire(0, at(900_000));
+    assert_eq!((events(&mut router), reason(&router)), (vec![], None));
+    let reads = (1..).find(|_| router.pop(0, |_| ()).is_none() || router.has_events());
+    assert_eq!((reads, events(&mut router)), (Some(12), vec![Event::CreditDue(0)]));
+    assert_eq!(router.grant(0, at(1_000_000)), Some(5200));
+    assert_eq!(router.grant(0, at(1_000_000)), None);
+    assert_expires_at(&mut router, 1_300_000, "idle");
+}
+
+#[test]
+fn a_lifted_window_fills_most_of_the_budget_and_never_overflows_it() {
+    let mut router = Router::new(Limits { max_stream_bytes: 1 << 20, ..checks::roomy_limits() });
+    router.open(0, "a", at(0)).unwrap();
+    let mut limit = router.limit_read_ahead(0, 4000).unwrap();
+    router.lift_read_ahead();
+    for seq in 1.. {
+        if events(&mut router).contains(&Event::CreditDue(0)) {
+            limit = router.grant(0, at(0)).unwrap_or(limit);
+        }
+        if (seq - 1) * 100 >= limit {
+            break;
+        }
+        send(&mut router, seq, &"x".repeat(90), at(0));
+    }
+    assert!(router.stats().backlog_bytes > 850 << 10);
+    assert_eq!(reason(&router), None);
+}
+
+#[test]
+fn eviction_takes_the_largest_backlog_and_not_one_that_once_was() {
+    let mut router = Router::new(Limits { max_total_bytes: 10_000, ..checks::roomy_limits() });
+    let mut fill = |key, id: &str, bytes| {
+        router.open(key, id, at(0)).unwrap();
+        router.route_chunk(id.as_bytes(), 1, Chunk::plain(Kind::Text, "x".repeat(bytes)), 0, at(0));
+        (key == 1).then(|| router.pop(key, |_| ()));
+    };
+    [(1, "read", 9000), (0, "a", 4000), (2, "b", 3900), (3, "c", 3000)]
+        .into_iter()
+        .for_each(|(key, id, bytes)| fill(key, id, bytes));
+    assert_eq!((reason(&router), router.stats().evicted), (Some("overflow"), 1));
+}
+
+#[test]
+fn a_reader_that_loses_a_chunk_never_sees_a_clean_end() {
+    let mut router = router_with_one_stream();
+    send(&mut router, 1, "only", at(0));
+    router.route_end(b"a", End { last_seq: 1, ..End::default() }, at(0));
+    router.pop(0, |_| ());
+    router.report_lost_chunks(0, 1, at(0));
+    assert_eq!((reason(&router), router.stream(0).unwrap().delivered()), (Some("overflow"), 0));
 }
 
 #[test]
@@ -80,26 +170,36 @@ fn a_deep_backlog_reads_back_whole_in_both_ways() {
             format!("{index}é").repeat(if index % 5000 == 7 { 30_000 } else { index % 40 })
         })
         .collect();
-    for merge in [false, true] {
+    let filled = || {
         let mut router = router_with_one_stream();
         (1..).zip(&texts).for_each(|(seq, text)| send(&mut router, seq, text, at(0)));
         assert!(router.stats().backlog_bytes > 6 << 20);
-        let read = iter::from_fn(|| router.pop(0, merge, |chunk| chunk.text.into_owned()));
-        let read: Vec<String> = read.collect();
-        assert!(if merge { read.concat() == texts.concat() } else { read == texts });
-        assert_eq!(router.stats().backlog_bytes, 0);
+        router
+    };
+    let mut router = filled();
+    assert!(iter::from_fn(|| router.pop(0, |chunk| chunk.text.into_owned())).eq(texts.clone()));
+    assert_eq!(router.stats().backlog_bytes, 0);
+
+    let (mut router, mut gathered) = (filled(), String::new());
+    while router.stats().backlog_bytes > 0 {
+        router.gather(0);
     }
+    router.take_reply(0).text.drain(|piece| gathered += piece);
+    assert!(gathered == texts.concat());
 }
 
 #[test]
 fn removing_an_unread_stream_frees_everything() {
     let mut router = router_with_one_stream();
-    router.start_idle(0, at(0));
+    router.accept(0, at(0));
     send(&mut router, 1, "released", at(0));
     send(&mut router, 3, "held", at(0));
     router.remove(0, at(1));
-    assert_eq!((router.active(), router.stats().backlog_bytes, router.expire(at(1))), (0, 0, None));
-    assert_eq!(router.take_events(), [Event::Finished { key: 0, cancel: true }]);
+    assert_eq!(
+        (router.active(), router.stats().backlog_bytes, router.next_deadline(0)),
+        (0, 0, None)
+    );
+    assert_eq!(events(&mut router), [Event::Finished(0, SenderState::Running)]);
     router.disconnect(Interruption::Cancelled, at(2));
-    assert_eq!(router.take_events(), []);
+    assert_eq!(events(&mut router), []);
 }

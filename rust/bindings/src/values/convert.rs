@@ -86,7 +86,6 @@ pub fn error_from_python(error: &Bound<'_, PyAny>) -> PyResult<ChunkError> {
     })
 }
 
-#[allow(dead_code)]
 pub fn reply_to_python<'py>(
     py: Python<'py>,
     answer: Bound<'py, PyString>,

@@ -22,7 +22,6 @@ use seqlane_core::repair;
 pub use checks::{int, wrong_type};
 pub use class::Class;
 pub use classes::classes;
-#[allow(unused_imports)]
 pub use convert::{
     error_from_python, reply_to_python, tool_call_from_python, tool_call_to_python,
     usage_from_python, usage_to_python,

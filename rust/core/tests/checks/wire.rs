@@ -101,7 +101,7 @@ fn feed<'a>(pieces: impl Iterator<Item = &'a [u8]>, max_frame_bytes: usize) -> S
     router.disconnect(Interruption::Disconnected("".into()), now);
     let stats = router.stats().clone();
     let read = streams.map(|(key, _)| {
-        let chunks = iter::from_fn(|| router.pop(key, false, |chunk| format!("{chunk:?}")));
+        let chunks = iter::from_fn(|| router.pop(key, |chunk| format!("{chunk:?}")));
         (chunks.collect(), router.stream(key).unwrap().outcome().cloned())
     });
     (read.into(), stats, others)

@@ -1,0 +1,104 @@
+"""An `Opener` for a user's `Client`."""
+
+import asyncio
+
+from .._streams.alarm import Deadline
+from .._streams.delivery import Delivery
+from .._streams.router import table_of
+from .._values import OpenParams
+from .._values.errors import SeqlaneError, SidecarError, StreamError, StreamInterruptedError
+from .client import Client
+from .opener import Attempt, not_running, refuse_options
+from .refusals import STREAM_ERRORS, declined, refusal_of
+
+# Once its stream has failed, a client gets this long to hand over an answer that it already has,
+# or to fail with a more exact error.
+_GRACE = 0.1
+
+
+class ClientOpener:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._table = table_of(client.router)
+
+    @property
+    def available(self) -> bool:
+        return self._client.alive
+
+    @property
+    def load(self) -> int:
+        return self._table.core.active()
+
+    async def open(self, attempt: Attempt) -> Delivery:
+        table, errors = self._table, self._table.errors
+        # A disconnected table refuses by itself, and can say what happened.
+        if table.connected:
+            if not self.available:
+                raise not_running(errors, attempt)
+            if not getattr(self._client, "accepts_options", False):
+                refuse_options(attempt.request, errors)
+        delivery = table.register(
+            attempt.stream_id, table.alarm(), table.limits.open_timeout, attempt.first_chunk_timeout
+        )
+        attempt.label(delivery)
+        try:
+            await self._ask(attempt, delivery)
+        except BaseException:
+            delivery.cancel()
+            raise
+        # Raised out here so that no unredacted error is left behind as its context.
+        if delivery.open_error is not None:
+            raise delivery.take_open_error()
+        return delivery
+
+    async def _ask(self, attempt: Attempt, delivery: Delivery) -> None:
+        """Accept the stream or give it an open error, in bounded time whatever the client does."""
+        params = OpenParams(
+            stream_id=delivery.id,
+            provider_ref=attempt.ref,
+            model=attempt.model,
+            effort=attempt.effort,
+            request=attempt.request,
+        )
+        timeout, deadline = asyncio.timeout(None), None
+
+        def stop_waiting_soon() -> None:
+            nonlocal deadline
+            # A client may route a whole reply from inside its `open`, and then take its time.
+            seconds = self._table.limits.open_timeout if delivery.reader.is_accepted() else _GRACE
+            deadline = Deadline(delivery.alarm, seconds, lambda: timeout.reschedule(0))
+
+        attempt.sent, delivery.on_finish = True, stop_waiting_soon
+        try:
+            async with timeout:
+                accepted = await self._client.open(params)
+        except Exception as error:
+            if not (timeout.expired() and delivery.reader.is_accepted()):
+                delivery.on_finish = None
+                delivery.cancel(self._translate(error, delivery))
+        else:
+            delivery.on_finish = None
+            if not accepted:
+                delivery.cancel(declined(self._table.errors, delivery.id))
+            elif delivery.reason() == "open_timeout":
+                delivery.open_error = delivery.error()
+            else:
+                delivery.reader.accept()
+        finally:
+            delivery.on_finish = None
+            if deadline is not None:
+                deadline.cancel()
+
+    def _translate(self, error: Exception, delivery: Delivery) -> Exception:
+        errors = self._table.errors
+        reason = error.reason if isinstance(error, SidecarError | StreamError) else None
+        if reason is None and (loss := self._table.core.loss()):
+            return errors.stream(StreamInterruptedError, "disconnected", loss, delivery.id)
+        if reason is None and not delivery.reader.is_accepted() and delivery.finished:
+            return delivery.error() or error
+        if not isinstance(error, SeqlaneError):
+            return error
+        if reason in STREAM_ERRORS:
+            return refusal_of(errors, delivery.id, str(error), reason)
+        # A host's own client may have quoted a secret, in the message or in a cause.
+        return errors.adopt(error)

@@ -1,0 +1,49 @@
+"""Watches a connection that has work, for silence."""
+
+import math
+from collections.abc import Callable
+
+from .._wire import protocol
+from .._wire.call import Call, State
+from .._wire.liveness import Silence
+from .channel import Channel
+
+
+class Health:
+    """Pings a silent peer that has no extensions. With a timeout, it asks any silent peer for its
+    catalog, which a model that is only thinking still answers, and fails one that says nothing."""
+
+    def __init__(
+        self, channel: Channel, has_work: Callable[[], bool], fail: Callable[[str], None]
+    ) -> None:
+        self.silence = Silence()
+        self.pings = True
+        self._channel = channel
+        self._has_work = has_work
+        self._fail = fail
+        self._timeout = math.inf
+        self._probe: Call | None = None
+
+    def fail_after(self, seconds: float) -> None:
+        self._timeout = seconds
+        self.silence.probe_within(seconds / 4)
+
+    def next_deadline(self) -> float | None:
+        return math.inf if self._has_work() else None
+
+    def tick(self, now: float) -> None:
+        if self.silence.measure(now, self._has_work()) >= self._timeout:
+            self._fail(f"was silent for health_timeout={self._timeout} s")
+        elif not self.silence.take_probe(now):
+            return
+        elif self._timeout < math.inf:
+            self._ask_for_catalog(now)
+        elif self.pings:
+            self._channel.notify(protocol.PING, {})
+
+    def _ask_for_catalog(self, now: float) -> None:
+        if self._probe is None or self._probe.state is State.SETTLED:
+            self._probe = Call.of(protocol.CATALOG, {}, None)
+            self._channel.calls.start(self._probe)
+            self._channel.calls.expire_after(self._probe, self._timeout, now)
+            self._channel.flush()

@@ -1,0 +1,141 @@
+"""The connections of a pool, as one `Opener`. Its owner adds them; they leave by themselves."""
+
+import asyncio
+import contextlib
+import dataclasses
+from collections.abc import Callable
+
+from .._redaction import Errors
+from .._streams.delivery import Delivery
+from .._values import Descriptor
+from .._values.errors import StreamError, StreamInterruptedError
+from .._values.limits import DEFAULT_LIMITS
+from .connection import Connection
+from .life import Life
+from .opener import Attempt
+
+# An open waits for a member that is due this soon, and otherwise fails at once.
+_WORTH_WAITING = 1.0
+
+
+class Members:
+    """`next_start()` gives the seconds until a member is next started: 0 while one is starting,
+    and `None` if none will be. The owner calls `changed` when that answer may have grown."""
+
+    def __init__(self, next_start: Callable[[], float | None]) -> None:
+        self.errors = Errors("")
+        self.providers: tuple[Descriptor, ...] = ()
+        # Goes up whenever the catalog may have changed.
+        self.catalog_version = 0
+        # Why there is no member, if there is none. It holds nothing of a sidecar's own words.
+        self.last_cause = "the pool has not been started"
+        self.takes_opens = True
+        # Draining ones too.
+        self.connections: dict[Connection, None] = {}
+        self._ready: list[Connection] = []
+        self._open_timeout = DEFAULT_LIMITS.open_timeout
+        self._next_start = next_start
+        self._waiters: set[asyncio.Event] = set()
+
+    @property
+    def available(self) -> bool:
+        return bool(self._ready)
+
+    @property
+    def load(self) -> int:
+        return sum(connection.load for connection in self.connections)
+
+    def add(self, connection: Connection) -> None:
+        """Take in a connection that has shaken hands."""
+        if connection.providers != self.providers:
+            self.providers = connection.providers
+            self.catalog_version += 1
+        self.errors, self._open_timeout = (
+            connection.table.errors,
+            connection.table.limits.open_timeout,
+        )
+        self.connections[connection] = None
+        connection.on_change = self._update
+        self._update(connection)
+
+    def refuse_opens(self, cause: str) -> None:
+        self.takes_opens, self.last_cause = False, cause
+        self._ready.clear()
+        self.changed()
+
+    def changed(self) -> None:
+        for waiter in self._waiters:
+            waiter.set()
+
+    def least_loaded(self, avoid: object = None) -> Connection | None:
+        best, least = None, 0
+        for member in self._ready:
+            if member is not avoid or len(self._ready) == 1:
+                if not (load := member.load):
+                    return member
+                if best is None or load < least:
+                    best, least = member, load
+        return best
+
+    async def open(self, attempt: Attempt) -> Delivery:
+        attempt.movable = True
+        while True:
+            if (member := self.least_loaded(attempt.member)) is None:
+                return await self._open_when_available(attempt)
+            attempt.member = member
+            try:
+                return await member.open(attempt)
+            except StreamInterruptedError as error:
+                if attempt.sent or error.reason != "disconnected" or member.available:
+                    raise
+
+    async def _open_when_available(self, attempt: Attempt) -> Delivery:
+        loop, timeout = asyncio.get_running_loop(), attempt.first_chunk_timeout
+        began = loop.time()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(min(timeout or self._open_timeout, self._open_timeout)):
+                while not self._ready and self._is_member_due():
+                    await self._change()
+        if not self._ready:
+            raise self._no_member(attempt)
+        if timeout is None:
+            return await self.open(attempt)
+        rest = dataclasses.replace(attempt, first_chunk_timeout=timeout - (loop.time() - began))
+        try:
+            return await self.open(rest)
+        finally:
+            attempt.sent, attempt.member = rest.sent, rest.member
+
+    def _is_member_due(self) -> bool:
+        seconds = self._next_start() if self.takes_opens else None
+        return seconds is not None and seconds <= _WORTH_WAITING
+
+    async def _change(self) -> None:
+        self._waiters.add(waiter := asyncio.Event())
+        try:
+            await waiter.wait()
+        finally:
+            self._waiters.remove(waiter)
+
+    def _no_member(self, attempt: Attempt) -> StreamError:
+        reason, detail, retry_after = "disconnected", "disconnected: no member is up", None
+        if not self._is_member_due():
+            retry_after = self._next_start() if self.takes_opens else None
+        elif (timeout := attempt.first_chunk_timeout or self._open_timeout) < self._open_timeout:
+            reason, detail = "idle", f"no member within first_chunk_timeout={timeout} s"
+        else:
+            reason = "open_timeout"
+            detail = f"no member within Limits.open_timeout={self._open_timeout} s"
+        return self.errors.stream(
+            StreamInterruptedError,
+            reason,
+            f"{detail}: {self.last_cause}",
+            attempt.stream_id,
+            retry_after=retry_after,
+        )
+
+    def _update(self, connection: Connection) -> None:
+        if connection.life is Life.GONE:
+            self.connections.pop(connection, None)
+        self._ready = [each for each in self.connections if each.available and self.takes_opens]
+        self.changed()

@@ -1,0 +1,211 @@
+"""The opens of one connection's streams, and what is sent for them afterwards: credit, cancels."""
+
+import asyncio
+from collections.abc import Callable
+
+from .._core import SENDER_RUNNING, SENDER_UNKNOWN, open_frame
+from .._streams.alarm import Alarm, Deadline
+from .._streams.delivery import Delivery
+from .._streams.table import StreamTable
+from .._values import OpenParams, Request
+from .._values.errors import StreamError, StreamInterruptedError
+from .._wire import protocol
+from .._wire.call import Call, State
+from .._wire.cancels import Cancels
+from .._wire.extensions import CREDIT, Extensions
+from .channel import Channel
+from .opener import Attempt, refuse_options
+from .refusals import declined, refusal_of
+
+# A sidecar that has not ended a cancelled stream by now probably never will.
+_OLD_END_TIMEOUT = 2.0
+
+
+class _Open(Call):
+    """`attempt` and `delivery` are kept only until the open is answered or given up."""
+
+    attempt: Attempt | None = None
+    delivery: Delivery | None = None
+    # How many calls had been turned away as busy when this one was made.
+    busy_before = 0
+
+
+class Opens:
+    """It is the table's listener. `on_none_left` is called when the last stream has finished."""
+
+    def __init__(
+        self, table: StreamTable, channel: Channel, alarm: Alarm, on_none_left: Callable[[], None]
+    ) -> None:
+        self.unfinished: dict[str, _Open] = {}
+        self._table = table
+        self._channel = channel
+        self._alarm = alarm
+        self._on_none_left = on_none_left
+        self._cancels = Cancels(channel.calls, self._id_changed)
+        self._id_waiters: dict[str, set[asyncio.Event]] = {}
+        self._takes_options = self._takes_metadata = False
+        self._read_ahead: int | None = None
+
+    def agree(self, extensions: Extensions) -> None:
+        self._takes_options, self._takes_metadata = extensions.options, extensions.metadata
+        self._read_ahead = self._table.limits.read_ahead_bytes if extensions.credit else None
+
+    @property
+    def takes_options(self) -> bool:
+        return self._takes_options
+
+    def start(self, attempt: Attempt) -> Delivery:
+        """Register a stream and queue its open. The answer accepts the stream or finishes it."""
+        table, request = self._table, attempt.request
+        if not self._takes_options:
+            refuse_options(request, table.errors)
+        delivery = table.register(
+            attempt.stream_id, self._alarm, table.limits.open_timeout, attempt.first_chunk_timeout
+        )
+        if table.wants_summaries:
+            attempt.label(delivery)
+        call = self._make(
+            delivery, delivery.id, attempt.ref, attempt.model, attempt.effort, request
+        )
+        call.attempt, call.delivery, call.on_settled = attempt, delivery, self._answered
+        self._channel.calls.start(call)
+        self._channel.flush()
+        return delivery
+
+    async def ask(self, params: OpenParams) -> bool:
+        """Open a stream that the caller has registered, as `Client.open` does."""
+        table, stream_id, settled = self._table, params.stream_id, asyncio.Event()
+        if not self._takes_options:
+            refuse_options(params.request, table.errors)
+        self._check_free(stream_id)
+        target = params.provider_ref, params.model, params.effort, params.request, params.seq_base
+        call = self._make(table.find(stream_id), stream_id, *target)
+        call.on_settled = lambda _: settled.set()
+        timeout = Deadline(self._alarm, table.limits.open_timeout, settled.set)
+        self._channel.calls.start(call)
+        self._channel.flush()
+        try:
+            await settled.wait()
+        finally:
+            timeout.cancel()
+            if not (in_time := call.state is State.SETTLED):
+                self._channel.calls.withdraw(call)
+                self._channel.calls.release(call)
+        if not in_time:
+            raise self._timed_out(stream_id, call)
+        if call.failure is not None:
+            message = f"sidecar {table.errors.plugin_id} {call.failure.fault}"
+            raise table.errors.sidecar(message, reason=call.failure.reason)
+        return call.accepted
+
+    async def wait_until_free(self, stream_id: str) -> None:
+        """Wait for the end of an earlier stream with this id, or refuse the open."""
+        if not self._cancels.holds(stream_id):
+            return
+        over = asyncio.Event()
+        waiters = self._id_waiters.setdefault(stream_id, set())
+        waiters.add(over)
+        seconds = min(_OLD_END_TIMEOUT, self._table.limits.open_timeout)
+        timeout = Deadline(self._alarm, seconds, over.set)
+        try:
+            await over.wait()
+        finally:
+            timeout.cancel()
+            waiters.remove(over)
+            if not waiters:
+                del self._id_waiters[stream_id]
+        if self._table.connected:
+            self._check_free(stream_id)
+
+    def stream_finished(self, delivery: Delivery, sender: int) -> None:
+        if call := self.unfinished.pop(delivery.id, None):
+            if call.state is not State.SETTLED:
+                self._give_up(call, delivery)
+            if call.id and sender == SENDER_RUNNING and self._table.connected:
+                self._cancels.cancel(delivery.id, call)
+            elif call.id:
+                self._channel.calls.release(call)
+                if sender == SENDER_UNKNOWN:
+                    self._cancels.hold(delivery.id)
+            if self._channel.calls.has_queue and self._table.connected:
+                self._channel.flush()
+        if not self.unfinished:
+            self._on_none_left()
+
+    def credit_earned(self, stream_id: str, limit: int) -> None:
+        self._channel.notify(CREDIT, {"streamId": stream_id, "limit": limit})
+
+    def stray_end(self, stream_id: str) -> None:
+        self._cancels.ended(stream_id)
+
+    def _make(
+        self,
+        delivery: Delivery | None,
+        stream_id: str,
+        ref: str,
+        model: str,
+        effort: str,
+        request: Request,
+        seq_base: int = 1,
+    ) -> _Open:
+        credit, with_metadata = None, self._takes_metadata
+        if self._read_ahead is not None and delivery is not None:
+            credit = delivery.reader.limit_read_ahead(self._read_ahead)
+
+        def encode(call_id: int) -> bytes:
+            return open_frame(
+                call_id, stream_id, ref, model, effort, request, seq_base, with_metadata, credit
+            )
+
+        call = _Open(protocol.OPEN, encode, None)
+        call.busy_before = self._channel.calls.busy_answers
+        if delivery is not None:
+            self.unfinished[stream_id] = call
+        return call
+
+    def _answered(self, call: Call) -> None:
+        assert isinstance(call, _Open)
+        attempt, delivery = call.attempt, call.delivery
+        assert attempt is not None and delivery is not None
+        call.attempt = call.delivery = None
+        attempt.sent = call.id != 0
+        if call.accepted:
+            delivery.reader.accept()
+        elif call.failure is None:
+            delivery.cancel(declined(self._table.errors, delivery.id))
+        else:
+            errors, (fault, reason) = self._table.errors, call.failure
+            message = f"sidecar {errors.plugin_id} {fault}"
+            delivery.cancel(refusal_of(errors, delivery.id, message, reason))
+
+    def _give_up(self, call: _Open, delivery: Delivery) -> None:
+        """The stream has finished, and its open has had no answer."""
+        if (attempt := call.attempt) is not None:
+            call.attempt = call.delivery = call.on_settled = None
+            attempt.sent = self._channel.was_sent(call)
+            reason = delivery.reason()
+            delivery.moved = attempt.movable and not attempt.sent and reason == "disconnected"
+            if reason == "open_timeout":
+                delivery.open_error = self._timed_out(delivery.id, call)
+        self._channel.calls.withdraw(call)
+
+    def _timed_out(self, stream_id: str, call: _Open) -> StreamError:
+        timeout = self._table.limits.open_timeout
+        # An open that spent its time in the queue has waited behind those that were turned away.
+        was_queued = not call.id or self._alarm.now() - call.sent_at < timeout / 2
+        others_met_busy = was_queued and self._channel.calls.busy_answers > call.busy_before
+        reason, fault = "open_timeout", "did not answer the open"
+        if call.busy_answers or others_met_busy:
+            reason, fault = "busy", "was too busy for the open"
+        detail = f"the sidecar {fault} within Limits.open_timeout={timeout} s"
+        return self._table.errors.stream(StreamInterruptedError, reason, detail, stream_id)
+
+    def _check_free(self, stream_id: str) -> None:
+        if self._cancels.holds(stream_id):
+            detail = "an earlier stream with this id has not ended; use a new id"
+            raise self._table.errors.stream(StreamInterruptedError, "busy", detail, stream_id)
+
+    def _id_changed(self, stream_id: str) -> None:
+        if stream_id in self._id_waiters and not self._cancels.holds(stream_id):
+            for waiter in self._id_waiters[stream_id]:
+                waiter.set()

@@ -1,0 +1,49 @@
+"""What a sidecar prints besides its frames, kept to explain a failure."""
+
+from collections.abc import Callable
+
+from .._redaction import Redactor, StderrLines, Tail, one_line
+
+_QUOTED_BYTES = 4 << 10
+
+
+class Output:
+    def __init__(
+        self, redactor: Redactor, on_stderr: Callable[[str], object] | None = None
+    ) -> None:
+        # Reads the stderr that is waiting.
+        self.catch_up: Callable[[], None] | None = None
+        self._redactor = redactor
+        self._on_stderr = on_stderr
+        self._stderr = Tail(redactor)
+        self._noise = Tail(redactor)
+        self._lines: StderrLines | None = None
+
+    def add_stderr(self, data: bytes) -> None:
+        self._stderr.add(data)
+        if self._on_stderr is not None:
+            self._lines = self._lines or StderrLines(self._redactor, self._on_stderr)
+            self._lines.add(data)
+
+    def add_noise(self, lines: list[bytes]) -> None:
+        self._noise.add(b"\n".join(lines) + b"\n")
+
+    def forget_noise(self) -> None:
+        self._noise = Tail(self._redactor)
+
+    def flush(self) -> None:
+        """Nothing more will come."""
+        self.catch_up = None
+        if self._lines is not None:
+            self._lines.flush()
+
+    def stderr_tail(self) -> str:
+        return self._stderr.text()
+
+    def quote(self) -> str:
+        """The last of it, redacted, to go at the end of a message."""
+        if self.catch_up is not None:
+            self.catch_up()
+        tails = {"stdout": self._noise, "stderr": self._stderr}
+        texts = {name: tail.text(_QUOTED_BYTES).strip() for name, tail in tails.items()}
+        return "".join(f"; {name}: {one_line(text)}" for name, text in texts.items() if text)

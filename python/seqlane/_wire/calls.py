@@ -1,0 +1,196 @@
+"""The host's calls in flight: their queues, answers, retries when busy, and deadlines.
+
+It has no I/O and no clock. The owner sends what `next_frame` gives, passes answers in, and calls
+`tick` by `next_deadline`.
+"""
+
+import heapq
+import itertools
+from collections import OrderedDict
+from collections.abc import Callable
+
+from .._core import loads
+from . import protocol
+from .call import Call, Failure, State
+from .lanes import Lane, OpenLane
+
+# With the opens' 24, these make the 32 that the Go SDK runs at once.
+_CANCEL_SLOTS = 6
+_OTHER_SLOTS = 2
+_FIRST_BACKOFF = 0.005
+_LONGEST_BACKOFF = 0.5
+_MAX_OVERDUE = 4096
+
+WITHDRAWN = Failure("was not waited for any longer")
+
+
+class Calls:
+    def __init__(self, max_frame_bytes: int) -> None:
+        self.busy_answers = 0
+        self._max_frame_bytes = max_frame_bytes
+        self._limit_name = "Limits.max_frame_bytes"
+        self._ids = itertools.count(1)
+        self._opens: Lane = OpenLane()
+        self._cancels = Lane(_CANCEL_SLOTS)
+        self._others = Lane(_OTHER_SLOTS)
+        self._unsettled: dict[Call, Lane] = {}
+        self._sent: dict[bytes | None, Call] = {}
+        # Sent calls that hold no slot any more, and whose answer may never come.
+        self._overdue: OrderedDict[Call, None] = OrderedDict()
+        self._retries: list[Call] = []
+        self._timers: list[tuple[float, int, Callable[[Call], None], Call]] = []
+        self._timer_order = itertools.count()
+        self._loss: Failure | None = None
+
+    def agree(self, max_frame_bytes: int) -> None:
+        """For a peer with extensions, which takes any number of calls and has told its limit."""
+        self._cancels, self._opens = Lane(), Lane()
+        if max_frame_bytes < self._max_frame_bytes:
+            self._max_frame_bytes = max_frame_bytes
+            self._limit_name = "the sidecar's Limits.max_frame_bytes"
+
+    def start(self, call: Call) -> None:
+        if call.method == protocol.OPEN:
+            lane = self._opens
+        else:
+            lane = self._cancels if call.method == protocol.CANCEL else self._others
+        self._unsettled[call] = lane
+        lane.queue[call] = None
+        if self._loss is not None:
+            self._settle(call, self._loss)
+
+    def expire_after(self, call: Call, timeout: float, now: float) -> None:
+        def expire(call: Call) -> None:
+            call.expired = True
+            fault = "was too busy for" if call.busy_answers else "did not answer"
+            self._settle(call, Failure(f"{fault} {call.method} within {timeout} s"))
+
+        self._add_timer(now + timeout, expire, call)
+
+    def next_frame(self, now: float) -> tuple[Call, bytes] | None:
+        """The next request that may be sent. It counts as sent from here on."""
+        while call := self._next_call(now):
+            if frame := self._encode(call):
+                call.state, call.sent_at = State.SENT, now
+                self._sent[b"%d" % call.id] = call
+                if call.answer_timeout is not None and not call.busy_answers:
+                    self.expire_after(call, call.answer_timeout, now)
+                return call, frame
+        return None
+
+    def answer(
+        self, call_id: bytes | None, result: bytes | None, error: bytes | None, now: float
+    ) -> None:
+        """Take an answer, whose parts are JSON text. One to no known call is not even read."""
+        if (call := self._sent.get(call_id)) is None:
+            return
+        refusal = loads(error) if error else None
+        if isinstance(refusal, dict):
+            return self._refused(call, refusal, now)
+        self._unsettled[call].answered(now - call.sent_at)
+        if result and result.startswith(b"{"):
+            call.result = loads(result)
+            return self._settle(call, None)
+        fault = f"answered {call.method} with neither a result nor an error"
+        self._settle(call, Failure(fault, "protocol_error"))
+
+    def withdraw(self, call: Call) -> None:
+        """A call that is not sent never will be. One that is keeps its slot until `release`."""
+        call.wanted, call.encode = False, None
+        if call.state is not State.SENT:
+            self._settle(call, WITHDRAWN)
+
+    def withdraw_all(self) -> None:
+        """Drop what is queued and free every slot, so that the next call goes at once."""
+        for call in list(self._unsettled):
+            self.withdraw(call)
+            self.release(call)
+
+    def release(self, call: Call) -> None:
+        """Free the slot of a withdrawn call. An answer that still comes will settle it."""
+        if call.state is State.SENT:
+            self._unsettled[call].remove(call)
+            self._overdue[call] = None
+            if len(self._overdue) > _MAX_OVERDUE:
+                self._settle(next(iter(self._overdue)), WITHDRAWN)
+
+    def close(self, loss: Failure) -> None:
+        """Fail every call, now and later."""
+        self._loss = self._loss or loss
+        for call in list(self._unsettled):
+            self._settle(call, self._loss)
+        self._timers.clear()
+
+    @property
+    def has_queue(self) -> bool:
+        """Whether `next_frame` may have something to give."""
+        return bool(self._opens.queue or self._cancels.queue or self._others.queue or self._retries)
+
+    def next_deadline(self, can_send: bool) -> float | None:
+        timers = self._timers
+        while timers and timers[0][-1].state is State.SETTLED:
+            heapq.heappop(timers)
+        deadline = self._opens.next_deadline() if can_send else None
+        if timers and (deadline is None or timers[0][0] < deadline):
+            return timers[0][0]
+        return deadline
+
+    def tick(self, now: float) -> None:
+        while self._timers and self._timers[0][0] <= now:
+            _, _, action, call = heapq.heappop(self._timers)
+            if call.state is not State.SETTLED:
+                action(call)
+
+    def _next_call(self, now: float) -> Call | None:
+        while self._retries:
+            if (retry := self._retries.pop(0)).state is State.BACKING_OFF:
+                return retry
+        for lane in (self._others, self._cancels, self._opens):
+            if lane.queue and (call := lane.take(now)):
+                return call
+        return None
+
+    def _encode(self, call: Call) -> bytes | None:
+        assert call.encode is not None
+        call_id = next(self._ids)
+        try:
+            frame = call.encode(call_id)
+        except (TypeError, ValueError) as error:  # A mapping in the request was changed.
+            failure = Failure(f"was not sent {call.method}: {error}", "invalid_params")
+        else:
+            if len(frame) <= self._max_frame_bytes:
+                call.id = call_id
+                return frame
+            excess = f"{len(frame)} bytes exceed {self._limit_name}={self._max_frame_bytes}"
+            failure = Failure(f"was not sent {call.method}: {excess}", "frame_too_large")
+        self._settle(call, failure)
+        return None
+
+    def _refused(self, call: Call, error: protocol.Json, now: float) -> None:
+        if error.get("code") != protocol.BUSY_CODE:
+            reason = protocol.reason_of(error)
+            return self._settle(call, Failure(protocol.describe(call.method, error), reason))
+        # The call keeps its slot meanwhile, which slows the whole lane down.
+        del self._sent[b"%d" % call.id]
+        call.state, call.id = State.BACKING_OFF, 0
+        self.busy_answers += 1
+        if not call.wanted:
+            return self._settle(call, WITHDRAWN)
+        backoff = min(_FIRST_BACKOFF * 2 ** min(call.busy_answers, 10), _LONGEST_BACKOFF)
+        call.busy_answers += 1
+        self._add_timer(now + backoff, self._retries.append, call)
+
+    def _add_timer(self, time: float, action: Callable[[Call], None], call: Call) -> None:
+        heapq.heappush(self._timers, (time, next(self._timer_order), action, call))
+
+    def _settle(self, call: Call, failure: Failure | None) -> None:
+        if (lane := self._unsettled.pop(call, None)) is None:
+            return
+        lane.remove(call)
+        if call.state is State.SENT:
+            del self._sent[b"%d" % call.id]
+            self._overdue.pop(call, None)
+        on_settled = call.on_settled
+        call.state, call.failure, call.encode, call.on_settled = State.SETTLED, failure, None, None
+        if on_settled is not None:
+            on_settled(call)

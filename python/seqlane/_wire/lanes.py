@@ -1,0 +1,81 @@
+"""Queues that limit how many calls of one kind are unanswered.
+
+The Go SDK turns away more than 32 requests at once, and wedges if many streams start together.
+"""
+
+import math
+from collections import OrderedDict
+
+from .call import Call
+
+_FEWEST_OPENS = 4
+_MOST_OPENS = 24
+# An open that takes longer than this is waiting for something other than the sidecar's CPU.
+_SLOW_SECONDS = 0.05
+
+
+class Lane:
+    """Calls that share a number of slots, in the order in which they were made."""
+
+    def __init__(self, slots: float = math.inf) -> None:
+        self.queue: OrderedDict[Call, None] = OrderedDict()
+        self._slots = slots
+        self._holders: set[Call] = set()
+
+    def take(self, now: float) -> Call | None:
+        """The next call in a queue that is not empty, if there is a slot for it."""
+        if len(self._holders) >= self._slots:
+            return None
+        call, _ = self.queue.popitem(last=False)
+        self._holders.add(call)
+        return call
+
+    def answered(self, seconds: float) -> None:
+        """Note how long an answer took."""
+
+    def remove(self, call: Call) -> None:
+        """Take a call from the queue, or free its slot."""
+        self.queue.pop(call, None)
+        self._holders.discard(call)
+
+    def next_deadline(self) -> float | None:
+        """When a slot will come free without any answer."""
+        return None
+
+
+class OpenLane(Lane):
+    """Few opens at once while answers are quick, and more while they are slow."""
+
+    def __init__(self) -> None:
+        super().__init__(_MOST_OPENS)
+        self._most_recent = _FEWEST_OPENS
+        # The holders that are not yet slow, each with the time at which it will be.
+        self._recent: dict[Call, float] = {}
+
+    def take(self, now: float) -> Call | None:
+        if len(self._recent) >= self._most_recent:
+            self._recent = {call: slow for call, slow in self._recent.items() if slow > now}
+            if len(self._recent) >= self._most_recent:
+                return None
+        if call := Lane.take(self, now):
+            self._recent[call] = now + _SLOW_SECONDS
+        return call
+
+    def answered(self, seconds: float) -> None:
+        if seconds > _SLOW_SECONDS:
+            self._most_recent = min(self._most_recent + 1, _MOST_OPENS)
+        elif self._most_recent > _FEWEST_OPENS:
+            self._most_recent -= 1
+
+    def remove(self, call: Call) -> None:
+        Lane.remove(self, call)
+        self._recent.pop(call, None)
+
+    def next_deadline(self) -> float | None:
+        if (
+            self.queue
+            and self._most_recent <= len(self._recent)
+            and len(self._holders) < _MOST_OPENS
+        ):
+            return next(iter(self._recent.values()))
+        return None

@@ -1,0 +1,167 @@
+//! Runs the readers of one event loop that are ready, and shares the loop's turn among them.
+//!
+//! A future for each reader would cost a `call_soon` for each token, which is most of what a token
+//! costs. Here one callback resumes them all, in order, for about a millisecond at a time.
+
+use std::collections::VecDeque;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{IntoPyDict, PyDict};
+use pyo3::{PyTraverseError, PyVisit, intern};
+use seqlane_core::LoopId;
+
+use crate::time::now_nanos;
+
+const TURN_NANOS: u64 = 1_000_000;
+/// With less, switching between tasks would cost a noticeable part of each slice.
+const SHORTEST_SLICE_NANOS: u64 = 50_000;
+
+/// A task's callback, with the context to run it in and the future that it was added to.
+pub struct Wakeup {
+    pub callback: Py<PyAny>,
+    pub context: Py<PyAny>,
+    pub future: Py<PyAny>,
+}
+
+#[derive(Default)]
+struct Ready {
+    wakeups: VecDeque<Wakeup>,
+    /// `run` is in the loop's queue, or running.
+    scheduled: bool,
+}
+
+#[pyclass(frozen, weakref, module = "seqlane._core")]
+pub struct Scheduler {
+    pub id: LoopId,
+    pub event_loop: Py<PyAny>,
+    /// Keywords for `call_soon`. They give it an empty context, or it would keep a request's.
+    keywords: Py<PyDict>,
+    slice_ends: AtomicU64,
+    ready: Mutex<Ready>,
+}
+
+impl Scheduler {
+    /// May be called from any thread.
+    #[inline]
+    pub fn push(slf: &Bound<'_, Self>, wakeup: Wakeup) -> PyResult<()> {
+        let mut ready = slf.get().lock();
+        ready.wakeups.push_back(wakeup);
+        let scheduled = std::mem::replace(&mut ready.scheduled, true);
+        drop(ready);
+        if scheduled { Ok(()) } else { Self::schedule(slf) }
+    }
+
+    /// Whether a reader may go on without letting the loop run.
+    #[inline]
+    pub fn has_time(slf: &Bound<'_, Self>, now: u64) -> PyResult<bool> {
+        if now < slf.get().slice_ends.load(Relaxed) { Ok(true) } else { Self::begin_turn(slf, now) }
+    }
+
+    /// For a reader that something else has resumed. `run` will show that the loop has turned.
+    #[cold]
+    fn begin_turn(slf: &Bound<'_, Self>, now: u64) -> PyResult<bool> {
+        if std::mem::replace(&mut slf.get().lock().scheduled, true) {
+            return Ok(false);
+        }
+        slf.get().slice_ends.store(now + TURN_NANOS, Relaxed);
+        Self::schedule(slf).map(|()| true)
+    }
+
+    pub fn is_running(&self, py: Python<'_>) -> PyResult<bool> {
+        static RUNNING_LOOP: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        let running = RUNNING_LOOP.import(py, "asyncio", "_get_running_loop")?.call0()?;
+        Ok(running.is(&self.event_loop))
+    }
+
+    fn schedule(slf: &Bound<'_, Self>) -> PyResult<()> {
+        let (py, this) = (slf.py(), slf.get());
+        let call_soon = || {
+            let method = match this.is_running(py)? {
+                true => intern!(py, "call_soon"),
+                false => intern!(py, "call_soon_threadsafe"),
+            };
+            let run = slf.getattr(intern!(py, "run"))?;
+            this.event_loop.call_method(py, method, (run,), Some(this.keywords.bind(py)))
+        };
+        let Err(error) = call_soon() else { return Ok(()) };
+        this.lock().scheduled = false;
+        if !error.is_instance_of::<PyRuntimeError>(py) {
+            return Err(error);
+        }
+        // The loop is closed, so its tasks will never run.
+        this.__clear__();
+        Ok(())
+    }
+
+    /// The next reader, and how many are ready with it.
+    fn pop(&self) -> Option<(Wakeup, u64)> {
+        let wakeups = &mut self.lock().wakeups;
+        Some((wakeups.pop_front()?, wakeups.len() as u64 + 1))
+    }
+
+    fn run_turn(&self, py: Python<'_>) -> PyResult<()> {
+        let mut now = now_nanos();
+        let turn_ends = now + TURN_NANOS;
+        while now < turn_ends
+            && let Some((Wakeup { callback, context, future }, readers)) = self.pop()
+        {
+            let slice = ((turn_ends - now) / readers).max(SHORTEST_SLICE_NANOS);
+            self.slice_ends.store(now + slice, Relaxed);
+            context.call_method1(py, intern!(py, "run"), (callback, future))?;
+            now = now_nanos();
+        }
+        Ok(())
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Ready> {
+        self.ready.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[pymethods]
+impl Scheduler {
+    #[new]
+    fn new(py: Python<'_>, event_loop: Py<PyAny>) -> PyResult<Self> {
+        static IDS: AtomicU64 = AtomicU64::new(1);
+        let context = py.import("contextvars")?.call_method0("Context")?;
+        Ok(Self {
+            id: IDS.fetch_add(1, Relaxed),
+            event_loop,
+            keywords: [("context", context)].into_py_dict(py)?.unbind(),
+            slice_ends: AtomicU64::new(0),
+            ready: Mutex::default(),
+        })
+    }
+
+    /// The loop's callback. A task lets only `KeyboardInterrupt` and `SystemExit` through to here.
+    fn run(slf: &Bound<'_, Self>) -> PyResult<()> {
+        let ran = slf.get().run_turn(slf.py());
+        let mut ready = slf.get().lock();
+        ready.scheduled = !ready.wakeups.is_empty();
+        let more = ready.scheduled;
+        drop(ready);
+        ran.and(if more { Self::schedule(slf) } else { Ok(()) })
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.event_loop)?;
+        let Ok(ready) = self.ready.try_lock() else { return Ok(()) };
+        ready.wakeups.iter().try_for_each(|wakeup| wakeup.traverse(&visit))
+    }
+
+    fn __clear__(&self) {
+        let wakeups = std::mem::take(&mut self.lock().wakeups);
+        drop(wakeups);
+    }
+}
+
+impl Wakeup {
+    pub fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
+        [&self.callback, &self.context, &self.future].into_iter().try_for_each(|o| visit.call(o))
+    }
+}

@@ -1,0 +1,116 @@
+//! Takes chunks from a stream without waiting, and builds Python's objects of them.
+
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use seqlane_core::{Reply, Router};
+
+use crate::SlimResult;
+use crate::chunk::{Chunk, Popped};
+use crate::raw::{exact_str, long_str};
+use crate::reader::Reader;
+use crate::time::now;
+use crate::values;
+
+/// A batch or a piece of text closes at either bound, so that one read never holds up the loop.
+const PIECE_BYTES: usize = 16 << 10;
+const PIECE_CHUNKS: usize = 512;
+
+pub struct Taken {
+    /// `None` if there was nothing to give.
+    pub item: Option<Py<PyAny>>,
+    /// The router has events, such as a grant that is due.
+    pub has_events: bool,
+}
+
+#[inline(always)]
+pub fn chunk(py: Python<'_>, reader: &Reader) -> SlimResult<Taken> {
+    let (popped, has_events) = {
+        let router = &mut reader.shared().lock().router;
+        (router.pop(reader.key, |chunk| Popped::new(py, chunk)), router.has_events())
+    };
+    let item = popped.map(|popped| popped.into_chunk(py)).transpose();
+    Ok(Taken { item: item.inspect_err(|_| report_lost(reader, 1))?, has_events })
+}
+
+#[inline(never)]
+pub fn batch(py: Python<'_>, reader: &Reader) -> SlimResult<Taken> {
+    let (mut popped, mut bytes) = (Vec::new(), 0);
+    let (count, has_events) = counted(reader, |router| {
+        while popped.len() < PIECE_CHUNKS
+            && bytes < PIECE_BYTES
+            && let Some((size, chunk)) =
+                router.pop(reader.key, |chunk| (chunk.payload_bytes(), Popped::new(py, chunk)))
+        {
+            bytes += size;
+            popped.push(chunk);
+        }
+    });
+    let build = || {
+        let chunks = popped.into_iter().map(|popped| popped.into_chunk(py));
+        SlimResult::Ok(chunks.collect::<SlimResult<Vec<_>>>()?.into_py_any(py)?)
+    };
+    let item = (count > 0).then(build).transpose();
+    Ok(Taken { item: item.inspect_err(|_| report_lost(reader, count))?, has_events })
+}
+
+#[inline(never)]
+pub fn text(py: Python<'_>, reader: &Reader) -> SlimResult<Taken> {
+    let (mut merged, mut whole_piece) = (String::new(), None);
+    let (count, has_events) = counted(reader, |router| {
+        router.pop_text(reader.key, |text| {
+            if merged.is_empty() && text.len() >= PIECE_BYTES {
+                whole_piece = Some(exact_str(py, text));
+                return true;
+            }
+            merged.push_str(text);
+            merged.len() >= PIECE_BYTES
+        });
+    });
+    let item = whole_piece.or_else(|| (count > 0).then(|| exact_str(py, &merged)));
+    let item = item.map(|text| text.ok_or_else(|| PyErr::fetch(py))).transpose();
+    let item = item.inspect_err(|_| report_lost(reader, count))?;
+    Ok(Taken { item: item.map(|text| text.into_any().unbind()), has_events })
+}
+
+/// Gives nothing: the chunks go to the reply.
+pub fn gather(reader: &Reader) -> Taken {
+    Taken { item: None, has_events: counted(reader, |router| router.gather(reader.key)).1 }
+}
+
+/// The `Reply` that has been gathered.
+pub fn reply(py: Python<'_>, reader: &Reader) -> PyResult<Py<PyAny>> {
+    let reply = reader.shared().lock().router.take_reply(reader.key);
+    reply_to_python(py, reply).inspect_err(|_| report_lost(reader, u64::MAX))
+}
+
+/// The `Reply` of chunks that have been read already.
+#[pyfunction]
+pub fn reply_of(chunks: &Bound<'_, PyAny>) -> PyResult<Py<PyAny>> {
+    let mut reply = Reply::default();
+    for chunk in chunks.try_iter()? {
+        reply.add(chunk?.cast::<Chunk>()?.get().to_core(chunks.py())?);
+    }
+    reply_to_python(chunks.py(), reply)
+}
+
+fn reply_to_python(py: Python<'_>, reply: Reply) -> PyResult<Py<PyAny>> {
+    let Reply { text, reasoning, signature, tool_calls, usage } = reply;
+    let (text, reasoning) = (long_str(py, text)?, long_str(py, reasoning)?);
+    values::reply_to_python(py, text, reasoning, &signature, tool_calls, usage)
+}
+
+/// Runs a read of many chunks. Returns how many it delivered, and whether it caused events.
+fn counted(reader: &Reader, read: impl FnOnce(&mut Router)) -> (u64, bool) {
+    reader.turn.look_next_time();
+    let router = &mut reader.shared().lock().router;
+    let delivered = |router: &Router| router.stream(reader.key).map_or(0, |s| s.delivered());
+    let before = delivered(router);
+    read(router);
+    (delivered(router) - before, router.has_events())
+}
+
+/// The chunks have left the queue, so the stream must not go on as if they had been read.
+#[cold]
+fn report_lost(reader: &Reader, chunks: u64) {
+    reader.shared().lock().router.report_lost_chunks(reader.key, chunks, now());
+}

@@ -1,0 +1,100 @@
+//! Takes a sender's frames to their streams.
+
+use std::ops::ControlFlow::{Break, Continue};
+
+use super::Router;
+use crate::chunk::{Chunk, End};
+use crate::event::Event;
+use crate::outcome::{Interruption, Outcome};
+use crate::reorder::Place;
+use crate::stream::Readiness;
+use crate::{Key, Time};
+
+impl Router {
+    /// `cost` is what flow control charges for the chunk: its frame's bytes, LF included.
+    #[inline(always)]
+    pub fn route_chunk(&mut self, id: &[u8], seq: u64, chunk: Chunk<'_>, cost: usize, now: Time) {
+        // Frames come in runs for one stream, and comparing an id is cheaper than hashing it.
+        let stream = match self.streams.get_mut(&self.recent) {
+            Some(stream) if stream.id.as_bytes() == id && stream.outcome().is_none() => stream,
+            _ => {
+                let Some(key) = self.route(id) else { return };
+                self.recent = key;
+                let Some(stream) = self.streams.get_mut(&key) else { return };
+                stream
+            }
+        };
+        let key = self.recent;
+        self.stats.backlog_bytes -= stream.backlog_bytes();
+        let progress = stream.receive(seq, chunk, &self.limits, &mut self.spares, now);
+        let backlog = stream.backlog_bytes();
+        self.stats.backlog_bytes += backlog;
+        self.backlogs.cover(key, &mut stream.backlog_bound, backlog);
+        if stream.reader_waits && stream.readiness() == Readiness::Readable {
+            stream.reader_waits = false;
+            self.events.push(Event::Readable(key));
+        }
+        match progress {
+            Continue(place) => {
+                match place {
+                    Place::Repeat => self.stats.repeats += 1,
+                    _ => self.deadlines.reset_idle(&mut stream.watch, now),
+                }
+                if let Some(read_ahead) = &mut stream.read_ahead {
+                    let due = read_ahead.receive(cost, place == Place::Repeat);
+                    if due | stream.settle_credit() {
+                        self.events.push(Event::CreditDue(key));
+                    }
+                }
+            }
+            Break(outcome) => self.finish_by_frame(key, outcome, now),
+        }
+        if self.stats.backlog_bytes > self.limits.max_total_bytes {
+            self.evict(now);
+        }
+    }
+
+    pub fn route_end(&mut self, id: &[u8], end: End, now: Time) {
+        let Some(key) = self.route(id) else {
+            return self.events.push(Event::StrayEnd(id.into()));
+        };
+        let Some(stream) = self.streams.get_mut(&key) else { return };
+        match stream.receive_end(end) {
+            Continue(()) => self.deadlines.start_gap(key, &mut stream.watch, now),
+            Break(outcome) => self.finish_by_frame(key, outcome, now),
+        }
+        self.evict(now);
+    }
+
+    /// Interrupts the stream that an invalid frame names.
+    pub fn route_bad_frame(&mut self, id: &[u8], fault: &'static str, now: Time) {
+        self.stats.bad_frames += 1;
+        if let Some(key) = self.route(id) {
+            self.finish_by_frame(key, Interruption::BadFrame(fault).into(), now);
+        }
+    }
+
+    pub fn count_noise(&mut self) {
+        self.stats.noise_lines += 1;
+    }
+
+    /// Counts a frame that is legal but was probably meant as something else.
+    pub fn count_suspect(&mut self, hint: &'static str) {
+        self.stats.suspect_frames += 1;
+        self.stats.first_hint.get_or_insert(hint);
+    }
+
+    #[inline]
+    fn route(&mut self, id: &[u8]) -> Option<Key> {
+        let key = self.key_of(id);
+        self.stats.unknown_streams += u64::from(key.is_none());
+        key
+    }
+
+    /// A sender that gets this far has taken the open, even if its answer is still on the way.
+    #[cold]
+    fn finish_by_frame(&mut self, key: Key, outcome: Outcome, now: Time) {
+        self.finish(key, outcome, now);
+        self.accept(key, now);
+    }
+}

@@ -1,0 +1,200 @@
+//! The streams of one connection, and the budget that they share.
+//!
+//! This file opens and finishes streams. The others take frames in, hand chunks out, run the
+//! deadlines and grant credit.
+
+mod credit;
+mod frames;
+mod reads;
+mod timers;
+
+use std::vec::Drain;
+
+use foldhash::HashMap;
+
+use crate::deadlines::Deadlines;
+use crate::event::{Event, SenderState};
+use crate::eviction::Backlogs;
+use crate::limits::Limits;
+use crate::outcome::{Interruption, Outcome};
+use crate::slab::Spares;
+use crate::stats::RouterStats;
+use crate::stream::Stream;
+use crate::{Key, Time};
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum OpenError {
+    /// An unfinished stream has this id, or any stream this key.
+    Duplicate,
+    Refused(Interruption),
+}
+
+#[derive(Debug)]
+pub struct Router {
+    limits: Limits,
+    /// Every stream that has a reader, finished or not.
+    streams: HashMap<Key, Box<Stream>>,
+    /// The unfinished ones, by id.
+    routes: HashMap<Box<[u8]>, Key>,
+    /// The stream that the last chunk went to.
+    recent: Key,
+    deadlines: Deadlines,
+    backlogs: Backlogs,
+    spares: Spares,
+    events: Vec<Event>,
+    stats: RouterStats,
+    loss: Option<Interruption>,
+}
+
+impl Router {
+    pub fn new(limits: Limits) -> Self {
+        Self {
+            deadlines: Deadlines::new(&limits),
+            limits,
+            streams: HashMap::default(),
+            routes: HashMap::default(),
+            recent: 0,
+            backlogs: Backlogs::default(),
+            spares: Spares::default(),
+            events: Vec::new(),
+            stats: RouterStats::default(),
+            loss: None,
+        }
+    }
+
+    /// Registers a stream. Its idle timer waits for [`Self::accept`].
+    pub fn open(&mut self, key: Key, id: &str, now: Time) -> Result<(), OpenError> {
+        if let Some(loss) = &self.loss {
+            return Err(OpenError::Refused(loss.clone()));
+        }
+        if self.routes.contains_key(id.as_bytes()) || self.streams.contains_key(&key) {
+            return Err(OpenError::Duplicate);
+        }
+        let max_streams = self.limits.max_streams;
+        if self.routes.len() >= max_streams {
+            return Err(OpenError::Refused(Interruption::Busy { max_streams }));
+        }
+        self.routes.insert(id.as_bytes().into(), key);
+        self.streams.insert(key, Box::new(Stream::new(id, now)));
+        self.stats.opened += 1;
+        Ok(())
+    }
+
+    /// Notes that the sender has taken the open.
+    pub fn accept(&mut self, key: Key, now: Time) {
+        let Some(stream) = self.streams.get_mut(&key) else { return };
+        stream.accepted = true;
+        if stream.outcome().is_none() {
+            self.deadlines.start_idle(key, &mut stream.watch, now);
+        }
+    }
+
+    /// Interrupts every unfinished stream and refuses later opens. The first loss is the one kept.
+    pub fn disconnect(&mut self, loss: Interruption, now: Time) {
+        let loss = self.loss.get_or_insert(loss).clone();
+        for key in self.unfinished() {
+            self.finish(key, loss.clone().into(), now);
+        }
+    }
+
+    /// Finishes a stream and frees its backlog, unless its reader has had everything.
+    pub fn abort(&mut self, key: Key, why: Outcome, now: Time) {
+        self.finish(key, why.clone(), now);
+        if let Some(stream) = self.streams.get_mut(&key).filter(|s| s.queue.chunks() > 0) {
+            self.stats.backlog_bytes -= stream.backlog_bytes();
+            stream.discard_unread(why);
+        }
+    }
+
+    /// Forgets a stream whose reader is gone.
+    pub fn remove(&mut self, key: Key, now: Time) {
+        self.abort(key, Interruption::Cancelled.into(), now);
+        if let Some(mut stream) = self.streams.remove(&key) {
+            self.backlogs.set(key, &mut stream.backlog_bound, 0);
+        }
+    }
+
+    #[cold]
+    fn evict(&mut self, now: Time) {
+        let max_total_bytes = self.limits.max_total_bytes;
+        while self.stats.backlog_bytes > max_total_bytes
+            && let Some(key) = self.backlogs.candidate()
+            && let Some(stream) = self.streams.get_mut(&key)
+        {
+            let backlog = stream.backlog_bytes();
+            if backlog < stream.backlog_bound {
+                self.backlogs.set(key, &mut stream.backlog_bound, backlog);
+            } else {
+                self.stats.evicted += 1;
+                self.abort(key, Interruption::Evicted { max_total_bytes }.into(), now);
+            }
+        }
+    }
+
+    /// The one way out of the unfinished state.
+    #[cold]
+    fn finish(&mut self, key: Key, outcome: Outcome, now: Time) {
+        let Some(stream) = self.streams.get_mut(&key).filter(|s| s.outcome().is_none()) else {
+            return;
+        };
+        match outcome {
+            Outcome::Complete => self.stats.completed += 1,
+            Outcome::Failed(_) => self.stats.failed += 1,
+            Outcome::Interrupted(_) => self.stats.interrupted += 1,
+        }
+        let sender = if self.loss.is_some() { SenderState::Unknown } else { stream.sender() };
+        self.routes.remove(stream.id.as_bytes());
+        self.deadlines.stop(key, &mut stream.watch);
+        self.stats.backlog_bytes -= stream.backlog_bytes();
+        stream.finish(outcome, &mut self.spares, now);
+        let backlog = stream.backlog_bytes();
+        self.stats.backlog_bytes += backlog;
+        self.backlogs.cover(key, &mut stream.backlog_bound, backlog);
+        self.events.push(Event::Finished(key, sender));
+    }
+
+    /// In the order of their keys.
+    fn unfinished(&self) -> Vec<Key> {
+        let mut keys: Vec<Key> = self.routes.values().copied().collect();
+        keys.sort_unstable();
+        keys
+    }
+
+    #[inline]
+    pub fn has_events(&self) -> bool {
+        !self.events.is_empty()
+    }
+
+    pub fn take_events(&mut self) -> Drain<'_, Event> {
+        self.events.drain(..)
+    }
+
+    #[inline]
+    pub fn stream(&self, key: Key) -> Option<&Stream> {
+        self.streams.get(&key).map(Box::as_ref)
+    }
+
+    /// The unfinished stream with this id.
+    #[inline]
+    pub fn key_of(&self, id: &[u8]) -> Option<Key> {
+        self.routes.get(id).copied()
+    }
+
+    /// The number of unfinished streams.
+    pub fn active(&self) -> usize {
+        self.routes.len()
+    }
+
+    /// Why the connection is gone, if it is.
+    pub fn loss(&self) -> Option<&Interruption> {
+        self.loss.as_ref()
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    pub fn stats(&self) -> &RouterStats {
+        &self.stats
+    }
+}
