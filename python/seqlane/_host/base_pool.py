@@ -71,4 +71,4 @@ class BasePool(ABC):
 
 def members_of(pool: BasePool) -> Members:
     """For seqlane's own use."""
-    return pool._members
+    return pool._members  # noqa: SLF001

@@ -232,12 +232,12 @@ class Sidecar:
 
 def connection_of(sidecar: Sidecar) -> Connection | None:
     """For seqlane's own use. `None` until the sidecar is started."""
-    return sidecar._connection
+    return sidecar._connection  # noqa: SLF001
 
 
 def kill(sidecar: Sidecar) -> None:
     """For seqlane's own use. Kills and reaps the child at once, with or without its loop."""
-    child, connection = sidecar._child, connection_of(sidecar)
+    child, connection = sidecar._child, connection_of(sidecar)  # noqa: SLF001
     if child is not None and connection is not None and not child.inherited:
         connection.expect_loss()
         child.kill_and_reap()

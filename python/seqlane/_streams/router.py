@@ -90,7 +90,7 @@ class Router(ChunkRouter):
 
 def table_of(router: Router) -> StreamTable:
     """For seqlane's own use: a `Client` shows only its router."""
-    return router._table
+    return router._table  # noqa: SLF001
 
 
 def _to_bytes(data: bytes | bytearray | memoryview) -> bytes:

@@ -134,7 +134,7 @@ class StreamTable:
         """Act on what a call of the core has returned."""
         if not notices:
             return
-        running = asyncio._get_running_loop()
+        running = asyncio._get_running_loop()  # noqa: SLF001
         for notice in notices:
             kind, key, value = notice
             if kind == STRAY_END:

@@ -74,7 +74,7 @@ class Server:
 def service_of(server: Server) -> Service:
     """For running a server's sessions over a transport other than stdio."""
     check_type("server", server, Server)
-    return server._service
+    return server._service  # noqa: SLF001
 
 
 def _gives_context_manager(lifespan: object) -> bool:
