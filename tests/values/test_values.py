@@ -133,6 +133,14 @@ def test_a_refusal_does_not_quote_the_value(field):
     assert "private" not in str(caught.value)
 
 
+def test_from_chunks_makes_the_class_that_it_is_called_on():
+    class Mine(seqlane.Reply):
+        pass
+
+    chunks = [text("a"), Chunk("reasoning", "r", signature="s"), text("é")]
+    assert Mine.from_chunks(iter(chunks)) == Mine(text="aé", reasoning="r", signature="s")
+
+
 def test_every_error_pickles_with_its_fields():
     cut = seqlane.StreamInterruptedError("cut", reason="gap", stream_id="s", delivered=2)
     cut.partial = seqlane.Reply(text="so far")

@@ -1,11 +1,11 @@
 """A whole reply, put together from its chunks."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Self
 
-from .._core import Chunk
-from .chunks import ChunkType, Usage
+from .._core import Chunk, reply_of
+from .chunks import Usage
 from .conversation import Message, ToolCall
 
 
@@ -26,25 +26,8 @@ class Reply:
 
     @classmethod
     def from_chunks(cls, chunks: Iterable[Chunk]) -> Self:
-        text, reasoning, tool_calls = [], [], []
-        signature, usage = "", None
-        for chunk in chunks:
-            match chunk.type:
-                case ChunkType.TEXT:
-                    text.append(chunk.text)
-                case ChunkType.REASONING:
-                    reasoning.append(chunk.text)
-                case ChunkType.TOOL_CALL if chunk.tool_call:
-                    tool_calls.append(chunk.tool_call)
-            signature = chunk.signature or signature
-            usage = chunk.usage or usage
-        return cls(
-            text="".join(text),
-            reasoning="".join(reasoning),
-            signature=signature,
-            tool_calls=tuple(tool_calls),
-            usage=usage,
-        )
+        reply = reply_of(chunks)
+        return cls(**{field.name: getattr(reply, field.name) for field in fields(reply)})
 
     def to_message(self) -> Message:
         """The assistant's turn, for the next request."""
