@@ -34,6 +34,7 @@ test: build tools
 lint: build tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest seqlane._core
 	cargo fmt --check
