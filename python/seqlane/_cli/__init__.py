@@ -2,10 +2,12 @@
 
 import argparse
 import asyncio
+import logging
 import os
 import sys
 
 from .._core import VERSION
+from .._log import log
 from .._redaction import redact
 from .._values.errors import SeqlaneError
 from . import ask, demo
@@ -28,6 +30,7 @@ def main() -> int:
         subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         subparser.set_defaults(run=command.run, usage_error=subparser.error)
         command.add_arguments(subparser)
+    _show_warnings()
     try:
         options = parser.parse_args()
         succeeded = asyncio.run(options.run(options))
@@ -43,6 +46,13 @@ def main() -> int:
             say(f"seqlane: {redact(line)}")
         return _FAILED
     return 0 if succeeded else _FAILED
+
+
+def _show_warnings() -> None:
+    """Such as the one for a sidecar's first suspect frame, which may explain a long wait."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("seqlane: warning: %(message)s"))
+    log.addHandler(handler)
 
 
 def _discard_stdout() -> None:

@@ -11,64 +11,39 @@ from .._streams.stream import Stream
 from .._values import Descriptor, Message, Request
 from .._values.errors import UnknownProviderError
 from .._values.refs import plugin_of, plugin_ref
-from .._wire import protocol
+from . import sidecar
 from .output import write
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s --prompt TEXT [options] (--plugin ID -- COMMAND... | --manifest PATH)"
     parser.add_argument("--prompt", required=True, metavar="TEXT", help="the user's message")
-    parser.add_argument("--plugin", metavar="ID", help="the plugin id to run COMMAND under")
-    parser.add_argument("--manifest", metavar="PATH", help="a plugin folder, in place of COMMAND")
     parser.add_argument("--model", help="a ref, provider/model or model (default: the first)")
     parser.add_argument("--effort", help="the reasoning effort to ask for")
     parser.add_argument("--json", action="store_true", help="print each chunk as a line of JSON")
-    parser.add_argument(
-        "--protocol-version", type=int, choices=protocol.VERSIONS, help="(default: 2)"
-    )
-    parser.add_argument(
-        "command", nargs="*", metavar="COMMAND", help="the sidecar and its arguments"
-    )
+    sidecar.add_arguments(parser)
 
 
 async def run(options: argparse.Namespace) -> bool:
-    async with _sidecar(options) as sidecar:
-        resolver = Resolver([sidecar])
-        ref = await _choose_ref(sidecar, resolver, options.model)
+    async with sidecar.running(options) as plugin:
+        resolver = Resolver([plugin])
+        ref = await _choose_ref(plugin, resolver, options.model)
         request = Request([Message("user", options.prompt)])
         async with resolver.resolve(ref, effort=options.effort).stream(request) as stream:
             await (_print_chunks if options.json else _print_text)(stream)
     return True
 
 
-def _sidecar(options: argparse.Namespace) -> Sidecar:
-    version = {"protocol_version": options.protocol_version} if options.protocol_version else {}
-    if bool(options.command) == bool(options.manifest):
-        options.usage_error("give either a command after --, or --manifest")
-    if options.manifest:
-        sidecar = Sidecar.from_manifest(options.manifest, **version)
-        if options.plugin not in (None, sidecar.plugin_id):
-            options.usage_error(f"the manifest names the plugin {sidecar.plugin_id!r}")
-        return sidecar
-    if options.plugin is None:
-        options.usage_error("a command needs --plugin")
-    try:
-        return Sidecar(options.plugin, options.command, **version)
-    except ValueError as error:
-        options.usage_error(str(error))
-        raise
-
-
-async def _choose_ref(sidecar: Sidecar, resolver: Resolver, model: str | None) -> str:
-    wanted = model if model is None or plugin_of(model) else plugin_ref(sidecar.plugin_id, model)
+async def _choose_ref(plugin: Sidecar, resolver: Resolver, model: str | None) -> str:
+    wanted = model if model is None or plugin_of(model) else plugin_ref(plugin.plugin_id, model)
 
     def first_match(providers: Iterable[Descriptor]) -> str | None:
         refs = (each.ref for each in providers if model in (None, each.model) or each.ref == wanted)
         return next(refs, None)
 
-    ref = first_match(sidecar.providers) or first_match(await resolver.catalog()) or wanted
+    ref = first_match(plugin.providers) or first_match(await resolver.catalog()) or wanted
     if ref is None:
-        raise UnknownProviderError(f"plugin {sidecar.plugin_id} offers no provider")
+        raise UnknownProviderError(f"plugin {plugin.plugin_id} offers no provider")
     return ref
 
 

@@ -1,6 +1,7 @@
 """Writes the reply to stdout, and everything else to stderr."""
 
 import asyncio
+import contextlib
 import os
 import select
 import sys
@@ -22,7 +23,9 @@ async def write(data: bytes) -> None:
 
 
 def say(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
+    """A closed stderr costs only the diagnostics."""
+    with contextlib.suppress(OSError):
+        print(line, file=sys.stderr, flush=True)
 
 
 async def _stdout_ready() -> None:
