@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import time
+import zlib
 
 import pytest
 
@@ -204,3 +205,21 @@ def test_mistakes_in_registering_are_named():
 def test_with_nothing_on_stdin_it_exits_quietly():
     result = subprocess.run(SERVED, stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
     assert (result.returncode, b"Traceback" in result.stderr) == (0, False)
+
+
+async def test_an_errors_details_reach_our_own_host():
+    raising = "throw(seqlane.StreamInterruptedError('busy', code='c', status=529, retry_after=2))"
+    async with served() as sidecar:
+        _, error = await read_all(await provider_of(sidecar).stream(asking(raising)))
+    assert (error.retryable, error.code, error.status, error.retry_after) == (True, "c", 529, 2)
+
+
+@pytest.mark.one_loop
+async def test_under_flow_control_the_demo_sends_the_same_text_in_order():
+    command = [sys.executable, "-m", "seqlane.demo", "--reply-bytes=1000000"]
+    limits = seqlane.Limits(read_ahead_bytes=8 << 10, max_stream_bytes=256 << 10)
+    async with Sidecar("demo", command, limits=limits) as sidecar:
+        async with provider_of(sidecar).stream(asking()) as stream:
+            checksum = int((await ask(sidecar, "checksum")).text)
+            text = "".join([piece async for piece in stream.text()])
+    assert (zlib.crc32(text.encode()), stream.stats.reordered) == (checksum, 0)
