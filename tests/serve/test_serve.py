@@ -219,7 +219,7 @@ async def test_under_flow_control_the_demo_sends_the_same_text_in_order():
     command = [sys.executable, "-m", "seqlane.demo", "--reply-bytes=1000000"]
     limits = seqlane.Limits(read_ahead_bytes=8 << 10, max_stream_bytes=256 << 10)
     async with Sidecar("demo", command, limits=limits) as sidecar:
-        async with provider_of(sidecar).stream(asking()) as stream:
-            checksum = int((await ask(sidecar, "checksum")).text)
-            text = "".join([piece async for piece in stream.text()])
+        stream = await provider_of(sidecar).stream(asking())
+        checksum = int((await ask(sidecar, "checksum")).text)
+        text = (await stream.collect()).text
     assert (zlib.crc32(text.encode()), stream.stats.reordered) == (checksum, 0)

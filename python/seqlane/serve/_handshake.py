@@ -2,7 +2,6 @@
 
 import dataclasses
 
-from .._core import dumps, loads
 from .._values import Descriptor
 from .._values.errors import SidecarError
 from .._wire import protocol
@@ -52,7 +51,7 @@ class Handshake:
         descriptors = [descriptor for descriptor, _ in self._service.providers.values()]
         if not (self.host if self.complete else self._announced):
             descriptors = [_for_any_host(descriptor) for descriptor in descriptors]
-        return {"providers": loads(dumps(descriptors))}
+        return {"providers": descriptors}
 
 
 def _for_any_host(descriptor: Descriptor) -> Descriptor:
