@@ -95,7 +95,7 @@ def test_cached_and_reasoning_counts_are_kept(details):
     assert (usage.cache_hit_tokens, usage.cache_miss_tokens, usage.reasoning_tokens) == (2, 1, 3)
 
 
-@pytest.mark.parametrize("odd", [None, -1, "many", True, [], {"a": 1}, 1e300, 2**70])
+@pytest.mark.parametrize("odd", [None, -1, "many", True, [], {"a": 1}, 1e300, 2**70, float("nan")])
 def test_an_odd_count_never_costs_a_reply(odd):
     counts = {"prompt_tokens": odd, "completion_tokens": 4.0, "prompt_tokens_details": odd}
     reply = reply_to(HI, event(usage=odd), finish(usage=counts | {"total_tokens": odd}), DONE)

@@ -35,7 +35,7 @@ def test_the_status_decides_the_class(statuses, retryable):
         ({"error": {"message": "long", "type": "invalid", "code": "overflow"}}, "overflow", "long"),
         ({"error": {"message": "long", "type": "exceeds", "code": 400}}, "exceeds", "long"),
         ([{"error": {"message": "long", "status": "INVALID", "code": 400}}], "INVALID", "long"),
-        ({"object": "error", "message": {"detail": "x"}, "code": 3051}, "3051", '{"detail":"x"}'),
+        ({"object": "error", "message": {"detail": "x"}, "code": 3051}, "3051", '{"detail": "x"}'),
         ({"error": {"message": "Provider", "metadata": {"raw": "why"}}}, "", "Provider: why"),
         ({"error": "long", "error_type": "validation"}, "validation", "long"),
         ({"detail": "Not Found"}, "", "Not Found"),

@@ -2,12 +2,12 @@
 
 import datetime
 import email.utils
+import json
 import math
 import re
 from collections.abc import Mapping
 from typing import Any
 
-from .._core import dumps
 from .._values.errors import HTTP_STATUSES, ProviderFailedError, StreamError, StreamInterruptedError
 from .._wire.protocol import Json
 from ._loose import as_object, as_text, parse
@@ -49,7 +49,7 @@ def http_error(status: int, headers: Mapping[str, str], body: bytes, now: float)
 def event_error(event: Any) -> StreamError:
     """The error for one that came after the status had said success."""
     details = _details(event)
-    said = _message(details) or dumps(event).decode()
+    said = _message(details) or json.dumps(event, ensure_ascii=False)
     statuses = (str(details.get(key)) for key in ("status_code", "status", "code"))
     status = next((int(each) for each in statuses if re.fullmatch("[45][0-9][0-9]", each)), None)
     if status is None:
@@ -82,7 +82,7 @@ def _details(body: Any) -> Json:
 
 def _message(details: Json) -> str:
     message = details.get("message") or details.get("detail") or ""
-    text = message if isinstance(message, str) else dumps(message).decode()
+    text = message if isinstance(message, str) else json.dumps(message, ensure_ascii=False)
     # OpenRouter's own message is only "Provider returned error".
     cause = as_text(as_object(details.get("metadata")).get("raw"))
     return f"{text}: {cause}" if cause else text

@@ -1,5 +1,6 @@
 """Reads an endpoint's JSON, in which any member may be missing, null or of another type."""
 
+import json
 from typing import Any
 
 from .._core import loads
@@ -11,6 +12,11 @@ def parse(data: bytes) -> Any:
     try:
         return loads(data)
     except ValueError:
+        pass
+    try:
+        # Servers in Python write NaN and Infinity, which only this slower parser takes.
+        return json.loads(data, parse_constant=lambda _: None)
+    except (ValueError, RecursionError):
         return None
 
 
