@@ -25,6 +25,8 @@ _REFUSED_OPENS = {
 }
 # For a failure that would come again. Clients retry every 5xx.
 _FAILED = HTTPStatus.FAILED_DEPENDENCY
+# What reading a bad body raises. `json` gives the last for deep nesting.
+_INVALID = (ValueError, TypeError, RecursionError)
 
 
 def error_response(error: Exception) -> tuple[int, dict[str, str], Json]:
@@ -49,9 +51,7 @@ def _classify(error: Exception) -> tuple[int, str | None]:
             return _REFUSED_OPENS.get(error.reason or "", _FAILED), error.reason
         case UnknownProviderError():
             return HTTPStatus.NOT_FOUND, "model_not_found"
-        case ValueError() | TypeError():
-            return HTTPStatus.BAD_REQUEST, None
-    return _FAILED, None
+    return HTTPStatus.BAD_REQUEST if isinstance(error, _INVALID) else _FAILED, None
 
 
 def _stream_status(error: StreamError) -> int:
@@ -65,7 +65,7 @@ def _stream_status(error: StreamError) -> int:
 def _message(error: Exception) -> str:
     if isinstance(error, SeqlaneError):
         return error.public_message
-    if isinstance(error, ValueError | TypeError):
+    if isinstance(error, _INVALID):
         return Redactor().line(str(error))
     return "the request failed"
 

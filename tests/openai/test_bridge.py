@@ -1,0 +1,141 @@
+"""The bridge as a process under a host."""
+
+import contextlib
+import json
+import shutil
+import ssl
+import subprocess
+import sys
+
+import pytest
+
+from seqlane import (
+    Message,
+    ProviderFailedError,
+    Request,
+    Resolver,
+    Sidecar,
+    StreamInterruptedError,
+    ToolCall,
+)
+
+from ..support import asking, assert_hides, run_python
+from .support import COUNTS, DONE, delta, finish, upstream
+
+pytestmark = pytest.mark.one_loop
+
+KEY = "plain/words+only"
+COMMAND = [sys.executable, "-W", "error", "-m", "seqlane.openai"]
+
+
+@contextlib.asynccontextmanager
+async def bridged(*command, tls=None, **env):
+    pytest.importorskip("aiohttp")
+    async with upstream(tls) as server:
+        over_tls = server.url.replace("http://127.0.0.1", "https://localhost")
+        env["OPENAI_BASE_URL"] = over_tls if tls else server.url
+        async with Sidecar("mine", command, env=env) as sidecar:
+            yield server, sidecar, Resolver([sidecar]).resolve("plugin/mine/org/b:free")
+        assert (sidecar.returncode, sidecar.stderr_tail) == (0, "")
+
+
+async def test_a_reply_a_refusal_and_cancels_cross_the_bridge():
+    command = [*COMMAND, "--model", "a", "--model", "org/b:free"]
+    async with bridged(*command, OPENAI_API_KEY=f"{KEY}\n") as (server, sidecar, provider):
+        assert [each.model for each in sidecar.providers] == ["a", "org/b:free"]
+
+        stream = await provider.stream(Request([Message("user", "é")], options={"seed": 1}))
+        exchange = await server.request()
+        assert (exchange.body["model"], exchange.body["seed"]) == ("org/b:free", 1)
+        assert exchange.headers["authorization"] == f"Bearer {KEY}"
+        call = {"id": "a", "function": {"name": "ls", "arguments": "{}"}}
+        halves = (delta(content="?").replace(b"?", half) for half in (rb"\ud83d", rb"\ude00"))
+        exchange.answer(*halves, delta(tool_calls=[call]), finish(usage=COUNTS), DONE)
+        reply = await stream.collect()
+        assert (reply.text, reply.tool_calls) == ("😀", (ToolCall("a", "ls", "{}"),))
+        assert reply.usage.total_tokens == 7
+
+        stream = await provider.stream(asking())
+        body = json.dumps({"error": {"message": "slow down", "code": "tpm"}}).encode()
+        (await server.request()).answer(body, status=429, headers={"Retry-After": "3"})
+        with pytest.raises(StreamInterruptedError, match="429: slow down") as caught:
+            await stream.collect()
+        assert (caught.value.code, caught.value.status, caught.value.retry_after) == ("tpm", 429, 3)
+
+        for has_begun in (False, True):
+            async with provider.stream(asking()) as stream:
+                exchange = await server.request()
+                if has_begun:
+                    exchange.begin()
+                    exchange.write(delta(content="hi"))
+                    await stream.ready()
+            await exchange.closed()
+        assert server.exchanges.empty()
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl for a certificate")
+async def test_a_tls_connection_is_used_again_and_carries_no_cookie(tmp_path):
+    certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
+    make = ["openssl", "req", "-x509", "-nodes", "-newkey", "rsa:2048", "-subj", "/CN=localhost"]
+    make += ["-addext", "subjectAltName=DNS:localhost", "-out", certificate, "-keyout", key]
+    subprocess.run(make, check=True, capture_output=True)
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(certificate, key)
+    command = [*COMMAND, "--model", "org/b:free"]
+    async with bridged(*command, tls=tls, SSL_CERT_FILE=str(certificate)) as (server, _, provider):
+        stream, first = await provider.stream(asking()), await server.request()
+        first.begin(headers={"Set-Cookie": "user=ann"})
+        first.write(delta(content="hi"), DONE, b"")
+        assert (await stream.collect()).text == "hi"
+        stream = await provider.stream(asking())
+        await server.accept(first.reader, first.writer)
+        second = await server.request()
+        second.begin()
+        second.write(DONE, b"")
+        await stream.collect()
+        assert second.headers.keys().isdisjoint({"cookie", "authorization"})
+
+
+async def test_a_low_limit_on_open_files_does_not_cap_streams():
+    command = ["sh", "-c", 'ulimit -Sn 32 && exec "$@"', "sh", *COMMAND, "--model", "org/b:free"]
+    async with bridged(*command) as (server, _, provider):
+        streams = [await provider.stream(asking()) for _ in range(40)]
+        for exchange in [await server.request() for _ in streams]:
+            exchange.answer(delta(content="hi"), DONE)
+        assert [(await stream.collect()).text for stream in streams] == ["hi"] * 40
+
+
+async def test_a_key_that_the_host_does_not_know_is_masked_too(tmp_path):
+    (script := tmp_path / "sidecar.py").write_text(
+        "import os, seqlane\n"
+        "url = os.environ['OPENAI_BASE_URL']\n"
+        f"seqlane.openai.bridge(url, ['org/b:free'], api_key={KEY!r}).run()\n"
+    )
+    async with bridged(sys.executable, script) as (server, _, provider):
+        stream = await provider.stream(asking())
+        (await server.request()).answer(f"who is {KEY}?".encode(), status=401)
+        with pytest.raises(ProviderFailedError, match="who is") as caught:
+            await stream.collect()
+        assert_hides(caught.value, KEY)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "saying"), [([], "OPENAI_BASE_URL"), (["--api-key", KEY], "OPENAI_API_KEY")]
+)
+def test_the_url_has_no_default_and_the_key_no_flag(arguments, saying):
+    result = subprocess.run([*COMMAND, "--model", "a", *arguments], capture_output=True, text=True)
+    assert (result.returncode, saying in result.stderr, KEY in result.stderr) == (2, True, False)
+
+
+def test_only_the_bridge_needs_the_extra():
+    result = run_python("""
+        import runpy, sys
+        sys.modules["aiohttp"] = None
+        import seqlane
+        assert "seqlane.openai" not in sys.modules
+        print(seqlane.openai.completion(seqlane.Reply(), model="m")["object"])
+        sys.argv[1:] = ["--base-url", "http://127.0.0.1", "--model", "a"]
+        runpy.run_module("seqlane.openai", run_name="__main__")
+    """)
+    assert (result.stdout, result.returncode) == ("chat.completion\n", 2)
+    assert "seqlane[openai]" in result.stderr
