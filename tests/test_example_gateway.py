@@ -1,26 +1,22 @@
-"""The gateway under uvicorn with two workers, read by the `openai` client and by the bridge."""
+"""The gateway under uvicorn, read by the `openai` client."""
 
+import asyncio
 import contextlib
-import os
+import json
 import re
-import shlex
-import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 
-import seqlane
-from seqlane import Message, Request, Resolver, Sidecar, Tool, ToolCall
-
-from .support import CHILDREN, REF, ROOT, asking, is_running, until
+from .gateway import running_gateway
+from .support import CHILDREN, REF, is_running, until
 
 pytest.importorskip("fastapi")
 pytest.importorskip("uvicorn")
 openai = pytest.importorskip("openai")
 pytestmark = pytest.mark.one_loop
 
-EXAMPLES = ROOT / "docs" / "examples"
+TOOLS = [{"type": "function", "function": {"name": name}} for name in ("ls", "cat")]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -31,26 +27,22 @@ def no_proxy():
 
 
 @pytest.fixture(scope="module")
-def gateway(tmp_path_factory):
-    notes = tmp_path_factory.mktemp("gateway") / "notes"
-    sidecar = shlex.join([sys.executable, str(CHILDREN / "model.py")])
-    env = os.environ | {"SIDECAR": sidecar, "NOTES": str(notes), "HEARTBEAT_SECONDS": "0.05"}
-    command = [sys.executable, "-m", "uvicorn", "gateway:app", "--workers=2", "--no-access-log"]
-    command += ["--host=127.0.0.1", "--port=0", "--timeout-worker-healthcheck=60"]
-    with subprocess.Popen(
-        command, cwd=EXAMPLES, env=env, stderr=subprocess.PIPE, text=True
-    ) as server:
-        try:
-            log = ""
-            while log.count("startup complete") < 2:
-                log += (line := server.stderr.readline())
-                assert line, log
-            yield SimpleNamespace(url=re.search(r"http://[\d.:]+", log)[0] + "/v1", notes=notes)
-        finally:
-            server.terminate()
-        assert "Traceback" not in server.stderr.read()
-    sidecars = re.findall(r"started (\d+)", notes.read_text())
-    assert (len(sidecars), any(map(is_running, sidecars))) == (2, False)
+def notes(tmp_path_factory):
+    return tmp_path_factory.mktemp("gateway") / "notes"
+
+
+@contextlib.contextmanager
+def started(notes, **options):
+    model = [sys.executable, CHILDREN / "model.py"]
+    with running_gateway(model, NOTES=str(notes), HEARTBEAT_SECONDS="0.05", **options) as gateway:
+        yield gateway
+    assert not any(map(is_running, re.findall(r"started (\d+)", notes.read_text())))
+
+
+@pytest.fixture(scope="module")
+def gateway(notes):
+    with started(notes, app="wrapped_gateway:app") as gateway:
+        yield gateway
 
 
 def client_of(gateway):
@@ -58,76 +50,113 @@ def client_of(gateway):
 
 
 def chat(prompt, **fields):
-    return {
-        "model": REF,
-        "messages": [{"role": "user", "content": prompt}],
-        "stream": True,
-    } | fields
+    return {"model": REF, "messages": [{"role": "user", "content": prompt}]} | fields
 
 
-async def test_the_openai_client_reads_replies_from_both_workers(gateway):
-    workers = set()
-    while len(workers) < 2:
-        async with client_of(gateway) as client:
-            events = [
-                event async for event in await client.chat.completions.create(**chat("worker"))
-            ]
-        *words, worker = "".join(event.choices[0].delta.content or "" for event in events).split()
-        assert (words, events[-1].usage.total_tokens) == (["user", "said", "worker"], 3)
-        workers.add(worker)
+async def said(client, **body):
+    return (await client.chat.completions.create(**body)).choices[0].message.content
 
 
-async def test_errors_reach_the_openai_client(gateway):
+async def test_models_are_listed(gateway):
     async with client_of(gateway) as client:
+        assert [model.id async for model in client.models.list()] == [REF]
+
+
+async def test_parameters_reach_the_model(gateway):
+    options = {"stop": ["."], "seed": 1, "max_completion_tokens": 9}
+    async with client_of(gateway) as client:
+        text = await said(client, **chat("options", user="ann", reasoning_effort="low", **options))
+    assert json.loads(text) == [options, {"user": "ann"}, "low"]
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_the_clients_own_message_can_be_sent_back(gateway, streamed):
+    body = chat("é", tools=TOOLS)
+    async with client_of(gateway) as client:
+        if streamed:
+            options = {"include_usage": True}
+            async with client.chat.completions.stream(**body, stream_options=options) as stream:
+                answer = await stream.get_final_completion()
+        else:
+            answer = await client.chat.completions.create(**body)
+        [choice] = answer.choices
+        assert (choice.message.role, choice.message.content) == ("assistant", "user said é")
+        assert [call.function.name for call in choice.message.tool_calls] == ["ls", "cat"]
+        assert (choice.finish_reason, answer.usage.total_tokens) == ("tool_calls", 3)
+        result = {"role": "tool", "tool_call_id": "call_0", "content": "done"}
+        messages = [*body["messages"], choice.message, result]
+        assert await said(client, model=REF, messages=messages) == "c2ln dG9vbA done"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_failure_before_the_first_chunk_chooses_the_status(gateway, stream):
+    async with client_of(gateway) as client:
+        create = client.chat.completions.create
         with pytest.raises(openai.NotFoundError, match=REF):
-            await client.chat.completions.create(**chat("hi", model="absent"))
+            await create(**chat("hi", stream=stream, model="absent"))
         with pytest.raises(openai.BadRequestError, match="temperature"):
-            await client.chat.completions.create(**chat("hi", temperature=-1))
-        with pytest.raises(openai.APIError, match="out of memory"):
-            _ = [event async for event in await client.chat.completions.create(**chat("fail"))]
+            await create(**chat("hi", stream=stream, temperature=-1))
+        with pytest.raises(openai.BadRequestError, match="too long") as caught:
+            await create(**chat("too long", stream=stream))
+        assert caught.value.code == "context_length_exceeded"
+        with pytest.raises(openai.RateLimitError) as caught:
+            await create(**chat("too many", stream=stream))
+        assert caught.value.response.headers["retry-after"] == "60"
 
 
-async def test_a_quiet_stream_gets_heartbeats_and_a_disconnect_cancels_it(gateway):
+@pytest.mark.parametrize("content", [b"{", b"[]", b"\xff", b"[" * 100_000], ids=range(4))
+async def test_a_body_that_is_no_request_is_refused(gateway, content):
     async with client_of(gateway) as client:
-        raw = client.chat.completions.with_streaming_response
-        async with raw.create(**chat("stall directly")) as response:
-            async for line in response.iter_lines():
-                if line == ": heartbeat":
-                    break
-            assert "cancelled stall directly" not in gateway.notes.read_text()
-    await until(lambda: "cancelled stall directly" in gateway.notes.read_text())
+        with pytest.raises(openai.BadRequestError):
+            await client.post("/chat/completions", cast_to=object, content=content)
 
 
-@contextlib.asynccontextmanager
-async def bridge_to(gateway):
-    env = {"OPENAI_BASE_URL": gateway.url, "OPENAI_API_KEY": "unused", "OPENAI_MODEL": REF}
-    async with Sidecar(
-        "bridge", [sys.executable, EXAMPLES / "openai_bridge.py"], env=env
-    ) as sidecar:
-        yield Resolver([sidecar]).resolve("plugin/bridge/openai/chat")
+async def test_a_passing_failure_is_retried(gateway):
+    async with client_of(gateway) as client:
+        assert await said(client, **chat("busy once")) == "user said busy once"
 
 
-async def test_the_bridge_carries_text_reasoning_tool_calls_and_usage(gateway):
-    tools = [Tool(name, "", {"type": "object"}) for name in ("ls", "cat")]
-    async with bridge_to(gateway) as provider:
-        reply = await (
-            await provider.stream(Request([Message("user", "é")], tools=tools))
-        ).collect()
-        turns = [reply.to_message(), Message("tool", "done", tool_call_id="call_0")]
-        follow_up = await (await provider.stream(Request(turns))).collect()
-    assert (reply.text, reply.reasoning, follow_up.text) == (
-        "user said é",
-        "thinking",
-        "tool said done",
-    )
-    assert reply.tool_calls == (ToolCall("call_0", "ls", "{}"), ToolCall("call_1", "cat", "{}"))
-    assert (reply.usage.total_tokens, reply.finish_reason) == (3, "tool_calls")
+async def test_a_later_failure_is_an_error_event(gateway):
+    async with client_of(gateway) as client:
+        events = await client.chat.completions.create(**chat("fail", stream=True))
+        with pytest.raises(openai.APIError, match="out of memory"):
+            _ = [event async for event in events]
 
 
-async def test_failures_and_cancels_cross_the_bridge(gateway):
-    async with bridge_to(gateway) as provider:
-        with pytest.raises(seqlane.ProviderFailedError, match="out of memory"):
-            await (await provider.stream(asking("fail"))).collect()
-        async with provider.stream(asking("stall through the bridge")) as stream:
-            await anext(stream.text())
-        await until(lambda: "cancelled stall through the bridge" in gateway.notes.read_text())
+async def test_a_crash_shows_no_stderr_and_the_next_request_is_served(gateway):
+    async with client_of(gateway) as client:
+        with pytest.raises(openai.InternalServerError, match="exited") as caught:
+            await said(client, **chat("crash"))
+        assert "prompt" not in caught.value.response.text
+        assert await said(client, **chat("hi")) == "user said hi"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("verb", ["think", "stall"])
+async def test_a_client_that_leaves_cancels_the_model(gateway, notes, verb, stream):
+    async def read():
+        async for _ in await client.chat.completions.create(**chat(prompt, stream=stream)):
+            pass
+
+    prompt = f"{verb} {stream}"
+    async with client_of(gateway) as client:
+        reader = asyncio.create_task(read())
+        await until(lambda: f"waiting: {prompt}" in notes.read_text())
+        reader.cancel()
+        await asyncio.wait([reader])
+    await until(lambda: f"cancelled: {prompt}" in notes.read_text())
+
+
+async def test_each_worker_has_a_sidecar_and_sigterm_ends_a_quiet_stream(tmp_path):
+    with started(tmp_path / "notes", workers=2, GRACE_SECONDS="0.1") as gateway:
+        assert (tmp_path / "notes").read_text().count("started") == 2
+        async with client_of(gateway) as client:
+            raw = client.chat.completions.with_streaming_response
+            async with raw.create(**chat("stall", stream=True)) as response:
+                lines = response.iter_lines()
+                while await anext(lines) != ": heartbeat":
+                    pass
+                gateway.process.terminate()
+                *_, last = [line async for line in lines if line.startswith("data:")]
+        assert json.loads(last.removeprefix("data:"))["error"]["type"] == "server_error"
+        await asyncio.to_thread(gateway.process.wait)

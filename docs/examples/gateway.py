@@ -1,139 +1,116 @@
-"""An OpenAI-style streaming gateway in front of a sidecar.
+"""An OpenAI-compatible gateway in front of a pool of sidecars.
 
     pip install fastapi uvicorn
-    uvicorn gateway:app --workers 2
+    uvicorn gateway:app --timeout-graceful-shutdown 8
 
-SIDECAR is the command to run (by default the demo), and `model` is a ref: plugin/demo/fake/x.
+SIDECAR is the command to run (by default the demo), and PLUGIN its plugin id. A request's `model`
+is a ref, such as plugin/demo/fake/x. Leave TLS, keys and limits on bodies to a proxy in front.
 """
 
 import asyncio
 import contextlib
-import itertools
 import json
 import os
 import shlex
+import signal
 import sys
-import time
-from collections.abc import AsyncIterator, Iterator
-from typing import Any
+from collections.abc import AsyncIterator
 
-from fastapi import FastAPI
-from fastapi.responses import JSONResponse, Response, StreamingResponse
+import anyio
+from fastapi import FastAPI, Request
+from fastapi.responses import Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
 
 import seqlane
+from seqlane.openai import completion, error_response, events, to_request
 
 PLUGIN = os.getenv("PLUGIN", "demo")
 COMMAND = shlex.split(os.getenv("SIDECAR", "")) or [sys.executable, "-m", "seqlane.demo"]
+POOL_SIZE = int(os.getenv("POOL_SIZE", "1"))  # For each of uvicorn's workers.
 HEARTBEAT_SECONDS = float(os.getenv("HEARTBEAT_SECONDS", "15"))
+GRACE_SECONDS = float(os.getenv("GRACE_SECONDS", "5"))
+LIMITS = seqlane.Limits(read_ahead_bytes=1 << 20)  # A slow client slows its own stream.
 
-Json = dict[str, Any]
 resolver = seqlane.Resolver()
 
 
 @contextlib.asynccontextmanager
 async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-    # Each worker process starts a sidecar of its own.
-    async with seqlane.Sidecar(PLUGIN, COMMAND) as sidecar:
-        resolver.add(sidecar)
+    async with seqlane.Pool(
+        lambda: seqlane.Sidecar(PLUGIN, COMMAND, limits=LIMITS), size=POOL_SIZE
+    ) as pool:
+        resolver.add(pool)
+        closer = asyncio.create_task(close_after_sigterm(pool))
         yield
-        await sidecar.drain(10)
+        closer.cancel()
+
+
+async def close_after_sigterm(pool: seqlane.Pool) -> None:
+    """uvicorn waits for every open reply. Closing the pool ends each with an error."""
+    loop, stopping = asyncio.get_running_loop(), asyncio.Event()
+
+    def on_sigterm(*arguments: object) -> None:
+        loop.call_soon_threadsafe(stopping.set)
+        stop_server(*arguments)
+
+    if callable(stop_server := signal.getsignal(signal.SIGTERM)):
+        signal.signal(signal.SIGTERM, on_sigterm)
+    await stopping.wait()
+    await asyncio.sleep(GRACE_SECONDS)
+    await pool.aclose()
 
 
 app = FastAPI(lifespan=lifespan)
 
 
+@app.get("/v1/models")
+async def models() -> Response:
+    listed = {"object": "model", "created": 0, "owned_by": PLUGIN}
+    data = [{"id": each.ref} | listed for each in await resolver.catalog()]
+    return json_response({"object": "list", "data": data})
+
+
 @app.post("/v1/chat/completions")
-async def chat_completions(body: Json) -> Response:
+async def chat_completions(http: Request) -> Response:
+    async def cancel_when_the_client_leaves() -> None:
+        await http.receive()
+        tasks.cancel_scope.cancel()
+
+    text, response = await http.body(), Response(status_code=499)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(cancel_when_the_client_leaves)
+        try:
+            response = await answer(json.loads(text))
+        except (seqlane.SeqlaneError, ValueError, RecursionError) as error:
+            status, headers, body = error_response(error)
+            response = json_response(body, status, headers)
+        tasks.cancel_scope.cancel()
+    return response
+
+
+async def answer(body: dict) -> Response:
+    request = to_request(body)
+    provider = resolver.resolve(body.get("model") or "", effort=body.get("reasoning_effort"))
+    # With retries, the open waits for the first chunk, so a failure can still choose the status.
+    stream = await provider.stream(request, retries=2)
     if not body.get("stream"):
-        return refusal(400, "this gateway only streams: set stream to true")
-    try:
-        provider = resolver.resolve(body["model"], effort=body.get("reasoning_effort"))
-        stream = await provider.stream(to_request(body))
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        return refusal(400, f"invalid request: {error!r}")
-    except seqlane.UnknownProviderError as error:
-        return refusal(404, str(error))
-    except seqlane.SeqlaneError as error:
-        return refusal(502, str(error))
-    return StreamingResponse(events(stream, provider.ref), media_type="text/event-stream")
-
-
-def refusal(status: int, message: str) -> Response:
-    return JSONResponse({"error": {"message": message}}, status)
-
-
-def to_request(body: Json) -> seqlane.Request:
-    messages = [
-        seqlane.Message(
-            turn["role"],
-            turn.get("content") or "",
-            tool_call_id=turn.get("tool_call_id", ""),
-            tool_calls=[
-                seqlane.ToolCall(call["id"], **call["function"])
-                for call in turn.get("tool_calls", ())
-            ],
-        )
-        for turn in body["messages"]
-    ]
-    functions = [tool["function"] for tool in body.get("tools", ())]
-    return seqlane.Request(
-        messages,
-        tools=[
-            seqlane.Tool(each["name"], each.get("description", ""), each.get("parameters", {}))
-            for each in functions
-        ],
-        temperature=body.get("temperature"),
-        max_tokens=body.get("max_tokens") or 0,
+        async with stream:
+            return json_response(completion(await stream.collect(), model=provider.ref))
+    usage = bool((body.get("stream_options") or {}).get("include_usage"))
+    return EventResponse(
+        events(stream, model=provider.ref, include_usage=usage, heartbeat=HEARTBEAT_SECONDS),
+        headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"},
     )
 
 
-async def events(stream: seqlane.Stream, model: str) -> AsyncIterator[str]:
-    head = {
-        "id": stream.id,
-        "object": "chat.completion.chunk",
-        "created": int(time.time()),
-        "model": model,
-    }
-    batches, tool_indexes = stream.batches(), itertools.count()
-    # When the client disconnects, leaving this block cancels the sidecar's stream.
-    async with stream:
-        while True:
-            try:
-                batch = await asyncio.wait_for(anext(batches), HEARTBEAT_SECONDS)
-            except TimeoutError:  # A read that times out loses nothing.
-                yield ": heartbeat\n\n"
-            except seqlane.StreamError as error:
-                yield event({"error": {"message": str(error), "code": error.reason}})
-                return
-            except StopAsyncIteration:
-                break
-            else:
-                deltas = filter(None, (to_delta(chunk, tool_indexes) for chunk in batch))
-                yield "".join(event(head | {"choices": [{"index": 0, "delta": d}]}) for d in deltas)
-    yield event(head | ending(stream.usage)) + "data: [DONE]\n\n"
+class EventResponse(StreamingResponse):
+    media_type = "text/event-stream"
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # Starlette leaves an unfinished body to the garbage collector, and the model would run on.
+        async with contextlib.aclosing(self.body_iterator):
+            await super().__call__(scope, receive, send)
 
 
-def to_delta(chunk: seqlane.Chunk, tool_indexes: Iterator[int]) -> Json | None:
-    match chunk:
-        case seqlane.Chunk("text", text):
-            return {"content": text}
-        case seqlane.Chunk("reasoning", text):
-            return {"reasoning_content": text}
-        case seqlane.Chunk("tool_call", tool_call=seqlane.ToolCall(id, name, arguments)):
-            call = {
-                "id": id,
-                "type": "function",
-                "function": {"name": name, "arguments": arguments},
-            }
-            return {"tool_calls": [call | {"index": next(tool_indexes)}]}
-    return None
-
-
-def ending(usage: seqlane.Usage | None) -> Json:
-    choice = {"index": 0, "delta": {}, "finish_reason": (usage and usage.finish_reason) or "stop"}
-    counts = ("prompt_tokens", "completion_tokens", "total_tokens")
-    return {"choices": [choice], "usage": usage and {name: getattr(usage, name) for name in counts}}
-
-
-def event(data: Json) -> str:
-    return f"data: {json.dumps(data)}\n\n"
+def json_response(body: dict, status: int = 200, headers: dict | None = None) -> Response:
+    return Response(json.dumps(body), status, headers, "application/json")
