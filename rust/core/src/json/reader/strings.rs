@@ -1,0 +1,124 @@
+//! The ways to read a string or a key.
+
+use std::borrow::Cow;
+
+use fearless_simd::{Level, dispatch};
+
+use super::{Malformed, Reader};
+use crate::json::scratch::Scratch;
+use crate::json::{scan, unescape};
+use crate::wtf8::repair;
+
+impl<'a> Reader<'a> {
+    /// A string as WTF-8. One with no escapes is borrowed from the input.
+    #[inline(always)]
+    pub fn string<'s>(&mut self, scratch: &'s mut Scratch) -> Result<&'s [u8], Malformed>
+    where
+        'a: 's,
+    {
+        self.expect(b'"')?;
+        if let Some(plain) = self.plain_string() {
+            return Ok(plain);
+        }
+        self.rest = unescape(self.rest, scratch)?;
+        Ok(scratch.wtf8())
+    }
+
+    /// Leaves a string in `scratch`, with or without escapes.
+    #[inline(always)]
+    pub(crate) fn copy_string(&mut self, scratch: &mut Scratch) -> Result<(), Malformed> {
+        self.expect(b'"')?;
+        self.rest = unescape(self.rest, scratch)?;
+        Ok(())
+    }
+
+    /// A string whose lone surrogates become U+FFFD.
+    #[inline(always)]
+    pub fn text(&mut self, scratch: &mut Scratch) -> Result<Cow<'a, str>, Malformed> {
+        self.expect(b'"')?;
+        let start = self.offset();
+        if let Some(plain) = self.plain_string() {
+            return Ok(self.input[start..start + plain.len()].into());
+        }
+        self.rest = unescape(self.rest, scratch)?;
+        Ok(repair(scratch.wtf8()).into())
+    }
+
+    /// Like [`Self::text`], for a string that seldom has an escape. The `likely` ones must need
+    /// none: they are compared as constants, which is faster than scanning for the quote.
+    #[inline(always)]
+    pub fn name(&mut self, likely: &[&'static str]) -> Result<Cow<'a, str>, Malformed> {
+        if let Some(opened) = self.rest.strip_prefix(b"\"") {
+            for name in likely {
+                if let Some([b'"', rest @ ..]) = opened.strip_prefix(name.as_bytes()) {
+                    self.rest = rest;
+                    return Ok(Cow::Borrowed(name));
+                }
+            }
+        }
+        self.other_name()
+    }
+
+    /// The next key as WTF-8, or `None` once the object is closed. Its value must be read next.
+    #[inline(always)]
+    pub fn next_key(&mut self) -> Result<Option<Cow<'a, [u8]>>, Malformed> {
+        if !self.next_member(b'}')? {
+            return Ok(None);
+        }
+        self.expect(b'"')?;
+        let key = match self.plain_string() {
+            Some(plain) => plain.into(),
+            None => {
+                let mut scratch = Scratch::default();
+                self.rest = unescape(self.rest, &mut scratch)?;
+                scratch.wtf8().to_vec().into()
+            }
+        };
+        self.expect(b':')?;
+        Ok(Some(key))
+    }
+
+    /// Like [`Self::next_key`], but reads the key as [`Self::name`] does.
+    #[inline(always)]
+    pub fn next_field(
+        &mut self,
+        likely: &[&'static str],
+    ) -> Result<Option<Cow<'a, str>>, Malformed> {
+        if !self.next_member(b'}')? {
+            return Ok(None);
+        }
+        self.next_byte()?;
+        let key = self.name(likely)?;
+        self.expect(b':')?;
+        Ok(Some(key))
+    }
+
+    #[inline(never)]
+    fn other_name(&mut self) -> Result<Cow<'a, str>, Malformed> {
+        self.text(&mut Scratch::default())
+    }
+
+    /// The rest of an opened string, if it has no escapes.
+    #[inline(always)]
+    fn plain_string(&mut self) -> Option<&'a [u8]> {
+        let (plain, rest) = self.rest.split_at(scan::plain_len(self.rest));
+        self.rest = rest.strip_prefix(b"\"")?;
+        Some(plain)
+    }
+
+    pub(super) fn skip_string(&mut self) -> Result<(), Malformed> {
+        self.expect(b'"')?;
+        loop {
+            self.rest = &self.rest[scan::plain_len(self.rest)..];
+            if self.eat_any(b"\"") {
+                return Ok(());
+            }
+            self.rest = unescape::skip_escape(self.rest).ok_or(Malformed)?;
+        }
+    }
+}
+
+#[inline(never)]
+fn unescape<'a>(input: &'a [u8], scratch: &mut Scratch) -> Result<&'a [u8], Malformed> {
+    dispatch!(Level::new(), simd => unescape::string(simd, input, scratch)).ok_or(Malformed)
+}
