@@ -1,4 +1,4 @@
-"""One of a resolver's clients, with its catalog and the way to open its streams."""
+"""One of a resolver's clients, with its catalog."""
 
 import asyncio
 from collections.abc import Iterable
@@ -8,14 +8,9 @@ from .._streams.alarm import Deadline
 from .._streams.router import table_of
 from .._values import Descriptor
 from .._values.refs import plugin_of
-from .adapter import ClientOpener
 from .base_pool import BasePool, members_of
 from .client import Client
 from .connection import CATALOG_TIMEOUT
-from .opener import Opener
-from .sidecar import Sidecar, connection_of
-
-_SIDECARS_OWN_OPEN = Sidecar.open
 
 
 class Plugin:
@@ -28,15 +23,6 @@ class Plugin:
         self._listed_version = 0
         self._fetch: asyncio.Task[None] | None = None
         self._fetched: asyncio.Event | None = None
-
-    def opener(self) -> Opener:
-        client = self.client
-        if isinstance(client, BasePool):
-            return members_of(client)
-        # One whose `open` has been replaced is a user's client like any other.
-        if type(client) is Sidecar and getattr(client.open, "__func__", None) is _SIDECARS_OWN_OPEN:
-            return connection_of(client) or ClientOpener(client)
-        return ClientOpener(client)
 
     def known(self) -> list[Descriptor]:
         return self._own([*self.client.providers, *(self._current_list() or ())])

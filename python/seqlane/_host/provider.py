@@ -7,8 +7,14 @@ from .._redaction import Errors
 from .._streams.stream import Stream
 from .._values import Descriptor, Request
 from .._values.checks import check_number, check_type
+from .adapter import ClientOpener
+from .base_pool import BasePool, members_of
+from .client import Client
 from .opener import Attempt, Opener, not_running
 from .retries import open_until_ready
+from .sidecar import Sidecar, connection_of
+
+_SIDECARS_OWN_OPEN = Sidecar.open
 
 
 class Provider:
@@ -19,12 +25,12 @@ class Provider:
         plugin_id: str,
         descriptor: Descriptor,
         effort: str,
-        find_opener: Callable[[str], Opener | None],
+        find_client: Callable[[str], Client | BasePool | None],
     ) -> None:
         self._plugin_id = plugin_id
         self._descriptor = descriptor
         self._effort = effort
-        self._find_opener = find_opener
+        self._find_client = find_client
 
     @property
     def ref(self) -> str:
@@ -78,9 +84,16 @@ class Provider:
         return f"<Provider {self.ref}>"
 
     async def _open(self, attempt: Attempt) -> Stream:
-        if (opener := self._find_opener(self._plugin_id)) is None:
+        if (client := self._find_client(self._plugin_id)) is None:
             raise not_running(Errors(self._plugin_id), attempt)
-        return Stream(await opener.open(attempt))
+        return Stream(await _opener_of(client).open(attempt))
+
+
+def _opener_of(client: Client | BasePool) -> Opener:
+    # A sidecar whose `open` has been replaced is a user's client like any other.
+    if type(client) is Sidecar and getattr(client.open, "__func__", None) is _SIDECARS_OWN_OPEN:
+        return connection_of(client) or ClientOpener(client)
+    return members_of(client) if isinstance(client, BasePool) else ClientOpener(client)
 
 
 def _check_retry_arguments(attempt: Attempt, retries: int) -> None:

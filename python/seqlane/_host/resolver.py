@@ -11,7 +11,6 @@ from .._values.errors import ProviderConflictError, UnknownProviderError
 from .._values.refs import check_plugin_id, plugin_of
 from .base_pool import BasePool
 from .client import Client
-from .opener import Opener
 from .plugin import Plugin
 from .provider import Provider
 
@@ -51,9 +50,9 @@ class Resolver:
         if not isinstance(client, BasePool):
             _check_client(client)
         check_plugin_id(client.plugin_id)
-        replaced = self._plugins.get(client.plugin_id)
+        replaced = self._client(client.plugin_id)
         self._plugins[client.plugin_id] = Plugin(client)
-        return replaced.client if replaced else None
+        return replaced
 
     def remove(self, plugin_id: str) -> Client | BasePool | None:
         """Forget a plugin. Return its client, unclosed, if it had one."""
@@ -78,7 +77,7 @@ class Resolver:
             matches += [each for each in known if each.ref.startswith(ref + "/")]
             if matches:
                 self._check_claim(matches[0].ref, plugin_id)
-                return Provider(plugin_id, matches[0], effort or "", self._opener)
+                return Provider(plugin_id, matches[0], effort or "", self._client)
         refs = sorted({each.ref for plugin in self._plugins.values() for each in plugin.known()})
         message = f"unknown provider {ref!r}; known: {', '.join(refs) or 'none'}"
         raise Errors("").adopt(UnknownProviderError(message))
@@ -99,9 +98,9 @@ class Resolver:
                 merged.setdefault(descriptor.ref, descriptor)
         return list(merged.values())
 
-    def _opener(self, plugin_id: str) -> Opener | None:
+    def _client(self, plugin_id: str) -> Client | BasePool | None:
         plugin = self._plugins.get(plugin_id)
-        return plugin.opener() if plugin else None
+        return plugin.client if plugin else None
 
     def _check_claim(self, ref: str, plugin_id: str) -> None:
         if ref in self._base_refs and self._claims.get(ref) != plugin_id:

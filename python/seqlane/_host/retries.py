@@ -2,11 +2,11 @@
 
 import asyncio
 import dataclasses
-import random
 from collections.abc import Awaitable, Callable
 
 from .._streams.stream import Stream
 from .._values.errors import StreamError
+from .backoff import backoff
 from .opener import Attempt
 
 _FIRST_BACKOFF = 0.05
@@ -18,7 +18,7 @@ _LONGEST_RETRY_AFTER = 30.0
 async def open_until_ready(
     open_once: Callable[[Attempt], Awaitable[Stream]], attempt: Attempt, retries: int
 ) -> Stream:
-    crashes, backoff = 0, _FIRST_BACKOFF
+    crashes = 0
     while True:
         try:
             return await _ready(await open_once(attempt))
@@ -29,8 +29,9 @@ async def open_until_ready(
             gives_up = attempt.number > retries or crashes > 1
             if gives_up or not error.retryable or (delay or 0) > _LONGEST_RETRY_AFTER:
                 raise
-        await asyncio.sleep(backoff * random.uniform(0.5, 1) if delay is None else delay)
-        backoff = min(2 * backoff, _LONGEST_BACKOFF)
+        if delay is None:
+            delay = backoff(attempt.number, _FIRST_BACKOFF, _LONGEST_BACKOFF)
+        await asyncio.sleep(delay)
         attempt = dataclasses.replace(attempt, number=attempt.number + 1, sent=False)
 
 

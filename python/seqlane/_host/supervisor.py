@@ -2,11 +2,11 @@
 
 import asyncio
 import logging
-import random
 from collections.abc import Awaitable, Callable
 from contextvars import Context
 
 from .._log import log
+from .backoff import backoff
 from .members import Members
 from .sidecar import Sidecar, connection_of
 
@@ -74,10 +74,7 @@ class Supervisor:
 
 
 def restart_delay(failures: int) -> float:
-    if failures == 1:
-        return 0.0
-    backoff: float = _FIRST_BACKOFF * 2 ** min(failures - 2, 16)
-    return min(backoff, _LONGEST_BACKOFF) * random.uniform(0.8, 1.0)
+    return backoff(failures - 1, _FIRST_BACKOFF, _LONGEST_BACKOFF) if failures > 1 else 0.0
 
 
 def describe_loss(sidecar: Sidecar) -> str:
