@@ -12,8 +12,8 @@ import pytest
 
 from seqlane import Limits, ProviderFailedError, Resolver, Sidecar, StreamError
 
-from .children.chaos import pieces
-from .support import REF, asking, child, descriptors, has_children
+from ..children.chaos import pieces
+from ..support import REF, asking, child, descriptors, has_children
 
 STREAMS = int(os.getenv("SEQLANE_SOAK_STREAMS", 3000))
 READERS, SIDECARS = 240, 3
