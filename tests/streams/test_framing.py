@@ -155,6 +155,32 @@ async def test_a_broken_frame_that_names_no_stream_is_returned_and_leaves_a_gap(
     await assert_interrupted(stream, "gap")
 
 
+@pytest.mark.parametrize(
+    ("right", "wrong", "delivered", "noise"),
+    [
+        (b"streamId", b"stream_id", [], 1),
+        (b"extension/provider/", b"", [], 0),
+        (b'{"jsonrpc"', b'{"id":1,"jsonrpc"', [], 0),
+        (b'"text":', b'"content":', ["text"], 0),
+        (b'"text",', b'"Text",', ["unknown"], 0),
+    ],
+)
+async def test_a_likely_slip_is_counted_and_changes_nothing_else(right, wrong, delivered, noise):
+    slip = chunk_frame("s", 1, "a").replace(right, wrong)
+    router, stream, _ = fed(slip + end_frame("s", len(delivered)))
+    assert [chunk.type.value async for chunk in stream] == delivered
+    stats = router.stats
+    assert (stats.suspect_frames, stats.noise_lines, stats.bad_frames) == (1, noise, 0)
+
+
+async def test_a_change_of_layout_within_a_read_loses_nothing():
+    usual = [chunk_frame("s", seq, str(seq)) for seq in range(1, 6)]
+    usual[1] = json.dumps(json.loads(usual[1]), sort_keys=True).encode() + b"\n"
+    usual[3] = chunk_frame("s", 4, "4", index=0)
+    router, stream, _ = fed(b"".join(usual) + end_frame("s", 5))
+    assert (await read_all(stream), router.stats.suspect_frames) == ((list("12345"), None), 0)
+
+
 @pytest.mark.parametrize("piece", [None, 7])
 async def test_the_frame_limit_is_per_line_and_includes_the_lf(piece):
     fits, over = chunk_frame("s", 1, "x" * 100), chunk_frame("s", 2, "x" * 101)

@@ -1,10 +1,13 @@
-//! What the general decoder makes of particular lines.
+//! What the decoders make of particular lines.
+
+#[allow(dead_code, reason = "only the limits are used here")]
+mod checks;
 
 use std::time::Duration;
 
-use seqlane_core::ErrorDetails;
 use seqlane_core::wire::general::{Frame, decode};
-use seqlane_core::wire::{Buffers, Envelope};
+use seqlane_core::wire::{Buffers, Envelope, FrameReader};
+use seqlane_core::{ErrorDetails, Router, Time};
 
 fn frame(method: &str, params: &str) -> String {
     let method = format!("extension/provider/stream/{method}");
@@ -86,4 +89,18 @@ fn depth_is_no_danger_in_any_field() {
     assert!(matches!(decode(&line, &mut buffers).0, Frame::Chunk { .. }));
     let line = format!(r#"{{"jsonrpc":"2.0","result":{open}"#);
     assert_eq!(decode(&line, &mut buffers).0, Frame::Noise);
+}
+
+#[test]
+fn a_chunk_costs_its_line_as_it_came() {
+    let chunk = format!(r#""seq":1,"chunk":{{"type":"text","text":"{}"}}"#, "x".repeat(1000));
+    let chunk = frame("chunk", &chunk);
+    for line in [format!("{chunk}\n"), format!("{chunk}\r\n"), format!("\u{feff} {chunk} \r\n")] {
+        let mut router = Router::new(checks::roomy_limits());
+        router.open(0, "s", Time::ZERO).unwrap();
+        let limit = router.limit_read_ahead(0, 2000).unwrap();
+        FrameReader::default().feed(line.as_bytes(), &mut router, Time::ZERO, |_| panic!());
+        router.pop(0, |_| ()).unwrap();
+        assert_eq!(router.grant(0, Time::ZERO), Some(limit + line.len() as u64));
+    }
 }
