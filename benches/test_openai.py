@@ -14,6 +14,7 @@ import shlex
 import sys
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
@@ -31,6 +32,23 @@ CLIENTS = scaled(1000)
 TOKENS_A_CLIENT = 200
 
 
+class Case(NamedTuple):
+    title: str
+    library: str
+    replies: int
+    tokens: int
+    pause: float = 0
+    floor: float | None = None
+
+
+CASES = {
+    "openai": Case("Replies of 1,000 tokens", "openai", 20, 1000, floor=2),
+    "litellm": Case("Replies of 1,000 tokens", "litellm", 2, 1000),
+    # Each token is a read of its own, and then wakes two processes in place of one.
+    "paced": Case("50 replies at 50 tokens/s", "openai", 50, 50, pause=0.02),
+}
+
+
 @contextlib.asynccontextmanager
 async def running(argv, **options):
     process = await asyncio.create_subprocess_exec(*argv, **options)
@@ -42,9 +60,11 @@ async def running(argv, **options):
 
 
 @contextlib.asynccontextmanager
-async def endpoint():
+async def endpoint(pause=0):
     os.environ.update(no_proxy="127.0.0.1", OPENAI_API_KEY="unused")
-    async with running(command("sidecars.endpoint"), stdout=asyncio.subprocess.PIPE) as server:
+    async with running(
+        command("sidecars.endpoint", pause), stdout=asyncio.subprocess.PIPE
+    ) as server:
         yield f"http://127.0.0.1:{int(await server.stdout.readline())}/v1"
 
 
@@ -99,22 +119,22 @@ async def with_litellm(url):
     )
 
 
-async def cost(read, clock, replies, count):
-    began = clock()
-    texts = [await read(count) for _ in range(replies)]
+async def cost(read, clock, case):
+    replies, began = scaled(case.replies), clock()
+    texts = await asyncio.gather(*(read(case.tokens) for _ in range(replies)))
     seconds = clock() - began
-    assert texts == [tokens(count)] * replies
-    return seconds * 1e6 / (replies * count)
+    assert texts == [tokens(case.tokens)] * replies
+    return seconds * 1e6 / (replies * case.tokens)
 
 
-async def costs(library, replies, count):
-    baseline = {"openai": with_openai, "litellm": with_litellm}[library]
+async def costs(case):
+    baseline = {"openai": with_openai, "litellm": with_litellm}[case.library]
     async with (
-        endpoint() as url,
-        all_started({"seqlane": through_the_bridge(url), library: baseline(url)}) as started,
+        endpoint(case.pause) as url,
+        all_started({"seqlane": through_the_bridge(url), case.library: baseline(url)}) as started,
     ):
-        jobs = {name: (cost, *contender, replies, count) for name, contender in started.items()}
-        return await in_turn(jobs, rounds=5)
+        jobs = {name: (cost, *contender, case) for name, contender in started.items()}
+        return await in_turn(jobs, rounds=3)
 
 
 async def gateway_tokens_a_second():
@@ -149,12 +169,12 @@ async def gateway_tokens_a_second():
             return await in_turn({"seqlane": (play_round,)}, rounds=2)
 
 
-@pytest.mark.parametrize(("library", "replies", "floor"), [("openai", 20, 2), ("litellm", 2, None)])
-def test_cpu_a_token(benchmark, report, library, replies, floor):
-    if not installed(library):
-        pytest.skip(f"{library} is not installed")
-    results = once(benchmark, costs, library, scaled(replies), 1000)
-    report.costs("Host and bridge, replies of 1,000 tokens", results, "µs/token", floor)
+@pytest.mark.parametrize("name", CASES)
+def test_cpu_a_token(benchmark, report, name):
+    case = CASES[name]
+    if not installed(case.library):
+        pytest.skip(f"{case.library} is not installed")
+    report.costs(case.title, once(benchmark, costs, case), "µs/token", case.floor)
 
 
 @pytest.mark.skipif(not (installed("fastapi") and installed("uvicorn")), reason="needs its server")
