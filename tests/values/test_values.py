@@ -182,3 +182,8 @@ def test_a_router_needs_nothing_posix_and_a_sidecar_says_that_it_does():
         seqlane.Sidecar("demo", ["x"])
     """)
     assert "SidecarError: Sidecar needs a POSIX system" in result.stderr
+
+
+def test_from_chunks_joins_a_character_that_two_chunks_share():
+    halves = [text("a\ud83d"), text("\ude00b\ud83d")]
+    assert seqlane.Reply.from_chunks(halves).text == "a😀b\ufffd"

@@ -86,11 +86,10 @@ pub fn reply(py: Python<'_>, reader: &Reader) -> PyResult<Py<PyAny>> {
 /// The `Reply` of chunks that have been read already.
 #[pyfunction]
 pub fn reply_of(chunks: &Bound<'_, PyAny>) -> PyResult<Py<PyAny>> {
-    let mut reply = Reply::default();
-    for chunk in chunks.try_iter()? {
-        reply.add(chunk?.cast::<Chunk>()?.get().to_core(chunks.py())?);
-    }
-    reply_to_python(chunks.py(), reply)
+    let py = chunks.py();
+    let chunks = chunks.try_iter()?.map(|chunk| Ok(chunk?.cast_into::<Chunk>()?));
+    let chunks = chunks.collect::<PyResult<Vec<_>>>()?;
+    reply_to_python(py, chunks.iter().map(|c| c.get().to_core(py)).collect::<PyResult<_>>()?)
 }
 
 fn reply_to_python(py: Python<'_>, reply: Reply) -> PyResult<Py<PyAny>> {

@@ -2,6 +2,7 @@
 
 use crate::chunk::{Chunk, Kind, ToolCall, Usage};
 use crate::pages::Pages;
+use crate::surrogates::SurrogateJoiner;
 
 /// Text moves to pages in steps of this size, so a short reply needs no mapping.
 const HEAP_BYTES: usize = 64 << 10;
@@ -19,7 +20,7 @@ pub struct Reply {
 
 impl Reply {
     #[inline]
-    pub fn add(&mut self, chunk: Chunk<'_>) {
+    pub(crate) fn add(&mut self, chunk: Chunk<'_>) {
         match chunk.kind {
             Kind::Text => self.text.push(&chunk.text),
             Kind::Reasoning => self.reasoning.push(&chunk.text),
@@ -31,6 +32,19 @@ impl Reply {
         }
         self.tool_calls.extend(extras.tool_call.filter(|_| chunk.kind == Kind::ToolCall));
         self.usage = extras.usage.or(self.usage.take());
+    }
+}
+
+/// For chunks that no stream has released, whose surrogates are not yet joined.
+impl<'a> FromIterator<Chunk<'a>> for Reply {
+    fn from_iter<I: IntoIterator<Item = Chunk<'a>>>(chunks: I) -> Self {
+        let (mut reply, mut surrogates) = (Self::default(), SurrogateJoiner::default());
+        for mut chunk in chunks {
+            surrogates.join(&mut chunk);
+            reply.add(chunk);
+        }
+        surrogates.orphans().for_each(|chunk| reply.add(chunk));
+        reply
     }
 }
 
