@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-import dataclasses
+import time
 from collections.abc import Callable
 
 from .._redaction import Errors
@@ -16,6 +16,7 @@ from .opener import Attempt
 
 # An open waits for a member that is due this soon, and otherwise fails at once.
 _WORTH_WAITING = 1.0
+_LEAST_TIMEOUT = 0.001
 
 
 class Members:
@@ -27,9 +28,11 @@ class Members:
         self.providers: tuple[Descriptor, ...] = ()
         # Goes up whenever the catalog may have changed.
         self.catalog_version = 0
-        # Why there is no member, if there is none. It holds nothing of a sidecar's own words.
+        # Why there is no member, if there is none. It may quote stderr, so it is not logged.
         self.last_cause = "the pool has not been started"
         self.takes_opens = True
+        # Whether members with the same load get opens in turn. If not, the oldest gets them.
+        self.take_turns = False
         # Draining ones too.
         self.connections: dict[Connection, None] = {}
         self._ready: list[Connection] = []
@@ -50,10 +53,8 @@ class Members:
         if connection.providers != self.providers:
             self.providers = connection.providers
             self.catalog_version += 1
-        self.errors, self._open_timeout = (
-            connection.table.errors,
-            connection.table.limits.open_timeout,
-        )
+        self.errors = connection.table.errors
+        self._open_timeout = connection.table.limits.open_timeout
         self.connections[connection] = None
         connection.on_change = self._update
         self._update(connection)
@@ -68,6 +69,7 @@ class Members:
             waiter.set()
 
     def least_loaded(self, avoid: object = None) -> Connection | None:
+        """The member for the next open. It is `avoid` only if there is no other."""
         best, least = None, 0
         for member in self._ready:
             if member is not avoid or len(self._ready) == 1:
@@ -78,33 +80,35 @@ class Members:
         return best
 
     async def open(self, attempt: Attempt) -> Delivery:
+        """What is spent on waiting and moving comes off `attempt.first_chunk_timeout`."""
         attempt.movable = True
+        timeout = attempt.first_chunk_timeout
+        deadline = None if timeout is None else time.monotonic() + timeout
         while True:
             if (member := self.least_loaded(attempt.member)) is None:
-                return await self._open_when_available(attempt)
-            attempt.member = member
-            try:
-                return await member.open(attempt)
-            except StreamInterruptedError as error:
-                if attempt.sent or error.reason != "disconnected" or member.available:
-                    raise
+                await self._wait_for_member(attempt)
+            else:
+                attempt.member = member
+                if self.take_turns:
+                    self._ready.remove(member)
+                    self._ready.append(member)
+                try:
+                    return await member.open(attempt)
+                except StreamInterruptedError as error:
+                    if attempt.sent or error.reason != "disconnected" or member.available:
+                        raise
+            if deadline is not None:
+                left = round(deadline - time.monotonic(), 3)
+                attempt.first_chunk_timeout = max(left, _LEAST_TIMEOUT)
 
-    async def _open_when_available(self, attempt: Attempt) -> Delivery:
-        loop, timeout = asyncio.get_running_loop(), attempt.first_chunk_timeout
-        began = loop.time()
+    async def _wait_for_member(self, attempt: Attempt) -> None:
+        timeout = min(attempt.first_chunk_timeout or self._open_timeout, self._open_timeout)
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(min(timeout or self._open_timeout, self._open_timeout)):
+            async with asyncio.timeout(timeout):
                 while not self._ready and self._is_member_due():
                     await self._change()
         if not self._ready:
             raise self._no_member(attempt)
-        if timeout is None:
-            return await self.open(attempt)
-        rest = dataclasses.replace(attempt, first_chunk_timeout=timeout - (loop.time() - began))
-        try:
-            return await self.open(rest)
-        finally:
-            attempt.sent, attempt.member = rest.sent, rest.member
 
     def _is_member_due(self) -> bool:
         seconds = self._next_start() if self.takes_opens else None

@@ -97,10 +97,8 @@ def _opener_of(client: Client | BasePool) -> Opener:
 
 
 def _check_retry_arguments(attempt: Attempt, retries: int) -> None:
-    if (
-        check_number("retries", check_type("retries", retries, int))
-        and attempt.stream_id is not None
-    ):
+    check_number("retries", check_type("retries", retries, int))
+    if retries and attempt.stream_id is not None:
         raise ValueError("each retry needs a new stream id, so stream_id cannot go with retries")
     timeout = attempt.first_chunk_timeout
     if timeout is not None and not check_number("first_chunk_timeout", timeout):

@@ -18,21 +18,23 @@ _LONGEST_RETRY_AFTER = 30.0
 async def open_until_ready(
     open_once: Callable[[Attempt], Awaitable[Stream]], attempt: Attempt, retries: int
 ) -> Stream:
-    crashes = 0
+    timeout, has_crashed = attempt.first_chunk_timeout, False
     while True:
         try:
             return await _ready(await open_once(attempt))
         except StreamError as error:
-            crashes += attempt.sent and error.reason == "disconnected"
             delay = error.retry_after
-            # A request that two sidecars have died of is probably the cause.
-            gives_up = attempt.number > retries or crashes > 1
-            if gives_up or not error.retryable or (delay or 0) > _LONGEST_RETRY_AFTER:
+            may_pass = error.retryable and (delay or 0) <= _LONGEST_RETRY_AFTER
+            # After a crash a request is resent at most once, as it may be the cause.
+            if not may_pass or attempt.number > retries or (has_crashed and attempt.sent):
                 raise
+            has_crashed |= attempt.sent and error.reason == "disconnected"
         if delay is None:
             delay = backoff(attempt.number, _FIRST_BACKOFF, _LONGEST_BACKOFF)
         await asyncio.sleep(delay)
-        attempt = dataclasses.replace(attempt, number=attempt.number + 1, sent=False)
+        attempt = dataclasses.replace(
+            attempt, first_chunk_timeout=timeout, number=attempt.number + 1, sent=False
+        )
 
 
 async def _ready(stream: Stream) -> Stream:
