@@ -50,7 +50,8 @@ class Connection:
         self._alarm = alarm = table.alarm()
         self.loop = alarm.loop
         self._channel = Channel(transport, alarm, table.limits, self.fail)
-        self._opens = table.listener = Opens(table, self._channel, alarm, self._no_streams.set)
+        self._opens = Opens(table, self._channel, alarm, self._output, self._no_streams.set)
+        table.listener = self._opens
         self._health = Health(self._channel, self._has_work, self.fail)
         alarm.timed.update({self._channel: None, self._health: None})
         alarm.catch_up = transport.catch_up
@@ -67,7 +68,7 @@ class Connection:
 
     @property
     def load(self) -> int:
-        return len(self._opens.unfinished)
+        return self._opens.load
 
     @property
     def takes_options(self) -> bool:
@@ -215,6 +216,7 @@ class Connection:
         self._enter(Life.GONE)
         self.table.disconnect(f"sidecar {plugin_id} {cause}{self._output.quote()}")
         self._channel.calls.close(Failure(cause))
+        self._opens.connection_lost()
         self._alarm.timed.pop(self._channel, None)
         self._alarm.timed.pop(self._health, None)
         self._alarm.catch_up = self.table.listener = None
@@ -229,7 +231,7 @@ class Connection:
         return True
 
     def _has_work(self) -> bool:
-        return bool(self._opens.unfinished)
+        return self._opens.load > 0
 
     def _notice_disconnect(self) -> None:
         """The table disconnects by itself on an oversized frame, and its user may tell it to."""

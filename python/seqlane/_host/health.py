@@ -29,10 +29,10 @@ class Health:
         self.silence.probe_within(seconds / 4)
 
     def next_deadline(self) -> float | None:
-        return math.inf if self._has_work() else None
+        return math.inf if self._expects_frames() else None
 
     def tick(self, now: float) -> None:
-        if self.silence.measure(now, self._has_work()) >= self._timeout:
+        if self.silence.measure(now, self._expects_frames()) >= self._timeout:
             self._fail(f"was silent for health_timeout={self._timeout} s")
         elif not self.silence.take_probe(now):
             return
@@ -41,8 +41,14 @@ class Health:
         elif self.pings:
             self._channel.notify(protocol.PING, {})
 
+    def _expects_frames(self) -> bool:
+        return self._has_work() or self._is_probing()
+
+    def _is_probing(self) -> bool:
+        return self._probe is not None and self._probe.state is not State.SETTLED
+
     def _ask_for_catalog(self, now: float) -> None:
-        if self._probe is None or self._probe.state is State.SETTLED:
+        if not self._is_probing():
             self._probe = Call.of(protocol.CATALOG, {}, None)
             self._channel.calls.start(self._probe)
             self._channel.calls.expire_after(self._probe, self._timeout, now)

@@ -41,7 +41,7 @@ class Opener(Protocol):
 
     @property
     def load(self) -> int:
-        """The number of its unfinished streams."""
+        """The amount of its unfinished work, in streams."""
 
     async def open(self, attempt: Attempt) -> Delivery:
         """The accepted stream. After an error, `attempt.sent` says whether it ever left."""

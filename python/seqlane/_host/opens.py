@@ -15,6 +15,7 @@ from .._wire.cancels import Cancels
 from .._wire.extensions import CREDIT, Extensions
 from .channel import Channel
 from .opener import Attempt, refuse_options
+from .output import Output
 from .refusals import declined, refusal_of
 
 # A sidecar that has not ended a cancelled stream by now probably never will.
@@ -34,12 +35,18 @@ class Opens:
     """It is the table's listener. `on_none_left` is called when the last stream has finished."""
 
     def __init__(
-        self, table: StreamTable, channel: Channel, alarm: Alarm, on_none_left: Callable[[], None]
+        self,
+        table: StreamTable,
+        channel: Channel,
+        alarm: Alarm,
+        output: Output,
+        on_none_left: Callable[[], None],
     ) -> None:
         self.unfinished: dict[str, _Open] = {}
         self._table = table
         self._channel = channel
         self._alarm = alarm
+        self._output = output
         self._on_none_left = on_none_left
         self._cancels = Cancels(channel.calls, self._id_changed)
         self._id_waiters: dict[str, set[asyncio.Event]] = {}
@@ -53,6 +60,11 @@ class Opens:
     @property
     def takes_options(self) -> bool:
         return self._takes_options
+
+    @property
+    def load(self) -> int:
+        """A cancel counts until it is answered, or a wedged sidecar would look idle."""
+        return len(self.unfinished) + self._cancels.unanswered
 
     def start(self, attempt: Attempt) -> Delivery:
         """Register a stream and queue its open. The answer accepts the stream or finishes it."""
@@ -78,8 +90,12 @@ class Opens:
         if not self._takes_options:
             refuse_options(params.request, table.errors)
         self._check_free(stream_id)
+        delivery = table.find(stream_id)
+        # Nothing would ever cancel such a reply. The stream may have timed out on its way here.
+        if delivery is None and table.connected:
+            raise table.errors.sidecar(f"the router has no unfinished stream {stream_id!r}")
         target = params.provider_ref, params.model, params.effort, params.request, params.seq_base
-        call = self._make(table.find(stream_id), stream_id, *target)
+        call = self._make(delivery, stream_id, *target)
         call.on_settled = lambda _: settled.set()
         timeout = Deadline(self._alarm, table.limits.open_timeout, settled.set)
         self._channel.calls.start(call)
@@ -95,7 +111,9 @@ class Opens:
             raise self._timed_out(stream_id, call)
         if call.failure is not None:
             message = f"sidecar {table.errors.plugin_id} {call.failure.fault}"
-            raise table.errors.sidecar(message, reason=call.failure.reason)
+            raise table.errors.sidecar(
+                message, reason=call.failure.reason, output=self._cause(call)
+            )
         return call.accepted
 
     async def wait_until_free(self, stream_id: str) -> None:
@@ -116,6 +134,12 @@ class Opens:
                 del self._id_waiters[stream_id]
         if self._table.connected:
             self._check_free(stream_id)
+
+    def connection_lost(self) -> None:
+        """No old stream's end will come now, so nobody need wait for one."""
+        for waiters in self._id_waiters.values():
+            for waiter in waiters:
+                waiter.set()
 
     def stream_finished(self, delivery: Delivery, sender: int) -> None:
         if call := self.unfinished.pop(delivery.id, None):
@@ -176,7 +200,11 @@ class Opens:
         else:
             errors, (fault, reason) = self._table.errors, call.failure
             message = f"sidecar {errors.plugin_id} {fault}"
-            delivery.cancel(refusal_of(errors, delivery.id, message, reason))
+            delivery.cancel(refusal_of(errors, delivery.id, message, reason, self._cause(call)))
+
+    def _cause(self, call: Call) -> str:
+        """The Go SDK refuses in fixed words, and prints why."""
+        return self._output.quote() if call.refused else ""
 
     def _give_up(self, call: _Open, delivery: Delivery) -> None:
         """The stream has finished, and its open has had no answer."""

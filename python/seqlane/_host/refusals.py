@@ -15,7 +15,9 @@ def declined(errors: Errors, stream_id: str) -> ProviderFailedError:
     return errors.stream(ProviderFailedError, "declined", detail, stream_id)
 
 
-def refusal_of(errors: Errors, stream_id: str, message: str, reason: str | None) -> SeqlaneError:
+def refusal_of(
+    errors: Errors, stream_id: str, message: str, reason: str | None, output: str = ""
+) -> SeqlaneError:
     if kind := STREAM_ERRORS.get(reason or ""):
-        return errors.stream(kind, "provider", message, stream_id)
-    return errors.sidecar(message, reason=reason)
+        return errors.stream(kind, "provider", message, stream_id, output=output)
+    return errors.sidecar(message, reason=reason, output=output)

@@ -33,6 +33,8 @@ class Call:
     written_before = 0
     result: Json | None = None
     failure: Failure | None = None
+    # Whether the failure is the sidecar's own refusal.
+    refused = False
     expired = False
     # False once its caller has given up, after which it is not sent again.
     wanted = True

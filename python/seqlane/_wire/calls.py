@@ -20,6 +20,9 @@ _OTHER_SLOTS = 2
 _FIRST_BACKOFF = 0.005
 _LONGEST_BACKOFF = 0.5
 _MAX_OVERDUE = 4096
+# These calls outlive their answers, so they keep only the one field that is read.
+_FLAGS = {protocol.OPEN: "accepted", protocol.CANCEL: "cancelled"}
+_SHORT_RESULT_BYTES = 64
 
 WITHDRAWN = Failure("was not waited for any longer")
 
@@ -87,9 +90,11 @@ class Calls:
         refusal = loads(error) if error else None
         if isinstance(refusal, dict):
             return self._refused(call, refusal, now)
-        self._unsettled[call].answered(now - call.sent_at)
+        self._unsettled[call].answered(call)
         if result and result.startswith(b"{"):
-            call.result = loads(result)
+            call.result = fields = loads(result)
+            if len(result) > _SHORT_RESULT_BYTES and (flag := _FLAGS.get(call.method)):
+                call.result = {flag: fields[flag]} if isinstance(fields.get(flag), bool) else {}
             return self._settle(call, None)
         fault = f"answered {call.method} with neither a result nor an error"
         self._settle(call, Failure(fault, "protocol_error"))
@@ -136,6 +141,7 @@ class Calls:
         return deadline
 
     def tick(self, now: float) -> None:
+        self._opens.tick(now)
         while self._timers and self._timers[0][0] <= now:
             _, _, action, call = heapq.heappop(self._timers)
             if call.state is not State.SETTLED:
@@ -168,7 +174,7 @@ class Calls:
 
     def _refused(self, call: Call, error: protocol.Json, now: float) -> None:
         if error.get("code") != protocol.BUSY_CODE:
-            reason = protocol.reason_of(error)
+            call.refused, reason = True, protocol.reason_of(error)
             return self._settle(call, Failure(protocol.describe(call.method, error), reason))
         # The call keeps its slot meanwhile, which slows the whole lane down.
         del self._sent[b"%d" % call.id]

@@ -25,6 +25,10 @@ class Cancels:
         self._unended: OrderedDict[str, None] = OrderedDict()
         self._unanswered: dict[str, Call] = {}
 
+    @property
+    def unanswered(self) -> int:
+        return len(self._unanswered)
+
     def holds(self, stream_id: str) -> bool:
         """Whether a frame of an old stream with this id, or its cancel, may still be under way."""
         return stream_id in self._unended or stream_id in self._unanswered

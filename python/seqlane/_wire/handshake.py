@@ -44,8 +44,11 @@ def initialize_params(version: int, workspace: str, declared: Json | None = None
 
 def messages_behind_text(line: bytes) -> Iterator[Message]:
     """The message at the end of a line, where a sidecar printed something without a line break."""
-    for start in islice(_MESSAGE_START.finditer(line, 1), _MAX_STARTS_TRIED):
-        if message := read_message(line[start.start() :]):
+    starts = [each.start() for each in islice(_MESSAGE_START.finditer(line, 1), _MAX_STARTS_TRIED)]
+    # The text may itself be full of JSON.
+    starts.append(line.rfind(b'{"jsonrpc"'))
+    for start in starts:
+        if start > 0 and (message := read_message(line[start:])):
             yield message
             return
 

@@ -30,8 +30,11 @@ class Lane:
         self._holders.add(call)
         return call
 
-    def answered(self, seconds: float) -> None:
-        """Note how long an answer took."""
+    def answered(self, call: Call) -> None:
+        """Note an answer, before its call is removed."""
+
+    def tick(self, now: float) -> None:
+        """Note the time. The owner has read every answer that had come by then."""
 
     def remove(self, call: Call) -> None:
         """Take a call from the queue, or free its slot."""
@@ -39,12 +42,16 @@ class Lane:
         self._holders.discard(call)
 
     def next_deadline(self) -> float | None:
-        """When a slot will come free without any answer."""
+        """When a `tick` may let the queue move without any answer."""
         return None
 
 
 class OpenLane(Lane):
-    """Few opens at once while answers are quick, and more while they are slow."""
+    """Few opens at once while answers are quick, and more while they are slow.
+
+    Only a tick finds an open slow. The time until its answer is read would include the host's own
+    delay, which is longest in the very burst that wedges a sidecar.
+    """
 
     def __init__(self) -> None:
         super().__init__(_MOST_OPENS)
@@ -54,28 +61,23 @@ class OpenLane(Lane):
 
     def take(self, now: float) -> Call | None:
         if len(self._recent) >= self._most_recent:
-            self._recent = {call: slow for call, slow in self._recent.items() if slow > now}
-            if len(self._recent) >= self._most_recent:
-                return None
+            return None
         if call := Lane.take(self, now):
             self._recent[call] = now + _SLOW_SECONDS
         return call
 
-    def answered(self, seconds: float) -> None:
-        if seconds > _SLOW_SECONDS:
+    def answered(self, call: Call) -> None:
+        if call not in self._recent:
             self._most_recent = min(self._most_recent + 1, _MOST_OPENS)
         elif self._most_recent > _FEWEST_OPENS:
             self._most_recent -= 1
+
+    def tick(self, now: float) -> None:
+        self._recent = {call: slow for call, slow in self._recent.items() if slow > now}
 
     def remove(self, call: Call) -> None:
         Lane.remove(self, call)
         self._recent.pop(call, None)
 
     def next_deadline(self) -> float | None:
-        if (
-            self.queue
-            and self._most_recent <= len(self._recent)
-            and len(self._holders) < _MOST_OPENS
-        ):
-            return next(iter(self._recent.values()))
-        return None
+        return next(iter(self._recent.values()), None) if self.queue else None
