@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import json
 import os
 import pickle
@@ -24,6 +25,16 @@ KEY = "sk-" + "Fake1nvented9Key4Tests7Only"
 
 def text(content):
     return Chunk("text", content)
+
+
+def complete(chunks, router=None):
+    """A stream whose whole reply has arrived."""
+    router = router or seqlane.Router()
+    stream = router.open()
+    for seq, chunk in enumerate(chunks, 1):
+        router.route_chunk(stream.id, seq, chunk)
+    router.route_end(stream.id, len(chunks))
+    return stream
 
 
 def asking(prompt="hi"):
@@ -101,6 +112,50 @@ async def report_of(sidecar):
     """What a test child has noted. Being an RPC, this also waits for all that was sent before."""
     [descriptor] = await sidecar.catalog()
     return json.loads(descriptor.display_name)
+
+
+async def turns(count):
+    for _ in range(count):
+        await asyncio.sleep(0)
+
+
+async def waiting(awaitable):
+    """A task that has run up to its first wait."""
+    task = asyncio.ensure_future(awaitable)
+    await asyncio.sleep(0)
+    assert not task.done()
+    return task
+
+
+@contextlib.contextmanager
+def counting_turns():
+    """Gives a list that grows by one item in each turn of the loop."""
+    handles = []
+
+    def count():
+        handles.append(asyncio.get_running_loop().call_soon(count))
+
+    count()
+    try:
+        yield handles
+    finally:
+        handles[-1].cancel()
+
+
+@contextlib.contextmanager
+def no_collector():
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+def counted(monkeypatch, owner, name):
+    """Gives a list that grows by one item each time that `owner.name` is called."""
+    calls, original = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *args: calls.append(None) or original(*args))
+    return calls
 
 
 async def until(condition):

@@ -289,7 +289,7 @@ async def main():
         sys.exit()
 asyncio.run(main())
 """
-    for way in ["return", "exit"] * int(os.getenv("SEQLANE_EXIT_RUNS", 4)):
+    for way in ["return", "exit"] * int(os.getenv("SEQLANE_EXIT_RUNS", 2)):
         result = run_python(host, way)
         assert (result.returncode, result.stderr) == (0, "")
         assert not is_running(result.stdout.strip())

@@ -14,7 +14,16 @@ import pytest
 import seqlane
 from seqlane import Chunk, Reply, Router, ToolCall, Usage
 
-from ..support import KEY, assert_hides, assert_interrupted, interrupted, read_all, text
+from ..support import (
+    KEY,
+    assert_hides,
+    assert_interrupted,
+    complete,
+    interrupted,
+    read_all,
+    text,
+    waiting,
+)
 
 CALL = ToolCall("call-7", "grep", '{"pattern":"x"}', "thought")
 USAGE = Usage(
@@ -47,22 +56,6 @@ VIEWS = {
     "text": (seqlane.Stream.text, "a"),
 }
 each_view = pytest.mark.parametrize(("view", "expected"), VIEWS.values(), ids=VIEWS)
-
-
-def complete(chunks, router=None):
-    router = router or Router()
-    stream = router.open()
-    for seq, chunk in enumerate(chunks, 1):
-        router.route_chunk(stream.id, seq, chunk)
-    router.route_end(stream.id, len(chunks))
-    return stream
-
-
-async def waiting(read):
-    task = asyncio.create_task(read)
-    await asyncio.sleep(0)
-    assert not task.done()
-    return task
 
 
 async def test_every_chunk_type_arrives_with_all_its_fields():

@@ -5,32 +5,37 @@ import sys
 
 import pytest
 
-from seqlane import Router
+from seqlane import Chunk
 
-from ..support import text
+from ..support import complete, text
 
 pytest.importorskip("hypothesis")
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ..seeded import SEEDED
 
 EDGES = "\x00\x7f\x80\xff\u0100\u07ff\u0800\ud7ff\ue000\uffff\U00010000\U0010ffff"
+# By number, as `st.characters` takes seconds to build its tables.
+CHARACTERS = (st.integers(0, 0xD7FF) | st.integers(0xE000, 0x10FFFF)).map(chr)
 RUNS = st.builds(
     str.__mul__,
-    st.sampled_from(["a", "xyz", *EDGES]) | st.characters(codec="utf-8"),
+    st.sampled_from(["a", "xyz", *EDGES]) | CHARACTERS,
     st.integers(0, 70),
 )
 TEXTS = st.lists(RUNS, max_size=6).map("".join)
 
 
 def stream_of(contents):
-    router = Router()
-    stream = router.open("s")
-    for seq, content in enumerate(contents, 1):
-        router.route_chunk("s", seq, text(content))
-    router.route_end("s", len(contents))
-    return stream
+    return complete([*map(text, contents)])
+
+
+def assert_same_string(ours, content):
+    theirs = content.encode().decode()
+    same = ours == theirs  # Not in the assert, which would diff megabytes.
+    assert (same, hash(ours), ours.isascii()) == (True, hash(theirs), theirs.isascii())
+    # The same size means the same width. CPython shares single characters, with a cached encoding.
+    assert sys.getsizeof(ours) == sys.getsizeof(theirs) or len(ours) == 1
 
 
 @SEEDED
@@ -39,10 +44,34 @@ def test_our_strings_are_what_cpythons_decoder_builds(content):
     async def deliver():
         return (await anext(stream_of([content]))).text
 
-    ours, theirs = asyncio.run(deliver()), content.encode().decode()
-    assert (ours, hash(ours), ours.isascii()) == (theirs, hash(theirs), theirs.isascii())
-    # The same size means the same width. CPython shares single characters, with a cached encoding.
-    assert sys.getsizeof(ours) == sys.getsizeof(theirs) or len(ours) == 1
+    assert_same_string(asyncio.run(deliver()), content)
+
+
+@pytest.mark.parametrize("size", [0, 1, 64 << 10, 1 << 20, 3 << 20])
+@settings(SEEDED, max_examples=25)
+@given(
+    filler=st.text(["a", *EDGES], min_size=1, max_size=3) | st.just("a"),
+    odd_one=st.sampled_from(EDGES),
+    place=st.sampled_from([0, 1]) | st.floats(0, 1),
+    offset=st.integers(-4, 4),
+    chunk_chars=st.integers(1000, 100_000) | st.just(4 << 20),
+)
+def test_collected_strings_are_what_cpythons_decoder_builds(
+    size, filler, odd_one, place, offset, chunk_chars
+):
+    """`size` is in bytes. One character, anywhere, may set the width of the whole."""
+    content = "a" * (offset % 4) + filler * (size // len(filler.encode()) + offset)
+    at = int(place * len(content))
+    content = content[:at] + odd_one + content[at:]
+    pieces = [content[start : start + chunk_chars] for start in range(0, len(content), chunk_chars)]
+
+    async def collect():
+        kinds = ("text", "reasoning")
+        reply = await complete([Chunk(kind, each) for each in pieces for kind in kinds]).collect()
+        assert_same_string(reply.text, content)
+        assert_same_string(reply.reasoning, content)
+
+    asyncio.run(collect())
 
 
 class SafeRead:
@@ -59,7 +88,7 @@ class SafeRead:
             return stop.value
 
 
-@SEEDED
+@settings(SEEDED, max_examples=60)
 @given(st.lists(TEXTS, max_size=4))
 def test_the_send_slot_gives_what_the_send_method_gives(contents):
     async def read_with(wrap):

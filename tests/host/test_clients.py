@@ -1,0 +1,172 @@
+"""Requests, errors and summaries through a user's own client, `FakeClient` included."""
+
+import asyncio
+import contextvars
+import sys
+
+import pytest
+
+import seqlane
+from seqlane import (
+    Chunk,
+    ChunkError,
+    Limits,
+    Message,
+    Request,
+    Resolver,
+    Sidecar,
+    SidecarError,
+    Tool,
+)
+from seqlane.testing import FakeClient
+
+from ..support import (
+    CHILDREN,
+    KEY,
+    REF,
+    ask,
+    asking,
+    assert_hides,
+    interrupted,
+    provider_of,
+    puppet,
+    read_all,
+    report_of,
+    turns,
+)
+from .wrapper import Wrapper
+
+HI = [Message("user", "hi")]
+WITH_OPTIONS = [
+    Request(HI, options={"seed": 1}),
+    Request(HI, tools=[Tool("t", "", {}, strict=True)]),
+]
+
+
+def fake(plugin_id="demo", **options):
+    return FakeClient(plugin_id, ["fake/x"], **options)
+
+
+async def assert_options_refused(client):
+    for request, name in zip(WITH_OPTIONS, ["seed", "strict"], strict=True):
+        with pytest.raises(SidecarError, match=name) as caught:
+            await provider_of(client).stream(request)
+        assert (caught.value.reason, client.router.active) == ("unsupported_option", 0)
+
+
+async def test_a_client_gets_options_only_if_it_says_that_it_takes_them():
+    inner = fake()
+    await assert_options_refused(Wrapper(inner))
+    for request in WITH_OPTIONS:
+        inner.reply()
+        await provider_of(inner).stream(request)
+    assert [params.request for params in inner.opens] == WITH_OPTIONS
+
+
+async def test_a_wrapper_cannot_make_an_old_sidecar_drop_options():
+    async with puppet() as sidecar:
+        wrapper = Wrapper(sidecar)
+        wrapper.accepts_options = True
+        for client in (sidecar, wrapper):
+            await assert_options_refused(client)
+        assert (sidecar.accepts_options, await report_of(sidecar)) == (False, [])
+
+
+@pytest.mark.one_loop
+async def test_options_and_metadata_pass_through_a_wrapper_to_a_sidecar_that_takes_them():
+    asked = Request([Message("user", "request")], options={"seed": 1}, metadata={"tenant": "t"})
+    async with Sidecar("demo", [sys.executable, CHILDREN / "served.py"]) as sidecar:
+        wrapper = Wrapper(sidecar)
+        wrapper.accepts_options = sidecar.accepts_options
+        reply = await (await provider_of(wrapper).stream(asked)).collect()
+    assert repr(asked) in reply.text
+
+
+async def test_a_wrapper_cannot_mix_two_replies_with_one_id():
+    async with puppet() as sidecar:
+        provider = provider_of(Wrapper(sidecar))
+        (await provider.stream(asking("stall"), stream_id="s")).cancel()
+        with interrupted("busy", "use a new id"):
+            await provider.stream(asking(), stream_id="s")
+        assert await report_of(sidecar) == ["open", "cancel"]
+
+
+async def test_no_open_is_sent_for_a_stream_that_timed_out_inside_a_wrapper():
+    class Late(Wrapper):
+        async def open(self, params):
+            await done.wait()
+            return await self.inner.open(params)
+
+    done = asyncio.Event()
+    async with puppet(limits=Limits(open_timeout=0.02), on_done=lambda _: done.set()) as sidecar:
+        with interrupted("open_timeout"):
+            await ask(Late(sidecar), "stall")
+        assert await report_of(sidecar) == []
+
+
+@pytest.mark.parametrize(
+    ("script", "kind"),
+    [("fail", seqlane.ProviderFailedError), ("interrupt", seqlane.StreamInterruptedError)],
+)
+async def test_the_fake_client_scripts_an_errors_details(script, kind):
+    done = []
+    client = fake(on_done=done.append)
+    getattr(client, script)("slow down", after=["a"], code=f"bad {KEY}", status=429, retry_after=2)
+    _, raised = await read_all(await provider_of(client).stream(asking()))
+    for error in (raised, done[0].error):
+        assert (type(error), error.status, error.retry_after) == (kind, 429, 2)
+        assert error.code == "bad [REDACTED]"
+
+
+async def test_an_error_chunks_code_is_the_errors():
+    client = fake()
+    client.reply("a", Chunk("error", error=ChunkError(code="context_length", message="too long")))
+    texts, error = await read_all(await provider_of(client).stream(asking()))
+    assert (texts, error.code, error.status) == (["a"], "context_length", None)
+
+
+@pytest.mark.parametrize("kind", [seqlane.ProviderFailedError, seqlane.StreamInterruptedError])
+async def test_the_details_of_an_error_that_a_clients_open_raises_are_kept(kind):
+    client = fake()
+    client.refuse(kind(f"no {KEY}", code="quota", status=429, retry_after=2))
+    with pytest.raises(kind) as caught:
+        await ask(client)
+    assert (caught.value.code, caught.value.status, caught.value.retry_after) == ("quota", 429, 2)
+    assert_hides(caught.value, KEY)
+
+
+async def test_every_outcome_is_labelled_and_told_in_its_openers_context():
+    async def ask_as(name):
+        tenant.set(name)
+        request = Request(HI, metadata={"tenant": name})
+        await read_all(await provider_of(client).stream(request))
+
+    def on_done(summary):
+        told.append((tenant.get(), summary.metadata, summary.plugin_id, summary.ref))
+
+    told, tenant = [], contextvars.ContextVar("tenant")
+    client = fake(on_done=on_done, limits=Limits(idle_timeout=0.01))
+    client.reply("a"), client.decline(), client.refuse(KeyError()), client.stall(), client.stall()
+    await asyncio.gather(*map(ask_as, "abcde"), return_exceptions=True)
+    assert told == [(name, {"tenant": name}, "demo", REF) for name in "abcde"]
+
+
+@pytest.mark.parametrize("fault", ["hangs", "ignores a cancel", "cancels itself"])
+async def test_a_catalog_that_never_comes_is_left_out_and_asked_for_again(fault, monkeypatch):
+    async def catalog():
+        del stuck.catalog
+        if fault == "cancels itself":
+            raise asyncio.CancelledError
+        try:
+            await release.wait()
+        finally:
+            if fault == "ignores a cancel":
+                await release.wait()
+
+    monkeypatch.setattr("seqlane._host.plugin.CATALOG_TIMEOUT", 0.02)
+    release, stuck = asyncio.Event(), fake("stuck")
+    stuck.catalog, resolver = catalog, Resolver([stuck, fake()])
+    assert [each.ref for each in await resolver.catalog()] == [REF]
+    assert [each.ref for each in await resolver.catalog()] == ["plugin/stuck/fake/x", REF]
+    release.set()
+    await turns(2)

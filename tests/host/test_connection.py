@@ -1,0 +1,208 @@
+"""A connection's handshake, its clock, its writes, and what else a peer may send."""
+
+import asyncio
+import logging
+import time
+
+import pytest
+
+from seqlane import Limits, SidecarError
+from seqlane._redaction import Redactor
+from seqlane._wire import calls
+
+from ..support import REF, assert_interrupted, counted, interrupted, read_all, turns
+from .peer import EXTENSIONS, accept, answer, chunk, connected, echo, end, ignore, line, refusal
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        b"loading...",
+        b"10%\r50%\r\x1b[2K",
+        b"\xff\xfe caf\xe9 ",
+        b'{"level":"info"}',
+        b'{"id": 7, "cut short',
+        b'{"id":1}' * 50,
+        b"a line\nand a half {",
+        b"[" * 100_000,
+    ],
+    ids=lambda before: repr(before[:12]),
+)
+async def test_the_answer_to_the_hello_is_found_behind_text(before):
+    def hello(call):
+        return before + answer(call, protocolVersion="2", providers=[{"ref": REF}])
+
+    async with connected(limits=Limits(start_timeout=2), initialize=hello) as peer:
+        assert await peer.ask() == "hi"
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        lambda call: refusal(call, -32602, reason="invalid_params", retryable=False),
+        lambda call: refusal(call, reason="unsupported_version", retryable=False),
+        lambda call: answer(call, protocolVersion="1"),
+    ],
+)
+async def test_a_version_1_sidecar_gets_a_hint(reply):
+    with pytest.raises(SidecarError, match="pass protocol_version=1"):
+        async with connected(initialize=reply):
+            pass
+
+
+async def test_a_slow_reader_is_not_timed_out_while_it_makes_progress():
+    async with connected(limits=Limits(write_timeout=0.15)) as peer:
+        peer.transport.pause_reading()
+        asking = asyncio.create_task(peer.ask("x" * 1000))
+        for _ in range(25):
+            await asyncio.sleep(0.02)
+            peer.transport.take(1)
+        peer.transport.resume_reading()
+        assert await asking == "x" * 1000
+
+
+@pytest.mark.parametrize("abandoned", [False, True])
+async def test_a_peer_that_reads_nothing_is_given_up(abandoned):
+    async with connected(limits=Limits(write_timeout=0.05)) as peer:
+        peer.transport.pause_reading()
+        opening = peer.open()
+        await turns(2)
+        if abandoned:
+            opening.cancel()
+        await peer.connection.gone.wait()
+        await asyncio.gather(opening, return_exceptions=True)
+        assert "Limits.write_timeout=0.05" in peer.connection.cause
+
+
+@pytest.mark.parametrize("blocks", [[0.38], [0.5], [0.25, 0.25]], ids=str)
+async def test_time_in_which_the_host_is_blocked_counts_against_no_deadline(blocks):
+    timeouts = dict.fromkeys(["open_timeout", "idle_timeout", "gap_timeout", "write_timeout"], 0.4)
+    async with connected(limits=Limits(**timeouts)) as peer:
+        idle, gapped = [await peer.open("stall") for _ in range(2)]
+        first, second = peer.got("open")
+        peer.send(chunk(second, 2, "b") + end(second, 2))
+        peer.transport.pause_reading()
+        unread = peer.open()
+        await turns(3)
+        for seconds in blocks:
+            time.sleep(seconds)
+            await asyncio.sleep(0.03)
+        peer.transport.resume_reading()
+        peer.send(end(first, 0) + chunk(second, 1, "a"))
+        outcomes = [await read_all(stream) for stream in (idle, gapped, await unread)]
+        assert outcomes == [([], None), (["a", "b"], None), (["hi"], None)]
+
+
+async def test_one_stream_goes_idle_while_another_flows():
+    async with connected(limits=Limits(idle_timeout=0.05)) as peer:
+        silent = await peer.open("stall")
+        while peer.connection.load:
+            assert await peer.ask() == "hi"
+        await assert_interrupted(silent, "idle")
+
+
+@pytest.mark.one_loop
+async def test_only_a_silent_peer_with_work_and_no_extensions_is_pinged(monkeypatch):
+    monkeypatch.setattr("seqlane._wire.liveness._FIRST_PROBE", 0.01)
+    quick = Limits(gap_timeout=0.04)
+    async with (
+        connected(limits=quick) as unused,
+        connected(EXTENSIONS, quick) as extended,
+        connected(limits=quick) as plain,
+    ):
+        await unused.ask()
+        with_work = [await each.open("stall") for each in (extended, plain)]
+        plain.replies["ping"] = lambda _: end(plain.got("open")[0], 0) * len(plain.got("ping")[1:])
+        assert await read_all(with_work[1]) == ([], None)
+        assert (await unused.verbs(), await extended.verbs()) == (["open"], ["open"])
+
+
+async def test_a_wedged_peer_is_given_up_though_its_callers_leave_first(monkeypatch):
+    monkeypatch.setattr("seqlane._wire.cancels._CANCEL_TIMEOUT", 0.25)
+    async with connected(
+        EXTENSIONS, Limits(gap_timeout=0.04), cancel=ignore, catalog=ignore
+    ) as peer:
+        peer.connection.fail_if_silent_for(0.3)
+        (await peer.open("stall")).cancel()
+        assert peer.connection.load == 1
+        await peer.connection.gone.wait()
+        assert "health_timeout" in peer.connection.cause
+
+
+async def test_every_request_from_the_sidecar_is_answered():
+    def with_params(call_id, params):
+        return line(id=call_id, method="host/other", params="@").replace(b'"@"', params)
+
+    def requests(call):
+        frames = line(id=call["id"], method="host/ui/request")
+        frames += line(id="x", method="host/content/read")
+        frames += with_params(5, b"[" * 99999 + b"]" * 99999) + with_params(6, b"9" * 9999)
+        frames += line(id=[], method=7) + line(method="host/notice")
+        return frames + line(id=99, result={}) + line(id={}, result={}) + line() + echo(call)
+
+    async with connected(open=requests) as peer:
+        await peer.ask()
+        await peer.verbs()
+        codes = [(each["id"], each["error"]["code"]) for each in peer.got("")]
+        assert codes == [(2, -32601), ("x", -32000), (5, -32601), (6, -32601), (None, -32601)]
+
+
+@pytest.mark.parametrize("call_id", [b"1e999", b"9" * 5000, b"-0.5", b'"\\ud800"', b'"\xff"'])
+async def test_a_request_with_an_odd_id_harms_no_stream(call_id):
+    request = line(id="@", method="host/other").replace(b'"@"', call_id)
+    async with connected(open=lambda call: request + echo(call)) as peer:
+        assert (await peer.ask(), await peer.verbs()) == ("hi", ["open", ""])
+
+
+async def test_a_peer_that_asks_and_never_reads_the_answers_is_given_up():
+    async with connected() as peer:
+        peer.transport.pause_reading()
+        while peer.connection.alive:
+            peer.send(line(id="x" * 1_000_000, method="host/other"))
+            await turns(2)
+        await peer.connection.gone.wait()
+        assert "answers unread" in peer.connection.cause
+
+
+async def test_noise_and_unwanted_messages_are_not_parsed_again(monkeypatch):
+    nested = b"[" * 100_000 + b"]" * 100_000
+    unwanted = line(id=999, result="@") + line(method="log", params="@")
+    async with connected() as peer:
+        parsed = counted(monkeypatch, calls, "loads")
+        peer.send(nested + b"\n" + unwanted.replace(b'"@"', nested))
+        assert (await peer.ask(), len(parsed)) == ("hi", 1)
+
+
+@pytest.mark.parametrize("how", ["end", "refusal", "loss"])
+async def test_streams_that_fail_together_are_redacted_once(how, monkeypatch):
+    page = "<html>Bad gateway " * 200
+    replies = {
+        "end": lambda call: accept(call) + end(call, 0, error=page),
+        "refusal": lambda call: refusal(call, message=page),
+        "loss": ignore,
+    }
+    redactions = counted(monkeypatch, Redactor, "_spans")
+    async with connected(EXTENSIONS, open=replies[how]) as peer:
+        asks = asyncio.gather(*(peer.ask() for _ in range(200)), return_exceptions=True)
+        await peer.verbs()
+    assert all(isinstance(each, Exception) for each in await asks)
+    assert 1 <= len(redactions) <= 3
+
+
+async def test_the_first_suspect_frame_is_logged(caplog):
+    async with connected() as peer:
+        peer.send(chunk({"params": {"streamId": "s"}}, 1).replace(b"streamId", b"stream_id") * 3)
+        await peer.ask()
+        assert [each.levelno for each in caplog.records] == [logging.WARNING]
+        assert "streamId" in caplog.text
+
+
+async def test_closing_sends_no_queued_open_and_no_cancel():
+    async with connected(open=ignore) as peer:
+        tasks = [peer.open() for _ in range(10)]
+        await asyncio.sleep(0)
+        await peer.connection.aclose()
+        assert await peer.verbs() == ["open"] * 4 + ["shutdown"]
+    for task in tasks:
+        with interrupted("disconnected", "was closed"):
+            await task
