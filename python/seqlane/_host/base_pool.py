@@ -6,6 +6,7 @@ from typing import Self
 
 from .._values import Descriptor
 from .._values.checks import check_number
+from .health import check_health_timeout
 from .members import Members
 
 
@@ -16,9 +17,7 @@ class BasePool(ABC):
     """
 
     def __init__(self, health_timeout: float | None) -> None:
-        if health_timeout is not None and not check_number("health_timeout", health_timeout):
-            raise ValueError("health_timeout must be above zero")
-        self._health_timeout = health_timeout
+        self._health_timeout = check_health_timeout(health_timeout)
         self._members = Members(self._next_start)
         self._started = False
 

@@ -167,6 +167,12 @@ class Connection:
     def refuse_opens(self) -> None:
         self._enter(Life.DRAINING)
 
+    def let_peer_leave(self) -> None:
+        """The peer has said that it will finish its streams and turn new opens away."""
+        self._opens.peer_is_leaving = True
+        self.refuse_opens()
+        self.table.dispatch(self.table.core.lift_read_ahead())
+
     def expect_loss(self) -> None:
         """The owner is about to end the transport itself, so that is no cause for alarm."""
         self._enter(Life.CLOSING)

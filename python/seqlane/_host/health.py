@@ -3,10 +3,17 @@
 import math
 from collections.abc import Callable
 
+from .._values.checks import check_number
 from .._wire import protocol
 from .._wire.call import Call, State
 from .._wire.liveness import Silence
 from .channel import Channel
+
+
+def check_health_timeout(seconds: float | None) -> float | None:
+    if seconds is not None and not check_number("health_timeout", seconds):
+        raise ValueError("health_timeout must be above zero")
+    return seconds
 
 
 class Health:

@@ -43,6 +43,8 @@ class Opens:
         on_none_left: Callable[[], None],
     ) -> None:
         self.unfinished: dict[str, _Open] = {}
+        # The peer has said that it is shutting down.
+        self.peer_is_leaving = False
         self._table = table
         self._channel = channel
         self._alarm = alarm
@@ -197,6 +199,13 @@ class Opens:
             delivery.reader.accept()
         elif call.failure is None:
             delivery.cancel(declined(self._table.errors, delivery.id))
+        elif self.peer_is_leaving and call.failure.reason == "provider_interrupted":
+            # It was never begun, so it can move like one that was never sent.
+            attempt.sent, delivery.moved = False, attempt.movable
+            errors, detail = self._table.errors, "disconnected: the sidecar is shutting down"
+            delivery.cancel(
+                errors.stream(StreamInterruptedError, "disconnected", detail, delivery.id)
+            )
         else:
             errors, (fault, reason) = self._table.errors, call.failure
             message = f"sidecar {errors.plugin_id} {fault}"
