@@ -1,79 +1,75 @@
-"""The NATS client against a real server and two workers in a queue group."""
+"""The example worker in front of a stdio sidecar, tried with `seqlane ask --nats`."""
 
 import asyncio
-import contextlib
-import os
-import re
-import shutil
+import socket
 import subprocess
 import sys
-from subprocess import PIPE
 
 import pytest
 
-from seqlane import Resolver
+from seqlane import Sidecar
 
-from .support import ROOT, asking, assert_interrupted, interrupted
+from .nats.broker import Broker
+from .nats.cluster import Cluster, open_on
+from .support import KEY, ROOT, ask, run_python
 
-pytest.importorskip("nats")
-from docs.examples.nats_client import NatsClient
+pytestmark = pytest.mark.one_loop
 
-SERVER = shutil.which("nats-server", path=os.environ["PATH"] + ":/usr/sbin")
-pytestmark = [
-    pytest.mark.skipif(not SERVER, reason="nats-server is not installed"),
-    pytest.mark.one_loop,
-]
+DEMO = [sys.executable, "-m", "seqlane.demo"]
 
 
-@pytest.fixture
-def cluster():
-    with contextlib.ExitStack() as stack:
-
-        def start(*command, **pipes):
-            process = stack.enter_context(subprocess.Popen(command, cwd=ROOT, text=True, **pipes))
-            stack.callback(process.kill)
-            return process
-
-        server = start(SERVER, "--addr", "127.0.0.1", "--port", "-1", stderr=PIPE)
-        listening = (re.search(r"client connections on (\S+)", line) for line in server.stderr)
-        url = f"nats://{next(filter(None, listening))[1]}"
-        workers = [
-            start(sys.executable, "-m", "tests.children.unruly_worker", url, stdout=PIPE)
-            for _ in "ab"
-        ]
-        assert [worker.stdout.readline() for worker in workers] == ["ready\n"] * 2
-        yield url, {str(worker.pid): worker for worker in workers}
+def start_worker(broker, *command):
+    example = ROOT / "docs/examples/nats_worker.py"
+    return subprocess.Popen([sys.executable, example, broker.url, "demo", *command])
 
 
-async def open_on(client, prompt):
-    return await Resolver([client]).resolve("plugin/remote/echo").stream(asking(prompt))
+def ask_command(*arguments):
+    command = [sys.executable, "-m", "seqlane", "ask", "--prompt", "hi", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=60)
 
 
-async def test_repeated_and_reordered_messages_give_exact_replies(cluster):
-    prompts = [" ".join(f"é{reply}.{word}" for word in range(200)) for reply in range(20)]
-    async with NatsClient(cluster[0]) as client:
-        streams = await asyncio.gather(*(open_on(client, prompt) for prompt in prompts))
-        assert [(await stream.collect()).text for stream in streams] == prompts
-        assert all(stream.stats.repeats and stream.stats.reordered for stream in streams)
+async def test_the_worker_relays_a_sidecar_and_finishes_its_streams_on_sigterm():
+    command = [*DEMO, "--reply-bytes", "5000000"]
+    async with Sidecar("demo", command) as sidecar:
+        expected, providers = await ask(sidecar), sidecar.providers
+    with Broker() as broker, start_worker(broker, *command) as worker:
+        async with Cluster(broker) as cluster:
+            cluster.callback(worker.kill)
+            remote = await cluster.remote()
+            assert remote.providers == providers
+            stream = await open_on(remote, "hi")
+            worker.terminate()
+            assert await stream.collect() == expected
+            assert await asyncio.to_thread(worker.wait) == 0
 
 
-async def test_both_workers_serve_and_hear_cancels(cluster):
-    url, unseen = cluster[0], dict(cluster[1])
-    async with NatsClient(url) as client:
-        while unseen:
-            async with await open_on(client, "stall") as stream:
-                pid = (await anext(stream)).text
-            assert await asyncio.to_thread(cluster[1][pid].stdout.readline) == "cancelled\n"
-            unseen.pop(pid, None)
+async def test_ask_tries_a_worker():
+    with Broker() as broker:
+        async with Cluster(broker) as cluster:
+            await cluster.worker()
+            arguments = ["--nats", broker.url, "--plugin", "demo"]
+            plain = await asyncio.to_thread(ask_command, *arguments)
+            traced = await asyncio.to_thread(ask_command, *arguments, "--trace")
+    assert (plain.returncode, plain.stdout, plain.stderr) == (0, "hi", "")
+    assert (traced.stdout, traced.stderr.count("stream/chunk")) == ("hi", 1)
 
 
-async def test_a_killed_worker_is_an_interruption_and_the_other_carries_on(cluster):
-    url, workers = cluster
-    async with NatsClient(url, idle_timeout=0.5) as client:
-        for _ in "ab":
-            assert (await (await open_on(client, "still here")).collect()).text == "still here"
-            stream = await open_on(client, "stall")
-            workers[(await anext(stream)).text].kill()
-            assert (await assert_interrupted(stream, "idle")).retryable
-        with interrupted("provider", "no responders"):
-            await open_on(client, "anyone?")
+def test_ask_says_that_it_cannot_connect_and_hides_the_password():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"nats://me:{KEY[3:]}@127.0.0.1:{closed.getsockname()[1]}"
+        result = ask_command("--nats", url, "--plugin", "demo")
+    assert (result.returncode, result.stderr.count("\n")) == (1, 1)
+    assert "cannot connect to NATS" in result.stderr and KEY[3:] not in result.stderr
+
+
+@pytest.mark.parametrize("rest", [[], ["--plugin", "a/b"], ["--plugin", "demo", "--", *DEMO]])
+def test_ask_refuses_what_does_not_go_with_nats(rest):
+    assert ask_command("--nats", "", *rest).returncode == 2
+
+
+def test_ask_says_what_to_install():
+    source = "import sys, seqlane._cli; sys.modules['nats'] = None; sys.exit(seqlane._cli.main())"
+    result = run_python(source, "ask", "--prompt", "hi", "--nats", "", "--plugin", "demo")
+    assert (result.returncode, result.stderr.count("\n")) == (1, 1)
+    assert "seqlane[nats]" in result.stderr

@@ -1,52 +1,56 @@
-"""Serves `nats_client.py`. Start as many as you like: the queue group gives each open to one."""
+"""Offers any stdio sidecar, in any language, as a NATS worker. Start as many as you like.
+
+pip install "seqlane[nats]"
+nats-server --addr 127.0.0.1 &
+python nats_worker.py nats://127.0.0.1:4222 demo python -m seqlane.demo &
+seqlane ask --nats nats://127.0.0.1:4222 --plugin demo --prompt hello
+
+A provider that is written in Python needs no sidecar: pass its own `Server` to `serve`.
+"""
 
 import asyncio
-import json
-import re
-from typing import Any
+import contextlib
+import dataclasses
+import signal
+import sys
 
 import nats
-from nats.aio.msg import Msg
+
+import seqlane
+
+# With a sidecar that has flow control, a slow host slows its stream and fills no memory here.
+LIMITS = seqlane.Limits(read_ahead_bytes=1 << 20)
 
 
-class Worker:
-    def __init__(self) -> None:
-        self.nats = nats.NATS()
-        self.replies: dict[str, asyncio.Task[None]] = {}
+async def relay_to(pool: seqlane.Pool) -> seqlane.serve.Server:
+    server = seqlane.serve.Server(pool.plugin_id, "1.0.0")
+    resolver = seqlane.Resolver([pool])
 
-    async def serve(self, url: str) -> None:
-        await self.nats.connect(url)
-        await self.nats.subscribe("remote.open", queue="workers", cb=self.open)
-        await self.nats.subscribe("remote.cancel", cb=self.cancel)
-        await self.nats.flush()
-        print("ready", flush=True)
-        await asyncio.Event().wait()
+    async def relay(call: seqlane.OpenParams):
+        provider = resolver.resolve(call.provider_ref, effort=call.effort or None)
+        async with provider.stream(call.request) as stream:
+            async for chunk in stream:
+                yield chunk
 
-    async def open(self, message: Msg) -> None:
-        call = json.loads(message.data)
-        task = self.replies[call["stream_id"]] = asyncio.create_task(self.reply(call))
-        task.add_done_callback(lambda _: self.replies.pop(call["stream_id"]))
-        await message.respond(b"accepted")
+    for descriptor in await resolver.catalog():
+        fields = {
+            each.name: getattr(descriptor, each.name) for each in dataclasses.fields(descriptor)
+        }
+        name = fields.pop("ref").removeprefix(f"plugin/{pool.plugin_id}/")
+        server.provider(name, **fields)(relay)
+    return server
 
-    async def cancel(self, message: Msg) -> None:
-        if task := self.replies.get(message.data.decode()):
-            task.cancel()
 
-    async def reply(self, call: dict[str, Any]) -> None:
-        """Echoes the prompt word by word. A real worker would call its model here."""
-        words = re.findall(r"\S+|\s+", call["request"]["messages"][-1]["content"])
-        for seq, word in enumerate(words, 1):
-            await self.send(call, "chunk", seq=seq, chunk={"type": "text", "text": word})
-        await self.send(call, "end", lastSeq=len(words))
-
-    async def send(self, call: dict[str, Any], kind: str, **params: Any) -> None:
-        method, params = (
-            f"extension/provider/stream/{kind}",
-            {"streamId": call["stream_id"]} | params,
-        )
-        frame = {"jsonrpc": "2.0", "method": method, "params": params}
-        await self.nats.publish(call["inbox"], json.dumps(frame).encode())
+async def main(url: str, plugin_id: str, *command: str) -> None:
+    # A cancelled worker finishes its streams first.
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, asyncio.current_task().cancel)
+    async with (
+        await nats.connect(url, max_reconnect_attempts=-1) as nc,
+        seqlane.Pool(lambda: seqlane.Sidecar(plugin_id, command, limits=LIMITS)) as pool,
+    ):
+        await seqlane.nats.serve(await relay_to(pool), nc)
 
 
 if __name__ == "__main__":
-    asyncio.run(Worker().serve("nats://127.0.0.1:4222"))
+    with contextlib.suppress(asyncio.CancelledError, KeyboardInterrupt):
+        asyncio.run(main(*sys.argv[1:]))

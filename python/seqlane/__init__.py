@@ -84,12 +84,13 @@ for _name in __all__:
         _public.__module__ = __name__
 
 if _TYPE_CHECKING:
+    from . import nats as nats
     from . import openai as openai
     from . import serve as serve
     from . import testing as testing
 else:
 
     def __getattr__(name: str) -> object:
-        if name in ("openai", "serve", "testing"):
+        if name in ("nats", "openai", "serve", "testing"):
             return _importlib.import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

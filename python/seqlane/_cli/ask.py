@@ -3,29 +3,35 @@
 import argparse
 import os
 from collections.abc import Iterable
+from contextlib import AbstractAsyncContextManager
 
 from .._core import Chunk, dumps
+from .._host.base_pool import BasePool
 from .._host.resolver import Resolver
 from .._host.sidecar import Sidecar
 from .._streams.stream import Stream
 from .._values import Descriptor, Message, Request
-from .._values.errors import UnknownProviderError
+from .._values.errors import SidecarError, UnknownProviderError
 from .._values.refs import plugin_of, plugin_ref
 from . import sidecar
 from .output import write
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s --prompt TEXT [options] (--plugin ID -- COMMAND... | --manifest PATH)"
+    parser.usage = (
+        "%(prog)s --prompt TEXT [options]\n"
+        "       (--plugin ID -- COMMAND... | --manifest PATH | --nats URL --plugin ID)"
+    )
     parser.add_argument("--prompt", required=True, metavar="TEXT", help="the user's message")
     parser.add_argument("--model", help="a ref, provider/model or model (default: the first)")
     parser.add_argument("--effort", help="the reasoning effort to ask for")
     parser.add_argument("--json", action="store_true", help="print each chunk as a line of JSON")
+    parser.add_argument("--nats", metavar="URL", help="ask a worker there, in place of COMMAND")
     sidecar.add_arguments(parser)
 
 
 async def run(options: argparse.Namespace) -> bool:
-    async with sidecar.running(options) as plugin:
+    async with _running(options) as plugin:
         resolver = Resolver([plugin])
         ref = await _choose_ref(plugin, resolver, options.model)
         request = Request([Message("user", options.prompt)])
@@ -34,7 +40,17 @@ async def run(options: argparse.Namespace) -> bool:
     return True
 
 
-async def _choose_ref(plugin: Sidecar, resolver: Resolver, model: str | None) -> str:
+def _running(options: argparse.Namespace) -> AbstractAsyncContextManager[Sidecar | BasePool]:
+    if options.nats is None:
+        return sidecar.running(options)
+    try:
+        from . import remote
+    except ImportError as error:
+        raise SidecarError(str(error)) from None
+    return remote.running(options)
+
+
+async def _choose_ref(plugin: Sidecar | BasePool, resolver: Resolver, model: str | None) -> str:
     wanted = model if model is None or plugin_of(model) else plugin_ref(plugin.plugin_id, model)
 
     def first_match(providers: Iterable[Descriptor]) -> str | None:

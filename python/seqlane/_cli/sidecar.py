@@ -31,7 +31,7 @@ class _AskedSidecar(Sidecar):
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--plugin", metavar="ID", help="the plugin id to run COMMAND under")
+    parser.add_argument("--plugin", metavar="ID", help="the plugin id of COMMAND, or of the worker")
     parser.add_argument("--manifest", metavar="PATH", help="a plugin folder, in place of COMMAND")
     parser.add_argument(
         "--protocol-version",

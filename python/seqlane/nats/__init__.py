@@ -1,0 +1,13 @@
+"""Workers and hosts on many machines, joined by NATS. Needs `seqlane[nats]`."""
+
+try:
+    import nats.micro as _  # noqa: F401
+except ImportError as error:
+    raise ImportError('seqlane.nats needs nats-py: pip install "seqlane[nats]"') from error
+
+from ._remote import Remote
+from ._worker import serve
+
+__all__ = ["Remote", "serve"]
+
+Remote.__module__ = serve.__module__ = __name__

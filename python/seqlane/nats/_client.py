@@ -1,0 +1,35 @@
+"""What hosts and workers both need to know about a nats-py client."""
+
+import asyncio
+
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+
+_CLOSE_SECONDS = 0.5
+
+
+def check_client(nc: Client) -> Client:
+    if not hasattr(nc, "max_payload"):
+        raise TypeError(f"nc must be a client from `nats.connect`, not {type(nc).__name__}")
+    return nc
+
+
+def check_connected(nc: Client) -> None:
+    if not (nc.is_connected or nc.is_reconnecting):
+        raise ValueError("nc must be connected")
+
+
+def is_no_responders(message: Msg) -> bool:
+    """Whether this is the server's word that nobody subscribes to what we published."""
+    return not message.data and (message.headers or {}).get("Status") == "503"
+
+
+async def wait_briefly(task: asyncio.Task[None], seconds: float = _CLOSE_SECONDS) -> None:
+    """Wait for a task that is on its way out, but may be stuck on a broker that reads nothing.
+
+    nats-py swallows a cancellation that comes while it waits to write, so one may not be enough.
+    """
+    while not task.done():
+        await asyncio.wait([task], timeout=seconds)
+        task.cancel()
+        seconds = _CLOSE_SECONDS

@@ -1,0 +1,75 @@
+"""Keeps asking NATS which workers a plugin has."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Callable
+from contextvars import Context
+
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.errors import Error as NatsError
+
+from .._host.members import Members
+from ._client import is_no_responders, wait_briefly
+from ._flow import LINK_ID_BYTES
+from ._service import address_in
+from ._subjects import Address, found_subject, ping_subject
+
+SEARCH_SECONDS = 2.0
+# While there is no worker at all.
+_URGENT_SEARCH_SECONDS = 0.25
+
+
+class Discovery:
+    """`on_found` is called for every answer, so again and again for a worker that stays up."""
+
+    def __init__(
+        self,
+        nc: Client,
+        plugin: str,
+        members: Members,
+        on_found: Callable[[Address], None],
+        on_rubbish: Callable[[], None],
+    ) -> None:
+        self._nc = nc
+        self._plugin = plugin
+        self._members = members
+        self._on_found = on_found
+        self._on_rubbish = on_rubbish
+        self._task = asyncio.create_task(self._run(), context=Context())
+
+    def stop(self) -> None:
+        self._task.cancel()
+
+    async def wait_stopped(self) -> None:
+        await wait_briefly(self._task)
+
+    async def _run(self) -> None:
+        inbox = found_subject(self._plugin, os.urandom(LINK_ID_BYTES))
+        with contextlib.suppress(NatsError):  # The client is closed, and nothing will be found.
+            subscription = await self._nc.subscribe(inbox, cb=self._answered)
+            try:
+                while self._members.takes_opens:
+                    await self._ask(inbox)
+                    await self._pause()
+            finally:
+                await subscription.unsubscribe()
+
+    async def _ask(self, inbox: str) -> None:
+        if self._nc.is_connected:
+            with contextlib.suppress(NatsError, OSError):
+                await self._nc.publish(ping_subject(self._plugin), reply=inbox)
+
+    async def _pause(self) -> None:
+        for _ in range(round(SEARCH_SECONDS / _URGENT_SEARCH_SECONDS)):
+            await asyncio.sleep(_URGENT_SEARCH_SECONDS)
+            if not self._members.available:
+                # Opens that wait for a worker look again at whether that is still worth it.
+                return self._members.changed()
+
+    async def _answered(self, message: Msg) -> None:
+        if address := address_in(message.data, self._plugin):
+            self._on_found(address)
+        elif not is_no_responders(message):
+            self._on_rubbish()

@@ -1,0 +1,227 @@
+"""A plugin whose workers are on NATS: a pool with one connection to each."""
+
+import asyncio
+import contextlib
+import dataclasses
+import logging
+import os
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, Self
+
+from nats.aio.client import Client
+
+from .._host.base_pool import BasePool
+from .._host.connection import Connection
+from .._log import log
+from .._redaction import Errors, secrets_in
+from .._streams.alarm import Deadline
+from .._streams.table import StreamTable
+from .._transport import Transport
+from .._values import Limits, Summary
+from .._values.checks import check_callback, check_items, check_str, check_type
+from .._values.errors import SidecarError
+from .._values.limits import DEFAULT_LIMITS
+from .._values.refs import check_plugin_id
+from .._wire import protocol
+from ._client import check_client, check_connected
+from ._discovery import SEARCH_SECONDS, Discovery
+from ._flow import LINK_ID_BYTES
+from ._link import Link
+from ._subjects import Address, ping_subject, plugin_token
+
+_READ_AHEAD_BYTES = 1 << 20
+# Time enough to find a worker that is up, and to shake hands with it.
+_JOIN_SECONDS = 1.0
+
+
+class _Worker(NamedTuple):
+    link: Link
+    connection: Connection
+    task: asyncio.Task[None]
+
+
+class Remote(BasePool):
+    """The workers that `serve` this plugin id. An open goes to the one with the least work.
+
+    `limits` apply to each worker's connection, and `read_ahead_bytes` is 1 MiB unless set. A worker
+    that is silent for `health_timeout` seconds loses its streams; `None` turns that off.
+    """
+
+    def __init__(
+        self,
+        nc: Client,
+        plugin_id: str,
+        *,
+        limits: Limits = DEFAULT_LIMITS,
+        secrets: Iterable[str] = (),
+        on_done: Callable[[Summary], object] | None = None,
+        health_timeout: float | None = 30.0,
+    ) -> None:
+        super().__init__(health_timeout)
+        self._nc = check_client(nc)
+        check_plugin_id(plugin_id)
+        check_callback("on_done", on_done)
+        if check_type("limits", limits, Limits).read_ahead_bytes is None:
+            limits = dataclasses.replace(limits, read_ahead_bytes=_READ_AHEAD_BYTES)
+        self._plugin_id = plugin_id
+        self._token = plugin_token(plugin_id)
+        self._limits = limits
+        self._secrets = [*check_items("secrets", secrets, check_str), *secrets_in(os.environ)]
+        self._on_done = on_done
+        self._members.errors = Errors(plugin_id, self._secrets)
+        # Or every host with little to do would give all of it to the same worker.
+        self._members.take_turns = True
+        self._discovery: Discovery | None = None
+        self._workers: dict[Address, _Worker] = {}
+        self._dropped_messages = 0
+        # Set while `start` waits.
+        self._news: asyncio.Event | None = None
+        self._opens_wait_until = 0.0
+
+    @property
+    def plugin_id(self) -> str:
+        return self._plugin_id
+
+    @property
+    def workers(self) -> int:
+        """How many workers take opens now."""
+        return sum(member.available for member in self._members.connections)
+
+    @property
+    def dropped_messages(self) -> int:
+        """How many messages on this host's subjects were rubbish or repeats."""
+        return self._dropped_messages
+
+    async def start(self) -> Self:
+        """Wait up to `Limits.start_timeout` for a first worker."""
+        if self._started or not self._members.takes_opens:
+            raise RuntimeError("a Remote starts once; make a new one")
+        check_connected(self._nc)
+        self._started = True
+        self._members.last_cause = f"no worker has answered on {ping_subject(self._token)}"
+        self._discovery = Discovery(
+            self._nc, self._token, self._members, self._found, self._count_rubbish
+        )
+        try:
+            await self._wait_for_workers()
+        except BaseException:
+            self._members.refuse_opens("the remote did not start")
+            await self._end_links()
+            raise
+        return self
+
+    async def aclose(self) -> None:
+        """Interrupt this host's streams and leave the workers. They and `nc` keep running."""
+        self._members.refuse_opens("the remote was closed")
+        self._tell_start()
+        try:
+            await asyncio.gather(*(member.aclose() for member in self._members.connections))
+        finally:
+            await self._end_links()
+
+    def __repr__(self) -> str:
+        return f"<Remote {self._plugin_id} workers={self.workers}>"
+
+    def _wrap(self, transport: Transport) -> Transport:
+        """For a subclass that watches the frames."""
+        return transport
+
+    def _next_start(self) -> float | None:
+        if not self._started or self._nc.is_closed:
+            return None
+        is_just_lost = asyncio.get_running_loop().time() < self._opens_wait_until
+        return 0.0 if self._news or (is_just_lost and self._nc.is_connected) else SEARCH_SECONDS
+
+    async def _wait_for_workers(self) -> None:
+        members, timeout = self._members, self._limits.start_timeout
+        news = self._news = asyncio.Event()
+
+        def give_up() -> None:
+            cause = f"none within Limits.start_timeout={timeout} s: {members.last_cause}"
+            members.refuse_opens(cause)
+            news.set()
+
+        async def until(condition: Callable[[], bool]) -> None:
+            while members.takes_opens and not condition():
+                news.clear()
+                await news.wait()
+
+        # On a table's clock, which stands still while the loop is blocked.
+        deadline = Deadline(self._new_table().alarm(), timeout, give_up)
+        try:
+            await until(lambda: members.available)
+            deadline.cancel()
+            # The others that answered are close behind, and should share the first opens.
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_JOIN_SECONDS):
+                    await until(lambda: len(members.connections) == len(self._workers))
+        finally:
+            deadline.cancel()
+            self._news = None
+        if not members.takes_opens:
+            message = f"plugin {self._plugin_id} has no worker: {members.last_cause}"
+            raise members.errors.sidecar(message)
+
+    def _tell_start(self) -> None:
+        if self._news is not None:
+            self._news.set()
+
+    def _new_table(self) -> StreamTable:
+        return StreamTable(self._plugin_id, self._limits, self._secrets, None, self._on_done)
+
+    def _found(self, address: Address) -> None:
+        if address in self._workers or not self._members.takes_opens:
+            return
+        link_id = os.urandom(LINK_ID_BYTES)
+        route = address.host_route(link_id)
+        link = Link(self._nc, link_id, route, self._health_timeout, self._count_rubbish)
+        connection = Connection(self._new_table(), self._wrap(link))
+        task = asyncio.create_task(self._use(link, connection))
+        task.add_done_callback(lambda _: self._workers.pop(address).link.abort())
+        self._workers[address] = _Worker(link, connection, task)
+
+    async def _use(self, link: Link, connection: Connection) -> None:
+        try:
+            await connection.shake_hands(max(protocol.VERSIONS), "")
+        except SidecarError as error:
+            fault = link.cause or f"failed its handshake ({error.reason or 'no answer'})"
+            cause = f"a worker {fault}"
+            # It is tried again at every search, which must not flood the log.
+            is_news = cause != self._members.last_cause
+            self._note(logging.WARNING if is_news else logging.DEBUG, cause)
+        if connection.available and self._members.takes_opens and not link.is_leaving:
+            link.on_leaving = lambda: self._let_go(link, connection)
+            self._members.add(connection)
+            self._tell_start()
+        else:
+            connection.expect_loss()
+            link.abort()
+        await connection.gone.wait()
+        await link.wait_closed()
+
+    def _let_go(self, link: Link, connection: Connection) -> None:
+        self._opens_wait_until = connection.loop.time() + _JOIN_SECONDS
+        if link.cause:
+            self._note(logging.WARNING, f"a worker {link.cause}")
+        else:
+            self._note(logging.INFO, "a worker is shutting down")
+            connection.let_peer_leave()
+
+    def _note(self, level: int, cause: str) -> None:
+        if self._members.takes_opens:
+            log.log(level, "remote %r: %s", self._plugin_id, cause)
+            self._members.last_cause = cause
+
+    async def _end_links(self) -> None:
+        if self._discovery is None:
+            return
+        self._discovery.stop()
+        for worker in self._workers.values():
+            worker.connection.expect_loss()
+            worker.link.abort()
+        if self._workers:
+            await asyncio.wait([worker.task for worker in self._workers.values()])
+        await self._discovery.wait_stopped()
+
+    def _count_rubbish(self) -> None:
+        self._dropped_messages += 1

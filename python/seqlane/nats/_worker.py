@@ -1,0 +1,142 @@
+"""A `Server` on NATS: a service that hosts find, and one session for each of them."""
+
+import asyncio
+import contextlib
+from typing import NamedTuple
+
+from nats.aio.client import Client
+from nats.errors import Error as NatsError
+from nats.errors import FlushTimeoutError
+from nats.micro.request import Request
+from nats.micro.service import Service as NatsService
+
+from .._host.health import check_health_timeout
+from .._log import log
+from .._values.checks import check_type
+from ..serve._server import Server, service_of
+from ..serve._service import Service
+from ..serve._session import Session
+from ._client import check_client, check_connected, wait_briefly
+from ._flow import Packet
+from ._link import Link
+from ._service import describe
+from ._subjects import Address, is_token, plugin_token
+
+_POLL_SECONDS = 0.5
+# Stopping a NATS service takes nine round trips.
+_UNLIST_SECONDS = 2.0
+
+
+async def serve(
+    server: Server, nc: Client, *, health_timeout: float | None = 30.0, name: str = "default"
+) -> None:
+    """Offer `server` to every `Remote` of its plugin id, until cancelled or `nc` is closed.
+
+    Once cancelled it takes no new opens, and gives its streams `Limits.shutdown_timeout` to finish.
+    A host that is silent for `health_timeout` seconds loses its streams; `None` turns that off.
+    `name` goes into this worker's subjects, for permissions to refer to. Workers may share one.
+    """
+    service = service_of(server)
+    check_connected(check_client(nc))
+    if not is_token(check_type("name", name, str)):
+        raise ValueError("name must be 1 to 256 ASCII letters, digits, '-' and '_'")
+    worker = _Worker(service, nc, check_health_timeout(health_timeout), name)
+    async with service.lifespan():
+        worker.start()
+        try:
+            while not nc.is_closed:
+                await asyncio.sleep(_POLL_SECONDS)
+            log.warning("worker %r stops: its NATS client is closed", service.plugin_id)
+        finally:
+            await worker.stop()
+
+
+class _Host(NamedTuple):
+    link: Link
+    session: Session
+    task: asyncio.Task[None]
+
+
+class _Worker:
+    def __init__(
+        self, service: Service, nc: Client, health_timeout: float | None, name: str
+    ) -> None:
+        plugin = plugin_token(service.plugin_id)
+        self._service = service
+        self._nc = nc
+        self._health_timeout = health_timeout
+        self._listing = NatsService(nc, describe(service, plugin, name, self._stats))
+        self._address = Address(plugin, name, self._listing.id)
+        self._hosts: dict[bytes, _Host] = {}
+        self._dropped_messages = 0
+        self._stopping = asyncio.Event()
+
+    def start(self) -> None:
+        self._listed = asyncio.create_task(self._stay_listed())
+
+    async def stop(self) -> None:
+        """Drain every session. If this is cancelled, their streams are cut at once."""
+        self._stopping.set()
+        for host in self._hosts.values():
+            host.link.announce_leaving()
+            host.session.drain()
+        try:
+            await self._wait_for_sessions()
+        except asyncio.CancelledError:
+            for host in self._hosts.values():
+                host.task.cancel()
+            await self._wait_for_sessions()
+            raise
+        finally:
+            await wait_briefly(self._listed, _UNLIST_SECONDS)
+
+    async def _stay_listed(self) -> None:
+        with contextlib.suppress(NatsError, OSError):  # The client is closed.
+            # The endpoint comes first, so that it is there for any host that finds the service.
+            await self._listing.add_endpoint(
+                name="link", subject=self._address.endpoint, handler=self._accept
+            )
+            with contextlib.suppress(FlushTimeoutError):  # It has subscribed all the same.
+                await self._listing.start()
+            await self._stopping.wait()
+            await self._listing.stop()
+
+    async def _wait_for_sessions(self) -> None:
+        if self._hosts:
+            await asyncio.wait([host.task for host in self._hosts.values()])
+
+    async def _accept(self, request: Request) -> None:
+        """Never raises: `nats.micro` would send the error's `repr` to whoever asked."""
+        packet = Packet.decode(request.data)
+        try:
+            if packet is not None and packet.starts_a_link:
+                self._add_host(packet.link_id)
+            else:
+                self._count_rubbish()
+        except Exception as error:
+            fault = type(error).__name__
+            log.error("worker %r could not accept a host: %s", self._service.plugin_id, fault)
+
+    def _add_host(self, link_id: bytes) -> None:
+        if link_id in self._hosts or self._stopping.is_set():
+            return
+        route = self._address.worker_route(link_id)
+        link = Link(self._nc, link_id, route, self._health_timeout, self._count_rubbish)
+        session = Session(self._service, link)
+        task = asyncio.create_task(self._serve_host(link, session))
+        task.add_done_callback(lambda _: self._hosts.pop(link_id).link.abort())
+        self._hosts[link_id] = _Host(link, session, task)
+
+    async def _serve_host(self, link: Link, session: Session) -> None:
+        try:
+            await session.run()
+        finally:
+            await session.aclose()
+            await link.wait_closed()
+            log.info("worker %r: a host %s", self._service.plugin_id, link.cause)
+
+    def _count_rubbish(self) -> None:
+        self._dropped_messages += 1
+
+    def _stats(self) -> dict[str, int]:
+        return {"hosts": len(self._hosts), "dropped_messages": self._dropped_messages}

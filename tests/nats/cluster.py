@@ -1,0 +1,123 @@
+"""Workers and hosts in the test's own loop, each with a NATS client of its own."""
+
+import asyncio
+import contextlib
+
+import pytest
+
+import seqlane
+from seqlane.serve import Server
+
+from ..support import asking, provider_of, until
+from .broker import SERVER
+
+nats = pytest.importorskip("nats")
+if SERVER is None:
+    pytest.skip("nats-server is not installed", allow_module_level=True)
+
+
+def pieces(count, size):
+    return [f"{index:é>{size}}" for index in range(count)]
+
+
+class Worker:
+    """Its prompts are `who`, `hold`, `pieces COUNT SIZE`, `fail TEXT`, and any other to echo."""
+
+    def __init__(self, nc, label, plugin_id="demo", version="1", **options):
+        self.nc, self.label = nc, label
+        self.server = Server(plugin_id, version, **options)
+        self.server.provider("fake/x")(self._reply)
+        self.release = asyncio.Event()
+        self.opens = self.running = self.yielded = 0
+
+    async def _reply(self, call):
+        self.opens += 1
+        self.running += 1
+        try:
+            match (prompt := call.request.messages[-1].content).split(" ", 2):
+                case ["who"]:
+                    yield self.label
+                case ["hold"]:
+                    yield self.label
+                    await self.release.wait()
+                    yield "released"
+                case ["pieces", count, size]:
+                    for piece in pieces(int(count), int(size)):
+                        self.yielded += 1
+                        yield piece
+                case ["fail", text]:
+                    raise seqlane.ProviderFailedError(text, code="no", status=400)
+                case _:
+                    yield prompt
+        finally:
+            self.running -= 1
+
+    async def stop(self):
+        self.task.cancel()
+        await asyncio.wait([self.task])
+        assert self.task.cancelled() or self.task.result() is None
+
+
+class Cluster(contextlib.AsyncExitStack):
+    def __init__(self, broker):
+        super().__init__()
+        self.broker = broker
+        # What nats-py has reported.
+        self.errors = []
+
+    async def client(self, **options):
+        async def note(error):
+            self.errors.append(error)
+
+        options |= {"error_cb": note, "reconnect_time_wait": 0.05, "max_reconnect_attempts": -1}
+        nc = await nats.connect(self.broker.url, **options)
+        self.push_async_callback(nc.close)
+        return nc
+
+    async def worker(self, label="a", nc=None, serving=None, **options):
+        worker = Worker(nc or await self.client(), label, **options)
+        services = self._services()
+        serve = seqlane.nats.serve(worker.server, worker.nc, **serving or {})
+        worker.task = asyncio.create_task(serve)
+        self.push_async_callback(worker.stop)
+        await until(lambda: self._services() > services or worker.task.done())
+        return worker
+
+    async def remote(self, nc=None, plugin_id="demo", **options):
+        remote = seqlane.nats.Remote(nc or await self.client(), plugin_id, **options)
+        return await self.enter_async_context(remote)
+
+    def _services(self):
+        return self.broker.subjects().count("$SRV.STATS")
+
+
+class Tap:
+    """Stands between a client and the network. It loses each message for which `drops` is true."""
+
+    def __init__(self, nc):
+        self.messages = []
+        self.drops = lambda payload: False
+        self._publish, nc.publish = nc.publish, self._pass_on
+
+    def drop_one(self, containing):
+        def drops(payload):
+            if containing in payload:
+                self.drops = lambda payload: False
+            return containing in payload
+
+        self.drops = drops
+
+    async def _pass_on(self, subject, payload=b"", **options):
+        if not self.drops(payload):
+            self.messages.append((subject, payload))
+            await self._publish(subject, payload, **options)
+
+
+async def open_on(remote, prompt, **options):
+    return await provider_of(remote).stream(asking(prompt), **options)
+
+
+async def held(remote):
+    """A stream that stays open, and the label of its worker."""
+    stream = await open_on(remote, "hold")
+    return stream, (await anext(stream)).text

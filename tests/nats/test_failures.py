@@ -1,0 +1,246 @@
+"""Lost messages, peers and brokers, silence, and workers that shut down."""
+
+import asyncio
+import logging
+import signal
+import time
+
+import pytest
+
+import seqlane
+from seqlane import Limits
+
+from ..support import ask, assert_interrupted, interrupted, read_all, until
+from .broker import Broker
+from .cluster import Cluster, Tap, held, open_on, pieces
+
+pytestmark = pytest.mark.one_loop
+
+# It makes a link tick every 50 ms.
+QUICK = {"health_timeout": 0.2}
+
+
+def everything(payload):
+    return True
+
+
+async def test_a_message_lost_in_the_middle_interrupts_after_an_exact_prefix(broker):
+    async with Cluster(broker) as cluster:
+        worker = await cluster.worker()
+        Tap(worker.nc).drop_one('é2500"'.encode())
+        remote = await cluster.remote()
+        texts, error = await read_all(await open_on(remote, "pieces 5000 500"))
+        assert 0 < len(texts) <= 2500 and texts == pieces(len(texts), 500)
+        assert (error.reason, error.retryable) == ("disconnected", True)
+        assert "lost a message" in str(error)
+        assert (await ask(remote, "who")).text == "a"
+        await until(lambda: not worker.running)
+
+
+async def test_the_loss_of_the_last_message_is_noticed(broker):
+    async with Cluster(broker) as cluster:
+        worker = await cluster.worker()
+        stream, _ = await held(await cluster.remote(health_timeout=None))
+        Tap(worker.nc).drop_one(b"released")
+        worker.release.set()
+        await assert_interrupted(stream, "disconnected", saying="lost a message")
+
+
+async def test_a_lost_open_is_sent_again_and_runs_once(broker):
+    summaries = []
+    async with Cluster(broker) as cluster:
+        worker = await cluster.worker()
+        Tap(nc := await cluster.client()).drop_one(b"stream/open")
+        assert (await ask(await cluster.remote(nc, on_done=summaries.append), "who")).text == "a"
+    assert (worker.opens, [each.error for each in summaries]) == (1, [None])
+
+
+async def test_a_lost_first_packet_or_acknowledgement_only_delays(broker):
+    async with Cluster(broker) as cluster:
+        worker = await cluster.worker()
+        lost, tap = [], Tap(nc := await cluster.client())
+        tap.drops = lambda payload: payload and not lost and not lost.append(payload)
+        remote = await cluster.remote(nc, limits=Limits(read_ahead_bytes=32 << 20))
+        stream = await open_on(remote, "pieces 200 4000")
+        tap.drops = everything
+        await until(lambda: worker.nc.stats["out_bytes"] >= 1 << 20)
+        tap.drops = lambda payload: False
+        assert await read_all(stream) == (pieces(200, 4000), None)
+
+
+async def test_a_gone_worker_interrupts_only_its_own_streams(broker, caplog):
+    async with Cluster(broker) as cluster:
+        workers = {label: await cluster.worker(label) for label in "ab"}
+        remote = await cluster.remote(health_timeout=None)
+        streams = {label: stream for stream, label in [await held(remote), await held(remote)]}
+        await workers["a"].nc.close()
+        await assert_interrupted(streams["a"], "disconnected", saying="no responders")
+        assert [(await ask(remote, "who")).text for _ in range(2)] == ["b", "b"]
+        workers["b"].release.set()
+        assert await read_all(streams["b"]) == (["released"], None)
+        assert await workers["a"].task is None
+    warnings = [each.getMessage() for each in caplog.records if each.levelno >= logging.WARNING]
+    assert sorted(warnings) == [
+        "remote 'demo': a worker is gone: NATS has no responders on its subject",
+        "worker 'demo' stops: its NATS client is closed",
+    ]
+
+
+async def test_with_no_worker_opens_fail_and_then_work_again(broker):
+    async with Cluster(broker) as cluster:
+        worker = await cluster.worker("a")
+        remote = await cluster.remote()
+        await worker.stop()
+        with interrupted("disconnected", "shutting down") as caught:
+            await ask(remote)
+        assert caught.value.retry_after and not remote.alive
+        await cluster.worker("b")
+        await until(lambda: remote.alive)
+        assert (await ask(remote, "who")).text == "b"
+
+
+async def test_a_worker_cancels_the_streams_of_a_gone_host(broker):
+    async with Cluster(broker) as cluster:
+        worker = await cluster.worker(serving={"health_timeout": None})
+        stream, _ = await held(await cluster.remote(nc := await cluster.client()))
+        await nc.close()
+        await until(lambda: not worker.running)
+        await assert_interrupted(stream, "disconnected", saying="connection to NATS was lost")
+
+
+async def test_a_lost_broker_interrupts_and_opens_work_once_it_is_back(broker):
+    async with Cluster(broker) as cluster:
+        worker = await cluster.worker(serving={"health_timeout": None})
+        remote = await cluster.remote(health_timeout=None)
+        stream, _ = await held(remote)
+        subjects = len(broker.subjects())
+        broker.kill()
+        await assert_interrupted(stream, "disconnected", saying="connection to NATS was lost")
+        with interrupted("disconnected", "connection to NATS was lost"):
+            await ask(remote)
+        await until(lambda: not worker.running)
+        broker.start()
+        await until(lambda: remote.alive)
+        assert (await ask(remote, "who")).text == "a"
+        await until(lambda: len(broker.subjects()) == subjects)
+
+
+async def test_silence_counts_on_both_sides_after_health_timeout(broker):
+    async with Cluster(broker) as cluster:
+        worker = await cluster.worker(serving=QUICK)
+        remote = await cluster.remote(**QUICK)
+        stream, _ = await held(remote)
+        broker.process.send_signal(signal.SIGSTOP)
+        try:
+            await assert_interrupted(stream, "disconnected", saying="health_timeout=0.2")
+            await until(lambda: not worker.running)
+            # Neither waits for the broker for ever.
+            await asyncio.gather(remote.aclose(), worker.stop())
+        finally:
+            broker.process.send_signal(signal.SIGCONT)
+
+
+async def test_neither_a_thinking_model_nor_our_own_blocked_loop_is_silence(broker):
+    async with Cluster(broker) as cluster:
+        worker = await cluster.worker(serving=QUICK)
+        stream, _ = await held(await cluster.remote(**QUICK))
+        await asyncio.sleep(0.5)
+        time.sleep(0.5)
+        await asyncio.sleep(0.1)
+        worker.release.set()
+        assert await read_all(stream) == (["released"], None)
+
+
+async def test_many_streams_together_wait_for_the_hosts_acknowledgement(tmp_path):
+    (config := tmp_path / "nats.conf").write_text("max_pending: 2MB")
+    with Broker("--config", config) as broker:
+        async with Cluster(broker) as cluster:
+            worker = await cluster.worker()
+            remote = await cluster.remote(nc := await cluster.client())
+            tap = Tap(nc)
+            # From the last open on, the worker hears no acknowledgement.
+            tap.drops = lambda payload: worker.opens == 40 and b"{" not in payload
+            streams = await asyncio.gather(*(open_on(remote, "pieces 50 5000") for _ in range(40)))
+            await until(lambda: worker.nc.stats["out_bytes"] >= 1 << 20)
+            await asyncio.sleep(0.1)
+            assert worker.nc.stats["out_bytes"] < 3 << 20 and worker.yielded < 600
+            tap.drops = lambda payload: False
+            replies = await asyncio.gather(*map(read_all, streams))
+            assert replies == [(pieces(50, 5000), None)] * 40
+            assert (cluster.errors, broker.report("varz")["slow_consumers"]) == ([], 0)
+
+
+async def test_the_windows_of_one_client_have_a_bounded_sum(broker):
+    async with Cluster(broker) as cluster:
+        await cluster.worker()
+        tap = Tap(nc := await cluster.client())
+        remotes = await asyncio.gather(*(cluster.remote(nc) for _ in range(64)))
+        await ask(remotes[0])
+        assert int.from_bytes(tap.messages[-1][1][29:33]) * 64 == 16 << 20
+
+
+async def test_a_cancelled_worker_finishes_its_streams_and_takes_no_more(broker):
+    async with Cluster(broker) as cluster:
+        leaving = await cluster.worker("a")
+        remote = await cluster.remote()
+        stream, _ = await held(remote)
+        unread = await open_on(remote, "pieces 500 4000")
+        leaving.task.cancel()
+        await cluster.worker("b")
+        assert [(await ask(remote, "who")).text for _ in range(3)] == ["b"] * 3
+        leaving.release.set()
+        await asyncio.wait([leaving.task])
+        assert await read_all(stream) == (["released"], None)
+        assert await read_all(unread) == (pieces(500, 4000), None)
+
+
+@pytest.mark.parametrize("is_busy", [False, True])
+async def test_opens_that_cross_a_shutdown_move_and_cost_no_attempt(broker, is_busy):
+    summaries = []
+    async with Cluster(broker) as cluster:
+        leaving, staying = await cluster.worker("a"), await cluster.worker("b")
+        remote = await cluster.remote(on_done=summaries.append)
+        busy = [await held(remote) for _ in range(2 * is_busy)]
+        asks = [asyncio.create_task(ask(remote, "who")) for _ in range(20)]
+        leaving.task.cancel()
+        assert [(await each).text for each in asks] == ["b"] * 20
+        assert [(each.error, each.attempt) for each in summaries] == [(None, 1)] * 20
+        leaving.release.set()
+        staying.release.set()
+        assert [await read_all(stream) for stream, _ in busy] == [(["released"], None)] * len(busy)
+
+
+@pytest.mark.parametrize("cancels, shutdown_timeout", [(1, 0.05), (2, 600)])
+async def test_shutdown_timeout_or_a_second_cancel_cuts_streams(broker, cancels, shutdown_timeout):
+    async with Cluster(broker) as cluster:
+        worker = await cluster.worker(limits=Limits(shutdown_timeout=shutdown_timeout))
+        stream, _ = await held(remote := await cluster.remote())
+        for _ in range(cancels):
+            worker.task.cancel()
+            await until(lambda: not remote.workers)
+        await asyncio.wait([worker.task])
+        assert worker.task.cancelled() and not worker.running
+        assert (await assert_interrupted(stream, "provider", saying="shutting down")).retryable
+
+
+@pytest.mark.parametrize("how", ["timeout", "cancel", "close"])
+async def test_a_start_that_finds_no_worker_leaves_nothing(broker, how):
+    async with Cluster(broker) as cluster:
+        nc = await cluster.client()
+        tasks = asyncio.all_tasks()
+        limits = Limits(start_timeout=0.2 if how == "timeout" else 600)
+        remote = seqlane.nats.Remote(nc, "demo", limits=limits)
+        start = asyncio.create_task(remote.start())
+        await until(lambda: nc.stats["out_msgs"])
+        if how == "cancel":
+            start.cancel()
+        elif how == "close":
+            await remote.aclose()
+        [error] = await asyncio.gather(start, return_exceptions=True)
+        saying = {"timeout": "start_timeout=0.2", "cancel": "", "close": "was closed"}[how]
+        kind = asyncio.CancelledError if how == "cancel" else seqlane.SidecarError
+        assert type(error) is kind and saying in str(error)
+        assert (asyncio.all_tasks(), remote.dropped_messages) == (tasks, 0)
+        await until(lambda: not broker.subjects())
+        with pytest.raises(RuntimeError, match="starts once"):
+            await remote.start()
