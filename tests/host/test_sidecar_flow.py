@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from seqlane import Limits
+from seqlane import Limits, Message, Request
 
 from ..support import (
     ask,
@@ -121,3 +121,14 @@ async def test_a_cancelled_write_leaves_no_half_frame():
         await asyncio.sleep(0)
         large.cancel()
         assert (await ask(sidecar, "next")).text == "next"
+
+
+async def test_a_large_request_is_written_through_slow_turns_of_the_loop():
+    async with puppet(limits=Limits(write_timeout=0.5)) as sidecar:
+        padded = Request([Message("user", "x" * 7_500_000), Message("user", "stall")])
+        opening = asyncio.create_task(provider_of(sidecar).stream(padded))
+        for _ in range(8):
+            await asyncio.sleep(0)
+            time.sleep(0.1)
+        async with await opening:
+            assert sidecar.alive

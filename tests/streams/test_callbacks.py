@@ -3,15 +3,24 @@
 import asyncio
 import contextvars
 import gc
+import logging
 import weakref
 
 import pytest
 
-from seqlane import Limits, Router
+from seqlane import Chunk, Limits, Router, Usage
 
-from ..support import assert_interrupted, end_frame, read_all, turns, waiting
+from ..support import (
+    assert_interrupted,
+    end_frame,
+    read_all,
+    text,
+    turns,
+    waiting,
+)
 
 TENANT = contextvars.ContextVar("tenant", default=None)
+USAGE = Usage(total_tokens=3)
 
 
 @pytest.mark.parametrize("callback", ["on_done", "on_cancel"])
@@ -105,3 +114,46 @@ async def test_a_router_keeps_nothing_of_a_finished_requests_context():
         await turns(2)
         gc.collect()
         assert reference() is None
+
+
+@pytest.mark.parametrize(
+    ("finish", "reason", "counter"),
+    [
+        (lambda router, stream: router.route_end("s", 2), None, "completed"),
+        (lambda router, stream: router.route_end("s", 2, error="no"), "provider", "failed"),
+        (lambda router, stream: router.route_end("s", 1), "end_conflict", "interrupted"),
+        (lambda router, stream: router.disconnect(), "disconnected", "interrupted"),
+        (lambda router, stream: stream.cancel(), "cancelled", "interrupted"),
+    ],
+)
+async def test_stats_logs_and_on_done_tell_every_outcome_once(finish, reason, counter, caplog):
+    caplog.set_level(logging.DEBUG, "seqlane")
+    summaries = []
+    router = Router(on_done=summaries.append)
+    stream = router.open("s")
+    assert stream.stats.first_chunk_seconds is None
+    for seq, chunk in [(2, Chunk("usage", usage=USAGE)), (1, text("naïve")), (1, text("repeat"))]:
+        router.route_chunk("s", seq, chunk)
+    finish(router, stream)
+    stream.cancel()
+
+    [summary] = summaries
+    stats = summary.stats
+    assert (summary.stream_id, summary.usage, stats) == ("s", USAGE, stream.stats)
+    assert (summary.error and summary.error.reason) == reason
+    assert (stats.chunks, stats.bytes, stats.repeats, stats.reordered) == (2, 6, 1, 1)
+    assert 0 < stats.first_chunk_seconds <= stats.duration_seconds
+    assert stats.peak_backlog_bytes > 6
+    assert (router.stats.opened, getattr(router.stats, counter)) == (1, 1)
+    assert (reason or "complete") in caplog.text
+    assert "naïve" not in caplog.text
+
+
+async def test_a_faulty_callback_is_reported_and_harms_no_stream():
+    reported = []
+    asyncio.get_running_loop().set_exception_handler(lambda _, context: reported.append(context))
+    router = Router(on_done=lambda summary: 1 / 0)
+    reads = [await waiting(read_all(router.open())) for _ in range(2)]
+    router.disconnect()
+    assert [error.reason for _, error in await asyncio.gather(*reads)] == ["disconnected"] * 2
+    assert [type(context["exception"]) for context in reported] == [ZeroDivisionError] * 2

@@ -1,12 +1,9 @@
-"""Reading, cancelling and dropping streams; callbacks; threads."""
+"""Reading, cancelling and dropping streams."""
 
 import asyncio
 import contextlib
 import gc
-import logging
 import re
-import threading
-import time
 import weakref
 
 import pytest
@@ -274,50 +271,6 @@ async def test_disconnect_leaves_backlogs_readable_and_complete_streams_complete
     assert (cancels, router.connected) == ([], False)
 
 
-async def test_a_slow_reader_that_always_has_data_lets_the_loop_run():
-    stream, turns, seen = complete([text("a")] * 20), [], []
-
-    def count_turns():
-        turns.append(asyncio.get_running_loop().call_soon(count_turns))
-
-    count_turns()
-    async for _ in stream:
-        time.sleep(0.002)
-        seen.append(len(turns))
-    turns[-1].cancel()
-    assert len(set(seen)) == 20
-
-
-async def test_a_huge_backlog_starves_none_of_a_thousand_slow_streams():
-    router = Router()
-    backlog = complete([text("a")] * 300_000, router)
-    slow = [router.open() for _ in range(1000)]
-    reads = asyncio.gather(*map(anext, slow))
-    for stream in slow:
-        asyncio.get_running_loop().call_soon(router.route_chunk, stream.id, 1, text("b"))
-    async for _ in backlog:
-        pass
-    assert reads.done()
-    assert reads.result() == [text("b")] * 1000
-
-
-async def test_threads_route_to_many_streams_at_once():
-    def send(stream_id):
-        for pair in range(1, 2000, 2):
-            router.route_chunk(stream_id, pair + 1, text(f"{stream_id}:{pair + 1}"))
-            router.route_chunk(stream_id, pair, text(f"{stream_id}:{pair}"))
-        router.route_end(stream_id, 2000)
-
-    threads = set()
-    router = Router(on_done=lambda summary: threads.add(threading.current_thread()))
-    streams = [router.open() for _ in range(8)]
-    senders = [asyncio.to_thread(send, stream.id) for stream in streams]
-    results = await asyncio.gather(*map(read_all, streams), *senders)
-    for stream, result in zip(streams, results, strict=False):
-        assert result == ([f"{stream.id}:{seq}" for seq in range(1, 2001)], None)
-    assert threads == {threading.current_thread()}
-
-
 async def test_ids_are_random_and_a_live_duplicate_is_refused():
     router = Router()
     stream = router.open()
@@ -326,46 +279,3 @@ async def test_ids_are_random_and_a_live_duplicate_is_refused():
         router.open(stream.id)
     router.route_end(stream.id, 0)
     assert await read_all(stream) == ([], None)
-
-
-@pytest.mark.parametrize(
-    ("finish", "reason", "counter"),
-    [
-        (lambda router, stream: router.route_end("s", 2), None, "completed"),
-        (lambda router, stream: router.route_end("s", 2, error="no"), "provider", "failed"),
-        (lambda router, stream: router.route_end("s", 1), "end_conflict", "interrupted"),
-        (lambda router, stream: router.disconnect(), "disconnected", "interrupted"),
-        (lambda router, stream: stream.cancel(), "cancelled", "interrupted"),
-    ],
-)
-async def test_stats_logs_and_on_done_tell_every_outcome_once(finish, reason, counter, caplog):
-    caplog.set_level(logging.DEBUG, "seqlane")
-    summaries = []
-    router = Router(on_done=summaries.append)
-    stream = router.open("s")
-    assert stream.stats.first_chunk_seconds is None
-    for seq, chunk in [(2, Chunk("usage", usage=USAGE)), (1, text("naïve")), (1, text("repeat"))]:
-        router.route_chunk("s", seq, chunk)
-    finish(router, stream)
-    stream.cancel()
-
-    [summary] = summaries
-    stats = summary.stats
-    assert (summary.stream_id, summary.usage, stats) == ("s", USAGE, stream.stats)
-    assert (summary.error and summary.error.reason) == reason
-    assert (stats.chunks, stats.bytes, stats.repeats, stats.reordered) == (2, 6, 1, 1)
-    assert 0 < stats.first_chunk_seconds <= stats.duration_seconds
-    assert stats.peak_backlog_bytes > 6
-    assert (router.stats.opened, getattr(router.stats, counter)) == (1, 1)
-    assert (reason or "complete") in caplog.text
-    assert "naïve" not in caplog.text
-
-
-async def test_a_faulty_callback_is_reported_and_harms_no_stream():
-    reported = []
-    asyncio.get_running_loop().set_exception_handler(lambda _, context: reported.append(context))
-    router = Router(on_done=lambda summary: 1 / 0)
-    reads = [await waiting(read_all(router.open())) for _ in range(2)]
-    router.disconnect()
-    assert [error.reason for _, error in await asyncio.gather(*reads)] == ["disconnected"] * 2
-    assert [type(context["exception"]) for context in reported] == [ZeroDivisionError] * 2

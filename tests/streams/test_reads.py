@@ -34,13 +34,14 @@ async def test_a_read_can_be_delegated_to():
     assert await task == text("a")
 
 
-async def test_closing_another_read_does_not_harm_the_one_that_waits():
+@each_view
+async def test_closing_another_read_does_not_harm_the_one_that_waits(view):
     router = Router()
-    stream = router.open("s")
+    reader = view(router.open("s"))
     router.route_chunk("s", 1, text("a"))
-    finished, unstarted, refused = anext(stream), anext(stream), anext(stream)
-    await finished
-    task = await waiting(anext(stream))
+    finished, unstarted, refused = anext(reader), anext(reader), anext(reader)
+    first = await finished
+    task = await waiting(anext(reader))
     with pytest.raises(RuntimeError, match="another task"):
         await refused
     for read in (finished, unstarted, refused):
@@ -48,9 +49,9 @@ async def test_closing_another_read_does_not_harm_the_one_that_waits():
         with pytest.raises(KeyError):
             read.throw(KeyError())
     with pytest.raises(RuntimeError, match="another task"):
-        await anext(stream)
-    router.route_chunk("s", 2, text("b"))
-    assert await task == text("b")
+        await anext(reader)
+    router.route_chunk("s", 2, text("a"))
+    assert await task == first
 
 
 @pytest.mark.filterwarnings("ignore:the .* signature of throw:DeprecationWarning")

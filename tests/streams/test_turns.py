@@ -70,3 +70,42 @@ async def test_loops_that_share_a_router_do_not_share_a_clock():
     finally:
         released.set()
     assert await other == ([], None)
+
+
+async def test_a_slow_reader_that_always_has_data_lets_the_loop_run():
+    stream, seen = complete([text("a")] * 20), []
+    with counting_turns() as turns:
+        async for _ in stream:
+            time.sleep(0.002)
+            seen.append(len(turns))
+    assert len(set(seen)) == 20
+
+
+async def test_a_huge_backlog_starves_none_of_a_thousand_slow_streams():
+    router = Router()
+    backlog = complete([text("a")] * 300_000, router)
+    slow = [router.open() for _ in range(1000)]
+    reads = asyncio.gather(*map(anext, slow))
+    for stream in slow:
+        asyncio.get_running_loop().call_soon(router.route_chunk, stream.id, 1, text("b"))
+    async for _ in backlog:
+        pass
+    assert reads.done()
+    assert reads.result() == [text("b")] * 1000
+
+
+async def test_threads_route_to_many_streams_at_once():
+    def send(stream_id):
+        for pair in range(1, 2000, 2):
+            router.route_chunk(stream_id, pair + 1, text(f"{stream_id}:{pair + 1}"))
+            router.route_chunk(stream_id, pair, text(f"{stream_id}:{pair}"))
+        router.route_end(stream_id, 2000)
+
+    threads = set()
+    router = Router(on_done=lambda summary: threads.add(threading.current_thread()))
+    streams = [router.open() for _ in range(8)]
+    senders = [asyncio.to_thread(send, stream.id) for stream in streams]
+    results = await asyncio.gather(*map(read_all, streams), *senders)
+    for stream, result in zip(streams, results, strict=False):
+        assert result == ([f"{stream.id}:{seq}" for seq in range(1, 2001)], None)
+    assert threads == {threading.current_thread()}
