@@ -5,7 +5,7 @@
 //! or never awaited, has taken nothing.
 
 use std::sync::atomic::AtomicU8;
-use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use pyo3::exceptions::{PyRuntimeError, PyStopAsyncIteration, PyStopIteration, PyTypeError};
 use pyo3::prelude::*;
@@ -54,13 +54,18 @@ pub struct Read {
 }
 
 impl Coroutine for Read {
-    #[inline]
+    #[inline(always)]
     fn step(&self, py: Python<'_>) -> SlimResult<Step> {
         let reader = self.reader.get();
-        match self.state.swap(SPENT, AcqRel) {
-            FRESH => self.enter(reader)?,
-            SUSPENDED => reader.turn.begin(),
-            _ => return Err(PyRuntimeError::new_err("this read was already awaited").into()),
+        // Of two threads with one fresh read, `enter` lets only one in.
+        if self.state.load(Acquire) == FRESH {
+            let refused = |_: &_| _ = self.state.compare_exchange(FRESH, SPENT, AcqRel, Relaxed);
+            self.enter(reader).inspect_err(refused)?;
+            self.state.store(SPENT, Relaxed);
+        } else if self.state.swap(SPENT, AcqRel) == SUSPENDED {
+            reader.turn.begin();
+        } else {
+            return Err(PyRuntimeError::new_err("this read was already awaited").into());
         }
         let step = self.advance(py, reader);
         match step {
@@ -87,7 +92,7 @@ impl Read {
         self.state.store(FRESH, Relaxed);
     }
 
-    #[inline]
+    #[inline(always)]
     fn enter(&self, reader: &Reader) -> SlimResult<()> {
         match self.mode {
             Mode::Chunk | Mode::Batch | Mode::Text => reader.access.enter(true),
@@ -105,10 +110,10 @@ impl Read {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn leave(&self, reader: &Reader) {
         if self.mode == Mode::Collect {
-            reader.access.reserve(reader.shared().lock().router.pause_gathering(reader.key));
+            reader.access.reserve(take::pause_gathering(reader));
         }
         reader.access.leave();
     }

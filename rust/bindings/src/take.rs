@@ -77,6 +77,12 @@ pub fn gather(reader: &Reader) -> Taken {
     Taken { item: None, has_events: counted(reader, |router| router.gather(reader.key)).1 }
 }
 
+/// Says whether any chunk has been gathered.
+#[inline(never)]
+pub fn pause_gathering(reader: &Reader) -> bool {
+    reader.shared().lock().router.pause_gathering(reader.key)
+}
+
 /// The `Reply` that has been gathered.
 pub fn reply(py: Python<'_>, reader: &Reader) -> PyResult<Py<PyAny>> {
     let reply = reader.shared().lock().router.take_reply(reader.key);

@@ -1,9 +1,12 @@
 //! The seq window, its pending slots and the frozen end.
 
-use std::collections::BTreeMap;
+use foldhash::HashMap;
 
 use crate::chunk::{Chunk, End};
 use crate::outcome::Interruption;
+
+/// A full map grows this many times over, so that a shuffled stream seldom rehashes.
+const GROWTH: usize = 4;
 
 /// Where a chunk stands in the order.
 #[derive(Debug, PartialEq, Eq)]
@@ -20,8 +23,8 @@ pub(crate) enum Place {
 #[derive(Debug, Default)]
 pub(crate) struct Reorder {
     released: u64,
-    /// A tree, so that memory follows what is held now: not the window, nor what once was held.
-    pending: BTreeMap<u64, Chunk<'static>>,
+    /// A map, so that memory follows what is held and not the width of the window.
+    pending: HashMap<u64, Chunk<'static>>,
     pending_bytes: usize,
     end: Option<End>,
 }
@@ -51,20 +54,28 @@ impl Reorder {
     /// Keeps a chunk whose place is [`Place::Early`].
     pub fn hold(&mut self, seq: u64, chunk: Chunk<'_>) {
         self.pending_bytes += Self::cost(&chunk);
+        if self.pending.len() == self.pending.capacity() {
+            self.pending.reserve((GROWTH - 1) * self.pending.len());
+        }
         self.pending.insert(seq, chunk.into_owned());
     }
 
     /// Notes that the next chunk has left, and hands over its successor if that is pending.
-    #[inline]
+    #[inline(always)]
     pub fn advance(&mut self) -> Option<Chunk<'static>> {
         self.released += 1;
-        if self.pending.is_empty() {
-            return None;
+        if self.pending_bytes == 0 { None } else { self.take_next() }
+    }
+
+    fn take_next(&mut self) -> Option<Chunk<'static>> {
+        let chunk = self.pending.remove(&self.next());
+        self.pending_bytes -= chunk.as_ref().map_or(0, Self::cost);
+        // Empty slots are outside the budgets, so they go back once a run has been released.
+        let run_is_over = chunk.is_none() || self.pending.is_empty();
+        if run_is_over && self.pending.capacity() > 2 * GROWTH * (self.pending.len() + 1) {
+            self.pending.shrink_to_fit();
         }
-        let next = self.next();
-        let chunk = self.pending.first_entry().filter(|first| *first.key() == next)?.remove();
-        self.pending_bytes -= Self::cost(&chunk);
-        Some(chunk)
+        chunk
     }
 
     pub fn freeze(&mut self, end: End) -> Result<(), Interruption> {
@@ -73,7 +84,7 @@ impl Reorder {
             Some(first) if *first == end => Ok(()),
             Some(first) => Err(Interruption::SecondEnd { first: first.last_seq, second: last_seq }),
             None => {
-                let highest = self.pending.keys().next_back().copied().unwrap_or(self.released);
+                let highest = self.pending.keys().copied().max().unwrap_or(self.released);
                 if highest > last_seq {
                     return Err(Interruption::PastEnd { seq: highest, last_seq });
                 }

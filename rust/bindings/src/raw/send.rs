@@ -1,4 +1,4 @@
-//! Lets `async for` take a read's result with no `StopIteration`, and use the read again.
+//! Lets `async for` take a read's result as directly as the interpreter allows, and use the read again.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
@@ -6,6 +6,7 @@ use std::ptr;
 use pyo3::exceptions::PySystemError;
 use pyo3::prelude::*;
 use pyo3::pyclass::boolean_struct::True;
+use pyo3::types::PyTuple;
 use pyo3::{PyClass, ffi};
 
 use crate::SlimResult;
@@ -21,13 +22,14 @@ pub trait Coroutine: PyClass<Frozen = True> + Sync {
     fn step(&self, py: Python<'_>) -> SlimResult<Step>;
 }
 
-/// Gives `T` the interpreter's direct way to resume it. Call this while the module is imported.
+/// Lets the interpreter resume `T` with no call through PyO3. Call this while the module is imported.
 pub fn install_send<T: Coroutine>(py: Python<'_>) {
     // SAFETY: PyO3 makes heap types, and each of those owns its async slots. No instance exists yet.
     unsafe {
         let slots = (*T::type_object_raw(py)).tp_as_async;
         (*slots).am_await = Some(ffi::PyObject_SelfIter);
         (*slots).am_send = Some(send::<T>);
+        (*T::type_object_raw(py)).tp_iternext = Some(next::<T>);
     }
 }
 
@@ -53,6 +55,29 @@ unsafe extern "C" fn send<T: Coroutine>(
             };
         *result = object;
         status
+    }
+}
+
+/// From 3.12 on, `await` uses this slot, so a result has to travel in a `StopIteration`. Making
+/// that by hand skips a call of the class, with its tuple of arguments.
+unsafe extern "C" fn next<T: Coroutine>(coroutine: *mut ffi::PyObject) -> *mut ffi::PyObject {
+    // SAFETY: `send` gets what this slot was given. A new `StopIteration` has no value yet, and
+    // nobody else has seen it. `PyErr_Restore` takes over both references.
+    unsafe {
+        let mut result = ptr::null_mut();
+        if send::<T>(coroutine, ffi::Py_None(), &mut result) != ffi::PySendResult::PYGEN_RETURN {
+            return result;
+        }
+        let py = Python::assume_attached();
+        let (result, class) = (Bound::from_owned_ptr(py, result), ffi::PyExc_StopIteration);
+        let new = (*class.cast::<ffi::PyTypeObject>()).tp_new.unwrap_unchecked();
+        let stop = new(class.cast(), PyTuple::empty(py).as_ptr(), ptr::null_mut());
+        if !stop.is_null() {
+            (*stop.cast::<ffi::PyStopIterationObject>()).value = result.into_ptr();
+            #[allow(deprecated, reason = "3.11 does not have its successor")]
+            ffi::PyErr_Restore(ffi::Py_NewRef(class), stop, ptr::null_mut());
+        }
+        ptr::null_mut()
     }
 }
 
