@@ -10,7 +10,7 @@ import pytest
 import seqlane
 from tests.nats.broker import SERVER, Broker
 
-from . import reads, texts
+from . import texts
 from .harness import ROOT, command, in_turn, installed, once, scaled
 from .memory import MB
 from .sidecars.frames import PLUGIN_ID, REF
@@ -21,6 +21,7 @@ pytestmark = pytest.mark.skipif(
 
 REPLY_BYTES, CHUNK_BYTES = scaled(40 * MB), 256
 REQUEST_BYTES = scaled(8 * MB)
+PLAIN, TUNED = "a message a chunk", "a message a chunk, from a template"
 
 
 def asking(prompt):
@@ -29,9 +30,9 @@ def asking(prompt):
 
 async def reply_speed(open_stream, reply):
     began = time.perf_counter()
-    crc = await reads.checksum(await open_stream(), reads.text)
+    received = [piece async for piece in (await open_stream()).text()]
     seconds = time.perf_counter() - began
-    assert crc == zlib.crc32(reply)
+    assert "".join(received).encode() == reply
     return len(reply) / MB / seconds
 
 
@@ -46,16 +47,14 @@ async def request_milliseconds(provider, prompt):
 async def measure(url):
     import nats
 
-    from .sidecars.nats_worker import PLAIN_SUBJECT
-
     router, reply = seqlane.Router(), texts.english(REPLY_BYTES)
 
     async def feed(message):
         router.feed_frame(message.data)
 
-    async def open_plainly():
+    async def open_plainly(subject):
         stream = router.open()
-        await nc.publish(PLAIN_SUBJECT, stream.id.encode(), reply=inbox.subject)
+        await nc.publish(subject, stream.id.encode(), reply=inbox.subject)
         return stream
 
     async with await nats.connect(url) as nc, seqlane.nats.Remote(nc, PLUGIN_ID) as remote:
@@ -63,7 +62,8 @@ async def measure(url):
         provider = seqlane.Resolver([remote]).resolve(REF)
         jobs = {
             "seqlane": (reply_speed, lambda: provider.stream(asking("")), reply),
-            "one message a chunk": (reply_speed, open_plainly, reply),
+            PLAIN: (reply_speed, lambda: open_plainly("plain.dumps"), reply),
+            TUNED: (reply_speed, lambda: open_plainly("plain.template"), reply),
             "request": (request_milliseconds, provider, texts.english(REQUEST_BYTES).decode()),
         }
         return await in_turn(jobs, rounds=3)
@@ -77,6 +77,7 @@ def test_across_nats(benchmark, report):
                 results = once(benchmark, measure, broker.url)
             finally:
                 worker.kill()
-    request = statistics.median(results.pop("request"))
-    report.speeds("A 40 MB reply in 256-byte chunks", results, "MB/s", floor=5)
-    report.figure("An 8 MB request, there and answered", request, "ms")
+    for baseline, floor in ((PLAIN, 5), (TUNED, None)):
+        pair = {name: results[name] for name in ("seqlane", baseline)}
+        report.speeds("A 40 MB reply in 256-byte chunks", pair, "MB/s", floor)
+    report.figure("An 8 MB request and its answer", statistics.median(results["request"]), "ms")

@@ -1,6 +1,7 @@
 """One reply over NATS in two ways: from a seqlane worker, and with one message a chunk."""
 
 import asyncio
+import json
 import sys
 import zlib
 
@@ -12,7 +13,14 @@ from .. import texts
 from ..memory import settle_allocator
 from . import frames
 
-PLAIN_SUBJECT = "plain"
+
+def dumped(stream_id: bytes, seq: int, text: str) -> bytes:
+    params = {"streamId": stream_id.decode(), "seq": seq, "chunk": {"type": "text", "text": text}}
+    return json.dumps({"jsonrpc": "2.0", "method": frames.CHUNK, "params": params}).encode()
+
+
+# By subject: as a plain worker would render a frame, and as a tuned one would.
+RENDERERS = {"plain.dumps": dumped, "plain.template": frames.text}
 
 
 async def main(url: str, reply_bytes: int, chunk_bytes: int) -> None:
@@ -28,13 +36,14 @@ async def main(url: str, reply_bytes: int, chunk_bytes: int) -> None:
                 yield piece
 
     async def reply_plainly(message):
+        render = RENDERERS[message.subject]
         for seq, piece in enumerate(pieces, 1):
-            await nc.publish(message.reply, frames.text(message.data, seq, piece))
+            await nc.publish(message.reply, render(message.data, seq, piece))
         await nc.publish(message.reply, frames.end(message.data, len(pieces)))
 
     # A small buffer gets the first messages out early, so that the three processes overlap.
     nc = await nats.connect(url, pending_size=256 << 10)
-    await nc.subscribe(PLAIN_SUBJECT, cb=reply_plainly)
+    await nc.subscribe("plain.*", cb=reply_plainly)
     await seqlane.nats.serve(server, nc)
 
 

@@ -244,3 +244,23 @@ async def test_a_start_that_finds_no_worker_leaves_nothing(broker, how):
         await until(lambda: not broker.subjects())
         with pytest.raises(RuntimeError, match="starts once"):
             await remote.start()
+
+
+async def test_a_worker_whose_handshake_fails_is_reported_once(broker, caplog):
+    async with Cluster(broker) as cluster:
+        await cluster.worker(limits=Limits(max_frame_bytes=200))
+        with pytest.raises(seqlane.SidecarError, match=r"handshake \(frame_too_large\)"):
+            await cluster.remote(limits=Limits(start_timeout=0.8))
+    assert len([each for each in caplog.records if each.levelno >= logging.WARNING]) == 1
+
+
+async def test_a_draining_remote_finishes_its_streams_and_takes_no_more(broker):
+    async with Cluster(broker) as cluster:
+        worker = await cluster.worker()
+        stream, _ = await held(remote := await cluster.remote())
+        assert not await remote.drain(0)
+        with interrupted("disconnected", "draining"):
+            await ask(remote)
+        worker.release.set()
+        assert await remote.drain()
+        assert await read_all(stream) == (["released"], None)

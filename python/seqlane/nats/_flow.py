@@ -6,6 +6,8 @@ and shows up lost data. Nothing is sent twice: a loss ends the link.
 
 import enum
 import struct
+from collections import deque
+from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 LINK_ID_BYTES = 12
@@ -33,16 +35,13 @@ class Packet(NamedTuple):
     # How many bytes its sender has received, and how many more it has room for.
     received: int
     window: int
-    data: bytes = b""
+    data: bytes
 
     @classmethod
     def decode(cls, message: bytes) -> Self | None:
         if len(message) < _HEADER.size:
             return None
         return cls._make((*_HEADER.unpack_from(message), message[_HEADER.size :]))
-
-    def encode(self) -> bytes:
-        return _HEADER.pack(*self[:-1]) + self.data
 
     @property
     def starts_a_link(self) -> bool:
@@ -56,7 +55,7 @@ class Flow:
         self.link_id = link_id
         self.written = 0
         self.unsent = 0
-        self._queue = bytearray()
+        self._queue: deque[memoryview] = deque()
         self._sent = 0
         self._acknowledged = 0
         self._peer_window = 0
@@ -70,7 +69,7 @@ class Flow:
         return self._owes_packet or self._sent < self.written
 
     def write(self, data: bytes) -> None:
-        self._queue += data
+        self._queue.append(memoryview(data))
         self.unsent += len(data)
         self._fill_window()
 
@@ -84,14 +83,12 @@ class Flow:
         flags = self._flags
         if self._sent + size < self.written:
             flags &= ~Flag.CLOSE
-        data = bytes(self._queue[:size])
-        packet = Packet(self.link_id, flags, self._sent, self._received, window, data)
-        del self._queue[:size]
+        header = _HEADER.pack(self.link_id, flags, self._sent, self._received, window)
         self._sent += size
         self._acknowledge_at = self._received + window // 4
         self._flags &= ~Flag.PING
         self._owes_packet = False
-        return packet.encode()
+        return b"".join([header, *self._dequeue(size)])
 
     def could_be_next(self, packet: Packet) -> bool:
         """False for a repeat, and for anything that the peer cannot have sent."""
@@ -122,6 +119,15 @@ class Flow:
         self._queue.clear()
         self.written = self._sent if peer_received is None else peer_received
         self.close()
+
+    def _dequeue(self, size: int) -> Iterator[memoryview]:
+        while size:
+            part = self._queue.popleft()
+            if len(part) > size:
+                self._queue.appendleft(part[size:])
+                part = part[:size]
+            size -= len(part)
+            yield part
 
     def _fill_window(self) -> None:
         if (size := min(self.unsent, self._acknowledged + self._peer_window - self.written)) > 0:
