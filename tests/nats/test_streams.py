@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+import gc
 import json
 
 import pytest
@@ -172,3 +173,22 @@ def test_the_extra_loads_on_first_use_and_says_what_to_install():
         seqlane.nats
     """)
     assert 'ImportError: seqlane.nats needs nats-py: pip install "seqlane[nats]"' in result.stderr
+
+
+@pytest.mark.one_loop
+async def test_links_that_have_ended_are_freed_on_both_sides(broker):
+    def links():
+        gc.collect()
+        return sum(type(each).__name__ == "Link" for each in gc.get_objects())
+
+    async with Cluster(broker) as cluster:
+        worker = await cluster.worker()
+        tap = Tap(nc := await cluster.client())
+        remote = await cluster.remote(nc)
+        before = links()
+        for _ in range(2):
+            tap.drop_one(b"stream/cancel")
+            (await held(remote))[0].cancel()
+            await until(lambda: not worker.running)
+            await ask(remote)
+        await until(lambda: links() <= before)
