@@ -63,6 +63,8 @@ async def worker(nc, journal):
             yield piece
             if index < 60 and index % 10 == 0:
                 await asyncio.sleep(0.01)
+        if seed % 10 == 1:  # Some streams are sure to be open when a fault comes.
+            await asyncio.sleep(0.3)
         if fails(seed):
             raise seqlane.ProviderFailedError("as planned")
 
