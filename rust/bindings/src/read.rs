@@ -4,6 +4,7 @@
 //! chunk's way. A read takes its data in the same step that returns it, so one that is cancelled,
 //! or never awaited, has taken nothing.
 
+use std::mem;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
@@ -62,17 +63,30 @@ impl Coroutine for Read {
             let refused = |_: &_| _ = self.state.compare_exchange(FRESH, SPENT, AcqRel, Relaxed);
             self.enter(reader).inspect_err(refused)?;
             self.state.store(SPENT, Relaxed);
+        } else if self.state.load(Relaxed) == SUSPENDED && reader.waiter.get().has_task() {
+            return Err(PyRuntimeError::new_err("this read is being awaited already").into());
         } else if self.state.swap(SPENT, AcqRel) == SUSPENDED {
             reader.turn.begin();
         } else {
             return Err(PyRuntimeError::new_err("this read was already awaited").into());
         }
+        let entered = Entered(self);
         let step = self.advance(py, reader);
-        match step {
-            Ok(Step::Yield(_)) => self.state.store(SUSPENDED, Release),
-            _ => self.leave(reader),
+        if matches!(step, Ok(Step::Yield(_))) {
+            mem::forget(entered);
+            self.state.store(SUSPENDED, Release);
         }
         step
+    }
+}
+
+/// Frees the stream for another read on every way out, a panic included.
+struct Entered<'a>(&'a Read);
+
+impl Drop for Entered<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.leave(self.0.reader.get());
     }
 }
 

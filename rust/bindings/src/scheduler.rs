@@ -10,7 +10,6 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
 use pyo3::types::{IntoPyDict, PyDict};
 use pyo3::{PyTraverseError, PyVisit, intern};
 use seqlane_core::LoopId;
@@ -39,6 +38,7 @@ struct Ready {
 pub struct Scheduler {
     pub id: LoopId,
     pub event_loop: Py<PyAny>,
+    get_running_loop: Py<PyAny>,
     /// Keywords for `call_soon`. They give it an empty context, or it would keep a request's.
     keywords: Py<PyDict>,
     slice_ends: AtomicU64,
@@ -73,9 +73,7 @@ impl Scheduler {
     }
 
     pub fn is_running(&self, py: Python<'_>) -> PyResult<bool> {
-        static RUNNING_LOOP: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-        let running = RUNNING_LOOP.import(py, "asyncio", "_get_running_loop")?.call0()?;
-        Ok(running.is(&self.event_loop))
+        Ok(self.get_running_loop.bind(py).call0()?.is(&self.event_loop))
     }
 
     fn schedule(slf: &Bound<'_, Self>) -> PyResult<()> {
@@ -132,6 +130,7 @@ impl Scheduler {
         Ok(Self {
             id: IDS.fetch_add(1, Relaxed),
             event_loop,
+            get_running_loop: py.import("asyncio")?.getattr("_get_running_loop")?.unbind(),
             keywords: [("context", context)].into_py_dict(py)?.unbind(),
             slice_ends: AtomicU64::new(0),
             ready: Mutex::default(),

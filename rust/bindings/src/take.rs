@@ -1,7 +1,10 @@
 //! Takes chunks from a stream without waiting, and builds Python's objects of them.
 
-use pyo3::IntoPyObjectExt;
+use std::mem;
+use std::sync::atomic::Ordering::Relaxed;
+
 use pyo3::prelude::*;
+use pyo3::types::PyList;
 use seqlane_core::{Reply, Router};
 
 use crate::SlimResult;
@@ -28,8 +31,8 @@ pub fn chunk(py: Python<'_>, reader: &Reader) -> SlimResult<Taken> {
         let router = &mut reader.shared().lock().router;
         (router.pop(reader.key, |chunk| Popped::new(py, chunk)), router.has_events())
     };
-    let item = popped.map(|popped| popped.into_chunk(py)).transpose();
-    Ok(Taken { item: item.inspect_err(|_| report_lost(reader, 1))?, has_events })
+    let item = popped.map(|popped| or_report_lost(reader, 1, || popped.into_chunk(py)));
+    Ok(Taken { item: item.transpose()?, has_events })
 }
 
 #[inline(never)]
@@ -46,11 +49,15 @@ pub fn batch(py: Python<'_>, reader: &Reader) -> SlimResult<Taken> {
         }
     });
     let build = || {
-        let chunks = popped.into_iter().map(|popped| popped.into_chunk(py));
-        SlimResult::Ok(chunks.collect::<SlimResult<Vec<_>>>()?.into_py_any(py)?)
+        // PyO3's own constructors of a list panic when memory runs out.
+        let list = py.get_type::<PyList>().call0()?.cast_into::<PyList>().map_err(PyErr::from)?;
+        for popped in popped {
+            list.append(popped.into_chunk(py)?.into_bound(py))?;
+        }
+        SlimResult::Ok(list.into_any().unbind())
     };
-    let item = (count > 0).then(build).transpose();
-    Ok(Taken { item: item.inspect_err(|_| report_lost(reader, count))?, has_events })
+    let item = (count > 0).then(|| or_report_lost(reader, count, build));
+    Ok(Taken { item: item.transpose()?, has_events })
 }
 
 #[inline(never)]
@@ -67,9 +74,9 @@ pub fn text(py: Python<'_>, reader: &Reader) -> SlimResult<Taken> {
         });
     });
     let item = whole_piece.or_else(|| (count > 0).then(|| exact_str(py, &merged)));
-    let item = item.map(|text| text.ok_or_else(|| PyErr::fetch(py))).transpose();
-    let item = item.inspect_err(|_| report_lost(reader, count))?;
-    Ok(Taken { item: item.map(|text| text.into_any().unbind()), has_events })
+    let item =
+        item.map(|text| or_report_lost(reader, count, || text.ok_or_else(|| PyErr::fetch(py))));
+    Ok(Taken { item: item.transpose()?.map(|text| text.into_any().unbind()), has_events })
 }
 
 /// Gives nothing: the chunks go to the reply.
@@ -86,7 +93,7 @@ pub fn pause_gathering(reader: &Reader) -> bool {
 /// The `Reply` that has been gathered.
 pub fn reply(py: Python<'_>, reader: &Reader) -> PyResult<Py<PyAny>> {
     let reply = reader.shared().lock().router.take_reply(reader.key);
-    reply_to_python(py, reply).inspect_err(|_| report_lost(reader, u64::MAX))
+    or_report_lost(reader, u64::MAX, || reply_to_python(py, reply))
 }
 
 /// The `Reply` of chunks that have been read already.
@@ -114,8 +121,24 @@ fn counted(reader: &Reader, read: impl FnOnce(&mut Router)) -> (u64, bool) {
     (delivered(router) - before, router.has_events())
 }
 
-/// The chunks have left the queue, so the stream must not go on as if they had been read.
-#[cold]
-fn report_lost(reader: &Reader, chunks: u64) {
-    reader.shared().lock().router.report_lost_chunks(reader.key, chunks, now());
+/// The chunks have left the queue. So if `build` fails or panics, the stream must not go on as if
+/// they had been read.
+#[inline(always)]
+fn or_report_lost<T, E>(
+    reader: &Reader,
+    chunks: u64,
+    build: impl FnOnce() -> Result<T, E>,
+) -> Result<T, E> {
+    struct Unbuilt<'a>(&'a Reader, u64);
+
+    impl Drop for Unbuilt<'_> {
+        #[cold]
+        fn drop(&mut self) {
+            self.0.shared().lock().router.report_lost_chunks(self.0.key, self.1, now());
+            self.0.left_events.store(true, Relaxed);
+        }
+    }
+
+    let unbuilt = Unbuilt(reader, chunks);
+    build().inspect(|_| mem::forget(unbuilt))
 }

@@ -46,6 +46,11 @@ impl Waiter {
         }
     }
 
+    /// Whether a task waits, and has not been woken.
+    pub fn has_task(&self) -> bool {
+        matches!(*self.lock(), State::Waiting(_))
+    }
+
     #[inline]
     fn replace(&self, state: State) -> State {
         mem::replace(&mut self.lock(), state)

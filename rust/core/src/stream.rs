@@ -243,7 +243,7 @@ impl Stream {
 
     /// Whether gathering would miss chunks that another read has taken.
     pub fn is_partly_read(&self) -> bool {
-        self.queue.is_partly_read()
+        self.queue.is_partly_read() && self.outcome != Some(Interruption::ChunkLost.into())
     }
 }
 
