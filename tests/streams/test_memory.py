@@ -114,8 +114,6 @@ def test_a_read_that_runs_out_of_memory_loses_nothing_or_ends_in_an_error(view):
             items = [await read()] if view is None else [each async for each in view(stream)]
         except StreamError:
             return "error"
-        except RuntimeError:  # Every later read is refused, which is no silent loss either.
-            return "error"
         items = [each for item in items for each in (item if type(item) is list else [item])]
         got = "".join(getattr(each, "text", each) for each in items)
         return "whole" if got == "".join(f"{seq}é" * 300 for seq in (1, 2, 3)) else "LOST"

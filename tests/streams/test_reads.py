@@ -228,3 +228,16 @@ async def test_a_thread_wakes_a_sleeping_loop_for_every_chunk(debug):
     stream, feeding = router.open("s"), asyncio.create_task(asyncio.to_thread(feed))
     assert len([taken.release() async for _ in stream]) == 50
     await feeding
+
+
+async def test_a_second_task_on_the_same_read_is_refused_and_the_first_is_unharmed():
+    async def wait():
+        return await read
+
+    router = Router()
+    read = anext(router.open("s"))
+    first, second = asyncio.create_task(wait()), asyncio.create_task(wait())
+    with pytest.raises(RuntimeError, match="awaited already"):
+        await second
+    router.route_chunk("s", 1, text("a"))
+    assert await first == text("a")

@@ -23,7 +23,9 @@ class Line:
 
     def send(self):
         """The calls that may go now."""
-        return [call for call, _ in iter(lambda: self.calls.next_frame(self.now), None)]
+        return [
+            call for call, frame in iter(lambda: self.calls.next_frame(self.now), None) if frame
+        ]
 
     def answer(self, call, **result):
         self.calls.answer(b"%d" % call.id, json.dumps(result).encode(), None, self.now)

@@ -56,7 +56,7 @@ class Channel:
     def flush(self) -> None:
         """Send the calls that may go. Each is encoded only when the transport has room for it."""
         # A call that cannot be encoded fails its stream, which comes back here.
-        if self._flushing:
+        if self._flushing or self._burst_cut:
             return
         self._flushing = True
         try:
@@ -104,10 +104,12 @@ class Channel:
         while not transport.unsent and (ready := calls.next_frame(now)):
             call, frame = ready
             call.written_before = transport.written
-            transport.send(frame)
-            if not calls.has_queue:
-                return
-            if (sent_bytes := sent_bytes + len(frame)) > _BURST_BYTES:
+            if frame:
+                transport.send(frame)
+                if not calls.has_queue:
+                    return
+            # A frame that is too large to send has taken at least as long as a burst.
+            if not frame or (sent_bytes := sent_bytes + len(frame)) > _BURST_BYTES:
                 self._burst_cut = True
                 break
         if (deadline := self.next_deadline()) is not None:

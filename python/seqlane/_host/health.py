@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from .._values.checks import check_number
 from .._wire import protocol
-from .._wire.call import Call, State
+from .._wire.call import SETTLED, Call
 from .._wire.liveness import Silence
 from .channel import Channel
 
@@ -52,7 +52,7 @@ class Health:
         return self._has_work() or self._is_probing()
 
     def _is_probing(self) -> bool:
-        return self._probe is not None and self._probe.state is not State.SETTLED
+        return self._probe is not None and self._probe.state is not SETTLED
 
     def _ask_for_catalog(self, now: float) -> None:
         if not self._is_probing():

@@ -2,15 +2,16 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import dataclass
 
-from .._core import SENDER_RUNNING, SENDER_UNKNOWN, open_frame
+from .._core import SENDER_DONE, SENDER_RUNNING, SENDER_UNKNOWN, open_frame
 from .._streams.alarm import Alarm, Deadline
 from .._streams.delivery import Delivery
 from .._streams.table import StreamTable
 from .._values import OpenParams, Request
 from .._values.errors import StreamError, StreamInterruptedError
 from .._wire import protocol
-from .._wire.call import Call, State
+from .._wire.call import SETTLED, Call
 from .._wire.cancels import Cancels
 from .._wire.extensions import CREDIT, Extensions
 from .channel import Channel
@@ -22,13 +23,14 @@ from .refusals import declined, refusal_of
 _OLD_END_TIMEOUT = 2.0
 
 
+@dataclass(slots=True, eq=False)
 class _Open(Call):
     """`attempt` and `delivery` are kept only until the open is answered or given up."""
 
     attempt: Attempt | None = None
     delivery: Delivery | None = None
     # How many calls had been turned away as busy when this one was made.
-    busy_before = 0
+    busy_before: int = 0
 
 
 class Opens:
@@ -82,8 +84,8 @@ class Opens:
             delivery, delivery.id, attempt.ref, attempt.model, attempt.effort, request
         )
         call.attempt, call.delivery, call.on_settled = attempt, delivery, self._answered
-        self._channel.calls.start(call)
-        self._channel.flush()
+        if self._channel.calls.start(call):
+            self._channel.flush()
         return delivery
 
     async def ask(self, params: OpenParams) -> bool:
@@ -106,7 +108,7 @@ class Opens:
             await settled.wait()
         finally:
             timeout.cancel()
-            if not (in_time := call.state is State.SETTLED):
+            if not (in_time := call.state is SETTLED):
                 self._channel.calls.withdraw(call)
                 self._channel.calls.release(call)
         if not in_time:
@@ -144,17 +146,9 @@ class Opens:
                 waiter.set()
 
     def stream_finished(self, delivery: Delivery, sender: int) -> None:
-        if call := self.unfinished.pop(delivery.id, None):
-            if call.state is not State.SETTLED:
-                self._give_up(call, delivery)
-            if call.id and sender == SENDER_RUNNING and self._table.connected:
-                self._cancels.cancel(delivery.id, call)
-            elif call.id:
-                self._channel.calls.release(call)
-                if sender == SENDER_UNKNOWN:
-                    self._cancels.hold(delivery.id)
-            if self._channel.calls.has_queue and self._table.connected:
-                self._channel.flush()
+        call = self.unfinished.pop(delivery.id, None)
+        if call is not None and (sender != SENDER_DONE or call.state is not SETTLED):
+            self._finish_early(call, delivery, sender)
         if not self.unfinished:
             self._on_none_left()
 
@@ -214,6 +208,19 @@ class Opens:
     def _cause(self, call: Call) -> str:
         """The Go SDK refuses in fixed words, and prints why."""
         return self._output.quote() if call.refused else ""
+
+    def _finish_early(self, call: _Open, delivery: Delivery, sender: int) -> None:
+        """The stream has finished before its open's answer, or before its end."""
+        if call.state is not SETTLED:
+            self._give_up(call, delivery)
+        if call.id and sender == SENDER_RUNNING and self._table.connected:
+            self._cancels.cancel(delivery.id, call)
+        elif call.id:
+            self._channel.calls.release(call)
+            if sender == SENDER_UNKNOWN:
+                self._cancels.hold(delivery.id)
+        if self._channel.calls.has_queue and self._table.connected:
+            self._channel.flush()
 
     def _give_up(self, call: _Open, delivery: Delivery) -> None:
         """The stream has finished, and its open has had no answer."""

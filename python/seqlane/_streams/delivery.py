@@ -6,7 +6,7 @@ The table never holds the `Stream` itself, so that dropping the stream can cance
 import weakref
 from collections.abc import Callable, Mapping
 from contextvars import Context
-from types import MappingProxyType
+from dataclasses import dataclass
 from typing import Any
 
 from .._core import Mode, Read, Reader
@@ -16,32 +16,24 @@ from .._values.errors import ProviderFailedError, StreamError, StreamInterrupted
 from .alarm import Alarm
 
 
+@dataclass(slots=True, eq=False)
 class Delivery:
-    # Set only for the few streams that need them.
-    finished = False
+    id: str
+    reader: Reader
+    alarm: Alarm
+    errors: Errors
+    dispatch: Callable[[Any], None]
+    finished: bool = False
+    # The opener's, for the callbacks.
     context: Context | None = None
     # What its `Summary` says of the call.
-    labels: Mapping[str, Any] = MappingProxyType({})
+    labels: Mapping[str, Any] | None = None
     on_finish: Callable[[], None] | None = None
     open_error: Exception | None = None
     # The open never left, and goes on as the same attempt elsewhere.
-    moved = False
+    moved: bool = False
     # Weak, or the traceback would tie the reader's frames into a cycle with its stream.
     _raised: weakref.ref[StreamError] | None = None
-
-    def __init__(
-        self,
-        stream_id: str,
-        reader: Reader,
-        alarm: Alarm,
-        errors: Errors,
-        dispatch: Callable[[Any], None],
-    ) -> None:
-        self.id = stream_id
-        self.reader = reader
-        self.alarm = alarm
-        self.dispatch = dispatch
-        self._errors = errors
 
     def accepted(self) -> Read:
         """Wait for the open's fate. If that is false, `take_open_error` says why."""
@@ -74,7 +66,7 @@ class Delivery:
         if (problem := self.reader.problem()) is None:
             return None
         reason, detail, code, status, retry_after = problem
-        return self._errors.stream(
+        return self.errors.stream(
             StreamInterruptedError if reason else ProviderFailedError,
             reason or "provider",
             detail if reason else f"the provider failed: {detail}",
@@ -104,6 +96,6 @@ class Delivery:
             error=self.open_error or self.error(),
             usage=self.reader.usage(),
             stats=self.stats(),
-            plugin_id=self._errors.plugin_id,
-            **self.labels,
+            plugin_id=self.errors.plugin_id,
+            **(self.labels or {}),
         )

@@ -83,7 +83,7 @@ class Stream:
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        self.cancel()
+        self._delivery.cancel()
 
     def __repr__(self) -> str:
         return f"<Stream {self.id} {'finished' if self._delivery.finished else 'open'}>"

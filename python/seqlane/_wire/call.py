@@ -2,6 +2,7 @@
 
 import enum
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from . import protocol
@@ -15,6 +16,10 @@ class State(enum.Enum):
     SETTLED = enum.auto()
 
 
+# Python 3.11 is slow to look an enum's member up.
+SENT, SETTLED = State.SENT, State.SETTLED
+
+
 class Failure(NamedTuple):
     """Why a call has no result. `fault` is not redacted, and follows the sidecar's name."""
 
@@ -22,36 +27,30 @@ class Failure(NamedTuple):
     reason: str | None = None
 
 
+@dataclass(slots=True, eq=False)
 class Call:
     """`on_settled` is called once, with a result or a failure, unless it is reset to `None`."""
 
-    state = State.QUEUED
+    method: str
+    # Gives the frame for an id. A request is encoded only when it can be sent.
+    encode: Callable[[int], bytes] | None
+    on_settled: Callable[["Call"], None] | None
+    state: State = State.QUEUED
     # Not 0 while the sidecar has the request: it was sent, and not turned away as busy.
-    id = 0
-    sent_at = 0.0
+    id: int = 0
+    sent_at: float = 0.0
     # What the transport had written when it was given this call.
-    written_before = 0
+    written_before: int = 0
     result: Json | None = None
     failure: Failure | None = None
     # Whether the failure is the sidecar's own refusal.
-    refused = False
-    expired = False
+    refused: bool = False
+    expired: bool = False
     # False once its caller has given up, after which it is not sent again.
-    wanted = True
-    busy_answers = 0
+    wanted: bool = True
+    busy_answers: int = 0
     # How long the answer may take once the request is sent.
     answer_timeout: float | None = None
-
-    def __init__(
-        self,
-        method: str,
-        encode: Callable[[int], bytes],
-        on_settled: Callable[["Call"], None] | None,
-    ) -> None:
-        self.method = method
-        # Gives the frame for an id. A request is encoded only when it can be sent.
-        self.encode: Callable[[int], bytes] | None = encode
-        self.on_settled = on_settled
 
     @classmethod
     def of(cls, method: str, params: Json, on_settled: Callable[["Call"], None] | None) -> "Call":

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from .._core import loads
 from . import protocol
-from .call import Call, Failure, State
+from .call import SENT, SETTLED, Call, Failure, State
 from .lanes import Lane, OpenLane
 
 # With the opens' 24, these make the 32 that the Go SDK runs at once.
@@ -32,7 +32,7 @@ class Calls:
         self.busy_answers = 0
         self._max_frame_bytes = max_frame_bytes
         self._limit_name = "Limits.max_frame_bytes"
-        self._ids = itertools.count(1)
+        self._last_id = 0
         self._opens: Lane = OpenLane()
         self._cancels = Lane(_CANCEL_SLOTS)
         self._others = Lane(_OTHER_SLOTS)
@@ -52,7 +52,8 @@ class Calls:
             self._max_frame_bytes = max_frame_bytes
             self._limit_name = "the sidecar's Limits.max_frame_bytes"
 
-    def start(self, call: Call) -> None:
+    def start(self, call: Call) -> bool:
+        """Queue a call. Returns false if it is behind another, and so cannot be sent yet."""
         if call.method == protocol.OPEN:
             lane = self._opens
         else:
@@ -61,6 +62,7 @@ class Calls:
         lane.queue[call] = None
         if self._loss is not None:
             self._settle(call, self._loss)
+        return len(lane.queue) == 1
 
     def expire_after(self, call: Call, timeout: float, now: float) -> None:
         def expire(call: Call) -> None:
@@ -71,15 +73,26 @@ class Calls:
         self._add_timer(now + timeout, expire, call)
 
     def next_frame(self, now: float) -> tuple[Call, bytes] | None:
-        """The next request that may be sent. It counts as sent from here on."""
-        while call := self._next_call(now):
-            if frame := self._encode(call):
-                call.state, call.sent_at = State.SENT, now
-                self._sent[b"%d" % call.id] = call
-                if call.answer_timeout is not None and not call.busy_answers:
-                    self.expire_after(call, call.answer_timeout, now)
-                return call, frame
-        return None
+        """The next request that may be sent. It counts as sent from here on.
+
+        One that cannot be sent has failed, and its frame is empty.
+        """
+        if (call := self._next_call(now)) is None:
+            return None
+        assert call.encode is not None
+        call_id = self._last_id = self._last_id + 1
+        try:
+            frame = call.encode(call_id)
+        except (TypeError, ValueError) as error:  # A mapping in the request was changed.
+            return self._not_sent(call, str(error), "invalid_params")
+        if len(frame) > self._max_frame_bytes:
+            excess = f"{len(frame)} bytes exceed {self._limit_name}={self._max_frame_bytes}"
+            return self._not_sent(call, excess, "frame_too_large")
+        call.state, call.id, call.sent_at = SENT, call_id, now
+        self._sent[b"%d" % call_id] = call
+        if call.answer_timeout is not None and not call.busy_answers:
+            self.expire_after(call, call.answer_timeout, now)
+        return call, frame
 
     def answer(
         self, call_id: bytes | None, result: bytes | None, error: bytes | None, now: float
@@ -87,12 +100,11 @@ class Calls:
         """Take an answer, whose parts are JSON text. One to no known call is not even read."""
         if (call := self._sent.get(call_id)) is None:
             return
-        refusal = loads(error) if error else None
-        if isinstance(refusal, dict):
+        if error and isinstance(refusal := loads(error), dict):
             return self._refused(call, refusal, now)
         self._unsettled[call].answered(call)
-        if result and result.startswith(b"{"):
-            call.result = fields = loads(result)
+        if result and type(fields := loads(result)) is dict:
+            call.result = fields
             if len(result) > _SHORT_RESULT_BYTES and (flag := _FLAGS.get(call.method)):
                 call.result = {flag: fields[flag]} if isinstance(fields.get(flag), bool) else {}
             return self._settle(call, None)
@@ -102,7 +114,7 @@ class Calls:
     def withdraw(self, call: Call) -> None:
         """A call that is not sent never will be. One that is keeps its slot until `release`."""
         call.wanted, call.encode = False, None
-        if call.state is not State.SENT:
+        if call.state is not SENT:
             self._settle(call, WITHDRAWN)
 
     def withdraw_all(self) -> None:
@@ -113,9 +125,9 @@ class Calls:
 
     def release(self, call: Call) -> None:
         """Free the slot of a withdrawn call. An answer that still comes will settle it."""
-        if call.state is State.SENT:
+        if call.state is SENT:
             self._unsettled[call].remove(call)
-            self._overdue[call] = None
+            call.wanted, self._overdue[call] = False, None
             if len(self._overdue) > _MAX_OVERDUE:
                 self._settle(next(iter(self._overdue)), WITHDRAWN)
 
@@ -133,7 +145,7 @@ class Calls:
 
     def next_deadline(self, can_send: bool) -> float | None:
         timers = self._timers
-        while timers and timers[0][-1].state is State.SETTLED:
+        while timers and timers[0][-1].state is SETTLED:
             heapq.heappop(timers)
         deadline = self._opens.next_deadline() if can_send else None
         if timers and (deadline is None or timers[0][0] < deadline):
@@ -144,7 +156,7 @@ class Calls:
         self._opens.tick(now)
         while self._timers and self._timers[0][0] <= now:
             _, _, action, call = heapq.heappop(self._timers)
-            if call.state is not State.SETTLED:
+            if call.state is not SETTLED:
                 action(call)
 
     def _next_call(self, now: float) -> Call | None:
@@ -156,21 +168,9 @@ class Calls:
                 return call
         return None
 
-    def _encode(self, call: Call) -> bytes | None:
-        assert call.encode is not None
-        call_id = next(self._ids)
-        try:
-            frame = call.encode(call_id)
-        except (TypeError, ValueError) as error:  # A mapping in the request was changed.
-            failure = Failure(f"was not sent {call.method}: {error}", "invalid_params")
-        else:
-            if len(frame) <= self._max_frame_bytes:
-                call.id = call_id
-                return frame
-            excess = f"{len(frame)} bytes exceed {self._limit_name}={self._max_frame_bytes}"
-            failure = Failure(f"was not sent {call.method}: {excess}", "frame_too_large")
-        self._settle(call, failure)
-        return None
+    def _not_sent(self, call: Call, fault: str, reason: str) -> tuple[Call, bytes]:
+        self._settle(call, Failure(f"was not sent {call.method}: {fault}", reason))
+        return call, b""
 
     def _refused(self, call: Call, error: protocol.Json, now: float) -> None:
         if error.get("code") != protocol.BUSY_CODE:
@@ -193,10 +193,11 @@ class Calls:
         if (lane := self._unsettled.pop(call, None)) is None:
             return
         lane.remove(call)
-        if call.state is State.SENT:
+        if call.state is SENT:
             del self._sent[b"%d" % call.id]
-            self._overdue.pop(call, None)
+            if not call.wanted:
+                self._overdue.pop(call, None)
         on_settled = call.on_settled
-        call.state, call.failure, call.encode, call.on_settled = State.SETTLED, failure, None, None
+        call.state, call.failure, call.encode, call.on_settled = SETTLED, failure, None, None
         if on_settled is not None:
             on_settled(call)

@@ -8,7 +8,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 
 from . import protocol
-from .call import Call, State
+from .call import SENT, SETTLED, Call
 from .calls import WITHDRAWN, Calls
 
 _CANCEL_TIMEOUT = 10.0
@@ -35,7 +35,7 @@ class Cancels:
 
     def cancel(self, stream_id: str, open_call: Call) -> None:
         """Cancel the stream of an open that the sidecar has, answered or not."""
-        is_unanswered = open_call.state is State.SENT
+        is_unanswered = open_call.state is SENT
         if is_unanswered or open_call.accepted:
             self.hold(stream_id)
         if not is_unanswered:
@@ -43,9 +43,9 @@ class Cancels:
             return
 
         def review() -> None:
-            if cancel.state is State.SETTLED:
+            if cancel.state is SETTLED:
                 self._calls.release(open_call)
-            if open_call.state is not State.SETTLED or stream_id not in self._unended:
+            if open_call.state is not SETTLED or stream_id not in self._unended:
                 return
             if _was_turned_down(open_call):
                 self._unended.pop(stream_id)

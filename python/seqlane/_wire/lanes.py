@@ -26,7 +26,7 @@ class Lane:
         """The next call in a queue that is not empty, if there is a slot for it."""
         if len(self._holders) >= self._slots:
             return None
-        call, _ = self.queue.popitem(last=False)
+        call, _ = self.queue.popitem(False)
         self._holders.add(call)
         return call
 
@@ -38,8 +38,10 @@ class Lane:
 
     def remove(self, call: Call) -> None:
         """Take a call from the queue, or free its slot."""
-        self.queue.pop(call, None)
-        self._holders.discard(call)
+        if call in self._holders:
+            self._holders.remove(call)
+        else:
+            self.queue.pop(call, None)
 
     def next_deadline(self) -> float | None:
         """When a `tick` may let the queue move without any answer."""
@@ -60,10 +62,11 @@ class OpenLane(Lane):
         self._recent: dict[Call, float] = {}
 
     def take(self, now: float) -> Call | None:
-        if len(self._recent) >= self._most_recent:
+        if len(self._recent) >= self._most_recent or len(self._holders) >= _MOST_OPENS:
             return None
-        if call := Lane.take(self, now):
-            self._recent[call] = now + _SLOW_SECONDS
+        call, _ = self.queue.popitem(False)
+        self._holders.add(call)
+        self._recent[call] = now + _SLOW_SECONDS
         return call
 
     def answered(self, call: Call) -> None:

@@ -3,8 +3,8 @@
 import asyncio
 import secrets
 import time
-from collections.abc import AsyncGenerator
-from typing import Self
+from collections.abc import AsyncGenerator, Coroutine
+from typing import Any
 
 from .._core import Chunk, dumps
 from .._streams.stream import Stream
@@ -42,7 +42,7 @@ def completion(reply: Reply, *, model: str) -> Json:
 
 def events(
     stream: Stream, *, model: str, include_usage: bool = False, heartbeat: float | None = 15.0
-) -> "Events":
+) -> AsyncGenerator[bytes, None]:
     """The stream as server-sent events, with a comment after each `heartbeat` seconds of silence.
 
     A failure becomes an error event. Closing the result cancels the stream, started or not.
@@ -50,21 +50,25 @@ def events(
     check_type("stream", stream, Stream)
     if heartbeat is not None and not check_number("heartbeat", heartbeat):
         raise ValueError("heartbeat must be above zero")
-    return Events(stream, _read(stream, _EventWriter(stream.id, model, include_usage), heartbeat))
+    return _Events(stream, _read(stream, _EventWriter(stream.id, model, include_usage), heartbeat))
 
 
-class Events:
-    """An async iterator of bytes. A bare generator would run no clean-up until it had started."""
+class _Events(AsyncGenerator[bytes, None]):
+    """A bare generator would run no clean-up until it had started."""
 
     def __init__(self, stream: Stream, pieces: AsyncGenerator[bytes]) -> None:
         self._stream = stream
         self._pieces = pieces
 
-    def __aiter__(self) -> Self:
-        return self
+    def __anext__(self) -> Coroutine[Any, Any, bytes]:
+        return self._pieces.__anext__()
 
-    async def __anext__(self) -> bytes:
-        return await anext(self._pieces)
+    def asend(self, value: None) -> Coroutine[Any, Any, bytes]:
+        return self._pieces.asend(value)
+
+    def athrow(self, *exception: Any) -> Coroutine[Any, Any, bytes]:
+        self._stream.cancel()
+        return self._pieces.athrow(*exception)
 
     async def aclose(self) -> None:
         self._stream.cancel()
