@@ -7,7 +7,7 @@ import pytest
 
 import seqlane
 
-MODULES = [seqlane, seqlane.serve, seqlane.testing]
+MODULES = [seqlane, seqlane.serve, seqlane.testing, seqlane.openai]
 PUBLIC = {name: getattr(module, name) for module in MODULES for name in module.__all__}
 
 
