@@ -77,7 +77,7 @@ def test_across_nats(benchmark, report):
                 results = once(benchmark, measure, broker.url)
             finally:
                 worker.kill()
-    for baseline, floor in ((PLAIN, 5), (TUNED, None)):
+    for baseline in (PLAIN, TUNED):
         pair = {name: results[name] for name in ("seqlane", baseline)}
-        report.speeds("A 40 MB reply in 256-byte chunks", pair, "MB/s", floor)
+        report.speeds("A 40 MB reply in 256-byte chunks", pair, "MB/s", floor=5)
     report.figure("An 8 MB request and its answer", statistics.median(results["request"]), "ms")
