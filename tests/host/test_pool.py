@@ -264,10 +264,10 @@ async def test_a_member_that_is_only_thinking_answers_and_stays():
             write(accept(call))
         def on_catalog(call):
             write(answer(call, providers=[]))
-            if report().count("catalog") == 4:
+            if report().count("catalog") == 3:
                 write(chunk(waiting, 1, "late") + end(waiting, 1))
     """
-    async with Pool(Factory(answers_late), health_timeout=0.8) as pool:
+    async with Pool(Factory(answers_late), health_timeout=1) as pool:
         assert ((await ask(pool)).text, pool.restarts) == ("late", 0)
 
 

@@ -214,13 +214,13 @@ def cancelled_at(coroutine, first, again):
             resume, value = coroutine.throw, error
 
 
+@pytest.mark.one_loop
 @pytest.mark.parametrize("again", [False, True])
 @pytest.mark.parametrize("case", ["start", "failing start", "reload", "aclose"])
 async def test_a_cancellation_at_any_await_leaves_no_child_or_task(case, again):
     async def act(pool, step):
         await cancelled_at(getattr(pool, case.split()[-1])(), step, again)
 
-    await (await puppet().start()).aclose()  # uvloop opens some descriptors on first use.
     before = descriptors(), asyncio.all_tasks()
     for step in itertools.count():
         factory = Factory("", DIES_AT_START if case == "failing start" else "")

@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+import ctypes
 import gc
 import os
 import subprocess
@@ -43,5 +44,8 @@ async def run_without_leaks(chaos, streams, slack_mib=8):
 
 def _resources():
     gc.collect()
+    # glibc keeps freed memory, so its size would be the run's peak.
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
     rss_kib = int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(os.getpid())]))
     return rss_kib / 1024, (descriptors(), len(asyncio.all_tasks()), has_children())
