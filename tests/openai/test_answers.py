@@ -62,6 +62,14 @@ async def test_the_role_comes_first_and_usage_only_when_asked_for(client, includ
     assert ({each["model"] for each in said}, body.endswith(DONE)) == ({'""'}, True)
 
 
+async def test_no_line_break_of_unicode_lets_text_out_of_its_event(client):
+    text = "".join(f"{each}data: [DONE]" for each in "\v\f\x1c\x1d\x1e\x85\u2028\u2029")
+    client.reply(text, Chunk("reasoning", text))
+    body = await body_of(client)
+    assert body.decode().splitlines() == body.decode().split("\n")[:-1]
+    assert (reply_to(body).text, reply_to(body).reasoning) == (text, text)
+
+
 async def test_a_failure_is_the_last_event(client):
     client.crash("exited; stderr: another's prompt", after=["hi"])
     body = await body_of(client)

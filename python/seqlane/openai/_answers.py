@@ -19,6 +19,7 @@ from ._refusals import error_response
 from ._usage import write_usage
 
 _HEARTBEAT = b": heartbeat\n\n"
+_LINE_BREAKS = [(each.encode(), b"\\u%04x" % ord(each)) for each in "\x85\u2028\u2029"]
 
 
 def completion(reply: Reply, *, model: str) -> Json:
@@ -89,7 +90,7 @@ class _EventWriter:
 
     def chunk(self, chunk: Chunk) -> bytes:
         if chunk.type is ChunkType.TEXT and chunk.text:
-            return self._before_text + dumps(chunk.text) + self._after_text
+            return self._before_text + _dumps_line(chunk.text) + self._after_text
         delta: Json = {}
         if chunk.type is ChunkType.REASONING and chunk.text:
             delta["reasoning_content"] = chunk.text
@@ -147,4 +148,13 @@ def _head(answer_id: str, kind: str, model: str) -> Json:
 
 
 def _event(data: Json) -> bytes:
-    return b"data: " + dumps(data) + b"\n\n"
+    return b"data: " + _dumps_line(data) + b"\n\n"
+
+
+def _dumps_line(value: object) -> bytes:
+    """JSON allows three more line breaks in a string, at which `iter_lines` would cut an event."""
+    line = dumps(value)
+    if not line.isascii():
+        for raw, escaped in _LINE_BREAKS:
+            line = line.replace(raw, escaped)
+    return line
