@@ -101,14 +101,21 @@ def test_progress_shows_before_the_call_is_whole():
     assert len({chunk.tool_call.id for chunk in chunks[:-1]}) == 1
 
 
-@pytest.mark.parametrize("reason", ["length", "MAX_TOKENS", "model_length", "content_filter"])
+@pytest.mark.parametrize(
+    "reason", ["length", "MAX_TOKENS", "model_length", "content_filter: OTHER", "SPII", "refusal"]
+)
 @pytest.mark.parametrize("cut", ["", CAT[:-1]])
 def test_a_call_that_was_cut_is_withheld(reason, cut):
     calls = calls_of(part(0, "a", "ls", LS), part(1, "b", "cat", cut), reason=reason)
     assert calls == (ToolCall("a", "ls", LS),)
 
 
-@pytest.mark.parametrize("ending", [b"", DONE])
+def test_a_later_stop_does_not_hide_a_cut():
+    reply = reply_to(deltas(part(0, "a", "ls", LS[:-1])), finish("length"), finish("stop"), DONE)
+    assert (reply.tool_calls, reply.finish_reason) == ((), "length")
+
+
+@pytest.mark.parametrize("ending", [b"", DONE, finish("unheard_of") + DONE])
 def test_a_body_that_ends_inside_a_call_is_interrupted(ending):
     chunks, error = parsed(deltas(part(0, "a", "ls", LS[:-1])), ending)
     assert (Reply.from_chunks(chunks).tool_calls, type(error)) == ((), StreamInterruptedError)

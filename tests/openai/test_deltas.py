@@ -107,6 +107,7 @@ def test_an_odd_count_never_costs_a_reply(odd):
     ("ending", "reason"),
     [
         (finish("length"), "length"),
+        (finish("unheard_of"), "unheard_of"),
         (finish() + b'data: {"usage": {"prompt_t', "stop"),
         (event(usage=COUNTS) + DONE, ""),
         (b"data:[DONE]", ""),
@@ -118,7 +119,9 @@ def test_a_finish_reason_or_done_makes_a_reply_complete(ending, reason):
     assert (reply.text, reply.finish_reason) == ("hi", reason)
 
 
-@pytest.mark.parametrize("ending", [b"", b"da", HI[:-9], b"data: [DO", event(usage=COUNTS)])
+@pytest.mark.parametrize(
+    "ending", [b"", b"da", HI[:-9], b"data: [DO", event(usage=COUNTS), finish() + HI]
+)
 def test_a_body_that_just_stops_is_interrupted(ending):
     chunks, error = parsed(HI, ending)
     assert (chunks[0].text, type(error)) == ("hi", StreamInterruptedError)
@@ -128,6 +131,8 @@ def test_a_body_that_just_stops_is_interrupted(ending):
     ("ending", "kind", "saying"),
     [
         (finish("error"), ProviderFailedError, "finish_reason error"),
+        (finish("function_call_filter: MALFORMED"), ProviderFailedError, "MALFORMED"),
+        (finish("cancelled"), StreamInterruptedError, "cancelled"),
         (finish("insufficient_system_resource"), StreamInterruptedError, "insufficient"),
         (finish() + event(error={"message": "too late"}), ProviderFailedError, "too late"),
         (finish("error", error={"code": 502, "message": "gone"}), StreamInterruptedError, "gone"),

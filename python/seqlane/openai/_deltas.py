@@ -9,7 +9,7 @@ from .._wire.protocol import Json
 from ._call_deltas import CallAssembler
 from ._content import read_encrypted, read_reasoning, read_text
 from ._errors import event_error, excerpt, is_error
-from ._finish_reasons import check_finish_reason, is_cut
+from ._finish_reasons import check_finish_reason, is_cut, is_natural
 from ._loose import as_object, as_objects, as_text, parse
 from ._sse import Event, EventParser
 from ._usage import read_usage
@@ -28,7 +28,9 @@ class ReplyParser:
         self._events = EventParser(limit)
         self._calls = CallAssembler(limit)
         self._began = False
-        self._yielded = False
+        self._yielded = 0
+        # How many items came before the finish reason. If more follow, it was not the end.
+        self._finished_at: int | None = None
         self._counts: Json = {}
         self._finish_reason = ""
 
@@ -42,7 +44,7 @@ class ReplyParser:
     def _with_usage_before_errors(self, items: _Items) -> _Items:
         try:
             for item in items:
-                self._yielded = True
+                self._yielded += 1
                 yield item
         except StreamError as error:
             # A failed reply is billed too. But as a first chunk, usage would forbid a retry.
@@ -58,11 +60,17 @@ class ReplyParser:
         if self._events.stray.strip() and not self._began:
             came = excerpt(bytes(self._events.stray))
             raise ProviderFailedError(f"the endpoint's answer is not an event stream: {came}")
-        if not self._finish_reason and (not self.done or self._calls.ends_inside_a_call()):
+        if not self._is_complete():
             raise StreamInterruptedError(loss or "the endpoint stopped before the reply's end")
         yield from self._calls.finish(cut=is_cut(self._finish_reason))
         if self._counts or self._finish_reason:
             yield self._usage()
+
+    def _is_complete(self) -> bool:
+        if not (self.done or self._finished_at == self._yielded):
+            return False
+        is_explained = is_natural(self._finish_reason) or is_cut(self._finish_reason)
+        return is_explained or not self._calls.ends_inside_a_call()
 
     def _read_events(self, events: Iterable[Event], *, may_be_cut: bool = False) -> _Items:
         for name, data in events:
@@ -91,7 +99,7 @@ class ReplyParser:
             else:
                 yield from self._read_delta(delta)
             if reason := as_text(choice.get("finish_reason")):
-                self._finish_reason = reason
+                self._note_finish_reason(reason)
                 self._note_counts(choice)  # Where Moonshot puts them.
             if choice.get("error"):
                 raise event_error(choice)
@@ -106,6 +114,12 @@ class ReplyParser:
             self._calls.add_encrypted(detail)
         for call in as_objects(delta.get("tool_calls")):
             yield from self._calls.add(call)
+
+    def _note_finish_reason(self, reason: str) -> None:
+        self._finished_at = self._yielded
+        # Relays close every reply with a `stop` of their own, which must not hide a cut.
+        if not (is_cut(self._finish_reason) and is_natural(reason)):
+            self._finish_reason = reason
 
     def _note_counts(self, holder: Json) -> None:
         if counts := holder.get("usage") or as_object(holder.get("x_groq")).get("usage"):
