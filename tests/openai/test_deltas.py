@@ -22,12 +22,14 @@ HI = delta(content="hi")
         event(choices=[{"delta": None, "finish_reason": ""}, None]),
         event(choices=[], prompt_filter_results=[]),
         event(choices=None, usage=None, error=None),
+        event(type="status", message="queued"),
         b"data:\n\n",
         b"event: ping\ndata: 2031-01-01\n\n",
     ],
 )
 def test_an_event_that_says_nothing_yields_nothing(empty):
     assert parsed(empty, HI, empty, DONE) == ([Chunk("text", "hi")], None)
+    assert parsed(empty, delta(), DONE) == ([], None)
 
 
 @pytest.mark.parametrize(
@@ -137,6 +139,11 @@ def test_a_body_that_just_stops_is_interrupted(ending):
         (finish() + event(error={"message": "too late"}), ProviderFailedError, "too late"),
         (finish("error", error={"code": 502, "message": "gone"}), StreamInterruptedError, "gone"),
         (event(choices=[{"error": {"message": "in a choice"}}]), ProviderFailedError, "a choice"),
+        (event(x_groq={"error": "over_capacity"}), StreamInterruptedError, "over_capacity"),
+        (event(type="error", message="labelled"), ProviderFailedError, "labelled"),
+        (event(code="DataInspection", message="bare"), ProviderFailedError, "bare"),
+        (event(error_code="INTERNAL_ERROR", message="bare"), StreamInterruptedError, "bare"),
+        (event(detail="from FastAPI"), ProviderFailedError, "FastAPI"),
         (b"event: error\ndata: in plain words\n\n", ProviderFailedError, "plain words"),
         (b'error: {"code": 400, "message": "too long"}\n\n', ProviderFailedError, "too long"),
         (b"data: {broken\n\n", ProviderFailedError, "{broken"),
@@ -159,6 +166,9 @@ def test_a_failed_reply_keeps_its_counts_unless_they_would_forbid_a_retry():
     [
         (b"<html>\n<h1>Please sign in</h1>\n\n</html>", "not an event stream: <html> <h1>Please"),
         (b'{\n "object": "chat.completion"\n}', 'not an event stream: { "object": "chat.comp'),
+        (event(type="response.output_text.delta", delta="hi") + DONE, "response.output_text"),
+        (event(choices=[{"message": {"content": "hi"}, "finish_reason": "stop"}]), '"message"'),
+        (event(choices=[{"text": "hi"}]) + DONE, 'not chat deltas: {"choices": [{"text"'),
         (b'{"error": {"message": "no such model"}}', "no such model"),
         (HI + b'[{\n "error": {"message": "bare"}\n}]\n', "bare"),
     ],

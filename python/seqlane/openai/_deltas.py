@@ -27,7 +27,8 @@ class ReplyParser:
         self.done = False
         self._events = EventParser(limit)
         self._calls = CallAssembler(limit)
-        self._began = False
+        self._has_deltas = False
+        self._foreign_event = b""
         self._yielded = 0
         # How many items came before the finish reason. If more follow, it was not the end.
         self._finished_at: int | None = None
@@ -57,9 +58,12 @@ class ReplyParser:
             yield from self._read_events(self._events.finish(), may_be_cut=True)
         if is_error(body := parse(bytes(self._events.stray))):
             raise event_error(body)
-        if self._events.stray.strip() and not self._began:
+        if self._events.stray.strip() and not self._has_deltas:
             came = excerpt(bytes(self._events.stray))
             raise ProviderFailedError(f"the endpoint's answer is not an event stream: {came}")
+        if self._foreign_event and not self._has_deltas and (self.done or self._finish_reason):
+            came = excerpt(self._foreign_event)
+            raise ProviderFailedError(f"the endpoint's events are not chat deltas: {came}")
         if not self._is_complete():
             raise StreamInterruptedError(loss or "the endpoint stopped before the reply's end")
         yield from self._calls.finish(cut=is_cut(self._finish_reason))
@@ -76,7 +80,8 @@ class ReplyParser:
         for name, data in events:
             event = parse(data)
             if isinstance(event, dict):
-                self._began = True
+                if not self._has_deltas:
+                    self._note_dialect(event, data)
                 self._note_counts(event)
                 yield from self._read_choices(event)
             if name == b"error" or is_error(event):
@@ -114,6 +119,14 @@ class ReplyParser:
             self._calls.add_encrypted(detail)
         for call in as_objects(delta.get("tool_calls")):
             yield from self._calls.add(call)
+
+    def _note_dialect(self, event: Json, data: bytes) -> None:
+        """Another API's events would otherwise read as an empty reply."""
+        choices = as_objects(event.get("choices"))
+        self._has_deltas = any("delta" in choice for choice in choices)
+        is_other = event.get("choices") is None and not event.get("usage")
+        if is_other or any(choice.get("message") or choice.get("text") for choice in choices):
+            self._foreign_event = data
 
     def _note_finish_reason(self, reason: str) -> None:
         self._finished_at = self._yielded

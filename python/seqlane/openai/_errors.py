@@ -15,12 +15,13 @@ from ._loose import as_object, as_text, parse
 # More than a message will show, so that the redactor sees the whole of a key at the cut.
 MAX_BODY_BYTES = 64 << 10
 
+_CODE_KEYS = ("code", "error_code", "type", "status", "error_type")
 _PASSING_CODE = re.compile(
     "overload|rate.?limit|too.?many|capacity|unavailable|time.?out|exhausted|server.?error"
     "|internal|api_error",
     re.IGNORECASE,
 )
-_PASSING_MESSAGE = re.compile("overloaded|rate.limit|over capacity", re.IGNORECASE)
+_PASSING_MESSAGE = re.compile("overloaded|rate.limit|over.capacity", re.IGNORECASE)
 
 
 def is_retried(status: int) -> bool:
@@ -29,8 +30,14 @@ def is_retried(status: int) -> bool:
 
 
 def is_error(body: Any) -> bool:
-    body = _unwrapped(body)
-    return isinstance(body, dict) and bool(body.get("error") or body.get("object") == "error")
+    body = as_object(_unwrapped(body))
+    if body.get("error"):
+        return True
+    if body.get("choices"):
+        return False
+    has_code = body.get("code") or body.get("error_code")
+    is_labelled = "error" in (body.get("object"), body.get("type"))
+    return bool(is_labelled or body.get("detail") or (has_code and body.get("message")))
 
 
 def http_error(status: int, headers: Mapping[str, str], body: bytes, now: float) -> StreamError:
@@ -53,7 +60,7 @@ def event_error(event: Any) -> StreamError:
     statuses = (str(details.get(key)) for key in ("status_code", "status", "code"))
     status = next((int(each) for each in statuses if re.fullmatch("[45][0-9][0-9]", each)), None)
     if status is None:
-        labels = " ".join(as_text(details.get(key)) for key in ("code", "type", "status"))
+        labels = " ".join(as_text(details.get(key)) for key in _CODE_KEYS)
         passing = bool(_PASSING_CODE.search(labels) or _PASSING_MESSAGE.search(said))
     else:
         passing = is_retried(status)
@@ -66,7 +73,9 @@ def excerpt(body: bytes) -> str:
 
 
 def _unwrapped(body: Any) -> Any:
-    """Gemini puts its error in a list."""
+    """Gemini puts its error in a list, and Groq in a member of its own."""
+    if isinstance(body, dict) and "x_groq" in body and as_object(body["x_groq"]).get("error"):
+        return body["x_groq"]
     return body[0] if isinstance(body, list) and body else body
 
 
@@ -90,7 +99,7 @@ def _message(details: Json) -> str:
 
 def _code(details: Json) -> str:
     """A word if there is one, as a number mostly repeats the status."""
-    words = (as_text(details.get(key)) for key in ("code", "type", "status", "error_type"))
+    words = (as_text(details.get(key)) for key in _CODE_KEYS)
     number = details.get("code")
     return next(filter(None, words), str(number) if isinstance(number, int) else "")
 
