@@ -57,6 +57,18 @@ WITH_IDS = {
         part(1, "b", "cat", CAT),
     ],
     "all of it again": [*split(0, "a", "ls", LS), part(0, "a", "ls", LS), part(1, "b", "cat", CAT)],
+    "an empty object first": [
+        part(0, "a", "ls", "{}"),
+        part(0, arguments=LS[:7]),
+        part(0, arguments=LS[7:]),
+        part(1, "b", "cat", "{}"),
+        part(1, "b", "cat", CAT),
+    ],
+    "an empty object last": [
+        part(0, "a", "ls", LS),
+        part(0, arguments="{}"),
+        part(1, "b", "cat", CAT),
+    ],
     "a late or split name": [
         part(0, "a", arguments=LS),
         part(0, name="ls"),
@@ -86,6 +98,22 @@ def test_calls_with_no_id_or_the_same_one_get_their_own(indexes, id, name):
 def test_calls_with_no_arguments_stay_apart():
     calls = calls_of(part(0, "", "ls", type="function"), part(0, "", "cat", type="function"))
     assert [(call.name, call.arguments) for call in calls] == [("ls", ""), ("cat", "")]
+
+
+@pytest.mark.parametrize("pieces", [("{}",), ('{"a":', "{}", "}")])
+def test_an_empty_object_that_is_meant_stays(pieces):
+    [call] = calls_of(part(0, "a", "ls"), *(part(0, arguments=each) for each in pieces))
+    assert call.arguments == "".join(pieces)
+
+
+def test_arguments_that_are_no_object_are_not_lost():
+    assert calls_of(part(0, "a", "ls", [1])) == (ToolCall("a", "ls", "[1]"),)
+
+
+def test_the_older_function_call_is_a_call():
+    halves = delta(function_call={"name": "ls"}), delta(function_call={"arguments": LS})
+    [call] = reply_to(*halves, finish("function_call")).tool_calls
+    assert (call.name, call.arguments) == ("ls", LS)
 
 
 def test_progress_shows_before_the_call_is_whole():

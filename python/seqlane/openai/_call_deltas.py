@@ -47,14 +47,13 @@ class _Call:
         return parse(self.arguments.getvalue().encode(errors="replace")) is not None
 
     def is_repeated_by(self, delta: _Delta) -> bool:
-        """Some servers close a call by sending all of it again."""
-        return (
-            len(delta.arguments) == self.size
-            and (delta.id == self.given_id if delta.id else not delta.name)
-            and delta.name in ("", self.name)
-            and delta.arguments == self.arguments.getvalue()
-            and self.is_whole()
-        )
+        """Some servers close a call by sending all of it again, or an empty object."""
+        is_nothing_new = delta.arguments == "{}" or self._holds(delta.arguments)
+        return is_nothing_new and self._is_meant_by(delta) and self.is_whole()
+
+    def is_replaced_by(self, delta: _Delta) -> bool:
+        """Some servers open a call with an empty object, and then send its arguments."""
+        return self._holds("{}") and bool(delta.arguments.strip()) and self._is_meant_by(delta)
 
     def is_followed_by(self, delta: _Delta) -> bool:
         """Whether `delta`, which is addressed to this call, opens another."""
@@ -68,6 +67,14 @@ class _Call:
         # The same tool once more, or only its name repeated.
         may_open = opens_arguments or not (delta.arguments or delta.id)
         return bool(delta.name and self.name) and may_open and self.is_whole()
+
+    def _holds(self, arguments: str) -> bool:
+        return len(arguments) == self.size and arguments == self.arguments.getvalue()
+
+    def _is_meant_by(self, delta: _Delta) -> bool:
+        if delta.id:
+            return delta.id == self.given_id and delta.name in ("", self.name)
+        return not delta.name
 
 
 class CallAssembler:
@@ -87,6 +94,8 @@ class CallAssembler:
         call = self._addressed(delta)
         if call is not None and call.is_repeated_by(delta):
             delta = delta._replace(arguments="")
+        elif call is not None and call.is_replaced_by(delta):
+            call.arguments = io.StringIO()
         elif call is None or call.is_followed_by(delta):
             self._hold(_CALL_OVERHEAD + len(delta.id))
             self._calls.append(call := _Call(delta.id))

@@ -23,7 +23,7 @@ def write_call(call: ToolCall) -> Json:
 def read_arguments(function: Json) -> str:
     """The arguments as JSON text, though some servers and clients give the object itself."""
     arguments = function.get("arguments")
-    return dumps(arguments).decode() if isinstance(arguments, dict) else as_text(arguments)
+    return dumps(arguments).decode() if isinstance(arguments, dict | list) else as_text(arguments)
 
 
 def read_thought_signature(call: Json) -> str:
