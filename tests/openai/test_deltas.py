@@ -24,6 +24,7 @@ HI = delta(content="hi")
         event(choices=None, usage=None, error=None),
         event(type="status", message="queued"),
         b"data:\n\n",
+        b"  ",
         b"event: ping\ndata: 2031-01-01\n\n",
     ],
 )

@@ -59,7 +59,8 @@ class EventParser:
         return lines
 
     def _read_field(self, line: bytes) -> None:
-        field, _, value = line.partition(b":")
+        # Spaces that kept the connection alive must not cost the event that follows them.
+        field, _, value = line.lstrip().partition(b":")
         match field:
             case b"data":
                 self._data += value + b"\n"
