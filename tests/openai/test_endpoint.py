@@ -106,7 +106,7 @@ async def test_an_endless_body_is_refused(status, saying):
 
 @pytest.mark.parametrize("sent", [b"", b"not HTTP\r\n\r\n", None])
 async def test_a_lost_connection_interrupts(sent):
-    async with upstream() as server, calling(server.url) as call:
+    async with upstream() as server, calling(f"{server.url}?k=private") as call:
         reply, exchange = call(), await server.request()
         if sent is None:
             exchange.begin()
@@ -114,8 +114,9 @@ async def test_a_lost_connection_interrupts(sent):
         else:
             exchange.writer.write(sent)
         exchange.writer.close()
-        with pytest.raises(StreamInterruptedError, match="the endpoint"):
+        with pytest.raises(StreamInterruptedError, match="the endpoint") as caught:
             await reply
+        assert "private" not in str(caught.value)
 
 
 async def test_a_connection_lost_after_the_finish_reason_costs_nothing():

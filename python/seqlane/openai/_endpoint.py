@@ -156,4 +156,12 @@ def _is_refusal(error: Exception) -> bool:
 
 
 def _describe(error: Exception) -> str:
+    """Without the URL that aiohttp would quote: its query may hold a key, and users see this."""
+    match error:
+        case aiohttp.ClientHttpProxyError():
+            return f"the proxy answered {error.status}"
+        case aiohttp.ClientResponseError():
+            return f"invalid HTTP: {' '.join(error.message.split())}"
+        case TimeoutError():
+            return "timed out"
     return str(error) or type(error).__name__
