@@ -104,6 +104,17 @@ async def test_an_endless_body_is_refused(status, saying):
         await exchange.closed()
 
 
+@pytest.mark.parametrize("body", [b"Please sign in\n", b"<p>Please sign in", b'{"do": "sign in"}'])
+async def test_a_body_that_is_no_stream_is_reported_though_it_never_ends(body, monkeypatch):
+    monkeypatch.setattr("seqlane.openai._endpoint._ERROR_BODY_SECONDS", 0.01)
+    async with upstream() as server, calling(server.url) as call:
+        reply, exchange = call(), await server.request()
+        exchange.begin(headers={"Content-Type": "text/html"})
+        exchange.write(body)
+        with pytest.raises(ProviderFailedError, match=r"not an event stream: .*sign in"):
+            await reply
+
+
 @pytest.mark.parametrize("sent", [b"", b"not HTTP\r\n\r\n", None])
 async def test_a_lost_connection_interrupts(sent):
     async with upstream() as server, calling(f"{server.url}?k=private") as call:

@@ -35,6 +35,10 @@ class ReplyParser:
         self._counts: Json = {}
         self._finish_reason = ""
 
+    @property
+    def seems_no_stream(self) -> bool:
+        return not self._has_deltas and self._events.has_stray_text
+
     def feed(self, piece: bytes) -> _Items:
         return self._with_usage_before_errors(self._read_events(self._events.feed(piece)))
 
@@ -58,7 +62,7 @@ class ReplyParser:
             yield from self._read_events(self._events.finish(), may_be_cut=True)
         if is_error(body := parse(bytes(self._events.stray))):
             raise event_error(body)
-        if self._events.stray.strip() and not self._has_deltas:
+        if self.seems_no_stream:
             came = excerpt(bytes(self._events.stray))
             raise ProviderFailedError(f"the endpoint's answer is not an event stream: {came}")
         if self._foreign_event and not self._has_deltas and (self.done or self._finish_reason):

@@ -80,7 +80,7 @@ class Endpoint:
                     body = await _read_some(response, _ERROR_BODY_SECONDS)
                     raise http_error(response.status, response.headers, body, time.time())
                 try:
-                    while not parser.done and (piece := await response.content.readany()):
+                    while piece := await _read_next(response, parser):
                         for item in parser.feed(piece):
                             yield item
                 except _LOSSES as error:
@@ -137,6 +137,16 @@ def _proxy_for(url: URL) -> URL | None:
         if parsed.scheme in ("http", "https"):
             return parsed
     raise ValueError("the proxy in the environment must be an http:// or https:// URL")
+
+
+async def _read_next(response: aiohttp.ClientResponse, parser: ReplyParser) -> bytes:
+    """The next piece of the body, or nothing if there is no more to wait for."""
+    if parser.done:
+        return b""
+    # A page that stalls must be reported as what it is, and not as a silent model.
+    if parser.seems_no_stream and response.content_type != "text/event-stream":
+        return await _read_some(response, _ERROR_BODY_SECONDS)
+    return await response.content.readany()
 
 
 async def _read_some(response: aiohttp.ClientResponse, seconds: float) -> bytes:

@@ -20,6 +20,11 @@ class EventParser:
         self._name = b""
         self._data = bytearray()
 
+    @property
+    def has_stray_text(self) -> bool:
+        """Whether such a line has come, or the start of a page or a document."""
+        return bool(self.stray.strip()) or self._unfinished_line.startswith((b"<", b"{"))
+
     def feed(self, piece: bytes) -> list[Event]:
         events = []
         for line in self._lines(piece):
