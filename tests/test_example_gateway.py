@@ -5,6 +5,7 @@ import contextlib
 import json
 import re
 import sys
+import urllib.parse
 
 import pytest
 
@@ -109,6 +110,20 @@ async def test_a_body_that_is_no_request_is_refused(gateway, content):
     async with client_of(gateway) as client:
         with pytest.raises(openai.BadRequestError):
             await client.post("/chat/completions", cast_to=object, content=content)
+
+
+async def test_the_log_tells_of_a_crash_and_not_of_a_client_that_left_mid_request(tmp_path):
+    with started(tmp_path / "notes", LOG_LEVEL="WARNING") as gateway:
+        url = urllib.parse.urlsplit(gateway.url)
+        reader, writer = await asyncio.open_connection(url.hostname, url.port)
+        writer.write(b"POST /v1/chat/completions HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n{")
+        writer.write_eof()
+        await reader.read()
+        writer.close()
+        async with client_of(gateway) as client:
+            with pytest.raises(openai.InternalServerError):
+                await said(client, **chat("crash"))
+        assert re.match("WARNING:seqlane:.*exited", gateway.process.stderr.readline())
 
 
 async def test_a_passing_failure_is_retried(gateway):

@@ -10,6 +10,7 @@ is a ref, such as plugin/demo/fake/x. Leave TLS, keys and limits on bodies to a 
 import asyncio
 import contextlib
 import json
+import logging
 import os
 import shlex
 import signal
@@ -19,6 +20,7 @@ from collections.abc import AsyncIterator
 import anyio
 from fastapi import FastAPI, Request
 from fastapi.responses import Response, StreamingResponse
+from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 import seqlane
@@ -31,6 +33,8 @@ HEARTBEAT_SECONDS = float(os.getenv("HEARTBEAT_SECONDS", "15"))
 GRACE_SECONDS = float(os.getenv("GRACE_SECONDS", "5"))
 LIMITS = seqlane.Limits(read_ahead_bytes=1 << 20)  # A slow client slows its own stream.
 
+# WARNING tells why a sidecar was lost. It quotes stderr, which may hold a user's prompt.
+logging.basicConfig(level=os.getenv("LOG_LEVEL", "ERROR"))
 resolver = seqlane.Resolver()
 
 
@@ -76,7 +80,11 @@ async def chat_completions(http: Request) -> Response:
         await http.receive()
         tasks.cancel_scope.cancel()
 
-    text, response = await http.body(), Response(status_code=499)
+    response = Response(status_code=499)  # For the access log, if the client leaves.
+    try:
+        text = await http.body()
+    except ClientDisconnect:
+        return response
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(cancel_when_the_client_leaves)
         try:
