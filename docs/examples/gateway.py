@@ -1,7 +1,7 @@
 """An OpenAI-compatible gateway in front of a pool of sidecars.
 
     pip install fastapi uvicorn
-    uvicorn gateway:app --timeout-graceful-shutdown 8
+    uvicorn gateway:app --app-dir docs/examples --timeout-graceful-shutdown 8
 
 SIDECAR is the command to run (by default the demo), and PLUGIN its plugin id. A request's `model`
 is a ref, such as plugin/demo/fake/x. Leave TLS, keys and limits on bodies to a proxy in front.
