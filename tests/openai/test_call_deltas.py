@@ -116,6 +116,12 @@ def test_the_older_function_call_is_a_call():
     assert (call.name, call.arguments) == ("ls", LS)
 
 
+def test_a_call_in_both_forms_counts_once():
+    both = part(0, "a", "ls", LS)
+    reply = reply_to(delta(tool_calls=[both], function_call=both["function"]), DONE)
+    assert reply.tool_calls == (ToolCall("a", "ls", LS),)
+
+
 def test_progress_shows_before_the_call_is_whole():
     chunks, _ = parsed(deltas(*split(0, "", "ls", LS)), finish("tool_calls"))
     assert [(chunk.type, chunk.arg_chars) for chunk in chunks] == [

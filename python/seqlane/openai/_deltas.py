@@ -121,10 +121,11 @@ class ReplyParser:
             yield text
         for detail in read_encrypted(delta):
             self._calls.add_encrypted(detail)
-        for call in as_objects(delta.get("tool_calls")):
+        calls = as_objects(delta.get("tool_calls"))
+        if not calls and (function := delta.get("function_call")):  # The older form.
+            calls = [{"function": function}]
+        for call in calls:
             yield from self._calls.add(call)
-        if function := delta.get("function_call"):  # The older form, with one call at most.
-            yield from self._calls.add({"function": function})
 
     def _note_dialect(self, event: Json, data: bytes) -> None:
         """Another API's events would otherwise read as an empty reply."""
