@@ -36,6 +36,42 @@ async def test_a_generator_that_blocks_has_its_answer_and_each_token_written_fir
     assert seen == [(True, count * burst) for count in range(8)]
 
 
+@pytest.mark.parametrize("first_burst", [1, 50])
+async def test_a_generator_that_blocks_and_then_awaits_has_each_token_written_first(first_burst):
+    seen = []
+
+    async def reply(call):
+        for _ in range(first_burst):
+            yield "first"
+        for _ in range(8):
+            time.sleep(0.002)
+            await asyncio.sleep(0)
+            yield "token"
+            seen.append(b"".join(host.writes).count(b"token"))
+
+    async with hosting(reply) as host:
+        await host.open()
+        await host.end()
+    assert seen == list(range(1, 9))
+
+
+async def test_a_generator_that_has_blocked_may_yield_many_tokens_a_step():
+    seen = []
+
+    async def reply(call):
+        yield "first"
+        for _ in range(4):
+            time.sleep(0.002)
+            for _ in range(20):
+                yield "token"
+            seen.append(b"".join(host.writes).count(b"token"))
+
+    async with hosting(reply) as host:
+        await host.open()
+        await host.end()
+    assert seen == [20, 40, 60, 80]
+
+
 async def test_a_burst_is_written_when_its_generator_awaits():
     async def reply(call):
         for _ in range(20):

@@ -91,8 +91,28 @@ fn only_the_tail_of_a_burst_is_gathered() {
     for _ in 0..3 {
         let writes = [(); 6].map(|()| wire.send(&mut sender, "a").write);
         assert_eq!(writes, [true, true, true, true, false, false]);
+        wire.outbox.turned();
         wire.now += Time::from_millis(1);
     }
+}
+
+#[test]
+fn more_is_written_at_once_after_a_block() {
+    let (mut wire, mut sender) = (Wire::new(MAX_FRAME_BYTES), stream(None));
+    wire.send(&mut sender, "a");
+    wire.now += Time::from_millis(1);
+    let writes = [(); 40].map(|()| wire.send(&mut sender, "a").write);
+    assert_eq!(writes.iter().position(|write| !write), Some(32));
+}
+
+#[test]
+fn a_late_write_does_not_hide_a_pause() {
+    let (mut wire, mut sender) = (Wire::new(MAX_FRAME_BYTES), stream(None));
+    assert_eq!([(); 5].map(|()| wire.send(&mut sender, "a").write).last(), Some(&false));
+    wire.now += Time::from_millis(1);
+    wire.outbox.turned();
+    wire.write();
+    assert!(wire.send(&mut sender, "a").write);
 }
 
 #[test]

@@ -26,7 +26,11 @@ pub struct Outbox {
     max_frame_bytes: usize,
     pacer: Option<Pacer>,
     answer_bytes: usize,
+    last_chunk: Time,
+    /// The last write that was part of a burst.
     last_write: Time,
+    /// The write that is under way began a pause after the last chunk, so its burst is over.
+    write_is_late: bool,
     /// The peer has not taken all of the last write.
     congested: bool,
     /// Counts the turns of the caller's event loop in which something was sent.
@@ -41,7 +45,9 @@ impl Outbox {
             max_frame_bytes,
             pacer: None,
             answer_bytes: 0,
+            last_chunk: Time::ZERO,
             last_write: Time::ZERO,
+            write_is_late: false,
             congested: false,
             turn: 0,
             watching_turn: false,
@@ -69,6 +75,7 @@ impl Outbox {
 
     /// Gives `write` all that may be written now. Call [`Self::wrote`] afterwards.
     pub fn take<T>(&mut self, now: Time, write: impl FnOnce(&[u8]) -> T) -> T {
+        self.write_is_late = !self.congested && self.is_quiet(now);
         self.answer_bytes = 0;
         if let Some(pacer) = &mut self.pacer {
             pacer.release(&mut self.buffer, now);
@@ -82,7 +89,10 @@ impl Outbox {
 
     pub fn wrote(&mut self, congested: bool, now: Time) {
         self.congested = congested;
-        self.last_write = now;
+        // A generator may block, let the loop turn, and only then yield. That chunk is still due.
+        if !self.write_is_late {
+            self.last_write = now;
+        }
     }
 
     /// Whether the caller must arrange to call [`Self::turned`]: true once in each turn.
@@ -108,6 +118,10 @@ impl Outbox {
     #[inline]
     fn is_after_pause(&self, now: Time) -> bool {
         now >= self.last_write + PAUSE
+    }
+
+    fn is_quiet(&self, now: Time) -> bool {
+        now >= self.last_chunk + PAUSE
     }
 
     #[inline]

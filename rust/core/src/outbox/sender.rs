@@ -9,6 +9,8 @@ use crate::wire::encode::{self, ChunkHead};
 /// So many chunks are written at once at the start of a stream or a burst, as its generator may
 /// block the loop after any of them.
 const EAGER_CHUNKS: u32 = 4;
+/// A generator that has just blocked is likely to again, and a model may make many tokens a step.
+const EAGER_CHUNKS_AFTER_BLOCK: u32 = 32;
 /// What the streams that were waiting may use between them in one turn of the loop.
 const TURN_TIME: Time = Time::from_millis(1);
 const TURN_BYTES: usize = 256 << 10;
@@ -110,7 +112,8 @@ impl Sender {
         chunk: Outgoing<'_>,
         now: Time,
     ) -> Result<Next, TooLarge> {
-        if self.slice.turn != outbox.turn {
+        let same_turn = self.slice.turn == outbox.turn;
+        if !same_turn {
             self.resume(outbox, MAX_SHARES, now);
             if outbox.congested {
                 self.slice.bytes = 0;
@@ -121,8 +124,10 @@ impl Sender {
             self.push(outbox, chunk, now)?;
         }
         if outbox.is_after_pause(now) {
-            self.eager_chunks = EAGER_CHUNKS;
+            let blocked = same_turn && outbox.is_quiet(now);
+            self.eager_chunks = if blocked { EAGER_CHUNKS_AFTER_BLOCK } else { EAGER_CHUNKS };
         }
+        outbox.last_chunk = now;
         let eager = self.eager_chunks > 0;
         self.eager_chunks -= u32::from(eager);
         Ok(outbox.next(eager, self.wait(now)))
