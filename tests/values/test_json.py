@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seqlane import Request, Tool, ToolCall
+from seqlane import Message, Request, Tool, ToolCall
 from seqlane._core import dumps, loads
 
 from ..seeded import SEEDED
@@ -101,3 +101,30 @@ def test_cycles_and_great_depth_are_refused():
     for depth in (MAX_DEPTH, 100_000):
         with pytest.raises(ValueError, match=f"'a'.*more than {MAX_DEPTH} levels"):
             Request(options={"a": nested(depth)})
+
+
+def test_a_value_that_holds_itself_is_refused():
+    message = Message("user")
+    object.__setattr__(message, "content", message)
+    with pytest.raises(ValueError, match="Circular"):
+        dumps(message)
+
+
+@pytest.mark.parametrize("change", [dict.clear, lambda outer: outer.update(late=1)])
+def test_a_dict_that_changes_while_it_is_written_is_refused(change):
+    class Meddling(dict):
+        def items(self):
+            change(outer)
+            return super().items()
+
+    outer = {"first": Meddling(), "second": 2}
+    with pytest.raises(RuntimeError, match="changed size"):
+        dumps(outer)
+
+
+def test_a_str_subclass_cannot_choose_its_own_bytes():
+    class Odd(str):
+        def encode(self, *arguments):
+            return b"\xed"
+
+    assert dumps(Odd("a\ud800")) == b'"a\\ud800"'

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::fmt::Display;
 
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
@@ -121,7 +121,7 @@ impl Writer {
 
     fn non_string(&mut self, value: &Bound<'_, PyAny>, other: Other) -> PyResult<()> {
         if let Ok(dict) = value.cast_exact::<PyDict>() {
-            self.object(dict, dict.iter().map(Ok), other)
+            self.object(dict, members(dict), other)
         } else if let Ok(tuple) = value.cast_exact::<PyTuple>() {
             self.array(tuple, tuple.iter().map(Ok), other)
         } else if let Ok(list) = value.cast_exact::<PyList>() {
@@ -214,8 +214,9 @@ impl Writer {
         Ok(())
     }
 
+    /// Opens a container, unless it is one too many.
     #[inline]
-    fn enter(&mut self, container: &Bound<'_, PyAny>, bracket: &str) -> PyResult<()> {
+    pub fn enter(&mut self, container: &Bound<'_, PyAny>, bracket: &str) -> PyResult<()> {
         let address = container.as_ptr().addr();
         if self.open.len() >= self.max_open {
             return Err(if self.open.contains(&address) {
@@ -230,10 +231,21 @@ impl Writer {
     }
 
     #[inline]
-    fn leave(&mut self, bracket: &str) {
+    pub fn leave(&mut self, bracket: &str) {
         self.open.pop();
         self.raw(bracket);
     }
+}
+
+/// Writing a subclass of a container runs Python, which may change `dict`. PyO3 would panic.
+fn members<'py>(
+    dict: &Bound<'py, PyDict>,
+) -> impl Iterator<Item = PyResult<(Bound<'py, PyAny>, Bound<'py, PyAny>)>> {
+    let (len, mut members) = (dict.len(), dict.iter());
+    (0..len).map(move |_| {
+        let member = if dict.len() == len { members.next() } else { None };
+        member.ok_or_else(|| PyRuntimeError::new_err("dictionary changed size during iteration"))
+    })
 }
 
 pub const OUT_OF_RANGE: &str = "Out of range float values are not JSON compliant";

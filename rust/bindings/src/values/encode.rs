@@ -99,7 +99,7 @@ fn fields(
     instance: &Bound<'_, PyAny>,
     wanted: impl Fn(&Field) -> bool,
 ) -> PyResult<()> {
-    writer.raw("{");
+    writer.enter(instance, "{")?;
     for (index, (field, schema)) in class.fields.iter().zip(&class.schema().fields).enumerate() {
         let value = class.get(instance, index)?;
         if !field.always_sent && is_default(field, &value)? || !wanted(field) {
@@ -117,7 +117,7 @@ fn fields(
             writer.value(&value, wire_object)?;
         }
     }
-    writer.raw("}");
+    writer.leave("}");
     Ok(())
 }
 

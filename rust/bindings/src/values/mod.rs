@@ -57,7 +57,9 @@ pub fn wtf8<'a>(text: &'a Bound<'_, PyString>) -> PyResult<Cow<'a, [u8]>> {
     if let Ok(text) = text.to_str() {
         return Ok(text.as_bytes().into());
     }
-    let encoded = text.call_method1("encode", ("utf-8", "surrogatepass"))?;
+    // Not the object's own method, which a subclass may have replaced.
+    let base = text.py().get_type::<PyString>();
+    let encoded = base.call_method1("encode", (text, "utf-8", "surrogatepass"))?;
     Ok(encoded.cast::<PyBytes>()?.as_bytes().to_vec().into())
 }
 
