@@ -4,6 +4,7 @@ import dataclasses
 import gc
 import inspect
 import sys
+import tracemalloc
 import weakref
 from collections.abc import Sequence
 
@@ -86,6 +87,25 @@ def test_no_reference_is_leaked_or_lost():
         outcome(Message, "robot", content)
         outcome(Message, "user", content, content=content)
     assert sys.getrefcount(content) == before
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Message("robot"),
+        lambda: ToolCall("\ud800", "name"),
+        lambda: Tool("name", "", {"maximum": 2**70, "title": "\ud800"}),
+    ],
+)
+def test_errors_inside_a_constructor_are_freed(make):
+    tracemalloc.start()
+    try:
+        for _ in range(2000):
+            outcome(make)
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept < 50_000
 
 
 def test_a_cycle_through_a_value_is_collected():

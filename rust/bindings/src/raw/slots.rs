@@ -122,6 +122,13 @@ pub trait Constructor {
     ) -> PyResult<Bound<'py, PyAny>>;
 }
 
+/// PyO3 does not know that a constructor is attached, so it keeps each `Py` and `PyErr` that one
+/// drops until it is next called. Telling it would slow every call, so the rare paths use this.
+#[cold]
+pub fn release_dropped() {
+    Python::try_attach(|_| ());
+}
+
 unsafe extern "C" fn call<C: Constructor>(
     class: *mut ffi::PyObject,
     values: *const *mut ffi::PyObject,
@@ -149,6 +156,7 @@ unsafe extern "C" fn call<C: Constructor>(
             .map_or_else(
                 |error| {
                     error.restore(py);
+                    release_dropped();
                     ptr::null_mut()
                 },
                 Bound::into_ptr,

@@ -8,6 +8,8 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple, PyType};
 use seqlane_core::{MAX_INT, is_blank};
 
+use crate::raw::slots::release_dropped;
+
 /// What an annotation asks of a value.
 pub enum Check {
     Int,
@@ -148,7 +150,12 @@ pub fn int(name: impl Display, value: &Bound<'_, PyAny>, least: u64) -> PyResult
 
 /// Whether `value` is a `str` with nothing but whitespace.
 pub fn is_blank_str(value: &Bound<'_, PyAny>) -> bool {
-    value.cast::<PyString>().is_ok_and(|text| text.to_str().is_ok_and(is_blank))
+    let Ok(text) = value.cast::<PyString>() else { return false };
+    text.to_str().map(is_blank).unwrap_or_else(|has_surrogate| {
+        drop(has_surrogate);
+        release_dropped();
+        false
+    })
 }
 
 pub fn wrong_type(name: impl Display, expected: &str, value: &Bound<'_, PyAny>) -> PyErr {

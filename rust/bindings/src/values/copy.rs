@@ -5,13 +5,15 @@ use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString};
 
 use super::dump::Writer;
 use super::load::loads;
+use crate::raw::slots::release_dropped;
 
 /// `value` as it comes back from JSON text: tuples as lists, keys as strings, nothing shared.
 pub fn copy_json<'py>(value: &Bound<'py, PyAny>, max_depth: usize) -> PyResult<Bound<'py, PyAny>> {
     if let Some(copy) = copy_plain(value, max_depth) {
         return Ok(copy);
     }
-    loads(value.py(), Writer::run(value.py(), |writer| writer.json(value, max_depth))?.as_bytes())
+    let json = Writer::run(value.py(), |writer| writer.json(value, max_depth))?;
+    loads(value.py(), json.as_bytes()).inspect(|_| release_dropped())
 }
 
 /// Copies what JSON would not change, and gives up at anything else.
