@@ -156,9 +156,11 @@ impl<'py> Envelope<'py> {
         Ok(())
     }
 
+    /// Skips an invalid open's params, and gives the exception. So too while the method is unknown,
+    /// with an empty dict.
     fn read_params(&self, json: &mut Loader<'_, 'py>) -> Loaded<'py> {
         let start = json.reader.clone();
-        let error = match &self.method {
+        let instead = match &self.method {
             Some(method) if method == OPEN => match read_open(json) {
                 Err(Error::Python(error)) => exception(json.py, *error),
                 read => return read,
@@ -168,7 +170,7 @@ impl<'py> Envelope<'py> {
         };
         json.reader = start;
         json.reader.skip()?;
-        Ok(error)
+        Ok(instead)
     }
 
     /// `...` for a notification.
