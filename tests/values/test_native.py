@@ -7,6 +7,7 @@ import sys
 import tracemalloc
 import weakref
 from collections.abc import Sequence
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 
 from seqlane import Descriptor, Message, OpenParams, Request, Router, Tool, ToolCall, Usage
 from seqlane._core import dumps
+from seqlane._values import schema
 
 from ..seeded import SEEDED
 from ..support import chunk_frame, end_frame
@@ -69,10 +71,21 @@ def test_a_native_call_matches_the_dataclass_init(cls, data):
 
 
 def test_making_a_value_stays_native_however_often_it_is_done(monkeypatch):
-    for cls in REQUIRED:
-        monkeypatch.setattr(cls, "__post_init__", lambda self: pytest.fail("ran in Python"))
+    monkeypatch.setattr(schema, "schema_of", lambda cls: pytest.fail("ran in Python"))
     assert [type(cls(**keywords)) for cls, keywords in REQUIRED.items()] == list(REQUIRED)
     assert {ToolCall("id", "name") for _ in range(1000)} == {CALL}
+
+
+@pytest.mark.parametrize("method", ["__init__", "__post_init__"])
+def test_a_patched_method_runs_for_as_long_as_it_is_patched(method, monkeypatch):
+    assert len({Message("user") for _ in range(100)}) == 1
+    with mock.patch.object(Message, method, return_value=None) as patched:
+        for _ in range(100):
+            Message("robot")
+    assert patched.call_count == 100
+    monkeypatch.setattr(schema, "schema_of", lambda cls: pytest.fail("ran in Python"))
+    with pytest.raises(ValueError, match="role"):
+        Message("robot")
 
 
 def test_keywords_need_not_be_interned():
