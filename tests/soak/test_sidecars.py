@@ -61,10 +61,7 @@ async def read(slot, seed, rng, *, stream_id=None, padding=(), cancel_within=150
                     stream.cancel()
     except StreamError as error:
         outcome = "failed" if isinstance(error, ProviderFailedError) else error.reason
-        if by_text:
-            assert "".join(pieces(seed)).startswith("".join(received))
-        else:
-            assert received == pieces(seed)[: error.delivered]
+        assert "".join(received) == "".join(pieces(seed)[: error.delivered])
 
     allowed = {OUTCOMES[fault]}
     allowed |= {"cancelled"} if len(received) == cancel_at else set()

@@ -279,3 +279,13 @@ async def test_ids_are_random_and_a_live_duplicate_is_refused():
         router.open(stream.id)
     router.route_end(stream.id, 0)
     assert await read_all(stream) == ([], None)
+
+
+async def test_text_counts_an_empty_text_chunk_however_the_chunks_were_merged():
+    router = Router()
+    stream = router.open("s")
+    router.route_chunk("s", 1, text(""))
+    read = await waiting(anext(stream.text()))
+    router.route_chunk("s", 2, text("a"))
+    router.disconnect()
+    assert (await read, (await read_all(stream))[1].delivered) == ("a", 2)

@@ -73,7 +73,7 @@ pub fn text(py: Python<'_>, reader: &Reader) -> SlimResult<Taken> {
             merged.len() >= PIECE_BYTES
         });
     });
-    let item = whole_piece.or_else(|| (count > 0).then(|| exact_str(py, &merged)));
+    let item = whole_piece.or_else(|| (!merged.is_empty()).then(|| exact_str(py, &merged)));
     let item =
         item.map(|text| or_report_lost(reader, count, || text.ok_or_else(|| PyErr::fetch(py))));
     Ok(Taken { item: item.transpose()?.map(|text| text.into_any().unbind()), has_events })

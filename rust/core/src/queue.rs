@@ -47,9 +47,7 @@ impl Queue {
 
     /// Lends runs of text until `to` says that it has enough. Other chunks are discarded.
     pub fn pop_text(&mut self, spares: &mut Spares, mut to: impl FnMut(&str) -> bool) {
-        let mut lend = |chunk: Chunk<'_>| {
-            (chunk.kind == Kind::Text && !chunk.text.is_empty()).then(|| to(&chunk.text))
-        };
+        let mut lend = |chunk: Chunk<'_>| (chunk.kind == Kind::Text).then(|| to(&chunk.text));
         for _ in 0..MAX_POPS {
             let Some((enough, count)) = self.ring.pop(true, spares, &mut lend) else { return };
             self.taken += count as u64;

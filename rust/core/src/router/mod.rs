@@ -95,6 +95,7 @@ impl Router {
         for key in self.unfinished() {
             self.finish(key, loss.clone().into(), now);
         }
+        self.spares = Spares::default();
     }
 
     /// Finishes a stream and frees its backlog, unless its reader has had everything.
