@@ -97,12 +97,14 @@ fn only_the_tail_of_a_burst_is_gathered() {
 }
 
 #[test]
-fn more_is_written_at_once_after_a_block() {
+fn more_is_written_at_once_after_a_block_unless_the_last_burst_was_long() {
     let (mut wire, mut sender) = (Wire::new(MAX_FRAME_BYTES), stream(None));
     wire.send(&mut sender, "a");
-    wire.now += Time::from_millis(1);
-    let writes = [(); 40].map(|()| wire.send(&mut sender, "a").write);
-    assert_eq!(writes.iter().position(|write| !write), Some(32));
+    for eager in [32, 4] {
+        wire.now += Time::from_millis(1);
+        let writes = [(); 40].map(|()| wire.send(&mut sender, "a").write);
+        assert_eq!(writes.iter().position(|write| !write), Some(eager));
+    }
 }
 
 #[test]

@@ -8,9 +8,9 @@ use crate::wire::encode::{self, ChunkHead};
 
 /// So many chunks are written at once at the start of a stream or a burst, as its generator may
 /// block the loop after any of them.
-const EAGER_CHUNKS: u32 = 4;
+const EAGER_CHUNKS: u64 = 4;
 /// A generator that has just blocked is likely to again, and a model may make many tokens a step.
-const EAGER_CHUNKS_AFTER_BLOCK: u32 = 32;
+const EAGER_CHUNKS_AFTER_BLOCK: u64 = 32;
 /// What the streams that were waiting may use between them in one turn of the loop.
 const TURN_TIME: Time = Time::from_millis(1);
 const TURN_BYTES: usize = 256 << 10;
@@ -77,7 +77,9 @@ pub struct Sender {
     head: ChunkHead,
     last_seq: u64,
     credit: Credit,
-    eager_chunks: u32,
+    /// How many chunks the current burst has had, and how many of them are written at once.
+    burst_chunks: u64,
+    eager_chunks: u64,
     slice: Slice,
     queued: Option<Queued>,
     awaited_ticket: Option<Ticket>,
@@ -98,6 +100,7 @@ impl Sender {
             head: ChunkHead::new(stream_id),
             last_seq: seq_base.saturating_sub(1),
             credit: Credit::new(credit),
+            burst_chunks: 0,
             eager_chunks: EAGER_CHUNKS,
             slice: Slice { turn: u64::MAX, until: Time::ZERO, bytes: 0 },
             queued: None,
@@ -124,13 +127,14 @@ impl Sender {
             self.push(outbox, chunk, now)?;
         }
         if outbox.is_after_pause(now) {
-            let blocked = same_turn && outbox.is_quiet(now);
+            // A gap in a long burst is more likely the system running another process.
+            let was_short = std::mem::take(&mut self.burst_chunks) <= EAGER_CHUNKS_AFTER_BLOCK;
+            let blocked = was_short && same_turn && outbox.is_quiet(now);
             self.eager_chunks = if blocked { EAGER_CHUNKS_AFTER_BLOCK } else { EAGER_CHUNKS };
         }
         outbox.last_chunk = now;
-        let eager = self.eager_chunks > 0;
-        self.eager_chunks -= u32::from(eager);
-        Ok(outbox.next(eager, self.wait(now)))
+        self.burst_chunks += 1;
+        Ok(outbox.next(self.burst_chunks <= self.eager_chunks, self.wait(now)))
     }
 
     /// Begins a slice of the loop's turn, which `shares` streams divide.
