@@ -26,10 +26,11 @@ pub struct Outbox {
     max_frame_bytes: usize,
     pacer: Option<Pacer>,
     answer_bytes: usize,
-    last_chunk: Time,
+    /// When a stream last sent a chunk or its end.
+    last_frame: Time,
     /// The last write that was part of a burst.
     last_write: Time,
-    /// The write that is under way began a pause after the last chunk, so its burst is over.
+    /// The write that is under way began a pause after `last_frame`, so its burst is over.
     write_is_late: bool,
     /// The peer has not taken all of the last write.
     congested: bool,
@@ -45,7 +46,7 @@ impl Outbox {
             max_frame_bytes,
             pacer: None,
             answer_bytes: 0,
-            last_chunk: Time::ZERO,
+            last_frame: Time::ZERO,
             last_write: Time::ZERO,
             write_is_late: false,
             congested: false,
@@ -121,7 +122,7 @@ impl Outbox {
     }
 
     fn is_quiet(&self, now: Time) -> bool {
-        now >= self.last_chunk + PAUSE
+        now >= self.last_frame + PAUSE
     }
 
     #[inline]

@@ -132,7 +132,7 @@ impl Sender {
             let blocked = was_short && same_turn && outbox.is_quiet(now);
             self.eager_chunks = if blocked { EAGER_CHUNKS_AFTER_BLOCK } else { EAGER_CHUNKS };
         }
-        outbox.last_chunk = now;
+        outbox.last_frame = now;
         self.burst_chunks += 1;
         Ok(outbox.next(self.burst_chunks <= self.eager_chunks, self.wait(now)))
     }
@@ -171,6 +171,7 @@ impl Sender {
             }
             outbox.buffer.truncate(start);
         }
+        outbox.last_frame = now;
         let Outbox { pacer, buffer, .. } = outbox;
         self.awaited_ticket = pacer.as_mut().and_then(|pacer| pacer.holds(buffer, start, now));
         outbox.next(outbox.is_after_pause(now), self.awaited_ticket.map(|_| Wait::Pace))
