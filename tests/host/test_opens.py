@@ -5,7 +5,7 @@ import tracemalloc
 
 import pytest
 
-from seqlane import Limits, Message, Request, SeqlaneError, SidecarError, Tool
+from seqlane import Limits, Message, ProviderFailedError, Request, SeqlaneError, SidecarError, Tool
 from seqlane._host import opens
 
 from ..support import counted, interrupted, no_collector, turns
@@ -184,3 +184,11 @@ async def test_thousands_of_streams_share_a_connection_with_no_task_of_their_own
         tasks = asyncio.all_tasks()
         streams = await asyncio.gather(*(peer.open() for _ in range(3000)))
         assert (peer.connection.load, asyncio.all_tasks()) == (len(streams), tasks)
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["answer first", "end first"])
+@pytest.mark.parametrize(("no", "kind"), [(refusal, SidecarError), (answer, ProviderFailedError)])
+async def test_an_open_that_is_turned_down_and_ended_at_once_gives_no_empty_reply(order, no, kind):
+    async with connected(open=lambda call: b"".join([no(call), end(call, 0)][::order])) as peer:
+        with pytest.raises(kind):
+            await peer.open()

@@ -126,7 +126,8 @@ class Connection:
             self._notice_disconnect()
             raise
         try:
-            if await delivery.accepted():
+            # An end in the same read as a refusal makes the stream look accepted.
+            if await delivery.accepted() and delivery.open_error is None:
                 return delivery
         except BaseException:
             delivery.cancel()
