@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -82,8 +83,48 @@ async def test_options_and_metadata_pass_through_a_wrapper_to_a_sidecar_that_tak
     assert repr(asked) in reply.text
 
 
-async def test_a_wrapper_cannot_mix_two_replies_with_one_id():
+@pytest.mark.parametrize("wrap", [lambda sidecar: sidecar, Wrapper], ids=["direct", "wrapped"])
+@pytest.mark.parametrize("how", ["cancel", "drop", "thread"])
+async def test_an_id_that_is_used_again_at_once_waits_for_the_old_end(wrap, how):
+    script = """
+        def on_cancel(call):
+            write(answer(call, cancelled=True) + chunk(call, 1, "OLD") + end(call, 1))
+
+        def on_open(call):
+            if "cancel" not in map(verb, received) and prompt(call) == "new":
+                write(chunk(call, 1, "OLD") + end(call, 1))
+            echo(call)
+    """
+    async with puppet(script) as sidecar:
+        provider = provider_of(wrap(sidecar))
+        old = await provider.stream(asking("stall"), stream_id="s")
+        with pytest.raises(ValueError, match="already open"):
+            await provider.stream(asking(), stream_id="s")
+        if how == "cancel":
+            old.cancel()
+        elif how == "thread":
+            with ThreadPoolExecutor() as threads:
+                threads.submit(old.cancel)
+        del old
+        assert await read_all(await provider.stream(asking("new"), stream_id="s")) == (
+            ["new"],
+            None,
+        )
+
+
+async def test_an_id_that_a_thread_has_just_cancelled_is_refused_to_a_bare_open():
+    params = seqlane.OpenParams(stream_id="s", provider_ref=REF, request=asking())
     async with puppet() as sidecar:
+        old = await provider_of(sidecar).stream(asking("stall"), stream_id="s")
+        with ThreadPoolExecutor() as threads:
+            threads.submit(old.cancel)
+        async with sidecar.router.open("s"):
+            with interrupted("busy", "use a new id"):
+                await sidecar.open(params)
+
+
+async def test_a_wrapper_cannot_mix_two_replies_with_one_id():
+    async with puppet(limits=Limits(open_timeout=0.5)) as sidecar:
         provider = provider_of(Wrapper(sidecar))
         (await provider.stream(asking("stall"), stream_id="s")).cancel()
         with interrupted("busy", "use a new id"):

@@ -6,6 +6,7 @@ from .._streams.alarm import Deadline
 from .._streams.delivery import Delivery
 from .._streams.router import table_of
 from .._values import OpenParams
+from .._values.checks import check_str
 from .._values.errors import SeqlaneError, SidecarError, StreamError, StreamInterruptedError
 from .client import Client
 from .opener import Attempt, not_running, refuse_options
@@ -31,6 +32,9 @@ class ClientOpener:
 
     async def open(self, attempt: Attempt) -> Delivery:
         table, errors = self._table, self._table.errors
+        own = table.listener
+        if attempt.stream_id is not None and own and own.loop is asyncio.get_running_loop():
+            await own.wait_until_free(check_str("stream_id", attempt.stream_id))
         # A disconnected table refuses by itself, and can say what happened.
         if table.connected:
             if not self.available:

@@ -115,8 +115,6 @@ class Connection:
     async def open(self, attempt: Attempt) -> Delivery:
         if attempt.stream_id is not None and self.life is Life.READY:
             self._check_loop(check_str("stream_id", attempt.stream_id))
-            # An earlier stream with this id may have left repeats in the pipe.
-            self._transport.catch_up()
             await self._opens.wait_until_free(attempt.stream_id)
         if self.life is not Life.READY or self.loop is not asyncio.get_running_loop():
             self._check_open(attempt.stream_id)
@@ -223,7 +221,7 @@ class Connection:
         self._enter(Life.GONE)
         self.table.disconnect(f"sidecar {plugin_id} {cause}{self._output.quote()}")
         self._channel.calls.close(Failure(cause))
-        self._opens.connection_lost()
+        self._opens.ids.connection_lost()
         self._alarm.timed.pop(self._channel, None)
         self._alarm.timed.pop(self._health, None)
         self._alarm.catch_up = self.table.listener = None

@@ -12,15 +12,12 @@ from .._values import OpenParams, Request
 from .._values.errors import StreamError, StreamInterruptedError
 from .._wire import protocol
 from .._wire.call import SETTLED, Call
-from .._wire.cancels import Cancels
 from .._wire.extensions import CREDIT, Extensions
 from .channel import Channel
 from .opener import Attempt, refuse_options
 from .output import Output
 from .refusals import declined, refusal_of
-
-# A sidecar that has not ended a cancelled stream by now probably never will.
-_OLD_END_TIMEOUT = 2.0
+from .stream_ids import StreamIds
 
 
 @dataclass(slots=True, eq=False)
@@ -45,6 +42,8 @@ class Opens:
         on_none_left: Callable[[], None],
     ) -> None:
         self.unfinished: dict[str, _Open] = {}
+        self.ids = StreamIds(table, alarm, channel.calls, self.unfinished)
+        self.loop = alarm.loop
         # The peer has said that it is shutting down.
         self.peer_is_leaving = False
         self._table = table
@@ -52,8 +51,7 @@ class Opens:
         self._alarm = alarm
         self._output = output
         self._on_none_left = on_none_left
-        self._cancels = Cancels(channel.calls, self._id_changed)
-        self._id_waiters: dict[str, set[asyncio.Event]] = {}
+        self._cancels = self.ids.cancels
         self._takes_options = self._takes_metadata = False
         self._read_ahead: int | None = None
 
@@ -93,7 +91,10 @@ class Opens:
         table, stream_id, settled = self._table, params.stream_id, asyncio.Event()
         if not self._takes_options:
             refuse_options(params.request, table.errors)
-        self._check_free(stream_id)
+        # An earlier stream with this id may have been cancelled in another thread just now.
+        if stream_id in self.unfinished:
+            await asyncio.sleep(0)
+        self.ids.check_ended(stream_id)
         delivery = table.find(stream_id)
         # Nothing would ever cancel such a reply. The stream may have timed out on its way here.
         if delivery is None and table.connected:
@@ -121,29 +122,7 @@ class Opens:
         return call.accepted
 
     async def wait_until_free(self, stream_id: str) -> None:
-        """Wait for the end of an earlier stream with this id, or refuse the open."""
-        if not self._cancels.holds(stream_id):
-            return
-        over = asyncio.Event()
-        waiters = self._id_waiters.setdefault(stream_id, set())
-        waiters.add(over)
-        seconds = min(_OLD_END_TIMEOUT, self._table.limits.open_timeout)
-        timeout = Deadline(self._alarm, seconds, over.set)
-        try:
-            await over.wait()
-        finally:
-            timeout.cancel()
-            waiters.remove(over)
-            if not waiters:
-                del self._id_waiters[stream_id]
-        if self._table.connected:
-            self._check_free(stream_id)
-
-    def connection_lost(self) -> None:
-        """No old stream's end will come now, so nobody need wait for one."""
-        for waiters in self._id_waiters.values():
-            for waiter in waiters:
-                waiter.set()
+        await self.ids.wait_until_free(stream_id)
 
     def stream_finished(self, delivery: Delivery, sender: int) -> None:
         call = self.unfinished.pop(delivery.id, None)
@@ -243,13 +222,3 @@ class Opens:
             reason, fault = "busy", "was too busy for the open"
         detail = f"the sidecar {fault} within Limits.open_timeout={timeout} s"
         return self._table.errors.stream(StreamInterruptedError, reason, detail, stream_id)
-
-    def _check_free(self, stream_id: str) -> None:
-        if self._cancels.holds(stream_id):
-            detail = "an earlier stream with this id has not ended; use a new id"
-            raise self._table.errors.stream(StreamInterruptedError, "busy", detail, stream_id)
-
-    def _id_changed(self, stream_id: str) -> None:
-        if stream_id in self._id_waiters and not self._cancels.holds(stream_id):
-            for waiter in self._id_waiters[stream_id]:
-                waiter.set()

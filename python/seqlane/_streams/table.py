@@ -27,6 +27,11 @@ _T = TypeVar("_T")
 class Listener(Protocol):
     """The connection that feeds a table, if it is one of our own."""
 
+    loop: asyncio.AbstractEventLoop
+
+    async def wait_until_free(self, stream_id: str) -> None:
+        """Wait for the end of an earlier stream with this id, or raise."""
+
     def stream_finished(self, delivery: Delivery, sender: int) -> None:
         """`sender` is one of the core's `SENDER_` constants."""
 
