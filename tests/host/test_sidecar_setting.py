@@ -9,9 +9,9 @@ import signal
 
 import pytest
 
-from seqlane import Resolver, Sidecar, SidecarError, StreamError
+from seqlane import OpenParams, Resolver, Sidecar, SidecarError, StreamError
 
-from ..support import REF, ask, child, has_children, interrupted, puppet, report_of, waiting
+from ..support import REF, ask, asking, child, has_children, interrupted, puppet, report_of, waiting
 from .wrapper import Wrapper
 
 
@@ -20,10 +20,18 @@ async def use_nothing(sidecar):
 
 
 async def use_open(sidecar):
-    with interrupted("disconnected", "event loop that is closed"):
-        await ask(sidecar)
-    with interrupted("disconnected", "not running"):
-        await ask(Wrapper(sidecar))
+    class Trusting(Wrapper):
+        alive = True
+
+    for client in (sidecar, Wrapper(sidecar), Trusting(sidecar), sidecar):
+        with interrupted("disconnected", "event loop that is closed"):
+            await ask(client)
+
+
+async def use_bare_open(sidecar):
+    async with sidecar.router.open("s"):
+        with pytest.raises(SidecarError, match="event loop that is closed"):
+            await sidecar.open(OpenParams(stream_id="s", provider_ref=REF, request=asking()))
 
 
 async def use_catalog(sidecar):
@@ -32,7 +40,9 @@ async def use_catalog(sidecar):
         await sidecar.catalog()
 
 
-@pytest.mark.parametrize("use", [use_nothing, use_open, use_catalog, Sidecar.wait, Sidecar.drain])
+@pytest.mark.parametrize(
+    "use", [use_nothing, use_open, use_bare_open, use_catalog, Sidecar.wait, Sidecar.drain]
+)
 def test_a_sidecar_of_an_earlier_loop_is_not_alive_says_why_and_can_be_closed(use):
     async def later():
         assert not sidecar.alive

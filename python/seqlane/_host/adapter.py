@@ -9,7 +9,7 @@ from .._values import OpenParams
 from .._values.checks import check_str
 from .._values.errors import SeqlaneError, SidecarError, StreamError, StreamInterruptedError
 from .client import Client
-from .opener import Attempt, not_running, refuse_options
+from .opener import Attempt, not_running, refuse_options, wrong_loop
 from .refusals import STREAM_ERRORS, declined, refusal_of
 
 # Once its stream has failed, a client gets this long to hand over an answer that it already has,
@@ -38,6 +38,8 @@ class ClientOpener:
         # A disconnected table refuses by itself, and can say what happened.
         if table.connected:
             if not self.available:
+                if own and own.loop.is_closed():
+                    raise wrong_loop(errors, own.loop, attempt.stream_id)
                 raise not_running(errors, attempt)
             if not getattr(self._client, "accepts_options", False):
                 refuse_options(attempt.request, errors)

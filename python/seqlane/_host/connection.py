@@ -22,7 +22,7 @@ from .._wire.extensions import announce, read_extensions
 from .channel import Channel
 from .health import Health
 from .life import Life
-from .opener import Attempt
+from .opener import Attempt, wrong_loop
 from .opens import Opens
 from .output import Output
 
@@ -104,8 +104,7 @@ class Connection:
         self._enter(Life.READY)
 
     async def catalog(self) -> list[Descriptor]:
-        if self.gone.is_set():
-            raise self._error(Failure(self.cause), self._output.quote())
+        self._check_not_gone()
         call = await self._channel.call(protocol.CATALOG, {}, CATALOG_TIMEOUT)
         providers = call.failure or handshake.listed_providers(call.result or {})
         if isinstance(providers, Failure):
@@ -136,6 +135,8 @@ class Connection:
         """Open a stream that the caller has registered, as `Client.open` does."""
         if self.table.connected:
             self._check_open(params.stream_id)
+        else:
+            self._check_not_gone()
         return await self._opens.ask(params)
 
     async def drain(self, timeout: float | None) -> bool:
@@ -244,6 +245,10 @@ class Connection:
             self._channel.calls.close(Failure(loss))
             self.fail("was disconnected")
 
+    def _check_not_gone(self) -> None:
+        if self.life is Life.GONE:
+            raise self._error(Failure(self.cause), self._output.quote())
+
     def _check_open(self, stream_id: str | None) -> None:
         self._check_loop(stream_id)
         if self.life is not Life.READY:
@@ -254,16 +259,8 @@ class Connection:
 
     def _check_loop(self, stream_id: str | None) -> None:
         if self.loop is not asyncio.get_running_loop() and self.table.connected:
-            detail = f"disconnected: {why_not_this_loop(self.loop)}"
-            raise self.table.errors.stream(
-                StreamInterruptedError, "disconnected", detail, stream_id
-            )
+            raise wrong_loop(self.table.errors, self.loop, stream_id)
 
     def _error(self, failure: Failure, output: str) -> SidecarError:
         message = f"sidecar {self.table.errors.plugin_id} {failure.fault}"
         return self.table.errors.sidecar(message, reason=failure.reason, output=output)
-
-
-def why_not_this_loop(own: asyncio.AbstractEventLoop) -> str:
-    whose = "an event loop that is closed" if own.is_closed() else "another event loop or process"
-    return f"the sidecar belongs to {whose}; start a new one on this loop"

@@ -1,5 +1,6 @@
 """What a provider needs in order to open a stream: a connection, a pool or a user's client."""
 
+import asyncio
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -50,6 +51,18 @@ class Opener(Protocol):
 def not_running(errors: Errors, attempt: Attempt) -> StreamError:
     detail = "disconnected: the plugin is not running in this process"
     return errors.stream(StreamInterruptedError, "disconnected", detail, attempt.stream_id)
+
+
+def wrong_loop(
+    errors: Errors, own: asyncio.AbstractEventLoop, stream_id: str | None
+) -> StreamError:
+    detail = f"disconnected: {why_not_this_loop(own)}"
+    return errors.stream(StreamInterruptedError, "disconnected", detail, stream_id)
+
+
+def why_not_this_loop(own: asyncio.AbstractEventLoop) -> str:
+    whose = "an event loop that is closed" if own.is_closed() else "another event loop or process"
+    return f"the sidecar belongs to {whose}; start a new one on this loop"
 
 
 def refuse_options(request: Request, errors: Errors) -> None:

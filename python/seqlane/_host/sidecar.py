@@ -15,8 +15,9 @@ from .._values.errors import SidecarError
 from .._values.limits import DEFAULT_LIMITS
 from .._values.refs import check_plugin_id
 from .._wire import protocol
-from .connection import Connection, why_not_this_loop
+from .connection import Connection
 from .life import Life
+from .opener import why_not_this_loop
 from .output import Output
 
 _Path = str | os.PathLike[str]
