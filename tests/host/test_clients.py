@@ -132,6 +132,23 @@ async def test_a_wrapper_cannot_mix_two_replies_with_one_id():
         assert await report_of(sidecar) == ["open", "cancel"]
 
 
+async def test_a_sidecar_that_stays_busy_is_busy_through_a_wrapper_too():
+    done, script = [], "def on_open(call): write(refusal(call, -32099, 'busy'))"
+    async with puppet(script, limits=Limits(open_timeout=0.3), on_done=done.append) as sidecar:
+        with interrupted("busy", "too busy"):
+            await ask(Wrapper(sidecar))
+    assert [summary.error.reason for summary in done] == ["busy"]
+
+
+async def test_a_failed_open_names_the_client_whose_router_has_no_name():
+    client = fake()
+    client.router = seqlane.Router()
+    client.decline(), client.refuse(SidecarError("no", reason="provider_failed"))
+    for _ in range(2):
+        with pytest.raises(seqlane.ProviderFailedError, match="from plugin demo"):
+            await ask(client)
+
+
 async def test_no_open_is_sent_for_a_stream_that_timed_out_inside_a_wrapper():
     class Late(Wrapper):
         async def open(self, params):

@@ -1,7 +1,9 @@
 """An `Opener` for a user's `Client`."""
 
 import asyncio
+import copy
 
+from .._redaction import Errors
 from .._streams.alarm import Deadline
 from .._streams.delivery import Delivery
 from .._streams.router import table_of
@@ -31,7 +33,7 @@ class ClientOpener:
         return self._table.core.active()
 
     async def open(self, attempt: Attempt) -> Delivery:
-        table, errors = self._table, self._table.errors
+        table = self._table
         own = table.listener
         if attempt.stream_id is not None and own and own.loop is asyncio.get_running_loop():
             await own.wait_until_free(check_str("stream_id", attempt.stream_id))
@@ -39,10 +41,10 @@ class ClientOpener:
         if table.connected:
             if not self.available:
                 if own and own.loop.is_closed():
-                    raise wrong_loop(errors, own.loop, attempt.stream_id)
-                raise not_running(errors, attempt)
+                    raise wrong_loop(table.errors, own.loop, attempt.stream_id)
+                raise not_running(self._errors(), attempt)
             if not getattr(self._client, "accepts_options", False):
-                refuse_options(attempt.request, errors)
+                refuse_options(attempt.request, table.errors)
         delivery = table.register(
             attempt.stream_id, table.alarm(), table.limits.open_timeout, attempt.first_chunk_timeout
         )
@@ -85,9 +87,9 @@ class ClientOpener:
         else:
             delivery.on_finish = None
             if not accepted:
-                delivery.cancel(declined(self._table.errors, delivery.id))
+                delivery.cancel(declined(self._errors(), delivery.id))
             elif delivery.reason() == "open_timeout":
-                delivery.open_error = delivery.error()
+                delivery.open_error = delivery.open_error or delivery.error()
             else:
                 delivery.reader.accept()
         finally:
@@ -95,13 +97,19 @@ class ClientOpener:
             if deadline is not None:
                 deadline.cancel()
 
+    def _errors(self) -> Errors:
+        """A client's router need not have been given the plugin's id."""
+        errors = copy.copy(self._table.errors)
+        errors.plugin_id = self._client.plugin_id
+        return errors
+
     def _translate(self, error: Exception, delivery: Delivery) -> Exception:
-        errors = self._table.errors
+        errors = self._errors()
         reason = error.reason if isinstance(error, SidecarError | StreamError) else None
         if reason is None and (loss := self._table.core.loss()):
             return errors.stream(StreamInterruptedError, "disconnected", loss, delivery.id)
         if reason is None and not delivery.reader.is_accepted() and delivery.finished:
-            return delivery.error() or error
+            return delivery.open_error or delivery.error() or error
         if not isinstance(error, SeqlaneError):
             return error
         if reason in STREAM_ERRORS:

@@ -203,13 +203,13 @@ class Opens:
 
     def _give_up(self, call: _Open, delivery: Delivery) -> None:
         """The stream has finished, and its open has had no answer."""
+        reason = delivery.reason()
         if (attempt := call.attempt) is not None:
             call.attempt = call.delivery = call.on_settled = None
             attempt.sent = self._channel.was_sent(call)
-            reason = delivery.reason()
             delivery.moved = attempt.movable and not attempt.sent and reason == "disconnected"
-            if reason == "open_timeout":
-                delivery.open_error = self._timed_out(delivery.id, call)
+        if reason == "open_timeout":
+            delivery.open_error = self._timed_out(delivery.id, call)
         self._channel.calls.withdraw(call)
 
     def _timed_out(self, stream_id: str, call: _Open) -> StreamError:
