@@ -14,7 +14,7 @@ _OLD_END_TIMEOUT = 2.0
 
 
 class StreamIds:
-    """`unfinished` has the ids of the streams that the connection has opened and not seen finish."""
+    """`unfinished` has the ids that the connection has opened and not seen finish."""
 
     def __init__(
         self, table: StreamTable, alarm: Alarm, calls: Calls, unfinished: Container[str]
