@@ -8,7 +8,7 @@ import pytest
 
 from seqlane import Chunk, Limits, Router
 
-from ..support import assert_interrupted, complete, counting_turns, read_all, text
+from ..support import assert_interrupted, complete, counting_turns, read_all, run_python, text
 
 
 @pytest.mark.parametrize("routers", [1, 20])
@@ -109,3 +109,29 @@ async def test_threads_route_to_many_streams_at_once():
     for stream, result in zip(streams, results, strict=False):
         assert result == ([f"{stream.id}:{seq}" for seq in range(1, 2001)], None)
     assert threads == {threading.current_thread()}
+
+
+def test_a_reader_may_run_its_loop_again_inside_itself():
+    # What nest_asyncio does, for a blocking call in a notebook.
+    result = run_python("""
+        import asyncio, seqlane
+
+        async def ask():
+            stream = router.open()
+            loop.call_later(0.01, router.route_chunk, stream.id, 1, seqlane.Chunk("text", "a"))
+            loop.call_later(0.02, router.route_end, stream.id, 1)
+            return (await stream.collect()).text
+
+        async def outer():
+            first, task, inner = await ask(), asyncio.current_task(), asyncio.create_task(ask())
+            asyncio._leave_task(loop, task)
+            while not inner.done():
+                loop._run_once()
+            asyncio._enter_task(loop, task)
+            print(first, inner.result())
+
+        loop, router = asyncio.new_event_loop(), seqlane.Router()
+        loop.run_until_complete(outer())
+        loop.close()
+    """)
+    assert (result.stdout, result.stderr) == ("a a\n", "")

@@ -30,8 +30,11 @@ pub struct Wakeup {
 #[derive(Default)]
 struct Ready {
     wakeups: VecDeque<Wakeup>,
-    /// `run` is in the loop's queue, or running.
+    /// `run` is in the loop's queue.
     scheduled: bool,
+    /// The calls of `run` that have begun. None is relied on to resume a later reader: its task may
+    /// be running the loop again inside itself, as `nest_asyncio` allows.
+    running: u32,
 }
 
 #[pyclass(frozen, weakref, module = "seqlane._core")]
@@ -39,7 +42,7 @@ pub struct Scheduler {
     pub id: LoopId,
     pub event_loop: Py<PyAny>,
     get_running_loop: Py<PyAny>,
-    /// Keywords for `call_soon`. They give it an empty context, or it would keep a request's.
+    /// From [`with_empty_context`].
     keywords: Py<PyDict>,
     slice_ends: AtomicU64,
     ready: Mutex<Ready>,
@@ -65,9 +68,11 @@ impl Scheduler {
     /// For a reader that something else has resumed. `run` will show that the loop has turned.
     #[cold]
     fn begin_turn(slf: &Bound<'_, Self>, now: u64) -> PyResult<bool> {
-        if std::mem::replace(&mut slf.get().lock().scheduled, true) {
+        let mut ready = slf.get().lock();
+        if ready.running > 0 || std::mem::replace(&mut ready.scheduled, true) {
             return Ok(false);
         }
+        drop(ready);
         slf.get().slice_ends.store(now + TURN_NANOS, Relaxed);
         Self::schedule(slf).map(|()| true)
     }
@@ -84,7 +89,13 @@ impl Scheduler {
                 false => intern!(py, "call_soon_threadsafe"),
             };
             let run = slf.getattr(intern!(py, "run"))?;
-            this.event_loop.call_method(py, method, (run,), Some(this.keywords.bind(py)))
+            // A context cannot be entered twice.
+            let is_entered = this.lock().running > 0;
+            let keywords = match is_entered {
+                true => &with_empty_context(py)?,
+                false => this.keywords.bind(py),
+            };
+            this.event_loop.call_method(py, method, (run,), Some(keywords))
         };
         let Err(error) = call_soon() else { return Ok(()) };
         this.lock().scheduled = false;
@@ -126,12 +137,11 @@ impl Scheduler {
     #[new]
     fn new(py: Python<'_>, event_loop: Py<PyAny>) -> PyResult<Self> {
         static IDS: AtomicU64 = AtomicU64::new(1);
-        let context = py.import("contextvars")?.call_method0("Context")?;
         Ok(Self {
             id: IDS.fetch_add(1, Relaxed),
             event_loop,
             get_running_loop: py.import("asyncio")?.getattr("_get_running_loop")?.unbind(),
-            keywords: [("context", context)].into_py_dict(py)?.unbind(),
+            keywords: with_empty_context(py)?.unbind(),
             slice_ends: AtomicU64::new(0),
             ready: Mutex::default(),
         })
@@ -139,10 +149,14 @@ impl Scheduler {
 
     /// The loop's callback. A task lets only `KeyboardInterrupt` and `SystemExit` through to here.
     fn run(slf: &Bound<'_, Self>) -> PyResult<()> {
+        let mut ready = slf.get().lock();
+        ready.scheduled = false;
+        ready.running += 1;
+        drop(ready);
         let ran = slf.get().run_turn(slf.py());
         let mut ready = slf.get().lock();
-        ready.scheduled = !ready.wakeups.is_empty();
-        let more = ready.scheduled;
+        ready.running -= 1;
+        let more = !ready.wakeups.is_empty() && !std::mem::replace(&mut ready.scheduled, true);
         drop(ready);
         ran.and(if more { Self::schedule(slf) } else { Ok(()) })
     }
@@ -157,6 +171,11 @@ impl Scheduler {
         let wakeups = std::mem::take(&mut self.lock().wakeups);
         drop(wakeups);
     }
+}
+
+/// Keywords for `call_soon`, which would otherwise keep a request's context.
+fn with_empty_context(py: Python<'_>) -> PyResult<Bound<'_, PyDict>> {
+    [("context", py.import("contextvars")?.call_method0("Context")?)].into_py_dict(py)
 }
 
 impl Wakeup {
