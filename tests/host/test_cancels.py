@@ -1,6 +1,7 @@
 """Cancels on a connection, and using a stream's id again."""
 
 import asyncio
+import tracemalloc
 
 import pytest
 
@@ -68,6 +69,22 @@ async def test_no_other_call_waits_behind_cancels_and_none_of_them_is_lost(seqla
         peer.send(b"".join(map(answer, peer.got("cancel"))))
         await turns(100)
         assert len({call["params"]["streamId"] for call in peer.got("cancel")}) == 200
+
+
+async def test_the_refusals_of_cancels_are_not_kept():
+    async with connected(EXTENSIONS, cancel=ignore) as peer:
+        for stream in await asyncio.gather(*(peer.open("stall") for _ in range(50))):
+            stream.cancel()
+        await peer.verbs()
+        tracemalloc.start()
+        try:
+            for call in peer.got("cancel")[1:]:
+                peer.send(refusal(call, message="x" * 100_000))
+                await turns(2)
+            held, _ = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+        assert held < 1_000_000
 
 
 async def old_stream_cancelled(peer):

@@ -75,6 +75,8 @@ class Cancels:
 
     def _send(self, stream_id: str, then: Callable[[], None]) -> Call:
         def settled(call: Call) -> None:
+            # Nobody reads a refusal, which can be as long as a frame, and a timer keeps the call.
+            call.failure = None
             if self._unanswered.get(stream_id) is call:
                 del self._unanswered[stream_id]
             then()
