@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -29,6 +30,7 @@ from ..support import (
     asking,
     assert_hides,
     interrupted,
+    no_collector,
     provider_of,
     puppet,
     read_all,
@@ -138,6 +140,24 @@ async def test_a_sidecar_that_stays_busy_is_busy_through_a_wrapper_too():
         with interrupted("busy", "too busy"):
             await ask(Wrapper(sidecar))
     assert [summary.error.reason for summary in done] == ["busy"]
+
+
+@pytest.mark.parametrize("how", ["cancelled", "raises"])
+async def test_a_task_whose_open_failed_is_freed_without_the_collector(how):
+    class Failing(Wrapper):
+        async def open(self, params):
+            if how == "raises":
+                raise KeyError
+            asyncio.current_task().cancel()
+            await asyncio.Event().wait()
+
+    with no_collector():
+        task = asyncio.create_task(ask(Failing(fake())))
+        await asyncio.wait([task])
+        assert task.cancelled() or type(task.exception()) is KeyError
+        task = weakref.ref(task)
+        await turns(2)
+        assert task() is None
 
 
 async def test_a_failed_open_names_the_client_whose_router_has_no_name():

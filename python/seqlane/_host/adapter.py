@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import functools
 
 from .._redaction import Errors
 from .._streams.alarm import Deadline
@@ -70,13 +71,13 @@ class ClientOpener:
         )
         timeout, deadline = asyncio.timeout(None), None
 
-        def stop_waiting_soon() -> None:
+        def stop_waiting_soon(timeout: asyncio.Timeout) -> None:
             nonlocal deadline
             # A client may route a whole reply from inside its `open`, and then take its time.
             seconds = self._table.limits.open_timeout if delivery.reader.is_accepted() else _GRACE
             deadline = Deadline(delivery.alarm, seconds, lambda: timeout.reschedule(0))
 
-        attempt.sent, delivery.on_finish = True, stop_waiting_soon
+        attempt.sent, delivery.on_finish = True, functools.partial(stop_waiting_soon, timeout)
         try:
             async with timeout:
                 accepted = await self._client.open(params)
@@ -96,6 +97,8 @@ class ClientOpener:
             delivery.on_finish = None
             if deadline is not None:
                 deadline.cancel()
+            # These hold the task, whose exception will hold this frame: a cycle, with the request.
+            del timeout, deadline
 
     def _errors(self) -> Errors:
         """A client's router need not have been given the plugin's id."""
