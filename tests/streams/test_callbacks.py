@@ -157,3 +157,18 @@ async def test_a_faulty_callback_is_reported_and_harms_no_stream():
     router.disconnect()
     assert [error.reason for _, error in await asyncio.gather(*reads)] == ["disconnected"] * 2
     assert [type(context["exception"]) for context in reported] == [ZeroDivisionError] * 2
+
+
+async def test_callbacks_that_cancel_the_other_streams_lose_none_of_them():
+    def cancel_the_rest(summary):
+        done.append(summary.stream_id)
+        while rest:
+            rest.pop().cancel()
+
+    done, router = [], Router(on_done=cancel_the_rest)
+    streams = [router.open() for _ in range(1000)]
+    rest, reads = list(streams), asyncio.gather(*map(read_all, streams))
+    await asyncio.sleep(0)
+    router.route_end(streams[0].id, 0)
+    assert sorted(done) == sorted(stream.id for stream in streams)
+    assert [error and error.reason for _, error in await reads] == [None] + ["cancelled"] * 999

@@ -10,7 +10,7 @@ import itertools
 import logging
 import os
 from collections.abc import Callable, Iterable
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from .._core import CREDIT, SENDER_RUNNING, STRAY_END, Reader, Table
 from .._log import log
@@ -19,9 +19,8 @@ from .._values import Limits, Summary
 from .._values.checks import check_callback, check_not_blank, check_type
 from .._values.errors import StreamInterruptedError
 from .alarm import Alarm
+from .callbacks import call_back
 from .delivery import Delivery
-
-_T = TypeVar("_T")
 
 
 class Listener(Protocol):
@@ -181,26 +180,11 @@ class StreamTable:
             return
         delivery.context = None
         if self._on_cancel and sender == SENDER_RUNNING and self.connected:
-            _call_back(context, self._on_cancel, delivery.id)
+            call_back(context, self._on_cancel, delivery.id)
         if self._on_done and not delivery.moved:
-            _call_back(context, self._on_done, delivery.summary())
+            call_back(context, self._on_done, delivery.summary())
 
     def _drop_alarm(self, alarm: Alarm) -> None:
         if not alarm.streams and not alarm.timed:
             self._alarms.pop(alarm.loop, None)
             self.core.forget_loop(alarm.scheduler)
-
-
-def _call_back(context: contextvars.Context, callback: Callable[[_T], object], value: _T) -> None:
-    """Whatever a host's callback raises, the other streams of the same read are still served."""
-    try:
-        context.run(callback, value)
-    except (KeyboardInterrupt, SystemExit) as request_to_stop:
-        asyncio.get_running_loop().call_soon(_raise, request_to_stop)
-    except BaseException as error:
-        report = {"message": "a seqlane callback raised", "exception": error}
-        asyncio.get_running_loop().call_exception_handler(report)
-
-
-def _raise(error: BaseException) -> None:
-    raise error
