@@ -206,3 +206,22 @@ async def test_closing_sends_no_queued_open_and_no_cancel():
     for task in tasks:
         with interrupted("disconnected", "was closed"):
             await task
+
+
+async def test_catalogs_that_were_given_up_hold_up_no_other():
+    async with connected(catalog=ignore) as peer:
+        *abandoned, last = [asyncio.create_task(peer.connection.catalog()) for _ in range(3)]
+        await peer.verbs()
+        peer.replies["catalog"] = lambda call: answer(call, providers=[])
+        for task in abandoned:
+            task.cancel()
+        assert (await peer.verbs(), await last) == (["catalog"] * 3, [])
+
+
+async def test_a_catalog_that_is_still_queued_at_the_close_says_so():
+    async with connected(catalog=ignore) as peer:
+        catalogs = [asyncio.create_task(peer.connection.catalog()) for _ in range(3)]
+        await peer.verbs()
+        await peer.connection.aclose()
+        errors = await asyncio.gather(*catalogs, return_exceptions=True)
+    assert str(errors[-1]) == "sidecar demo was closed"

@@ -29,6 +29,7 @@ from ..support import (
     report_of,
     run_python,
     until,
+    waiting,
 )
 
 QUICK_CLOSE = Limits(shutdown_timeout=0.05)
@@ -318,3 +319,12 @@ loop.run_until_complete(sidecar.aclose())
 loop.close()
 """)
     assert result.stdout == "from the fork\n['open'] 1\n", result.stderr
+
+
+async def test_a_drain_during_the_start_holds_afterwards():
+    sidecar = puppet()
+    starting = await waiting(sidecar.start())
+    assert await sidecar.drain()
+    async with await starting:
+        with interrupted("disconnected", "draining"):
+            await ask(sidecar)

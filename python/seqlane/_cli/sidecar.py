@@ -27,7 +27,7 @@ class _AskedSidecar(Sidecar):
             raise
 
     def _wrap(self, transport: Transport) -> Transport:
-        return TracedTransport(transport, self._errors.redactor) if self.trace else transport
+        return TracedTransport(transport, self._table.errors.redactor) if self.trace else transport
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

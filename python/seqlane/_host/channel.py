@@ -9,7 +9,7 @@ from .._streams.alarm import Alarm
 from .._transport import Transport
 from .._values import Limits
 from .._wire import protocol
-from .._wire.call import Call
+from .._wire.call import SETTLED, Call
 from .._wire.calls import Calls
 from .._wire.handshake import Message
 from .._wire.liveness import WriteStall
@@ -36,7 +36,7 @@ class Channel:
         self._flushing = self._burst_cut = False
 
     async def call(self, method: str, params: protocol.Json, timeout: float) -> Call:
-        """The settled call. If this is cancelled, one that is not yet sent never will be."""
+        """The settled call. If this is cancelled, the call frees its slot, or is never sent."""
         settled = asyncio.Event()
         call = Call.of(method, params, lambda _: settled.set())
         self._alarm.start()
@@ -47,7 +47,11 @@ class Channel:
         try:
             await settled.wait()
         finally:
-            self.calls.withdraw(call)
+            if call.state is not SETTLED:
+                self.calls.withdraw(call)
+                self.calls.release(call)
+                if not self._alarm.loop.is_closed():
+                    self.flush()
         return call
 
     def notify(self, method: str, params: protocol.Json) -> None:

@@ -46,6 +46,8 @@ class Connection:
         self._transport = transport
         self._output = output or Output(table.errors.redactor)
         self._has_warned = False
+        # A drain may come during the handshake.
+        self._was_drained = False
         self._no_streams = asyncio.Event()
         self._alarm = alarm = table.alarm()
         self.loop = alarm.loop
@@ -102,6 +104,8 @@ class Connection:
         self._channel.notify(protocol.INITIALIZED, agreed)
         self._output.forget_noise()
         self._enter(Life.READY)
+        if self._was_drained:
+            self.refuse_opens()
 
     async def catalog(self) -> list[Descriptor]:
         self._check_not_gone()
@@ -143,6 +147,7 @@ class Connection:
         """Refuse new opens and wait for the unfinished streams; return whether all finished."""
         if self.life is Life.GONE:
             return True
+        self._was_drained = True
         self.refuse_opens()
         self.table.dispatch(self.table.core.lift_read_ahead())
         with contextlib.suppress(TimeoutError):

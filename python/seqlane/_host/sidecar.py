@@ -62,9 +62,8 @@ class Sidecar:
         secrets = [*check_items("secrets", secrets, check_str), *secrets_in(self._env)]
         self._router = Router(plugin_id, limits=limits, secrets=secrets, on_done=on_done)
         self._table = table_of(self._router)
-        self._errors = self._table.errors
         check_callback("on_stderr", on_stderr)
-        self._output = Output(self._errors.redactor, on_stderr)
+        self._output = Output(self._table.errors.redactor, on_stderr)
         self._declared: protocol.Json | None = None
         self._child: ChildTransport | None = None
         self._connection: Connection | None = None
@@ -86,7 +85,7 @@ class Sidecar:
 
     @property
     def plugin_id(self) -> str:
-        return self._errors.plugin_id
+        return self._table.errors.plugin_id
 
     @property
     def providers(self) -> tuple[Descriptor, ...]:
@@ -225,7 +224,7 @@ class Sidecar:
         if fault is not None:
             message = f"sidecar {self.plugin_id} cannot start: {fault}"
             self._table.disconnect(message)
-            raise self._errors.sidecar(message)
+            raise self._table.errors.sidecar(message)
         self._output.catch_up = child.catch_up_stderr
         self._connection = Connection(self._table, self._wrap(child), self._output)
         return child, self._connection

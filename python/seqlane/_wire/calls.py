@@ -24,7 +24,7 @@ _MAX_OVERDUE = 4096
 _FLAGS = {protocol.OPEN: "accepted", protocol.CANCEL: "cancelled"}
 _SHORT_RESULT_BYTES = 64
 
-WITHDRAWN = Failure("was not waited for any longer")
+WITHDRAWN = Failure("had not answered when the call was given up")
 
 
 class Calls:
@@ -111,16 +111,16 @@ class Calls:
         fault = f"answered {call.method} with neither a result nor an error"
         self._settle(call, Failure(fault, "protocol_error"))
 
-    def withdraw(self, call: Call) -> None:
+    def withdraw(self, call: Call, failure: Failure = WITHDRAWN) -> None:
         """A call that is not sent never will be. One that is keeps its slot until `release`."""
         call.wanted, call.encode = False, None
         if call.state is not SENT:
-            self._settle(call, WITHDRAWN)
+            self._settle(call, failure)
 
     def withdraw_all(self) -> None:
-        """Drop what is queued and free every slot, so that the next call goes at once."""
+        """For closing: drop what is queued and free every slot, so the next call goes at once."""
         for call in list(self._unsettled):
-            self.withdraw(call)
+            self.withdraw(call, Failure("was closed"))
             self.release(call)
 
     def release(self, call: Call) -> None:
