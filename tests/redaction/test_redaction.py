@@ -1,5 +1,6 @@
 """Secrets go, and what an operator needs stays."""
 
+import html
 import json
 import re
 import urllib.parse
@@ -107,6 +108,37 @@ def test_exact_secrets_are_masked_however_they_are_quoted(secret):
         assert redact(f"<{quoted}>", [secret, ""]).strip("<>\"'\\") == "[REDACTED]"
 
 
+ODD_SECRET = "p&s\"w'<o>+r/d=é 9"
+
+
+@pytest.mark.parametrize(
+    "quoted",
+    [
+        html.escape(ODD_SECRET),
+        html.escape(ODD_SECRET, quote=False),
+        html.escape(html.escape(ODD_SECRET)),
+        html.escape(json.dumps(ODD_SECRET)[1:-1]),
+        "p&amp;s&#34;w&#39;&lt;o&gt;&#43;r/d=é 9",
+        "p&amp;s&quot;w&#039;&lt;o&gt;+r&#x2F;d&#x3D;&eacute; 9",
+        html.escape(ODD_SECRET).replace("&", r"\u0026"),
+        json.dumps(ODD_SECRET, ensure_ascii=False)[1:-1],
+        repr(ODD_SECRET.encode())[2:-1],
+        ascii(ODD_SECRET)[1:-1],
+        urllib.parse.quote(ODD_SECRET).lower(),
+        urllib.parse.quote_plus(ODD_SECRET, safe="'="),
+        urllib.parse.quote(urllib.parse.quote(ODD_SECRET)),
+    ],
+)
+def test_an_exact_secret_is_masked_in_any_encoders_spelling(quoted):
+    page = "&lt;%c3%a9 &bogus; &#99999999;{0}&gt; 100% {0}"
+    assert redact(page.format(quoted), [ODD_SECRET]) == page.format("[REDACTED]")
+
+
+@pytest.mark.parametrize("form", ["{{'password': '{}'}}", "<password>{}</password>"])
+def test_a_label_is_known_in_an_html_page(form):
+    assert redact(html.escape(form.format("hunter22"))) == html.escape(form.format("[REDACTED]"))
+
+
 def test_colour_codes_hide_no_label_and_no_control_character_survives():
     coloured = f"\x1b[36mapi_key\x1b[0m=\x1b[35m{OPAQUE}\x1b[0m \x1b[1m{KEY} \x9b\r\x08\u202e\ud800"
     assert redact(coloured) == r"api_key=[REDACTED] [REDACTED] \x9b\r\x08\u202e\ud800"
@@ -128,6 +160,8 @@ def test_colour_codes_hide_no_label_and_no_control_character_survives():
         "cookie=a=",
         "1",
         "-u ",
+        "&amp;",
+        "%80",
     ],
 )
 def test_a_long_run_of_repeats_takes_no_quadratic_time(unit):

@@ -1,8 +1,8 @@
 """Masks credentials in diagnostics, in linear time, and keeps what an operator needs.
 
 `shapes` knows secrets by how they look, `labels` by what they are called, and `redactor` adds the
-exact values that a host names, or that `variables` finds, and applies the masks. The other modules
-use it on errors and on a sidecar's output.
+exact values that a host names, or that `variables` finds, in all their `spellings`, and applies the
+masks. The other modules use it on errors and on a sidecar's output.
 """
 
 from .._values.errors import set_public_filter

@@ -1,19 +1,18 @@
 """Collects the spans to mask, applies them, and makes the result safe to print."""
 
-import json
 import re
 from collections.abc import Iterable, Iterator
-from urllib.parse import quote, quote_plus
 
 from .._values.checks import check_items, check_str
 from .labels import labelled_secrets
 from .shapes import Span, shaped_secrets
+from .spellings import TELLING_CHARS, from_html, from_url, spellings
 
 MASK = "[REDACTED]"
 _MAX_MESSAGE_CHARS = 16 << 10
 _RECENT_LINES = 16
-# Fewer characters of a secret than this give nothing away, and would match innocent text.
-_TELLING_CHARS = 8
+# A proxy may put one error page inside another.
+_HTML_LAYERS = 2
 
 # Colour codes go before anything else, as they can sit between a label and its value.
 _ANSI_SEQUENCE = re.compile(r"\x1b\[[0-?]{0,40}[ -/]{0,4}[@-~]")
@@ -22,10 +21,10 @@ _UNPRINTABLE = re.compile(
 )
 _ESCAPED_PUNCTUATION = re.compile(
     r"(?:%(?:25)?|(?<!\\)\\++(?:u00|x))(0[9ad]|2[0267c]|3[a-f]|[57][bd])"
-    r"|(?<!\\)\\++([nrt])|&(amp|quot);|(?<!\\)\\++(?:u001b|x1b|033)\[[\d;]{0,40}m",
+    r"|(?<!\\)\\++([nrt])|(?<!\\)\\++(?:u001b|x1b|033)\[[\d;]{0,40}m",
     re.IGNORECASE,
 )
-_PUNCTUATION = {"n": "\n", "r": "\n", "t": " ", "amp": "&", "quot": '"'}
+_PUNCTUATION = {"n": "\n", "r": "\n", "t": " "}
 
 
 def redact(text: str, secrets: Iterable[str] = ()) -> str:
@@ -44,7 +43,7 @@ def one_line(redacted: str) -> str:
 class Redactor:
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         secrets = check_items("secrets", secrets, check_str)
-        self._exact = {form for secret in secrets for form in _spellings(secret) if form.strip()}
+        self._exact = {form for secret in secrets for form in spellings(secret) if form.strip()}
         self._recent_lines: dict[str, str] = {}
 
     def text(self, text: str) -> str:
@@ -70,41 +69,37 @@ class Redactor:
         start = min(len(_ANSI_SEQUENCE.sub("", before)), len(text))
         return _apply(text, [*self._spans(text), *self._unfinished_secrets(text)], start, len(text))
 
-    def _spans(self, text: str) -> Iterator[Span]:
-        for secret in self._exact:
-            end = 0
-            while (start := text.find(secret, end)) >= 0:
-                end = start + len(secret)
-                yield start, end
+    def _spans(self, text: str, html_layers: int = _HTML_LAYERS) -> Iterator[Span]:
+        yield from self._exact_secrets(text)
+        if self._exact and "%" in text:
+            url = from_url(text)
+            yield from map(url.in_original, self._exact_secrets(url.text))
+        if html_layers and ";" in text and (page := from_html(text)).text != text:
+            yield from map(page.in_original, self._spans(page.text, html_layers - 1))
         views = {text}
-        if "\\" in text or "%" in text or "&" in text:
+        if "\\" in text or "%" in text:
             views.add(_ESCAPED_PUNCTUATION.sub(_unescape_in_place, text))
         for view in views:
             yield from shaped_secrets(view)
             yield from labelled_secrets(view)
 
+    def _exact_secrets(self, text: str) -> Iterator[Span]:
+        for secret in self._exact:
+            end = 0
+            while (start := text.find(secret, end)) >= 0:
+                end = start + len(secret)
+                yield start, end
+
     def _unfinished_secrets(self, text: str) -> Iterator[Span]:
         for secret in self._exact:
-            start = text.rfind(secret[:_TELLING_CHARS], -len(secret))
+            start = text.rfind(secret[:TELLING_CHARS], -len(secret))
             if start >= 0 and secret.startswith(text[start:]):
                 yield start, len(text)
 
 
-def _spellings(secret: str) -> set[str]:
-    """The secret as it may be quoted: escaped once or twice, in a URL, or line by line."""
-    encoded = secret.encode(errors="replace")
-    forms = {secret, secret.strip(), quote(encoded), quote(encoded, safe=""), quote_plus(encoded)}
-    forms.update(line.strip() for line in secret.splitlines() if len(line) >= _TELLING_CHARS)
-    in_json = json.dumps(secret)[1:-1]
-    in_go_json = re.sub("[<>&]", lambda sign: f"\\u{ord(sign[0]):04x}", in_json)
-    for escaped in (in_json, in_go_json, in_json.replace("/", "\\/"), repr(secret)[1:-1]):
-        forms.update((escaped, json.dumps(escaped)[1:-1]))
-    return forms
-
-
 def _unescape_in_place(escape: re.Match[str]) -> str:
     """The plain character, padded so that positions in this view are positions in the text."""
-    code, name = escape[1], escape[2] or escape[3] or ""
+    code, name = escape[1], escape[2] or ""
     plain = chr(int(code, 16)) if code else _PUNCTUATION.get(name.lower(), " ")
     return plain.rjust(len(escape[0]))
 
