@@ -45,14 +45,23 @@ async def test_a_line_is_passed_on_once_it_is_whole():
 
 @pytest.mark.parametrize("read_bytes", [1, 7, 1000])
 async def test_lines_are_redacted_and_escaped_however_they_are_read(read_bytes):
-    text = f"数据 {KEY}\r\n\n\x1b[31mred\x1b]0;title\x07\rforged\nfirst half\nsecond half\n"
+    text = f"数据 {KEY}\r\n\n\x1b[31mred\x1b]0;title\x07\nfirst half\nsecond half\n"
     assert lines_of(text, read_bytes, ["first half\nsecond half"]) == [
         "数据 [REDACTED]",
         "",
-        r"red\x1b]0;title\x07\rforged",
+        r"red\x1b]0;title\x07",
         "[REDACTED]",
         "[REDACTED]",
     ]
+
+
+async def test_a_progress_bar_is_live_and_hides_nothing_that_follows_it():
+    heard = []
+    lines = StderrLines(Redactor(), heard.append)
+    lines.add(b"1%\r2%\r")
+    await until(lambda: heard == ["1%", "2%"])
+    lines.add(b"\n" + (b"#" * 999 + b"\r") * 40 + b"out of memory\n")
+    await until(lambda: heard[2:] == ["#" * 999] * 40 + ["out of memory"])
 
 
 @pytest.mark.parametrize("prefix", ["", "12:00:01 INFO "])

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextvars import Context
 
-from .redactor import MASK, Redactor, one_line
+from .redactor import MASK, Redactor
 from .shapes import looks_opaque
 
 _MASK = MASK.encode()
@@ -68,6 +68,7 @@ def _mask_if_opaque(found: re.Match[bytes]) -> bytes:
 class StderrLines:
     """Calls back with each line, redacted and of bounded length.
 
+    A carriage return ends a line too, so that a progress bar shows as it is redrawn.
     When too many lines wait, the oldest are skipped, and a line in their place says how many.
     """
 
@@ -78,12 +79,15 @@ class StderrLines:
         self._backlog = bytearray()
         # Whether the backlog begins with the rest of a line that was cut or skipped.
         self._mid_line = False
+        self._after_cr = False
         self._skipped = 0
         self._loop: asyncio.AbstractEventLoop | None = None
         self._pause: asyncio.TimerHandle | None = None
 
     def add(self, data: bytes) -> None:
-        self._backlog += data
+        new = data.removeprefix(b"\n") if self._after_cr else data
+        self._after_cr = data.endswith(b"\r")
+        self._backlog += new.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         self._keep_last(_BACKLOG_BYTES)
         if self._pause is None:
             self._take_turn()
@@ -128,7 +132,7 @@ class StderrLines:
 
     def _redact(self, line: bytes) -> str:
         text = self._key_mask.apply(line).decode(errors="replace")
-        shown = one_line(self._redactor.tail("", text.rstrip("\r\n")))
+        shown = self._redactor.tail("", text.removesuffix("\n"))
         is_whole = len(shown) <= _SHOWN_CHARS and line.endswith(b"\n")
         return shown if is_whole else f"{shown[: _SHOWN_CHARS - 1]}…"
 
