@@ -191,6 +191,30 @@ def test_a_generator_that_exits_leaves_the_lifespan_and_sets_the_status():
         assert (status, notes[-1]) == (3, "stopped")
 
 
+EXITING = """
+async def leave(): sys.exit(3)
+async def stop(): await asyncio.sleep(0.01)
+async def in_group():
+    async with asyncio.TaskGroup() as group:
+        group.create_task(leave())
+"""
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "in_group()",
+        "asyncio.create_task(leave())",
+        "asyncio.gather(asyncio.to_thread(time.sleep, 100), in_group())",
+    ],
+)
+def test_an_exit_in_a_generators_own_task_leaves_the_lifespan_too(work):
+    with sidecar(f"{EXITING}\nasync def work(): await {work}") as child:
+        child.open()
+        status, notes = child.outcome()
+        assert (status, "stopped" in notes, "RuntimeError:" in notes) == (3, True, False)
+
+
 def test_a_providers_forked_worker_can_be_terminated():
     changes = """
         async def work():

@@ -39,19 +39,28 @@ class _Process:
         runner = asyncio.Runner()
         self._loop = runner.get_loop()
         with _stop_signals(self._on_signal):
-            try:
-                runner.run(self._serve(stdin, stdout))
-            except BaseException:
-                # A generator has called `sys.exit`. Closing the runner leaves the lifespan.
-                self._status = 1
-                self._exit_in(self._service.limits.shutdown_timeout + _EXIT_SECONDS)
-                runner.close()
-                raise
+            raised = self._run_to_end(self._loop.create_task(self._serve(stdin, stdout)))
             leftovers = self._exit_in(_LEFTOVER_SECONDS)
             runner.close()
             leftovers.cancel()
+        if raised is not None:
+            raise raised
         if self._status:
             raise SystemExit(self._status)
+
+    def _run_to_end(self, serving: asyncio.Task[None]) -> BaseException | None:
+        """`sys.exit` stops the loop once for each task that it passes. Returns the first such."""
+        raised = None
+        while not serving.done():
+            try:
+                self._loop.run_until_complete(serving)
+            except BaseException as error:
+                if raised is None:
+                    raised = error
+                    self._on_exit(error)
+        if not serving.cancelled():
+            serving.exception()  # Or asyncio would log it.
+        return raised
 
     async def _serve(self, stdin: io.FileIO, stdout: io.FileIO) -> None:
         transport = StdioTransport(stdin, stdout)
@@ -95,6 +104,14 @@ class _Process:
         else:
             self._call_off_start()
             self._session.drain()
+
+    def _on_exit(self, error: BaseException) -> None:
+        code = (error.code or 0) if isinstance(error, SystemExit) else 1
+        self._status = code if isinstance(code, int) else 1
+        self._exit_in(self._service.limits.shutdown_timeout + _EXIT_SECONDS)
+        self._call_off_start()
+        if self._session is not None:
+            self._session.stop()
 
     def _on_lost(self) -> None:
         self._exit_in(_EXIT_SECONDS)

@@ -61,17 +61,24 @@ class Session:
             self._handle(early)
             await self._over.wait()
         finally:
-            self._stop()
+            self.stop()
             self._replies.cancel_all(_STOPPING)
             await _within(_CLEANUP_SECONDS, self._replies.wait_closed())
 
     def drain(self) -> None:
         """Take no more opens, and let `run` return within `Limits.shutdown_timeout`."""
         if self._early_requests is not None:
-            self._stop()
+            self.stop()
         elif self._takes_opens:
             self._takes_opens = False
             self._draining = asyncio.create_task(self._finish_streams())
+
+    def stop(self) -> None:
+        """Let `run` cancel the streams and return."""
+        self._takes_opens = False
+        self._over.set()
+        if self._draining is not None:
+            self._draining.cancel()
 
     async def aclose(self) -> None:
         """Answer the host's `shutdown`, write what is left, and close the transport."""
@@ -91,14 +98,8 @@ class Session:
 
     def lost(self, cause: str) -> None:
         self._handle(self._reader.finish())
-        self._stop()
+        self.stop()
         self._on_lost()
-
-    def _stop(self) -> None:
-        self._takes_opens = False
-        self._over.set()
-        if self._draining is not None:
-            self._draining.cancel()
 
     async def _finish_streams(self) -> None:
         with contextlib.suppress(TimeoutError):
@@ -152,7 +153,7 @@ class Session:
                 self._answer(call_id, self._handshake.answer(params))
             case protocol.SHUTDOWN, dict():
                 self._shutdown_ids.append(call_id)
-                self._stop()
+                self.stop()
             case protocol.CANCEL | protocol.CATALOG | protocol.INITIALIZE | protocol.SHUTDOWN, _:
                 raise SidecarError("params must be an object", reason="invalid_params")
             case _:
