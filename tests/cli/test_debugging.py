@@ -39,6 +39,18 @@ def test_a_failure_points_to_verbose_which_shows_prints_and_the_traceback():
     assert "| Traceback (most recent call last):\n" in verbose.stderr
 
 
+def test_a_failure_shows_the_errors_details():
+    prompt = "throw(seqlane.StreamInterruptedError('no', code='busy', status=429, retry_after=0))"
+    lines = run("ask", "--prompt", prompt, *SERVED).stderr.splitlines()
+    assert lines[1] == "seqlane: code=busy status=429 retry_after=0.0"
+
+
+def test_a_reply_without_text_points_to_json():
+    thought = "notice(call, 'chunk', seq=1, chunk={'type': 'reasoning', 'text': 'hm'})"
+    result = run(*asking(f"def on_open(call): write(accept(call) + {thought} + end(call, 1))"))
+    assert (result.returncode, result.stdout, "--json" in result.stderr) == (0, "", True)
+
+
 def test_verbose_is_live_redacted_and_escaped():
     script = f"def on_open(call): os.write(2, b'{KEY} \\x07\\n'); write(accept(call))"
     assert first_complaint(asking(script, "--verbose")) == "| [REDACTED] \\x07\n"

@@ -5,11 +5,12 @@ import asyncio
 import logging
 import os
 import sys
+from collections.abc import Iterator
 
 from .._core import VERSION
 from .._log import log
 from .._redaction import redact
-from .._values.errors import SeqlaneError
+from .._values.errors import SeqlaneError, StreamError
 from . import ask, demo
 from .output import say
 
@@ -42,10 +43,18 @@ def main() -> int:
         return _CLOSED_PIPE
     except (SeqlaneError, OSError) as error:
         _discard_stdout()
-        for line in (str(error), *getattr(error, "__notes__", ())):
+        for line in (str(error), *_details(error), *getattr(error, "__notes__", ())):
             say(f"seqlane: {redact(line)}")
         return _FAILED
     return 0 if succeeded else _FAILED
+
+
+def _details(error: Exception) -> Iterator[str]:
+    """What a host's code would find on the error, besides its message."""
+    if isinstance(error, StreamError):
+        fields = {"code": error.code, "status": error.status, "retry_after": error.retry_after}
+        if given := [f"{key}={value}" for key, value in fields.items() if value not in ("", None)]:
+            yield " ".join(given)
 
 
 def _show_warnings() -> None:

@@ -14,7 +14,7 @@ from .._values import Descriptor, Message, Request
 from .._values.errors import SidecarError, UnknownProviderError
 from .._values.refs import plugin_of, plugin_ref
 from . import sidecar
-from .output import write
+from .output import say, write
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -64,14 +64,16 @@ async def _choose_ref(plugin: Sidecar | BasePool, resolver: Resolver, model: str
 
 
 async def _print_text(stream: Stream) -> None:
-    last = "\n"
+    last = ""
     try:
         async for last in stream.text():
             await write(last.encode())
     finally:
         # A terminal wants its prompt on a new line; anything else gets the text exactly.
-        if os.isatty(1) and not last.endswith("\n"):
+        if os.isatty(1) and last and not last.endswith("\n"):
             await write(b"\n")
+    if not last:
+        say("seqlane: warning: the reply has no text; --json shows its chunks")
 
 
 async def _print_chunks(stream: Stream) -> None:
