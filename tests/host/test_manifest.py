@@ -78,6 +78,7 @@ async def test_a_plugin_folder_starts_with_its_variables(tmp_path, encoding, ver
         (manifest(name="-demo"), "name must be 1 to 64"),
         (manifest(version=1), "version must be a string"),
         (manifest(provides=[PROVIDES | {"version": "1.x"}]), r"provides\[0\].version"),
+        (manifest(provides=[PROVIDES | {"version": "\uff11.0"}]), r"provides\[0\].version"),
         (manifest(provides=[PROVIDES | {"schemaHash": None}]), r"provides\[0\].schemaHash"),
         (manifest(requires=[{"kind": "k", "id": "i"}]), r"requires\[0\].namespace"),
         (manifest() | {"runtime": None}, "runtime is missing.*offers no provider"),
@@ -106,6 +107,11 @@ def test_a_broken_manifest_names_the_file_and_the_key(tmp_path, content, saying)
 def test_a_folder_without_a_manifest(tmp_path):
     with pytest.raises(SidecarError, match=r"reasonix-plugin\.json.*No such file"):
         Sidecar.from_manifest(tmp_path)
+
+
+def test_a_path_that_cannot_be_looked_at(tmp_path):
+    with pytest.raises(SidecarError, match="cannot be read: File name too long"):
+        Sidecar.from_manifest(tmp_path / ("a" * 300))
 
 
 @pytest.mark.parametrize("version", ["1", "1.0", "v1.2", "V1.2.3", " 1.0.0-rc.1+build "])

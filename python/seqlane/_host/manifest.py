@@ -17,7 +17,7 @@ _API_VERSIONS = {f"reasonix.io/plugin/v{version}": version for version in VERSIO
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 # Go takes "1" and "1.0" as short for "1.0.0".
-_SEMVER = re.compile(r"[vV]?\d+(\.\d+(\.\d+(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?)?)?")
+_SEMVER = re.compile(r"[vV]?\d+(\.\d+(\.\d+(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?)?)?", re.ASCII)
 _SHELL = re.compile(r"sh|bash|zsh|fish|dash|ksh|(cmd|powershell|pwsh)(\.exe)?", re.IGNORECASE)
 _JSON_TYPES: dict[type, str] = {
     str: "a string",
@@ -82,7 +82,7 @@ class _Node:
 def load_manifest(path: str | os.PathLike[str], protocol_version: int | None = None) -> Manifest:
     """`protocol_version` overrides the one that the file's `apiVersion` implies."""
     file = Path(os.path.abspath(path))
-    if file.is_dir():
+    if os.path.isdir(file):  # `Path.is_dir` raises where it may not look.
         file /= _FILE_NAME
     root = _Node(file, "", _read(file))
 
