@@ -18,6 +18,9 @@ from ..sidecars.model import generate
 STDIN, STDOUT = 0, 1
 BUFFER_BYTES = 64 << 10
 
+# So that the host gives it any number of opens at once, as it does a `serve` sidecar.
+AGREEING = HELLO | {"seqlane": {"extensions": [], "maxFrameBytes": 8 << 20}}
+
 
 class ToolCall(msgspec.Struct, gc=False):
     id: str
@@ -98,7 +101,7 @@ class Sidecar:
         for frame in frames:
             if frame.id is not None:
                 is_hello = frame.method == "extension/initialize"
-                self.send(id=frame.id, result=HELLO if is_hello else {"accepted": True})
+                self.send(id=frame.id, result=AGREEING if is_hello else {"accepted": True})
             if frame.method == OPEN:
                 self.tasks.add(task := self.loop.create_task(self.reply(frame.params)))
                 task.add_done_callback(self.tasks.discard)

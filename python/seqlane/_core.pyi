@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Final, Self, TypeAlias, final
 
 from typing_extensions import disjoint_base
 
-from ._values import ChunkError, ChunkType, Descriptor, Limits, Reply, Request, ToolCall, Usage
+from ._values import ChunkError, ChunkType, Descriptor, Limits, Request, ToolCall, Usage
 
 __all__ = [
     "CREDIT",
@@ -39,7 +39,7 @@ __all__ = [
     "option_names",
     "read_descriptors",
     "read_message",
-    "reply_of",
+    "reply_fields",
 ]
 
 SENDER_DONE: Final[int]
@@ -149,7 +149,9 @@ _Message: TypeAlias = tuple[bytes | None, str | None, bytes | None, bytes | None
 _Problem: TypeAlias = tuple[str | None, str, str, int | None, float | None]
 
 def read_message(line: bytes) -> _Message | None: ...
-def reply_of(chunks: Iterable[Chunk]) -> Reply: ...
+def reply_fields(
+    chunks: Iterable[Chunk],
+) -> tuple[str, str, str, tuple[ToolCall, ...], Usage | None]: ...
 
 @final
 class Scheduler:

@@ -187,3 +187,14 @@ def test_a_router_needs_nothing_posix_and_a_sidecar_says_that_it_does():
 def test_from_chunks_joins_a_character_that_two_chunks_share():
     halves = [text("a\ud83d"), text("\ude00b\ud83d")]
     assert seqlane.Reply.from_chunks(halves).text == "a😀b\ufffd"
+
+
+def test_from_chunks_keeps_the_chunks_own_calls_and_usage():
+    class Timed(seqlane.ToolCall):
+        pass
+
+    call, usage = Timed("c1", "ls"), seqlane.Usage(total_tokens=1)
+    chunks = [seqlane.Chunk("tool_call", tool_call=call), seqlane.Chunk("usage", usage=usage)]
+    reply = seqlane.Reply.from_chunks(iter(chunks))
+    assert reply.tool_calls[0] is call
+    assert reply.usage is usage

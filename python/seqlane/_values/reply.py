@@ -1,10 +1,10 @@
 """A whole reply, put together from its chunks."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Self
 
-from .._core import Chunk, reply_of
+from .._core import Chunk, reply_fields
 from .chunks import Usage
 from .conversation import Message, ToolCall
 
@@ -26,8 +26,10 @@ class Reply:
 
     @classmethod
     def from_chunks(cls, chunks: Iterable[Chunk]) -> Self:
-        reply = reply_of(chunks)
-        return cls(**{field.name: getattr(reply, field.name) for field in fields(reply)})
+        text, reasoning, signature, calls, usage = reply_fields(chunks)
+        return cls(
+            text=text, reasoning=reasoning, signature=signature, tool_calls=calls, usage=usage
+        )
 
     def to_message(self) -> Message:
         """The assistant's turn, for the next request."""

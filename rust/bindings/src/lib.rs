@@ -7,6 +7,7 @@ use pyo3::prelude::*;
 mod access;
 mod chunk;
 mod chunk_router;
+mod gather;
 mod message;
 #[allow(unsafe_code)]
 mod raw;
@@ -40,7 +41,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<table::Table>()?;
     module.add_class::<view::Reads>()?;
     module.add_function(wrap_pyfunction!(message::read_message, module)?)?;
-    module.add_function(wrap_pyfunction!(take::reply_of, module)?)?;
+    module.add_function(wrap_pyfunction!(gather::reply_fields, module)?)?;
     values::add_to(module)?;
     module.add_class::<sender::Outbox>()?;
     module.add_class::<sender::Sender>()?;

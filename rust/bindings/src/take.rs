@@ -8,7 +8,7 @@ use pyo3::types::PyList;
 use seqlane_core::{Reply, Router};
 
 use crate::SlimResult;
-use crate::chunk::{Chunk, Popped};
+use crate::chunk::Popped;
 use crate::raw::{exact_str, long_str};
 use crate::reader::Reader;
 use crate::time::now;
@@ -94,15 +94,6 @@ pub fn pause_gathering(reader: &Reader) -> bool {
 pub fn reply(py: Python<'_>, reader: &Reader) -> PyResult<Py<PyAny>> {
     let reply = reader.shared().lock().router.take_reply(reader.key);
     or_report_lost(reader, u64::MAX, || reply_to_python(py, reply))
-}
-
-/// The `Reply` of chunks that have been read already.
-#[pyfunction]
-pub fn reply_of(chunks: &Bound<'_, PyAny>) -> PyResult<Py<PyAny>> {
-    let py = chunks.py();
-    let chunks = chunks.try_iter()?.map(|chunk| Ok(chunk?.cast_into::<Chunk>()?));
-    let chunks = chunks.collect::<PyResult<Vec<_>>>()?;
-    reply_to_python(py, chunks.iter().map(|c| c.get().to_core(py)).collect::<PyResult<_>>()?)
 }
 
 fn reply_to_python(py: Python<'_>, reply: Reply) -> PyResult<Py<PyAny>> {

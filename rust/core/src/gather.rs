@@ -2,49 +2,55 @@
 
 use crate::chunk::{Chunk, Kind, ToolCall, Usage};
 use crate::pages::Pages;
-use crate::surrogates::SurrogateJoiner;
 
 /// Text moves to pages in steps of this size, so a short reply needs no mapping.
 const HEAP_BYTES: usize = 64 << 10;
 
-#[derive(Debug, Default)]
-pub struct Reply {
+/// A caller that already has objects for tool calls and usage keeps them as `C` and `U`.
+#[derive(Debug)]
+pub struct Reply<C = ToolCall, U = Usage> {
     pub text: LongText,
     pub reasoning: LongText,
     /// The last one that is not empty.
     pub signature: String,
     /// Only complete calls.
-    pub tool_calls: Vec<ToolCall>,
-    pub usage: Option<Usage>,
+    pub tool_calls: Vec<C>,
+    pub usage: Option<U>,
 }
 
-impl Reply {
+impl<C, U> Default for Reply<C, U> {
+    fn default() -> Self {
+        let (text, reasoning, signature, tool_calls, usage) = Default::default();
+        Self { text, reasoning, signature, tool_calls, usage }
+    }
+}
+
+impl<C, U> Reply<C, U> {
     #[inline]
-    pub(crate) fn add(&mut self, chunk: Chunk<'_>) {
+    pub fn add_text(&mut self, chunk: &Chunk<'_>) {
         match chunk.kind {
             Kind::Text => self.text.push(&chunk.text),
             Kind::Reasoning => self.reasoning.push(&chunk.text),
             _ => {}
         }
-        let Some(extras) = chunk.extras else { return };
-        if !extras.signature.is_empty() {
-            self.signature = extras.signature;
+    }
+
+    pub fn add_extras(&mut self, kind: Kind, signature: String, call: Option<C>, usage: Option<U>) {
+        if !signature.is_empty() {
+            self.signature = signature;
         }
-        self.tool_calls.extend(extras.tool_call.filter(|_| chunk.kind == Kind::ToolCall));
-        self.usage = extras.usage.or(self.usage.take());
+        self.tool_calls.extend(call.filter(|_| kind == Kind::ToolCall));
+        self.usage = usage.or(self.usage.take());
     }
 }
 
-/// For chunks that no stream has released, whose surrogates are not yet joined.
-impl<'a> FromIterator<Chunk<'a>> for Reply {
-    fn from_iter<I: IntoIterator<Item = Chunk<'a>>>(chunks: I) -> Self {
-        let (mut reply, mut surrogates) = (Self::default(), SurrogateJoiner::default());
-        for mut chunk in chunks {
-            surrogates.join(&mut chunk);
-            reply.add(chunk);
+impl Reply {
+    #[inline]
+    pub(crate) fn add(&mut self, chunk: Chunk<'_>) {
+        self.add_text(&chunk);
+        if let Some(extras) = chunk.extras {
+            self.add_extras(chunk.kind, extras.signature, extras.tool_call, extras.usage);
         }
-        surrogates.orphans().for_each(|chunk| reply.add(chunk));
-        reply
     }
 }
 

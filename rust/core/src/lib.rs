@@ -43,6 +43,7 @@ pub use outcome::{Interruption, Outcome, ProviderError};
 pub use router::{OpenError, Router};
 pub use stats::{RouterStats, StreamStats};
 pub use stream::{Readiness, Stream};
+pub use surrogates::SurrogateJoiner;
 pub use wtf8::repair;
 
 /// A moment, as the time since any origin that the caller keeps fixed.

@@ -8,7 +8,7 @@ use crate::wtf8::Halves;
 
 /// The high surrogates that wait for the next text chunk and the next reasoning chunk.
 #[derive(Debug, Default)]
-pub(crate) struct SurrogateJoiner {
+pub struct SurrogateJoiner {
     text: Option<u16>,
     reasoning: Option<u16>,
 }
