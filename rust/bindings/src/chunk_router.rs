@@ -8,10 +8,9 @@ use pyo3::prelude::*;
 use pyo3::types::PyString;
 use pyo3::{PyTraverseError, PyVisit};
 
-use crate::chunk::Chunk;
 use crate::table::Table;
 use crate::time::now;
-use crate::values;
+use crate::values::{self, Chunk};
 
 #[pyclass(frozen, subclass, module = "seqlane._core")]
 #[derive(Default)]

@@ -5,7 +5,6 @@
 use pyo3::prelude::*;
 
 mod access;
-mod chunk;
 mod chunk_router;
 mod gather;
 mod message;
@@ -31,7 +30,6 @@ type SlimResult<T> = Result<T, Box<PyErr>>;
 
 #[pymodule]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_class::<chunk::Chunk>()?;
     module.add_class::<chunk_router::ChunkRouter>()?;
     module.add_class::<read::Mode>()?;
     module.add_class::<read::Read>()?;

@@ -10,8 +10,7 @@ use pyo3::types::{PyBytes, PyString};
 use seqlane_core::outbox::{self, Next, Outgoing, Ticket, Wait};
 use seqlane_core::{self as core, End, ErrorDetails, Kind};
 
-use crate::chunk::Chunk;
-use crate::values;
+use crate::values::{self, Chunk};
 
 /// The frames of one connection that are not yet written.
 #[pyclass(module = "seqlane._core")]

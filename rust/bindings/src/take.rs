@@ -8,11 +8,10 @@ use pyo3::types::PyList;
 use seqlane_core::{Reply, Router};
 
 use crate::SlimResult;
-use crate::chunk::Popped;
 use crate::raw::{exact_str, long_str};
 use crate::reader::Reader;
 use crate::time::now;
-use crate::values;
+use crate::values::{self, Popped};
 
 /// A batch or a piece of text closes at either bound, so that one read never holds up the loop.
 const PIECE_BYTES: usize = 16 << 10;

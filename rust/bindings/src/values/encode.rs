@@ -5,11 +5,11 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyString};
 
 use super::checks::Check;
+use super::chunk::Chunk;
 use super::class::{Class, Field, FieldDefault};
 use super::classes::classes;
 use super::dump::{Writer, not_json, refuse};
 use super::{MAX_DEPTH, OPEN};
-use crate::chunk::Chunk;
 
 /// Compact JSON of plain values, the wire's dataclasses and chunks.
 #[pyfunction]

@@ -1,6 +1,7 @@
 //! The native half of `seqlane._values`: makes, checks, encodes and decodes its dataclasses.
 
 mod checks;
+mod chunk;
 mod class;
 mod classes;
 mod convert;
@@ -19,13 +20,9 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
 use seqlane_core::repair;
 
-pub use checks::{int, wrong_type};
-pub use class::Class;
-pub use classes::classes;
-pub use convert::{
-    error_from_python, reply_to_python, tool_call_from_python, tool_call_to_python,
-    usage_from_python, usage_to_python,
-};
+pub use checks::int;
+pub use chunk::{Chunk, Popped};
+pub use convert::{reply_to_python, usage_to_python};
 
 const OPEN: &str = "extension/provider/stream/open";
 
@@ -33,6 +30,7 @@ const OPEN: &str = "extension/provider/stream/open";
 const MAX_DEPTH: usize = 512;
 
 pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<Chunk>()?;
     module.add_class::<request_reader::RequestReader>()?;
     module.add_class::<schema::Rule>()?;
     module.add_class::<schema::Schema>()?;

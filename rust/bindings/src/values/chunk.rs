@@ -5,9 +5,12 @@ use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyString, PyTuple};
 use seqlane_core::{self as core, Kind};
 
+use super::checks::{int, wrong_type};
+use super::class::Class;
+use super::classes::classes;
+use super::{convert, string, wtf8};
 use crate::SlimResult;
 use crate::raw::exact_str;
-use crate::values::{self, Class, classes};
 
 /// One piece of a reply. Immutable, comparable, and usable in `match`.
 #[pyclass(frozen, module = "seqlane")]
@@ -60,9 +63,9 @@ impl Extras {
     fn from_core(py: Python<'_>, extras: core::Extras) -> PyResult<Box<Self>> {
         Ok(Box::new(Self {
             signature: extras.signature,
-            tool_call: extras.tool_call.map(|c| values::tool_call_to_python(py, c)).transpose()?,
+            tool_call: extras.tool_call.map(|c| convert::tool_call_to_python(py, c)).transpose()?,
             arg_chars: extras.arg_chars,
-            usage: extras.usage.map(|usage| values::usage_to_python(py, usage)).transpose()?,
+            usage: extras.usage.map(|usage| convert::usage_to_python(py, usage)).transpose()?,
             error: None,
             raw: extras.raw,
         }))
@@ -75,10 +78,10 @@ impl Extras {
             [tool_call, usage, error].map(|field| field.as_ref().map(|value| value.bind(py)));
         Ok(core::Extras {
             signature: self.signature.clone(),
-            tool_call: tool_call.map(values::tool_call_from_python).transpose()?,
+            tool_call: tool_call.map(convert::tool_call_from_python).transpose()?,
             arg_chars: self.arg_chars,
-            usage: usage.map(values::usage_from_python).transpose()?,
-            error: error.map(values::error_from_python).transpose()?,
+            usage: usage.map(convert::usage_from_python).transpose()?,
+            error: error.map(convert::error_from_python).transpose()?,
             raw: self.raw.clone(),
             ..core::Extras::default()
         })
@@ -99,7 +102,7 @@ impl Chunk {
             (None, Err(_)) => core::Extras::default(),
             (Some(extras), _) => extras.to_core(py)?,
         };
-        Ok(core::Chunk::from_wtf8(self.kind, &values::wtf8(text)?, extras))
+        Ok(core::Chunk::from_wtf8(self.kind, &wtf8(text)?, extras))
     }
 }
 
@@ -116,7 +119,7 @@ fn instance(
     let Some(value) = value else { return Ok(None) };
     let class = class.python().bind(value.py());
     if !value.is_instance(class)? {
-        return Err(values::wrong_type(name, &format!("a {}", class.getattr("__name__")?), &value));
+        return Err(wrong_type(name, &format!("a {}", class.getattr("__name__")?), &value));
     }
     Ok(Some(value.unbind()))
 }
@@ -149,12 +152,12 @@ impl Chunk {
         kind.check(usage.is_some(), error.is_some()).map_err(PyValueError::new_err)?;
         let classes = classes(py)?;
         let extras = Extras {
-            signature: signature.map_or(Ok(String::new()), |text| values::string(&text))?,
+            signature: signature.map_or(Ok(String::new()), |text| string(&text))?,
             tool_call: instance("tool_call", tool_call, &classes.tool_call)?,
-            arg_chars: arg_chars.map_or(Ok(0), |count| values::int("arg_chars", &count, 0))?,
+            arg_chars: arg_chars.map_or(Ok(0), |count| int("arg_chars", &count, 0))?,
             usage: instance("usage", usage, &classes.usage)?,
             error: instance("error", error, &classes.chunk_error)?,
-            raw: raw.map_or(Ok(String::new()), |text| values::string(&text))?,
+            raw: raw.map_or(Ok(String::new()), |text| string(&text))?,
         };
         Ok(Self { kind, text, extras: (!extras.is_empty()).then(|| Box::new(extras)) })
     }
