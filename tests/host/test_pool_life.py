@@ -19,6 +19,7 @@ from ..support import (
     interrupted,
     provider_of,
     puppet,
+    run_python,
     until,
 )
 from .pools import DIES_AT_START, HANGS_AT_START, Factory, kill, pid_that_answers, pids
@@ -171,6 +172,7 @@ async def test_only_a_running_pool_can_be_reloaded():
             await pool.reload(puppet())
         with pytest.raises(ValueError, match="drain_timeout"):
             await pool.reload(drain_timeout=-1)
+    assert await pool.drain()
     with pytest.raises(RuntimeError, match="was closed"):
         await pool.reload()
 
@@ -247,8 +249,56 @@ def test_a_pool_whose_loop_has_ended_says_so_and_can_be_closed():
     async def use():
         with interrupted("disconnected", "event loop that is closed"):
             await ask(pool)
+        with pytest.raises(SidecarError, match="event loop that is closed"):
+            await pool.catalog()
+        with pytest.raises(RuntimeError, match="event loop that is closed"):
+            await pool.reload()
+        with pytest.raises(RuntimeError, match="starts once"):
+            await pool.__aenter__()
+        assert await pool.drain()
         await pool.aclose()
 
     pool = asyncio.run(Pool(Factory(), size=2).start())
     assert not pool.alive
     asyncio.run(use())
+
+
+@pytest.mark.one_loop
+@pytest.mark.parametrize("method", [Pool.catalog, Pool.drain, Pool.reload, Pool.aclose])
+async def test_another_loop_is_refused_and_changes_nothing(method):
+    async with Pool(Factory()) as pool:
+        before = pids(pool)
+        with pytest.raises(RuntimeError, match="another event loop"):
+            await asyncio.to_thread(asyncio.run, method(pool))
+        assert [await pid_that_answers(pool)] == before
+
+
+def test_a_forked_process_is_refused_and_leaves_the_parents_members_alone():
+    source = """
+        import asyncio, os, warnings
+        import pytest
+        from seqlane import Pool, Resolver
+        from tests.host.pools import Factory, pid_that_answers, pids
+
+        async def in_child(pool):
+            assert not pool.alive and await Resolver([pool]).catalog() == []
+            for method in (pool.catalog, pool.drain, pool.reload, pool.__aenter__):
+                with pytest.raises(RuntimeError, match="parent process"):
+                    await method()
+            await pool.aclose()
+
+        warnings.filterwarnings("ignore", ".*fork")
+        with asyncio.Runner() as runner:
+            before = pids(pool := runner.run(Pool(Factory()).start()))
+            if not (pid := os.fork()):
+                try:
+                    asyncio.run(in_child(pool))
+                    os._exit(0)
+                finally:
+                    os._exit(1)
+            assert os.waitpid(pid, 0)[1] == 0
+            assert [runner.run(pid_that_answers(pool))] == before
+            runner.run(pool.aclose())
+    """
+    result = run_python(source)
+    assert (result.returncode, result.stderr) == (0, "")

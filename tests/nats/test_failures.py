@@ -264,3 +264,13 @@ async def test_a_draining_remote_finishes_its_streams_and_takes_no_more(broker):
         worker.release.set()
         assert await remote.drain()
         assert await read_all(stream) == (["released"], None)
+
+
+@pytest.mark.parametrize("method", ["catalog", "drain", "aclose"])
+async def test_another_loop_is_refused_and_changes_nothing(broker, method):
+    async with Cluster(broker) as cluster:
+        await cluster.worker()
+        remote = await cluster.remote()
+        with pytest.raises(RuntimeError, match="another event loop"):
+            await asyncio.to_thread(asyncio.run, getattr(remote, method)())
+        assert (await ask(remote, "who")).text == "a"

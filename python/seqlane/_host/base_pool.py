@@ -1,6 +1,7 @@
 """What a pool of sidecars and a pool of remote workers have in common."""
 
 import asyncio
+import os
 from abc import ABC, abstractmethod
 from typing import Self
 
@@ -19,7 +20,9 @@ class BasePool(ABC):
     def __init__(self, health_timeout: float | None) -> None:
         self._health_timeout = check_health_timeout(health_timeout)
         self._members = Members(self._next_start)
-        self._started = False
+        # Where it was started.
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._pid: int | None = None
 
     @property
     @abstractmethod
@@ -33,7 +36,7 @@ class BasePool(ABC):
     @property
     def alive(self) -> bool:
         """Whether any member is up."""
-        return any(member.alive for member in self._members.connections)
+        return not self._inherited and any(member.alive for member in self._members.connections)
 
     @abstractmethod
     async def start(self) -> Self: ...
@@ -43,8 +46,10 @@ class BasePool(ABC):
 
     async def catalog(self) -> list[Descriptor]:
         """Ask a member for its providers. `Resolver.catalog` caches this."""
+        self._check_loop()
         members = self._members
-        if member := members.least_loaded() or next(iter(members.connections), None):
+        up = (member for member in members.connections if member.alive)
+        if member := members.least_loaded() or next(up, None):
             return await member.catalog()
         message = f"plugin {self.plugin_id} has no member that is up: {members.last_cause}"
         raise members.errors.sidecar(message)
@@ -53,12 +58,17 @@ class BasePool(ABC):
         """Refuse new opens and wait for the unfinished streams; return whether all finished."""
         if timeout is not None:
             check_number("timeout", timeout)
-        self._members.refuse_opens("the pool is draining")
+        self._check_loop()
+        if self._members.takes_opens:
+            self._members.refuse_opens("the pool is draining")
+        if not self._is_loop_running():
+            return True
         drains = [member.drain(timeout) for member in self._members.connections]
         return all(await asyncio.gather(*drains))
 
     async def __aenter__(self) -> Self:
-        return self if self._started and self._members.takes_opens else await self.start()
+        self._check_loop()
+        return self if self._loop and self._members.takes_opens else await self.start()
 
     async def __aexit__(self, *exc_info: object) -> None:
         await self.aclose()
@@ -66,6 +76,29 @@ class BasePool(ABC):
     @abstractmethod
     def _next_start(self) -> float | None:
         """See `Members`."""
+
+    @property
+    def _inherited(self) -> bool:
+        return self._pid not in (None, os.getpid())
+
+    def _bind_to_loop(self) -> None:
+        if self._loop or not self._members.takes_opens:
+            raise RuntimeError(f"a {type(self).__name__} starts once; make a new one")
+        self._loop, self._pid = asyncio.get_running_loop(), os.getpid()
+
+    def _is_loop_running(self) -> bool:
+        return self._loop is not None and self._loop.is_running() and not self._inherited
+
+    def _check_loop(self) -> None:
+        """Only the pool's own loop reads its members, so a call from any other would hang."""
+        if self._inherited:
+            raise RuntimeError("this pool belongs to the parent process; start a new one")
+        if self._loop is None or self._loop is asyncio.get_running_loop():
+            return
+        if not self._loop.is_closed():
+            raise RuntimeError("this pool belongs to another event loop; start a new one")
+        if self._members.takes_opens:
+            self._members.refuse_opens("the pool belongs to an event loop that is closed")
 
 
 def members_of(pool: BasePool) -> Members:

@@ -49,9 +49,7 @@ class Pool(BasePool):
 
     async def start(self) -> Self:
         """Start every member. If one fails, or this is cancelled, no child is left."""
-        if self._started or not self._members.takes_opens:
-            raise RuntimeError("a Pool starts once; make a new one")
-        self._started = True
+        self._bind_to_loop()
         self._members.last_cause = "the pool is starting"
         try:
             self._members.errors = Errors(self.plugin_id)
@@ -70,8 +68,9 @@ class Pool(BasePool):
         cancelled once they have, they stay, and the old ones are killed.
         """
         check_number("drain_timeout", drain_timeout)
-        if not self._started:
+        if self._loop is None:
             raise RuntimeError("the pool has not been started")
+        self._check_loop()
         new_factory = None if factory is None else Factory(factory, self.plugin_id)
         old = await self._replace_members(new_factory)
         try:
@@ -83,6 +82,8 @@ class Pool(BasePool):
 
     async def aclose(self) -> None:
         """Close every member, as `Sidecar.aclose` does."""
+        if self._is_loop_running():
+            self._check_loop()
         self._members.refuse_opens("the pool was closed")
         await self._close(list(self._owned))
 

@@ -94,10 +94,8 @@ class Remote(BasePool):
 
     async def start(self) -> Self:
         """Wait up to `Limits.start_timeout` for a first worker."""
-        if self._started or not self._members.takes_opens:
-            raise RuntimeError("a Remote starts once; make a new one")
         check_connected(self._nc)
-        self._started = True
+        self._bind_to_loop()
         self._members.last_cause = f"no worker has answered on {ping_subject(self._token)}"
         self._discovery = Discovery(
             self._nc, self._token, self._members, self._found, self._count_rubbish
@@ -112,6 +110,9 @@ class Remote(BasePool):
 
     async def aclose(self) -> None:
         """Interrupt this host's streams and leave the workers. They and `nc` keep running."""
+        if not self._is_loop_running():
+            return self._members.refuse_opens("the remote was closed")
+        self._check_loop()
         self._members.refuse_opens("the remote was closed")
         self._tell_start()
         try:
@@ -127,7 +128,7 @@ class Remote(BasePool):
         return transport
 
     def _next_start(self) -> float | None:
-        if not self._started or self._nc.is_closed:
+        if self._loop is None or self._nc.is_closed:
             return None
         is_just_lost = asyncio.get_running_loop().time() < self._opens_wait_until
         return 0.0 if self._news or (is_just_lost and self._nc.is_connected) else SEARCH_SECONDS
