@@ -274,3 +274,17 @@ async def test_another_loop_is_refused_and_changes_nothing(broker, method):
         with pytest.raises(RuntimeError, match="another event loop"):
             await asyncio.to_thread(asyncio.run, getattr(remote, method)())
         assert (await ask(remote, "who")).text == "a"
+
+
+async def test_a_worker_that_stops_while_the_broker_is_frozen_is_not_listed_afterwards(broker):
+    async with Cluster(broker) as cluster:
+        worker = await cluster.worker()
+        broker.process.send_signal(signal.SIGSTOP)
+        try:
+            await worker.stop()
+        finally:
+            broker.process.send_signal(signal.SIGCONT)
+        # nats-py writes a flush's ping ahead of what it has buffered.
+        for _ in range(2):
+            await worker.nc.flush()
+        assert broker.subjects() == []

@@ -24,12 +24,11 @@ def is_no_responders(message: Msg) -> bool:
     return not message.data and (message.headers or {}).get("Status") == "503"
 
 
-async def wait_briefly(task: asyncio.Task[None], seconds: float = _CLOSE_SECONDS) -> None:
+async def wait_briefly(task: asyncio.Task[None]) -> None:
     """Wait for a task that is on its way out, but may be stuck on a broker that reads nothing.
 
     nats-py swallows a cancellation that comes while it waits to write, so one may not be enough.
     """
     while not task.done():
-        await asyncio.wait([task], timeout=seconds)
+        await asyncio.wait([task], timeout=_CLOSE_SECONDS)
         task.cancel()
-        seconds = _CLOSE_SECONDS

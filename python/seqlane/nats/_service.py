@@ -1,20 +1,75 @@
 """A worker as a NATS service: what it tells of itself, and how a host reads that."""
 
+import asyncio
+import contextlib
 import re
 from collections.abc import Callable
+from typing import Any, cast
 
+from nats.aio.client import Client
+from nats.aio.subscription import Subscription
+from nats.errors import Error as NatsError
+from nats.micro.request import Handler
+from nats.micro.service import Service as NatsService
 from nats.micro.service import ServiceConfig
 
 from .._core import loads
 from ..serve._service import Service
-from ._subjects import Address, is_token, service_name
+from ._subjects import Address, is_token, plugin_token, service_name
 
 _WIRE_VERSION = "1"
 _NUMBER = "(?:0|[1-9][0-9]*)"
 _PLAIN_VERSION = re.compile(rf"{_NUMBER}\.{_NUMBER}\.{_NUMBER}")
 
 
-def describe(
+class Listing:
+    """Lets hosts find a worker at `address`."""
+
+    def __init__(
+        self, nc: Client, service: Service, name: str, stats: Callable[[], dict[str, int]]
+    ) -> None:
+        plugin = plugin_token(service.plugin_id)
+        self._client = _ServiceClient(nc)
+        config = _describe(service, plugin, name, stats)
+        self._service = NatsService(cast(Client, self._client), config)
+        self.address = Address(plugin, name, self._service.id)
+
+    async def keep_until(self, stopping: asyncio.Event, on_request: Handler) -> None:
+        with contextlib.suppress(NatsError, OSError):  # The client is closed.
+            try:
+                # The endpoint comes first, so that it is there for any host that finds the service.
+                await self._service.add_endpoint(
+                    name="link", subject=self.address.endpoint, handler=on_request
+                )
+                await self._service.start()
+                await stopping.wait()
+            finally:
+                for subscription in self._client.subscriptions:
+                    await subscription.unsubscribe()
+
+
+class _ServiceClient:
+    """The client as `nats.micro` sees it, so that a service starts and stops with no round trip.
+
+    Its own `stop` gives up halfway if the broker does not answer, and the service stays listed.
+    """
+
+    def __init__(self, nc: Client) -> None:
+        self.subscriptions: list[Subscription] = []
+        self._nc = nc
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._nc, name)
+
+    async def subscribe(self, *args: Any, **kwargs: Any) -> Subscription:
+        self.subscriptions.append(await self._nc.subscribe(*args, **kwargs))
+        return self.subscriptions[-1]
+
+    async def flush(self) -> None:
+        """The client sends the subscriptions by itself, and again after a reconnect."""
+
+
+def _describe(
     service: Service, plugin: str, name: str, stats: Callable[[], dict[str, int]]
 ) -> ServiceConfig:
     """NATS wants a semantic version and a plain name, so the real ones are in the metadata."""

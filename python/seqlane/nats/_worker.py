@@ -1,14 +1,10 @@
 """A `Server` on NATS: a service that hosts find, and one session for each of them."""
 
 import asyncio
-import contextlib
 from typing import NamedTuple
 
 from nats.aio.client import Client
-from nats.errors import Error as NatsError
-from nats.errors import FlushTimeoutError
 from nats.micro.request import Request
-from nats.micro.service import Service as NatsService
 
 from .._host.health import check_health_timeout
 from .._log import log
@@ -19,12 +15,10 @@ from ..serve._session import Session
 from ._client import check_client, check_connected, wait_briefly
 from ._flow import Packet
 from ._link import Link
-from ._service import describe
-from ._subjects import Address, is_token, plugin_token
+from ._service import Listing
+from ._subjects import is_token
 
 _POLL_SECONDS = 0.5
-# Stopping a NATS service takes nine round trips.
-_UNLIST_SECONDS = 2.0
 
 
 async def serve(
@@ -61,18 +55,16 @@ class _Worker:
     def __init__(
         self, service: Service, nc: Client, health_timeout: float | None, name: str
     ) -> None:
-        plugin = plugin_token(service.plugin_id)
         self._service = service
         self._nc = nc
         self._health_timeout = health_timeout
-        self._listing = NatsService(nc, describe(service, plugin, name, self._stats))
-        self._address = Address(plugin, name, self._listing.id)
+        self._listing = Listing(nc, service, name, self._stats)
         self._hosts: dict[bytes, _Host] = {}
         self._dropped_messages = 0
         self._stopping = asyncio.Event()
 
     def start(self) -> None:
-        self._listed = asyncio.create_task(self._stay_listed())
+        self._listed = asyncio.create_task(self._listing.keep_until(self._stopping, self._accept))
 
     async def stop(self) -> None:
         """Drain every session. If this is cancelled, their streams are cut at once."""
@@ -88,18 +80,7 @@ class _Worker:
             await self._wait_for_sessions()
             raise
         finally:
-            await wait_briefly(self._listed, _UNLIST_SECONDS)
-
-    async def _stay_listed(self) -> None:
-        with contextlib.suppress(NatsError, OSError):  # The client is closed.
-            # The endpoint comes first, so that it is there for any host that finds the service.
-            await self._listing.add_endpoint(
-                name="link", subject=self._address.endpoint, handler=self._accept
-            )
-            with contextlib.suppress(FlushTimeoutError):  # It has subscribed all the same.
-                await self._listing.start()
-            await self._stopping.wait()
-            await self._listing.stop()
+            await wait_briefly(self._listed)
 
     async def _wait_for_sessions(self) -> None:
         if self._hosts:
@@ -120,7 +101,7 @@ class _Worker:
     def _add_host(self, link_id: bytes) -> None:
         if link_id in self._hosts or self._stopping.is_set():
             return
-        route = self._address.worker_route(link_id)
+        route = self._listing.address.worker_route(link_id)
         link = Link(self._nc, link_id, route, self._health_timeout, self._count_rubbish)
         session = Session(self._service, link)
         task = asyncio.create_task(self._serve_host(link, session))
