@@ -288,3 +288,22 @@ async def test_a_worker_that_stops_while_the_broker_is_frozen_is_not_listed_afte
         for _ in range(2):
             await worker.nc.flush()
         assert broker.subjects() == []
+
+
+async def test_workers_that_keep_failing_in_different_ways_are_reported_once_each(broker, caplog):
+    caplog.set_level(logging.DEBUG, "seqlane")
+
+    def levels(saying):
+        records = [each for each in caplog.records if each.getMessage().startswith("remote")]
+        return [each.levelno for each in records if saying in each.getMessage()]
+
+    async with Cluster(broker) as cluster:
+        await cluster.worker(limits=Limits(max_frame_bytes=200))
+        Tap((await cluster.worker()).nc).drops = lambda payload: b"accepted" in payload
+        remote = await cluster.remote(**QUICK)
+        for _ in range(2):
+            with interrupted("disconnected", "lost a message"):
+                await ask(remote)
+    for saying in ("frame_too_large", "lost a message"):
+        first, *later = levels(saying)
+        assert (first, set(later)) == (logging.WARNING, {logging.DEBUG})

@@ -32,6 +32,8 @@ from ._subjects import Address, ping_subject, plugin_token
 _READ_AHEAD_BYTES = 1 << 20
 # Time enough to find a worker that is up, and to shake hands with it.
 _JOIN_SECONDS = 1.0
+# A faulty worker is tried again at every search, so each cause is a warning only this often.
+_WARNING_SECONDS = 60.0
 
 
 class _Worker(NamedTuple):
@@ -77,6 +79,7 @@ class Remote(BasePool):
         # Set while `start` waits.
         self._news: asyncio.Event | None = None
         self._opens_wait_until = 0.0
+        self._warned_at: dict[str, float] = {}
 
     @property
     def plugin_id(self) -> str:
@@ -186,10 +189,7 @@ class Remote(BasePool):
             await connection.shake_hands(max(protocol.VERSIONS), "")
         except SidecarError as error:
             fault = link.cause or f"failed its handshake ({error.reason or 'no answer'})"
-            cause = f"a worker {fault}"
-            # It is tried again at every search, which must not flood the log.
-            is_news = cause != self._members.last_cause
-            self._note(logging.WARNING if is_news else logging.DEBUG, cause)
+            self._warn(f"a worker {fault}")
         if connection.available and self._members.takes_opens and not link.is_leaving:
             link.on_leaving = lambda: self._let_go(link, connection)
             self._members.add(connection)
@@ -203,10 +203,16 @@ class Remote(BasePool):
     def _let_go(self, link: Link, connection: Connection) -> None:
         self._opens_wait_until = connection.loop.time() + _JOIN_SECONDS
         if link.cause:
-            self._note(logging.WARNING, f"a worker {link.cause}")
+            self._warn(f"a worker {link.cause}")
         else:
             self._note(logging.INFO, "a worker is shutting down")
             connection.let_peer_leave()
+
+    def _warn(self, cause: str) -> None:
+        now = asyncio.get_running_loop().time()
+        recent = {each: at for each, at in self._warned_at.items() if now - at < _WARNING_SECONDS}
+        self._note(logging.DEBUG if cause in recent else logging.WARNING, cause)
+        self._warned_at = {cause: now} | recent
 
     def _note(self, level: int, cause: str) -> None:
         if self._members.takes_opens:
