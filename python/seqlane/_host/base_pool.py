@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from typing import Self
 
 from .._values import Descriptor
@@ -11,7 +11,8 @@ from .health import check_health_timeout
 from .members import Members
 
 
-class BasePool(ABC):
+# Not an `ABC`: every open asks `isinstance`, which is several times slower with one.
+class BasePool:
     """Several connections to one plugin. A `Resolver` takes it in place of a `Client`.
 
     `Pool` and `seqlane.nats.Remote` are its kinds. It is not for subclassing elsewhere.

@@ -70,9 +70,11 @@ class Members:
 
     def least_loaded(self, avoid: object = None) -> Connection | None:
         """The member for the next open. It is `avoid` only if there is no other."""
+        if len(self._ready) == 1:
+            return self._ready[0]
         best, least = None, 0
         for member in self._ready:
-            if member is not avoid or len(self._ready) == 1:
+            if member is not avoid:
                 if not (load := member.load):
                     return member
                 if best is None or load < least:
