@@ -307,3 +307,14 @@ async def test_workers_that_keep_failing_in_different_ways_are_reported_once_eac
     for saying in ("frame_too_large", "lost a message"):
         first, *later = levels(saying)
         assert (first, set(later)) == (logging.WARNING, {logging.DEBUG})
+
+
+async def test_an_open_on_another_loop_does_not_wait_for_a_worker(broker):
+    async with Cluster(broker) as cluster:
+        worker = await cluster.worker()
+        remote = await cluster.remote()
+        await worker.stop()
+        await until(lambda: not remote.workers)
+        with interrupted("disconnected") as caught:
+            await asyncio.to_thread(asyncio.run, ask(remote))
+        assert caught.value.retry_after is None

@@ -20,7 +20,7 @@ class BasePool:
 
     def __init__(self, health_timeout: float | None) -> None:
         self._health_timeout = check_health_timeout(health_timeout)
-        self._members = Members(self._next_start)
+        self._members = Members(self._next_start_here)
         # Where it was started.
         self._loop: asyncio.AbstractEventLoop | None = None
         self._pid: int | None = None
@@ -81,6 +81,10 @@ class BasePool:
     @property
     def _inherited(self) -> bool:
         return self._pid not in (None, os.getpid())
+
+    def _next_start_here(self) -> float | None:
+        """An open on any other loop must not wait, as nothing would wake it."""
+        return self._next_start() if self._loop is asyncio.get_running_loop() else None
 
     def _bind_to_loop(self) -> None:
         if self._loop or not self._members.takes_opens:

@@ -71,7 +71,7 @@ class Remote(BasePool):
         self._secrets = [*check_items("secrets", secrets, check_str), *secrets_in(os.environ)]
         self._on_done = on_done
         self._members.errors = Errors(plugin_id, self._secrets)
-        # Or every host with little to do would give all of it to the same worker.
+        # Otherwise every lightly loaded host would send all its opens to the same worker.
         self._members.take_turns = True
         self._discovery: Discovery | None = None
         self._workers: dict[Address, _Worker] = {}
@@ -131,7 +131,7 @@ class Remote(BasePool):
         return transport
 
     def _next_start(self) -> float | None:
-        if self._loop is None or self._nc.is_closed:
+        if self._nc.is_closed:
             return None
         is_just_lost = asyncio.get_running_loop().time() < self._opens_wait_until
         return 0.0 if self._news or (is_just_lost and self._nc.is_connected) else SEARCH_SECONDS
