@@ -302,6 +302,7 @@ async def test_workers_that_keep_failing_in_different_ways_are_reported_once_eac
         Tap((await cluster.worker()).nc).drops = lambda payload: b"accepted" in payload
         remote = await cluster.remote(**QUICK)
         for _ in range(2):
+            await until(lambda: remote.workers)
             with interrupted("disconnected", "lost a message"):
                 await ask(remote)
     for saying in ("frame_too_large", "lost a message"):
