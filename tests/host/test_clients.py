@@ -248,3 +248,12 @@ async def test_a_catalog_that_never_comes_is_left_out_and_asked_for_again(fault,
     assert [each.ref for each in await resolver.catalog()] == ["plugin/stuck/fake/x", REF]
     release.set()
     await turns(2)
+
+
+async def test_a_clients_error_keeps_its_details_when_its_reason_is_the_protocols():
+    client = FakeClient("demo", ["fake/x"])
+    details = {"code": "rate_limit", "status": 429, "retry_after": 2}
+    client.refuse(seqlane.StreamInterruptedError("slow", reason="provider_interrupted", **details))
+    with interrupted("provider") as caught:
+        await ask(client)
+    assert {name: getattr(caught.value, name) for name in details} == details

@@ -86,7 +86,7 @@ async def test_discarded_chunks_return_their_credit(kind):
 
 
 @pytest.mark.parametrize("kind", ["text", "reasoning", "tool_call_args_delta"])
-async def test_a_window_of_half_the_budget_never_overflows_it(kind):
+async def test_the_widest_window_never_overflows_the_budget(kind):
     async with flood(read_ahead_bytes=1 << 30) as sidecar:
         stream = await paused(sidecar, plan(20_000, 1, kind))
         texts, error = await read_all(stream)

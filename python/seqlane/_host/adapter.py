@@ -116,6 +116,10 @@ class ClientOpener:
         if not isinstance(error, SeqlaneError):
             return error
         if reason in STREAM_ERRORS:
-            return refusal_of(errors, delivery.id, str(error), reason)
+            refusal = refusal_of(errors, delivery.id, str(error), reason)
+            if isinstance(error, StreamError) and isinstance(refusal, StreamError):
+                refusal.code, refusal.status = errors.adopt(error).code, error.status
+                refusal.retry_after = error.retry_after
+            return refusal
         # A host's own client may have quoted a secret, in the message or in a cause.
         return errors.adopt(error)

@@ -85,13 +85,12 @@ impl ReadAhead {
         (self.lifted, self.announced) = (true, true);
     }
 
-    /// The new limit, if it is higher. `room` is how much more the stream's backlog may take.
+    /// The new limit, if it is higher. `room` is the credit that the stream's budget has room for.
     pub fn grant(&mut self, room: u64) -> Option<u64> {
         self.announced = false;
         let mut limit = self.returned.saturating_add(self.window);
-        // A frame can be smaller than what it leaves in the backlog, so the room goes by halves.
-        if self.lifted && room / 2 >= self.least_grant() {
-            limit = limit.max(self.received.saturating_add(room / 2));
+        if self.lifted && room >= self.least_grant() {
+            limit = limit.max(self.received.saturating_add(room));
         }
         let limit = Some(limit.min(MAX_INT)).filter(|limit| *limit > self.limit)?;
         self.limit = limit;

@@ -7,7 +7,8 @@ use std::iter;
 use std::time::Duration;
 
 use seqlane_core::{
-    Chunk, End, Event, Interruption, Kind, Limits, OpenTimeouts, Outcome, Router, SenderState, Time,
+    Chunk, End, Event, Extras, Interruption, Kind, Limits, OpenTimeouts, Outcome, Router,
+    SenderState, Time,
 };
 
 fn at(millis: u64) -> Time {
@@ -137,6 +138,19 @@ fn a_lifted_window_fills_most_of_the_budget_and_never_overflows_it() {
     }
     assert!(router.stats().backlog_bytes > 850 << 10);
     assert_eq!(reason(&router), None);
+}
+
+#[test]
+fn tiny_chunks_that_are_more_than_text_fit_the_budget_under_the_widest_window() {
+    let mut router = Router::new(Limits { max_stream_bytes: 1 << 20, ..checks::roomy_limits() });
+    router.open(0, "a", at(0)).unwrap();
+    let (limit, frame_bytes) = (router.limit_read_ahead(0, usize::MAX).unwrap(), 130);
+    for seq in 1..=limit.div_ceil(frame_bytes) {
+        let extras = Extras { signature: "s".into(), ..Extras::default() };
+        let chunk = Chunk::from_wtf8(Kind::Reasoning, b"", extras);
+        router.route_chunk(b"a", seq, chunk, frame_bytes as usize, at(0));
+    }
+    assert_eq!((router.stream(0).unwrap().is_paused(), reason(&router)), (true, None));
 }
 
 #[test]

@@ -208,7 +208,7 @@ impl Writer {
         self.raw("\"");
         if !self.scalar(key)? {
             let expected = "str, int, float, bool or None";
-            return Err(super::wrong_type("keys", expected, key));
+            return Err(super::checks::wrong_type("keys", expected, key));
         }
         self.raw("\"");
         Ok(())

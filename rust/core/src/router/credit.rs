@@ -5,13 +5,15 @@ use crate::event::Event;
 use crate::read_ahead::ReadAhead;
 use crate::{Key, Time};
 
+/// What a byte of credit may add to a backlog: a tiny chunk that is more than text takes nearly
+/// three times its frame.
+const BACKLOG_PER_BYTE: usize = 3;
+
 impl Router {
     /// Puts a stream that has had no chunk under flow control. Returns its first limit.
-    ///
-    /// The window is at most half of the stream's budget, which leaves room for the chunk that
-    /// crosses the limit.
     pub fn limit_read_ahead(&mut self, key: Key, window: usize) -> Option<u64> {
-        let read_ahead = ReadAhead::new(window.min(self.limits.max_stream_bytes / 2) as u64);
+        let read_ahead =
+            ReadAhead::new(window.min(self.limits.max_stream_bytes / BACKLOG_PER_BYTE) as u64);
         Some(self.streams.get_mut(&key)?.read_ahead.insert(Box::new(read_ahead)).limit())
     }
 
@@ -24,7 +26,7 @@ impl Router {
         let budget = self.limits.max_stream_bytes;
         let for_last_chunk = self.limits.max_frame_bytes.min(budget / 8);
         let room = budget.saturating_sub(stream.backlog_bytes() + for_last_chunk);
-        stream.read_ahead.as_mut()?.grant(room as u64)
+        stream.read_ahead.as_mut()?.grant((room / BACKLOG_PER_BYTE) as u64)
     }
 
     /// Lets every unfinished stream run on into its budget without waiting for its reader.
