@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 
 import pytest
 
@@ -80,7 +81,7 @@ class Cluster(contextlib.AsyncExitStack):
         serve = seqlane.nats.serve(worker.server, worker.nc, **serving or {})
         worker.task = asyncio.create_task(serve)
         self.push_async_callback(worker.stop)
-        await until(lambda: self._services() > services or worker.task.done())
+        await until(lambda: self._services() - services or worker.task.done())
         return worker
 
     async def remote(self, nc=None, plugin_id="demo", **options):
@@ -88,7 +89,10 @@ class Cluster(contextlib.AsyncExitStack):
         return await self.enter_async_context(remote)
 
     def _services(self):
-        return self.broker.subjects().count("$SRV.STATS")
+        """Told apart by their ids, as one may leave while another comes."""
+        return {
+            each for each in self.broker.subjects() if re.fullmatch(r"\$SRV\.STATS\..+\..+", each)
+        }
 
 
 class Tap:

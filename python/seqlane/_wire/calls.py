@@ -47,7 +47,7 @@ class Calls:
 
     def agree(self, max_frame_bytes: int) -> None:
         """For a peer with extensions, which takes any number of calls and has told its limit."""
-        self._cancels, self._opens = Lane(), Lane()
+        self._opens, self._cancels, self._others = Lane(), Lane(), Lane()
         if max_frame_bytes < self._max_frame_bytes:
             self._max_frame_bytes = max_frame_bytes
             self._limit_name = "the sidecar's Limits.max_frame_bytes"

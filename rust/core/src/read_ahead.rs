@@ -89,7 +89,7 @@ impl ReadAhead {
     pub fn grant(&mut self, room: u64) -> Option<u64> {
         self.announced = false;
         let mut limit = self.returned.saturating_add(self.window);
-        if self.lifted && room >= self.least_grant() {
+        if self.lifted && room > self.window / MARKS_A_WINDOW {
             limit = limit.max(self.received.saturating_add(room));
         }
         let limit = Some(limit.min(MAX_INT)).filter(|limit| *limit > self.limit)?;

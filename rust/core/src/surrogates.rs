@@ -38,9 +38,9 @@ impl SurrogateJoiner {
             return;
         }
         let high = mem::replace(waiting, halves.trailing_high);
-        let seam: Vec<u16> = high.into_iter().chain(halves.leading_low).collect();
-        if !seam.is_empty() {
-            chunk.text = (String::from_utf16_lossy(&seam) + &chunk.text).into();
+        let pair: Vec<u16> = high.into_iter().chain(halves.leading_low).collect();
+        if !pair.is_empty() {
+            chunk.text = (String::from_utf16_lossy(&pair) + &chunk.text).into();
         }
     }
 
