@@ -11,7 +11,7 @@ import zlib
 import pytest
 
 from . import hosts, reads
-from .harness import contenders, interleaved, isolated
+from .harness import ROUNDS, contenders, interleaved, isolated
 from .memory import MB
 from .report import median_ratio
 from .workloads import WORKLOADS, stream_ids
@@ -67,7 +67,7 @@ def test_throughput(benchmark, rendered, report, name):
         isolated(verify, *arguments)
     if name == "W1":
         jobs["pipe"] = (pipe_speed, reply)
-    speeds = interleaved(benchmark, jobs)
+    speeds = interleaved(benchmark, jobs, rounds=3 if name == "W1" else ROUNDS)
 
     by_chunk = {each: speeds[each, reads.chunks] for each in HOSTS}
     report.speeds(f"{name}: {WORKLOADS[name].title}", by_chunk, "MB/s", FLOORS.get(name))

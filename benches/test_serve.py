@@ -82,4 +82,4 @@ def test_end_to_end(benchmark, report, size):
     for _, *arguments in jobs.values():
         isolated(generated.verify, *arguments)
     case = f"End to end, {size} MB in yields of {order.characters:,} B"
-    report.speeds(case, interleaved(benchmark, jobs), "MB/s")
+    report.speeds(case, interleaved(benchmark, jobs, rounds=3), "MB/s")

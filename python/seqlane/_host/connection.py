@@ -195,7 +195,7 @@ class Connection:
         self._transport.abort(fault)
 
     def received(self, data: bytes | None) -> None:
-        if (received := self.table.core.receive(data)) is None:
+        if (received := self.table.core.receive(data, self._alarm.scheduler)) is None:
             self._health.silence.heard = True
             return
         messages, noise, notices = received

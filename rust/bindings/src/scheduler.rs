@@ -4,6 +4,7 @@
 //! costs. Here one callback resumes them all, in order, for about a millisecond at a time.
 
 use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -42,6 +43,7 @@ pub struct Scheduler {
     pub id: LoopId,
     pub event_loop: Py<PyAny>,
     get_running_loop: Py<PyAny>,
+    current_task: Py<PyAny>,
     /// From [`with_empty_context`].
     keywords: Py<PyDict>,
     slice_ends: AtomicU64,
@@ -57,6 +59,33 @@ impl Scheduler {
         let scheduled = std::mem::replace(&mut ready.scheduled, true);
         drop(ready);
         if scheduled { Ok(()) } else { Self::schedule(slf) }
+    }
+
+    /// Runs `wake`, and then the readers that it has woken, without waiting for the loop to turn.
+    /// They are scheduled as usual unless it returns true, or if this is inside a task.
+    pub fn run_woken_by(slf: &Bound<'_, Self>, wake: impl FnOnce() -> bool) -> PyResult<()> {
+        let (py, this) = (slf.py(), slf.get());
+        if std::mem::replace(&mut this.lock().scheduled, true) {
+            wake();
+            return Ok(());
+        }
+        let woken = catch_unwind(AssertUnwindSafe(wake));
+        let mut ready = this.lock();
+        ready.scheduled = !ready.wakeups.is_empty();
+        let has_readers = ready.scheduled;
+        drop(ready);
+        let is_between_tasks = || {
+            let task = this.current_task.bind(py).call1((&this.event_loop,))?;
+            PyResult::Ok(task.is_none() && this.is_running(py)?)
+        };
+        let at_once =
+            matches!(woken, Ok(true)) && has_readers && is_between_tasks().unwrap_or(false);
+        let ran = match (at_once, has_readers) {
+            (true, _) => Self::run(slf),
+            (false, true) => Self::schedule(slf),
+            (false, false) => Ok(()),
+        };
+        woken.map_or_else(|panic| resume_unwind(panic), |_| ran)
     }
 
     /// Whether a reader may go on without letting the loop run.
@@ -141,6 +170,7 @@ impl Scheduler {
             id: IDS.fetch_add(1, Relaxed),
             event_loop,
             get_running_loop: py.import("asyncio")?.getattr("_get_running_loop")?.unbind(),
+            current_task: py.import("asyncio")?.getattr("current_task")?.unbind(),
             keywords: with_empty_context(py)?.unbind(),
             slice_ends: AtomicU64::new(0),
             ready: Mutex::default(),

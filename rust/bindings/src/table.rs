@@ -21,6 +21,22 @@ type Received<'py> = (Vec<Message<'py>>, Lines<'py>, Notices);
 #[pyclass(frozen, module = "seqlane._core")]
 pub struct Table(pub Shared);
 
+impl Table {
+    fn route<'py>(&self, py: Python<'py>, data: Option<&[u8]>) -> PyResult<Option<Received<'py>>> {
+        let (mut messages, mut noise) = (Vec::new(), Vec::new());
+        let (is_notable, notices) = self.0.update(py, |state| {
+            let had_hint = state.router.stats().first_hint.is_some();
+            feed(state, data, |other| match other.envelope {
+                Some(envelope) => messages.push(to_message(py, envelope)),
+                None => noise.push(PyBytes::new(py, other.line)),
+            });
+            state.router.loss().is_some() || had_hint != state.router.stats().first_hint.is_some()
+        })?;
+        let is_notable = is_notable || notices.is_some() || messages.len() + noise.len() > 0;
+        Ok(is_notable.then_some((messages, noise, notices)))
+    }
+}
+
 #[pymethods]
 impl Table {
     #[new]
@@ -39,24 +55,19 @@ impl Table {
         })))
     }
 
-    /// For a connection. `data` is `None` at the end of the input. Returns `None` if the read held
-    /// only chunks, as most do.
+    /// For a connection. `data` is `None` at the end of the input. If the read held only chunks,
+    /// as most do, their readers run at once, and this returns `None`.
     fn receive<'py>(
         &self,
-        py: Python<'py>,
         data: Option<&[u8]>,
+        scheduler: &Bound<'py, Scheduler>,
     ) -> PyResult<Option<Received<'py>>> {
-        let (mut messages, mut noise) = (Vec::new(), Vec::new());
-        let (is_notable, notices) = self.0.update(py, |state| {
-            let had_hint = state.router.stats().first_hint.is_some();
-            feed(state, data, |other| match other.envelope {
-                Some(envelope) => messages.push(to_message(py, envelope)),
-                None => noise.push(PyBytes::new(py, other.line)),
-            });
-            state.router.loss().is_some() || had_hint != state.router.stats().first_hint.is_some()
+        let mut received = Ok(None);
+        Scheduler::run_woken_by(scheduler, || {
+            received = self.route(scheduler.py(), data);
+            matches!(received, Ok(None))
         })?;
-        let is_notable = is_notable || notices.is_some() || messages.len() + noise.len() > 0;
-        Ok(is_notable.then_some((messages, noise, notices)))
+        received
     }
 
     /// For a `Router`, whose user gets the other lines as they are.
