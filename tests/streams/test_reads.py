@@ -197,8 +197,12 @@ async def test_a_shielded_read_outlives_its_waiter():
 async def test_a_woken_reader_is_the_current_task_in_its_own_context(kind):
     async def read(stream):
         name.set(stream.id)
-        return [(name.get(), asyncio.current_task()) async for _ in stream]
+        return [(name.get(), current_task()) async for _ in stream]
 
+    # From 3.14 on, the two kinds of task keep separate records.
+    current_task = asyncio.current_task
+    if kind is not asyncio.Task:
+        current_task = getattr(asyncio.tasks, "_py_current_task", current_task)
     name, router = contextvars.ContextVar("name"), Router()
     tasks = {each: await waiting(kind(read(router.open(each)))) for each in "ab"}
     for each in tasks:
