@@ -62,10 +62,8 @@ class OpenLane(Lane):
         self._recent: dict[Call, float] = {}
 
     def take(self, now: float) -> Call | None:
-        if len(self._recent) >= self._most_recent or len(self._holders) >= _MOST_OPENS:
+        if len(self._recent) >= self._most_recent or (call := Lane.take(self, now)) is None:
             return None
-        call, _ = self.queue.popitem(False)
-        self._holders.add(call)
         self._recent[call] = now + _SLOW_SECONDS
         return call
 

@@ -11,7 +11,9 @@ use crate::chunk::MAX_INT;
 /// Credit is granted once this part of the window has come back.
 const GRANT_DIVISOR: u64 = 4;
 /// The offset is noted this many times a window, so that no chunk has to carry its own cost.
-const MARKS_A_WINDOW: u64 = 16;
+const MARKS_PER_WINDOW: u64 = 16;
+/// A lifted stream gets no grant smaller than this part of the window, which saves tiny frames.
+const LIFTED_GRANT_DIVISOR: u64 = 16;
 
 /// The sender's offset when it had sent this many distinct chunks.
 #[derive(Debug)]
@@ -56,7 +58,7 @@ impl ReadAhead {
         self.chunks += u64::from(!is_repeat);
         let marked = self.marks.back().map_or(self.returned, |mark| mark.offset);
         // A sender that ignores its credit must not grow the marks.
-        if self.received - marked > self.window / MARKS_A_WINDOW && marked < self.limit {
+        if self.received - marked > self.window / MARKS_PER_WINDOW && marked < self.limit {
             self.marks.push_back(Mark { chunks: self.chunks, offset: self.received });
         }
         self.announce(self.lifted && self.is_exhausted())
@@ -89,7 +91,7 @@ impl ReadAhead {
     pub fn grant(&mut self, room: u64) -> Option<u64> {
         self.announced = false;
         let mut limit = self.returned.saturating_add(self.window);
-        if self.lifted && room > self.window / MARKS_A_WINDOW {
+        if self.lifted && room > self.window / LIFTED_GRANT_DIVISOR {
             limit = limit.max(self.received.saturating_add(room));
         }
         let limit = Some(limit.min(MAX_INT)).filter(|limit| *limit > self.limit)?;
