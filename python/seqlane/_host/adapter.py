@@ -1,7 +1,6 @@
 """An `Opener` for a user's `Client`."""
 
 import asyncio
-import copy
 import functools
 
 from .._redaction import Errors
@@ -10,10 +9,10 @@ from .._streams.delivery import Delivery
 from .._streams.router import table_of
 from .._values import OpenParams
 from .._values.checks import check_str
-from .._values.errors import SeqlaneError, SidecarError, StreamError, StreamInterruptedError
+from .._values.errors import SeqlaneError, StreamInterruptedError
 from .client import Client
-from .opener import Attempt, not_running, refuse_options, wrong_loop
-from .refusals import STREAM_ERRORS, declined, refusal_of
+from .opener import Attempt, not_running, refuse_options, why_not_this_loop
+from .refusals import declined, raised_by_client, reason_of
 
 # Once its stream has failed, a client gets this long to hand over an answer that it already has,
 # or to fail with a more exact error.
@@ -42,7 +41,7 @@ class ClientOpener:
         if table.connected:
             if not self.available:
                 if own and own.loop.is_closed():
-                    raise wrong_loop(table.errors, own.loop, attempt.stream_id)
+                    raise table.errors.disconnected(why_not_this_loop(own.loop), attempt.stream_id)
                 raise not_running(self._errors(), attempt)
             if not getattr(self._client, "accepts_options", False):
                 refuse_options(attempt.request, table.errors)
@@ -83,10 +82,8 @@ class ClientOpener:
                 accepted = await self._client.open(params)
         except Exception as error:
             if not (timeout.expired() and delivery.reader.is_accepted()):
-                delivery.on_finish = None
                 delivery.cancel(self._translate(error, delivery))
         else:
-            delivery.on_finish = None
             if not accepted:
                 delivery.cancel(declined(self._errors(), delivery.id))
             elif delivery.reason() == "open_timeout":
@@ -102,24 +99,16 @@ class ClientOpener:
 
     def _errors(self) -> Errors:
         """A client's router need not have been given the plugin's id."""
-        errors = copy.copy(self._table.errors)
-        errors.plugin_id = self._client.plugin_id
-        return errors
+        return self._table.errors.for_plugin(self._client.plugin_id)
 
     def _translate(self, error: Exception, delivery: Delivery) -> Exception:
         errors = self._errors()
-        reason = error.reason if isinstance(error, SidecarError | StreamError) else None
-        if reason is None and (loss := self._table.core.loss()):
-            return errors.stream(StreamInterruptedError, "disconnected", loss, delivery.id)
-        if reason is None and not delivery.reader.is_accepted() and delivery.finished:
-            return delivery.open_error or delivery.error() or error
-        if not isinstance(error, SeqlaneError):
-            return error
-        if reason in STREAM_ERRORS:
-            refusal = refusal_of(errors, delivery.id, str(error), reason)
-            if isinstance(error, StreamError) and isinstance(refusal, StreamError):
-                refusal.code, refusal.status = errors.adopt(error).code, error.status
-                refusal.retry_after = error.retry_after
-            return refusal
-        # A host's own client may have quoted a secret, in the message or in a cause.
-        return errors.adopt(error)
+        if reason_of(error) is None:
+            # The client's error is then only a symptom of what the stream knows already.
+            if loss := self._table.core.loss():
+                return errors.stream(StreamInterruptedError, "disconnected", loss, delivery.id)
+            if delivery.finished and not delivery.reader.is_accepted():
+                return delivery.open_error or delivery.error() or error
+        if isinstance(error, SeqlaneError):
+            return raised_by_client(errors, delivery.id, error)
+        return error

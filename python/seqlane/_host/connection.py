@@ -15,16 +15,17 @@ from .._streams.table import StreamTable
 from .._transport import Transport
 from .._values import Descriptor, OpenParams
 from .._values.checks import check_str
-from .._values.errors import SidecarError, StreamError, StreamInterruptedError
+from .._values.errors import StreamError, StreamInterruptedError
 from .._wire import handshake, protocol
 from .._wire.call import Failure
 from .._wire.extensions import announce, read_extensions
 from .channel import Channel
 from .health import Health
 from .life import Life
-from .opener import Attempt, wrong_loop
+from .opener import Attempt, why_not_this_loop
 from .opens import Opens
 from .output import Output
+from .refusals import failed_call
 
 CATALOG_TIMEOUT = 10.0
 
@@ -92,9 +93,8 @@ class Connection:
         if isinstance(providers, Failure):
             hint = handshake.version_hint(providers.reason, version)
             hint = " (Limits.start_timeout)" if call.expired else hint
-            raise self._error(
-                Failure(providers.fault + hint, providers.reason), self._output.quote()
-            )
+            failure = Failure(providers.fault + hint, providers.reason)
+            raise failed_call(errors, failure, self._output.quote())
         self.providers, agreed = providers, {}
         if extensions := read_extensions(result.get("seqlane")):
             agreed = {"seqlane": announce(limits.max_frame_bytes)}
@@ -112,7 +112,8 @@ class Connection:
         call = await self._channel.call(protocol.CATALOG, {}, CATALOG_TIMEOUT)
         providers = call.failure or handshake.listed_providers(call.result or {})
         if isinstance(providers, Failure):
-            raise self._error(providers, self._output.quote() if self.life is Life.GONE else "")
+            output = self._output.quote() if self.life is Life.GONE else ""
+            raise failed_call(self.table.errors, providers, output)
         return list(providers)
 
     async def open(self, attempt: Attempt) -> Delivery:
@@ -161,7 +162,7 @@ class Connection:
         """Interrupt the streams, ask the peer to stop, and wait for the transport to end."""
         if self._enter(Life.CLOSING):
             self._transport.catch_up()
-            self.table.disconnect(f"sidecar {self.table.errors.plugin_id} was closed")
+            self.table.disconnect(self.table.errors.about("was closed"))
             self._channel.calls.withdraw_all()
             timeout = self.table.limits.shutdown_timeout
             params = {"timeoutMillis": int(min(timeout * 1000, MAX_INT))}
@@ -186,7 +187,7 @@ class Connection:
         """End a connection whose loop will not run again, and whose transport is gone."""
         if self._enter(Life.GONE):
             self.cause = "belonged to an event loop that is closed"
-            self.table.disconnect(f"sidecar {self.table.errors.plugin_id} {self.cause}")
+            self.table.disconnect(self.table.errors.about(self.cause))
             self.gone.set()
 
     def fail(self, fault: str) -> None:
@@ -225,7 +226,7 @@ class Connection:
         log.log(logging.INFO if is_reported else logging.WARNING, "sidecar %r %s", plugin_id, cause)
         self.cause = cause
         self._enter(Life.GONE)
-        self.table.disconnect(f"sidecar {plugin_id} {cause}{self._output.quote()}")
+        self.table.disconnect(self.table.errors.about(cause + self._output.quote()))
         self._channel.calls.close(Failure(cause))
         self._opens.ids.connection_lost()
         self._alarm.timed.pop(self._channel, None)
@@ -252,20 +253,16 @@ class Connection:
 
     def _check_not_gone(self) -> None:
         if self.life is Life.GONE:
-            raise self._error(Failure(self.cause), self._output.quote())
+            raise failed_call(self.table.errors, Failure(self.cause), self._output.quote())
 
     def _check_open(self, stream_id: str | None) -> None:
         self._check_loop(stream_id)
-        if self.life is not Life.READY:
-            detail = self.table.core.loss() or f"disconnected: the sidecar {self.life.value}"
-            raise self.table.errors.stream(
-                StreamInterruptedError, "disconnected", detail, stream_id
-            )
+        if self.life is Life.READY:
+            return
+        if loss := self.table.core.loss():
+            raise self.table.errors.stream(StreamInterruptedError, "disconnected", loss, stream_id)
+        raise self.table.errors.disconnected(f"the sidecar {self.life.value}", stream_id)
 
     def _check_loop(self, stream_id: str | None) -> None:
         if self.loop is not asyncio.get_running_loop() and self.table.connected:
-            raise wrong_loop(self.table.errors, self.loop, stream_id)
-
-    def _error(self, failure: Failure, output: str) -> SidecarError:
-        message = f"sidecar {self.table.errors.plugin_id} {failure.fault}"
-        return self.table.errors.sidecar(message, reason=failure.reason, output=output)
+            raise self.table.errors.disconnected(why_not_this_loop(self.loop), stream_id)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import Callable
 
@@ -97,20 +98,20 @@ class Members:
                 try:
                     return await member.open(attempt)
                 except StreamInterruptedError as error:
-                    if attempt.sent or error.reason != "disconnected" or member.available:
+                    if member.available or not attempt.moves_after(error.reason):
                         raise
             if deadline is not None:
                 left = round(deadline - time.monotonic(), 3)
                 attempt.first_chunk_timeout = max(left, _LEAST_TIMEOUT)
 
     async def _wait_for_member(self, attempt: Attempt) -> None:
-        timeout = min(attempt.first_chunk_timeout or self._open_timeout, self._open_timeout)
+        timeout = min(attempt.first_chunk_timeout or math.inf, self._open_timeout)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 while not self._ready and self._is_member_due():
                     await self._change()
         if not self._ready:
-            raise self._no_member(attempt)
+            raise self._no_member(attempt.stream_id, waited=timeout)
 
     def _is_member_due(self) -> bool:
         seconds = self._next_start() if self.takes_opens else None
@@ -123,20 +124,19 @@ class Members:
         finally:
             self._waiters.remove(waiter)
 
-    def _no_member(self, attempt: Attempt) -> StreamError:
+    def _no_member(self, stream_id: str | None, waited: float) -> StreamError:
         reason, detail, retry_after = "disconnected", "disconnected: no member is up", None
         if not self._is_member_due():
             retry_after = self._next_start() if self.takes_opens else None
-        elif (timeout := attempt.first_chunk_timeout or self._open_timeout) < self._open_timeout:
-            reason, detail = "idle", f"no member within first_chunk_timeout={timeout} s"
+        elif waited < self._open_timeout:
+            reason, detail = "idle", f"no member within first_chunk_timeout={waited} s"
         else:
-            reason = "open_timeout"
-            detail = f"no member within Limits.open_timeout={self._open_timeout} s"
+            reason, detail = "open_timeout", f"no member within Limits.open_timeout={waited} s"
         return self.errors.stream(
             StreamInterruptedError,
             reason,
             f"{detail}: {self.last_cause}",
-            attempt.stream_id,
+            stream_id,
             retry_after=retry_after,
         )
 

@@ -8,7 +8,7 @@ from .._core import option_names
 from .._redaction import Errors
 from .._streams.delivery import Delivery
 from .._values import Request
-from .._values.errors import StreamError, StreamInterruptedError
+from .._values.errors import StreamError
 
 
 @dataclass(slots=True)
@@ -28,6 +28,10 @@ class Attempt:
     movable: bool = False
     # The member that it went to, which a retry avoids.
     member: object = None
+
+    def moves_after(self, reason: str | None) -> bool:
+        """Whether, having failed for `reason`, it goes on to another member as the same attempt."""
+        return self.movable and not self.sent and reason == "disconnected"
 
     def label(self, delivery: Delivery) -> None:
         """Tell a stream what its `Summary` should say of the call."""
@@ -49,15 +53,7 @@ class Opener(Protocol):
 
 
 def not_running(errors: Errors, attempt: Attempt) -> StreamError:
-    detail = "disconnected: the plugin is not running in this process"
-    return errors.stream(StreamInterruptedError, "disconnected", detail, attempt.stream_id)
-
-
-def wrong_loop(
-    errors: Errors, own: asyncio.AbstractEventLoop, stream_id: str | None
-) -> StreamError:
-    detail = f"disconnected: {why_not_this_loop(own)}"
-    return errors.stream(StreamInterruptedError, "disconnected", detail, stream_id)
+    return errors.disconnected("the plugin is not running in this process", attempt.stream_id)
 
 
 def why_not_this_loop(own: asyncio.AbstractEventLoop) -> str:

@@ -16,7 +16,7 @@ from .._wire.extensions import CREDIT, Extensions
 from .channel import Channel
 from .opener import Attempt, refuse_options
 from .output import Output
-from .refusals import declined, refusal_of
+from .refusals import declined, failed_call, failed_open
 from .stream_ids import StreamIds
 
 
@@ -44,6 +44,7 @@ class Opens:
         self.unfinished: dict[str, _Open] = {}
         self.ids = StreamIds(table, alarm, channel.calls, self.unfinished)
         self.loop = alarm.loop
+        self.takes_options = False
         # The peer has said that it is shutting down.
         self.peer_is_leaving = False
         self._table = table
@@ -52,16 +53,12 @@ class Opens:
         self._output = output
         self._on_none_left = on_none_left
         self._cancels = self.ids.cancels
-        self._takes_options = self._takes_metadata = False
+        self._takes_metadata = False
         self._read_ahead: int | None = None
 
     def agree(self, extensions: Extensions) -> None:
-        self._takes_options, self._takes_metadata = extensions.options, extensions.metadata
+        self.takes_options, self._takes_metadata = extensions.options, extensions.metadata
         self._read_ahead = self._table.limits.read_ahead_bytes if extensions.credit else None
-
-    @property
-    def takes_options(self) -> bool:
-        return self._takes_options
 
     @property
     def load(self) -> int:
@@ -71,7 +68,7 @@ class Opens:
     def start(self, attempt: Attempt) -> Delivery:
         """Register a stream and queue its open. The answer accepts the stream or finishes it."""
         table, request = self._table, attempt.request
-        if not self._takes_options:
+        if not self.takes_options:
             refuse_options(request, table.errors)
         delivery = table.register(
             attempt.stream_id, self._alarm, table.limits.open_timeout, attempt.first_chunk_timeout
@@ -89,7 +86,7 @@ class Opens:
     async def ask(self, params: OpenParams) -> bool:
         """Open a stream that the caller has registered, as `Client.open` does."""
         table, stream_id, settled = self._table, params.stream_id, asyncio.Event()
-        if not self._takes_options:
+        if not self.takes_options:
             refuse_options(params.request, table.errors)
         # An earlier stream with this id may have been cancelled in another thread just now.
         if stream_id in self.unfinished:
@@ -115,10 +112,7 @@ class Opens:
         if not in_time:
             raise self._timed_out(stream_id, call)
         if call.failure is not None:
-            message = f"sidecar {table.errors.plugin_id} {call.failure.fault}"
-            raise table.errors.sidecar(
-                message, reason=call.failure.reason, output=self._cause(call)
-            )
+            raise failed_call(table.errors, call.failure, self._cause(call))
         return call.accepted
 
     async def wait_until_free(self, stream_id: str) -> None:
@@ -167,22 +161,19 @@ class Opens:
         attempt, delivery = call.attempt, call.delivery
         assert attempt is not None and delivery is not None
         call.attempt = call.delivery = None
-        attempt.sent = call.id != 0
+        attempt.sent, errors = call.id != 0, self._table.errors
         if call.accepted:
             delivery.reader.accept()
         elif call.failure is None:
-            delivery.cancel(declined(self._table.errors, delivery.id))
+            delivery.cancel(declined(errors, delivery.id))
         elif self.peer_is_leaving and call.failure.reason == "provider_interrupted":
             # It was never begun, so it can move like one that was never sent.
-            attempt.sent, delivery.moved = False, attempt.movable
-            errors, detail = self._table.errors, "disconnected: the sidecar is shutting down"
-            delivery.cancel(
-                errors.stream(StreamInterruptedError, "disconnected", detail, delivery.id)
-            )
+            error = errors.disconnected("the sidecar is shutting down", delivery.id)
+            attempt.sent = False
+            delivery.moved = attempt.moves_after(error.reason)
+            delivery.cancel(error)
         else:
-            errors, (fault, reason) = self._table.errors, call.failure
-            message = f"sidecar {errors.plugin_id} {fault}"
-            delivery.cancel(refusal_of(errors, delivery.id, message, reason, self._cause(call)))
+            delivery.cancel(failed_open(errors, delivery.id, call.failure, self._cause(call)))
 
     def _cause(self, call: Call) -> str:
         """The Go SDK refuses in fixed words, and prints why."""
@@ -207,7 +198,7 @@ class Opens:
         if (attempt := call.attempt) is not None:
             call.attempt = call.delivery = call.on_settled = None
             attempt.sent = self._channel.was_sent(call)
-            delivery.moved = attempt.movable and not attempt.sent and reason == "disconnected"
+            delivery.moved = attempt.moves_after(reason)
         if reason == "open_timeout":
             delivery.open_error = self._timed_out(delivery.id, call)
         self._channel.calls.withdraw(call)

@@ -1,10 +1,17 @@
-"""The errors of an open that a plugin has turned down."""
+"""The errors of a call or an open that a plugin has turned down."""
 
 from .._redaction import Errors
-from .._values.errors import ProviderFailedError, SeqlaneError, StreamInterruptedError
+from .._values.errors import (
+    ProviderFailedError,
+    SeqlaneError,
+    SidecarError,
+    StreamError,
+    StreamInterruptedError,
+)
+from .._wire.call import Failure
 
 # The protocol's reasons that are the provider's word on this stream, and not a fault of the call.
-STREAM_ERRORS = {
+_STREAM_ERRORS: dict[str | None, type[StreamError]] = {
     "provider_interrupted": StreamInterruptedError,
     "provider_failed": ProviderFailedError,
 }
@@ -15,9 +22,32 @@ def declined(errors: Errors, stream_id: str) -> ProviderFailedError:
     return errors.stream(ProviderFailedError, "declined", detail, stream_id)
 
 
-def refusal_of(
-    errors: Errors, stream_id: str, message: str, reason: str | None, output: str = ""
-) -> SeqlaneError:
-    if kind := STREAM_ERRORS.get(reason or ""):
-        return errors.stream(kind, "provider", message, stream_id, output=output)
-    return errors.sidecar(message, reason=reason, output=output)
+def failed_call(errors: Errors, failure: Failure, output: str) -> SidecarError:
+    return errors.sidecar(errors.about(failure.fault), reason=failure.reason, output=output)
+
+
+def failed_open(errors: Errors, stream_id: str, failure: Failure, output: str) -> SeqlaneError:
+    if kind := _STREAM_ERRORS.get(failure.reason):
+        detail = errors.about(failure.fault)
+        return errors.stream(kind, "provider", detail, stream_id, output=output)
+    return failed_call(errors, failure, output)
+
+
+def raised_by_client(errors: Errors, stream_id: str, error: SeqlaneError) -> SeqlaneError:
+    """A host's own client may have quoted a secret, in the message or in a cause."""
+    if (kind := _STREAM_ERRORS.get(reason_of(error))) is None:
+        return errors.adopt(error)
+    given = error if isinstance(error, StreamError) else StreamError()
+    return errors.stream(
+        kind,
+        "provider",
+        str(error),
+        stream_id,
+        code=given.code,
+        status=given.status,
+        retry_after=given.retry_after,
+    )
+
+
+def reason_of(error: Exception) -> str | None:
+    return error.reason if isinstance(error, SidecarError | StreamError) else None

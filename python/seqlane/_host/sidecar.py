@@ -167,7 +167,7 @@ class Sidecar:
         """
         connection = self._connection
         if connection is None:
-            self._table.disconnect(f"sidecar {self.plugin_id} was closed")
+            self._table.disconnect(self._table.errors.about("was closed"))
         elif self._inherited or connection.life is Life.GONE:
             return
         elif not connection.loop.is_running():
@@ -222,7 +222,7 @@ class Sidecar:
             fault = f"{error.strerror}: {error.filename or self._argv[0]}"
         # Raised out here so that the unredacted error is not left behind as its context.
         if fault is not None:
-            message = f"sidecar {self.plugin_id} cannot start: {fault}"
+            message = self._table.errors.about(f"cannot start: {fault}")
             self._table.disconnect(message)
             raise self._table.errors.sidecar(message)
         self._output.catch_up = child.catch_up_stderr

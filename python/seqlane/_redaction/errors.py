@@ -1,10 +1,17 @@
 """The one place where an error is built and redacted."""
 
+import copy
 import sys
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Self, TypeVar
 
-from .._values.errors import HTTP_STATUSES, SeqlaneError, SidecarError, StreamError
+from .._values.errors import (
+    HTTP_STATUSES,
+    SeqlaneError,
+    SidecarError,
+    StreamError,
+    StreamInterruptedError,
+)
 from .redactor import Redactor
 
 _MAX_CODE_CHARS = 256
@@ -19,6 +26,16 @@ class Errors:
     def __init__(self, plugin_id: str, secrets: Iterable[str] = ()) -> None:
         self.plugin_id = plugin_id
         self.redactor = Redactor(secrets)
+
+    def for_plugin(self, plugin_id: str) -> Self:
+        """The same secrets, under another name."""
+        renamed = copy.copy(self)
+        renamed.plugin_id = plugin_id
+        return renamed
+
+    def about(self, fault: str) -> str:
+        """A sentence whose subject is the plugin's sidecar; not yet redacted."""
+        return f"sidecar {self.plugin_id} {fault}"
 
     def stream(
         self,
@@ -47,6 +64,10 @@ class Errors:
             status=status if status is not None and status in HTTP_STATUSES else None,
             retry_after=retry_after if is_delay else None,
         )
+
+    def disconnected(self, why: str, stream_id: str | None) -> StreamInterruptedError:
+        detail = f"disconnected: {why}"
+        return self.stream(StreamInterruptedError, "disconnected", detail, stream_id)
 
     def sidecar(self, message: str, *, reason: str | None = None, output: str = "") -> SidecarError:
         return SidecarError(
