@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import os
 import sys
 
 import pytest
@@ -80,6 +81,26 @@ def test_cancelling_interleaved_backlogs_leaves_few_mappings():
     return mappings() - before
     """)
     assert growth < 150
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/clear_refs"), reason="cannot see what is read")
+def test_an_eviction_does_not_look_at_every_stream():
+    """Linux marks the pages that a process touches. The streams take some 30 MB."""
+    evicted, touched_mb = measure("""
+    import ctypes, re
+
+    PR_SET_THP_DISABLE = 41  # A huge page has one mark for all of its 2 MB.
+    ctypes.CDLL(None).prctl(PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    router, large = Router(limits=Limits(max_total_bytes=1000)), Chunk("text", "a" * 2000)
+    streams = [router.open() for _ in range(50_000)]
+    with open("/proc/self/clear_refs", "w") as marks:
+        marks.write("1")
+    router.route_chunk(streams[0].id, 1, large)
+    with open("/proc/self/smaps") as smaps:
+        sizes = re.findall(r"Referenced: +([0-9]+) kB\\sAnonymous: +([0-9]+)", smaps.read())
+    return router.stats.evicted, sum(min(map(int, each)) for each in sizes) / 1000
+    """)
+    assert (evicted, 0 < touched_mb < 8) == (1, True), touched_mb
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("_testcapi"), reason="cannot fail an allocation")

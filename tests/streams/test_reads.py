@@ -5,12 +5,13 @@ import collections.abc
 import contextlib
 import contextvars
 import io
+import sys
 import threading
 import types
 
 import pytest
 
-from seqlane import Router, Stream
+from seqlane import Chunk, Router, Stream, StreamError, ToolCall, Usage
 
 from ..support import complete, read_all, text, turns, waiting
 
@@ -22,16 +23,11 @@ def delegate(read):
     return (yield from read.__await__())
 
 
-async def wrapped(read):
-    return await read
-
-
 async def test_a_read_can_be_delegated_to():
     router = Router()
     stream = router.open("s")
-    task = await waiting(wrapped(delegate(anext(stream))))
-    router.route_chunk("s", 1, text("a"))
-    assert await task == text("a")
+    asyncio.get_running_loop().call_soon(router.route_chunk, "s", 1, text("a"))
+    assert await delegate(anext(stream)) == text("a")
 
 
 @each_view
@@ -48,10 +44,13 @@ async def test_closing_another_read_does_not_harm_the_one_that_waits(view):
         read.close()
         with pytest.raises(KeyError):
             read.throw(KeyError())
-    with pytest.raises(RuntimeError, match="another task"):
-        await anext(reader)
     router.route_chunk("s", 2, text("a"))
     assert await task == first
+    task = await waiting(anext(reader))
+    finished.close()
+    with pytest.raises(RuntimeError, match="another task"):
+        anext(reader).send(None)
+    await by_wait_for(task)
 
 
 @pytest.mark.filterwarnings("ignore:the .* signature of throw:DeprecationWarning")
@@ -105,6 +104,32 @@ async def test_a_view_takes_asend_and_athrow():
     with pytest.raises(KeyError, match="k"):
         await pieces.athrow(KeyError("k"))
     assert await anext(pieces, "over") == "over"
+
+
+@pytest.mark.parametrize("view", [aiter, Stream.batches])
+@pytest.mark.parametrize(
+    "part", [{"usage": Usage()}, {"tool_call": ToolCall("c", "f")}], ids=["usage", "call"]
+)
+async def test_a_signal_handler_that_raises_during_a_read_loses_no_chunk(view, part):
+    def interrupt(frame, event, argument):
+        # A signal's handler can run wherever Python code is entered.
+        if event == "call":
+            raise TimeoutError
+
+    chunks, got = [Chunk("text", each, **part) for each in "abc"], []
+    reader = view(complete(chunks))
+    await asyncio.sleep(0)
+    first = anext(reader)
+    try:
+        sys.setprofile(interrupt)
+        got.append(await first)
+    except TimeoutError:
+        pass
+    finally:
+        sys.setprofile(None)
+    with contextlib.suppress(StreamError):
+        got += [each async for each in reader]
+        assert (got if view is aiter else [each for batch in got for each in batch]) == chunks
 
 
 async def by_wait_for(read):
