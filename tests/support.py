@@ -10,6 +10,7 @@ import subprocess
 import sys
 import textwrap
 import traceback
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -156,6 +157,23 @@ def counted(monkeypatch, owner, name):
     calls, original = [], getattr(owner, name)
     monkeypatch.setattr(owner, name, lambda *args: calls.append(None) or original(*args))
     return calls
+
+
+def set_constant(monkeypatch, name, value):
+    """In the module of seqlane that defines it, and in those that have imported it."""
+    for module_name, module in list(sys.modules.items()):
+        if module_name.startswith("seqlane.") and name in vars(module):
+            monkeypatch.setattr(module, name, value)
+
+
+@contextlib.contextmanager
+def tracing_memory():
+    """Gives a function for the bytes that Python has allocated since, and still holds."""
+    tracemalloc.start()
+    try:
+        yield lambda: tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
 
 
 async def until(condition):

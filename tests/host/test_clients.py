@@ -35,15 +35,16 @@ from ..support import (
     puppet,
     read_all,
     report_of,
+    set_constant,
     turns,
 )
 from .wrapper import Wrapper
 
 HI = [Message("user", "hi")]
-WITH_OPTIONS = [
-    Request(HI, options={"seed": 1}),
-    Request(HI, tools=[Tool("t", "", {}, strict=True)]),
-]
+
+
+def with_options():
+    return [Request(HI, options={"seed": 1}), Request(HI, tools=[Tool("t", "", {}, strict=True)])]
 
 
 def fake(plugin_id="demo", **options):
@@ -51,7 +52,7 @@ def fake(plugin_id="demo", **options):
 
 
 async def assert_options_refused(client):
-    for request, name in zip(WITH_OPTIONS, ["seed", "strict"], strict=True):
+    for request, name in zip(with_options(), ["seed", "strict"], strict=True):
         with pytest.raises(SidecarError, match=name) as caught:
             await provider_of(client).stream(request)
         assert (caught.value.reason, client.router.active) == ("unsupported_option", 0)
@@ -60,10 +61,10 @@ async def assert_options_refused(client):
 async def test_a_client_gets_options_only_if_it_says_that_it_takes_them():
     inner = fake()
     await assert_options_refused(Wrapper(inner))
-    for request in WITH_OPTIONS:
+    for request in with_options():
         inner.reply()
         await provider_of(inner).stream(request)
-    assert [params.request for params in inner.opens] == WITH_OPTIONS
+    assert [params.request for params in inner.opens] == with_options()
 
 
 async def test_a_wrapper_cannot_make_an_old_sidecar_drop_options():
@@ -241,12 +242,14 @@ async def test_a_catalog_that_never_comes_is_left_out_and_asked_for_again(fault,
             if fault == "ignores a cancel":
                 await release.wait()
 
-    monkeypatch.setattr("seqlane._host.plugin.CATALOG_TIMEOUT", 0.02)
+    set_constant(monkeypatch, "CATALOG_TIMEOUT", 0.02)
     release, stuck = asyncio.Event(), fake("stuck")
     stuck.catalog, resolver = catalog, Resolver([stuck, fake()])
-    assert [each.ref for each in await resolver.catalog()] == [REF]
-    assert [each.ref for each in await resolver.catalog()] == ["plugin/stuck/fake/x", REF]
-    release.set()
+    try:
+        assert [each.ref for each in await resolver.catalog()] == [REF]
+        assert [each.ref for each in await resolver.catalog()] == ["plugin/stuck/fake/x", REF]
+    finally:
+        release.set()
     await turns(2)
 
 

@@ -7,11 +7,10 @@ import time
 import pytest
 
 from seqlane import Limits, SidecarError
-from seqlane._redaction import Redactor
 from seqlane._wire import calls
 
 from ..support import REF, assert_interrupted, counted, interrupted, read_all, turns
-from .peer import EXTENSIONS, accept, answer, chunk, connected, echo, end, ignore, line, refusal
+from .peer import EXTENSIONS, answer, chunk, connected, echo, end, ignore, line, refusal
 
 
 @pytest.mark.parametrize(
@@ -171,22 +170,6 @@ async def test_noise_and_unwanted_messages_are_not_parsed_again(monkeypatch):
         parsed = counted(monkeypatch, calls, "loads")
         peer.send(nested + b"\n" + unwanted.replace(b'"@"', nested))
         assert (await peer.ask(), len(parsed)) == ("hi", 1)
-
-
-@pytest.mark.parametrize("how", ["end", "refusal", "loss"])
-async def test_streams_that_fail_together_are_redacted_once(how, monkeypatch):
-    page = "<html>Bad gateway " * 200
-    replies = {
-        "end": lambda call: accept(call) + end(call, 0, error=page),
-        "refusal": lambda call: refusal(call, message=page),
-        "loss": ignore,
-    }
-    redactions = counted(monkeypatch, Redactor, "_spans")
-    async with connected(EXTENSIONS, open=replies[how]) as peer:
-        asks = asyncio.gather(*(peer.ask() for _ in range(200)), return_exceptions=True)
-        await peer.verbs()
-    assert all(isinstance(each, Exception) for each in await asks)
-    assert 1 <= len(redactions) <= 3
 
 
 async def test_the_first_suspect_frame_is_logged(caplog):

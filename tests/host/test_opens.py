@@ -50,16 +50,6 @@ async def test_time_in_the_queue_counts_and_timed_out_slots_come_back():
         assert (await peer.ask("later"), len(peer.got("open")) < 200) == ("later", True)
 
 
-async def test_abandoned_opens_that_are_never_answered_hold_up_no_later_one():
-    async with connected(open=ignore) as peer:
-        for _ in range(50):
-            opening = peer.open()
-            await turns(3)
-            opening.cancel()
-        peer.replies["open"] = echo
-        assert (await peer.ask(), len(peer.got("open"))) == ("hi", 51)
-
-
 @pytest.mark.parametrize("seqlane", [None, EXTENSIONS], ids=["plain", "extended"])
 async def test_opens_of_a_large_request_are_encoded_as_the_sidecar_reads(seqlane, monkeypatch):
     encoded, request = counted(monkeypatch, opens, "open_frame"), Request([Message("user", "x")])

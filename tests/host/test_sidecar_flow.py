@@ -3,6 +3,8 @@
 import asyncio
 import time
 
+import pytest
+
 from seqlane import Limits, Message, Request
 
 from ..support import (
@@ -14,6 +16,8 @@ from ..support import (
     puppet,
     read_all,
     report_of,
+    run_python,
+    waiting,
 )
 
 # Each request runs on its own thread, and those past the capacity are refused.
@@ -132,3 +136,56 @@ async def test_a_large_request_is_written_through_slow_turns_of_the_loop():
             time.sleep(0.1)
         async with await opening:
             assert sidecar.alive
+
+
+@pytest.mark.one_loop
+async def test_a_queue_of_requests_outlasts_the_write_timeout_while_the_child_reads():
+    script = "def on_open(call): echo(call); time.sleep(0.08)"
+    async with puppet(script, limits=Limits(write_timeout=0.5)) as sidecar:
+        replies = await asyncio.gather(*(ask(sidecar, "x" * 200_000) for _ in range(14)))
+    assert {len(reply.text) for reply in replies} == {200_000}
+
+
+def test_a_stop_of_the_host_that_ends_just_before_the_open_timeout_fails_no_open():
+    script = """
+        def on_open(call):
+            if call is received[2]:
+                os.kill(os.getppid(), signal.SIGSTOP)
+                time.sleep(0.7)
+                os.kill(os.getppid(), signal.SIGCONT)
+                time.sleep(0.2)
+            echo(call)
+    """
+    host = """
+        import asyncio, sys
+        from seqlane import Limits
+        from tests.support import ask, puppet
+
+        async def main():
+            async with puppet(sys.argv[1], limits=Limits(open_timeout=0.8)) as sidecar:
+                asks = (ask(sidecar) for _ in range(30))
+                outcomes = await asyncio.gather(*asks, return_exceptions=True)
+            print([each.reason for each in outcomes if isinstance(each, Exception)])
+
+        asyncio.run(main())
+    """
+    result = run_python(host, script)
+    assert (result.stdout, result.stderr) == ("[]\n", "")
+
+
+async def test_an_acknowledged_cancel_frees_the_slot_of_an_open_that_is_never_answered():
+    async with puppet("on_open = len") as sidecar:
+        for _ in range(30):
+            opening = await waiting(ask(sidecar))
+            opening.cancel()
+            await asyncio.wait([opening])
+            verbs = await report_of(sidecar)
+    assert (verbs.count("open"), verbs.count("cancel")) == (30, 30)
+
+
+async def test_a_catalog_overtakes_a_queue_of_cancels():
+    async with puppet() as sidecar:
+        provider = provider_of(sidecar)
+        for stream in await asyncio.gather(*(provider.stream(asking("stall")) for _ in range(200))):
+            stream.cancel()
+        assert (await report_of(sidecar)).count("cancel") <= 8

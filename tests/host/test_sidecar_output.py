@@ -64,3 +64,10 @@ async def test_a_faulty_on_stderr_is_reported_and_harms_nothing(kind):
         with interrupted("disconnected", "code 3"):
             await ask(sidecar)
     assert [type(report["exception"]) for report in reports] == [kind] * 2
+
+
+async def test_a_variable_that_is_only_about_a_secret_masks_nothing():
+    script = "def on_open(call): write(accept(call) + end(call, 0, error=prompt(call)))"
+    async with puppet(script, env={"AUTH_PROVIDER": "openai", "MY_KEY": "plainwords"}) as sidecar:
+        with pytest.raises(ProviderFailedError, match=r"api\.openai\.com refused \[REDACTED\]$"):
+            await ask(sidecar, "api.openai.com refused plainwords")

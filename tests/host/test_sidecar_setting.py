@@ -15,8 +15,8 @@ from ..support import REF, ask, asking, child, has_children, interrupted, puppet
 from .wrapper import Wrapper
 
 
-async def use_nothing(sidecar):
-    pass
+async def use_alive(sidecar):
+    assert not sidecar.alive
 
 
 async def use_open(sidecar):
@@ -41,12 +41,12 @@ async def use_catalog(sidecar):
 
 
 @pytest.mark.parametrize(
-    "use", [use_nothing, use_open, use_bare_open, use_catalog, Sidecar.wait, Sidecar.drain]
+    "use", [use_alive, use_open, use_bare_open, use_catalog, Sidecar.wait, Sidecar.drain]
 )
 def test_a_sidecar_of_an_earlier_loop_is_not_alive_says_why_and_can_be_closed(use):
     async def later():
-        assert not sidecar.alive
         await use(sidecar)
+        assert not sidecar.alive
         await sidecar.aclose()
 
     sidecar = asyncio.run(puppet().start())

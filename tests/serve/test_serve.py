@@ -139,6 +139,27 @@ async def test_a_cancel_closes_the_generator(prompt):
     assert sidecar.returncode == 0
 
 
+@pytest.mark.one_loop
+async def test_a_thousand_cancels_take_no_more_round_trips_than_one():
+    async with served() as sidecar:
+        opens = (provider_of(sidecar).stream(asking("slow open")) for _ in range(1000))
+        streams = await asyncio.gather(*opens)
+        await sidecar.catalog()
+        for stream in streams:
+            stream.cancel()
+        for _ in range(3):
+            notes = json.loads((await ask(sidecar, "notes")).text)
+    assert notes["closed"].count("slow open") == 1000
+
+
+@pytest.mark.one_loop
+async def test_a_tool_call_that_the_generator_could_make_reaches_the_host():
+    async with served() as sidecar:
+        for call in (ToolCall("\x01", "t"), ToolCall("c", "\x7f"), ToolCall("\u200b", " t ")):
+            reply = await ask(sidecar, f"Chunk('tool_call', tool_call={call!r})")
+            assert list(reply.tool_calls) == [call]
+
+
 async def test_the_generator_gets_the_request_as_it_was_sent():
     turn = Message("assistant", tool_calls=[ToolCall("c", "f")], images=["data:,"])
     tools = [Tool("f", "", {"default": None})]
