@@ -4,7 +4,7 @@
 //! the common escapes are resolved inside the block, without a branch.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{mask8x32, u8x32};
+use fearless_simd::u8x32;
 
 use super::scan::{BLOCK, block};
 use super::scratch::Scratch;
@@ -12,6 +12,8 @@ use crate::wtf8::{self, HIGH, LOW};
 
 /// The most that one turn writes: part of a block, then a run of `\u` escapes.
 const ROOM: usize = 8 * BLOCK;
+/// With a `\\` in every so many bytes, stopping for each costs more than resolving them in blocks.
+const DENSE_PAIR_SPACING: usize = 128;
 
 /// Given what follows an opening quote, writes the text to the scratch buffer. Returns what
 /// follows the closing quote. Bytes that are not ASCII are copied unchecked.
@@ -24,7 +26,7 @@ pub(crate) fn string<'a, S: Simd>(
     append::<S, false>(simd, input, scratch, 0)
 }
 
-/// Takes over at a string's first `\\`. Most text has none; code and quoted JSON have many.
+/// Takes over in a string with many `\\`, such as quoted JSON. Other text has few or none.
 #[inline(never)]
 fn append_with_pairs<'a, S: Simd>(
     simd: S,
@@ -46,7 +48,7 @@ fn append<'a, S: Simd, const PAIRS: bool>(
     scratch: &mut Scratch,
     mut len: usize,
 ) -> Option<&'a [u8]> {
-    let out = &mut scratch.buffer;
+    let (out, mut pairs) = (&mut scratch.buffer, 0);
     loop {
         let Some(room) = out.get_mut(len..).and_then(<[u8]>::first_chunk_mut::<ROOM>) else {
             out.resize(2 * (len + ROOM), 0);
@@ -74,12 +76,13 @@ fn append<'a, S: Simd, const PAIRS: bool>(
                     written += bytes;
                 }
             }
-            [b'\\', b'\\', ..] if !PAIRS => {
+            [b'\\', b'\\', ..] if !PAIRS && (pairs + 1) * DENSE_PAIR_SPACING > len => {
                 return append_with_pairs(simd, input, scratch, len + written);
             }
             [b'\\', letter, rest @ ..] => {
                 room[written] = short_escape(*letter)?;
                 (input, written) = (rest, written + 1);
+                pairs += usize::from(*letter == b'\\');
             }
             _ => return None,
         }
@@ -98,7 +101,7 @@ pub(super) fn skip_escape(input: &[u8]) -> Option<&[u8]> {
 }
 
 /// Resolves the common escapes, `\n`, `\t` and `\"`, in a block that does not start inside one.
-/// With `pairs` it resolves `\\` too, which takes longer.
+/// With `pairs` it also resolves a `\\` that starts a run of backslashes, which takes longer.
 ///
 /// Returns the text, a bit for each backslash dropped from it, and a bit for each place where the
 /// block must stop: the closing quote, a control character, any other escape, or one that is cut.
@@ -107,13 +110,15 @@ fn resolve<S: Simd>(simd: S, block: u8x32<S>, pairs: bool) -> (u8x32<S>, u64, u6
     let (quotes, backslashes) = (block.simd_eq(b'"'), block.simd_eq(b'\\'));
     let (newlines, tabs) = (block.simd_eq(b'n'), block.simd_eq(b't'));
     let common = quotes | newlines | tabs;
+    // `escaped` may be wrong after a `\\` that is not common, but the block stops there.
+    let one_after = block.shift_elements_right::<1>(0).simd_eq(b'\\');
     let (common, dropped, escaped) = if pairs {
-        let starts = escape_starts(backslashes.to_bitmask());
-        let dropped = mask8x32::from_bitmask(simd, starts);
-        (common | backslashes, dropped, mask8x32::from_bitmask(simd, starts << 1))
+        let two_after = block.shift_elements_right::<2>(0).simd_eq(b'\\');
+        let three_after = block.shift_elements_right::<3>(0).simd_eq(b'\\');
+        let escaped = one_after & (!two_after | three_after);
+        (common | backslashes & !two_after, backslashes & !escaped, escaped)
     } else {
-        // Right up to the first `\\`, which stops the block.
-        (common, backslashes, block.shift_elements_right::<1>(0).simd_eq(b'\\'))
+        (common, backslashes, one_after)
     };
     let escapes = dropped.to_bitmask();
     let stops = (block.simd_lt(b' ') | quotes & !escaped).to_bitmask()
@@ -123,16 +128,6 @@ fn resolve<S: Simd>(simd: S, block: u8x32<S>, pairs: bool) -> (u8x32<S>, u64, u6
     let text = (escaped & newlines).select(splat(b'\n'), block);
     let text = (escaped & tabs).select(splat(b'\t'), text);
     (text.compress(!dropped), escapes, stops)
-}
-
-/// The first, third, fifth and so on of each run of backslashes.
-#[inline(always)]
-fn escape_starts(backslashes: u64) -> u64 {
-    const EVEN: u64 = 0x5555_5555_5555_5555;
-    // Adding a run's first bit carries through the run and clears it.
-    let odd_firsts = backslashes & !(backslashes << 1) & !EVEN;
-    let even_runs = (backslashes + odd_firsts) & backslashes;
-    backslashes & !(even_runs ^ EVEN)
 }
 
 fn short_escape(letter: u8) -> Option<u8> {
