@@ -52,7 +52,7 @@ impl Ring {
     fn push_slab(&mut self, header: Header, text: &str, spares: &mut Spares) {
         let mut slab = if matches!(self.segments.back(), Some(Segment::Slab(_))) {
             self.page_out_if_deep(spares);
-            spares.large()
+            spares.large(header.len())
         } else {
             spares.first(header)
         };
@@ -84,7 +84,7 @@ impl Ring {
     ) -> Option<(T, usize)> {
         let front = self.segments.front_mut()?;
         if let Segment::Paged(paged) = front {
-            *front = Segment::Slab(paged.read(&mut self.pages, spares.large()));
+            *front = Segment::Slab(paged.read(&mut self.pages, spares));
         }
         let Segment::Slab(slab) = front else {
             return Some((deliver(self.pop_single()?), 1));

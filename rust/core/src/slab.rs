@@ -12,6 +12,8 @@ const SMALL_BYTES: usize = 256;
 const SMALL_SPARES: usize = 1024;
 /// Enough for one read of a flood.
 const LARGE_SPARES: usize = 24;
+/// In all, for chunks that are larger than a slab.
+const OVERSIZED_SPARE_BYTES: usize = 1 << 20;
 
 /// A chunk's length, with the top bit set for reasoning.
 #[derive(Clone, Copy, Debug)]
@@ -37,7 +39,7 @@ impl Header {
     }
 
     #[inline]
-    fn len(self) -> usize {
+    pub fn len(self) -> usize {
         (self.0 & !Self::REASONING) as usize
     }
 }
@@ -82,6 +84,10 @@ impl Slab {
     pub fn is_read(&self) -> bool {
         self.headers_read == self.headers.len()
     }
+
+    fn capacity(&self) -> usize {
+        self.text.capacity() + self.headers.capacity() * size_of::<Header>()
+    }
 }
 
 /// An unread slab that has been moved to [`Pages`].
@@ -103,8 +109,9 @@ impl PagedSlab {
         Some(Self { text_bytes, record_bytes })
     }
 
-    /// Moves the oldest slab of `pages`, which is this one, into an empty slab.
-    pub fn read(self, pages: &mut Pages, mut slab: Slab) -> Slab {
+    /// Takes back the oldest slab of `pages`, which is this one.
+    pub fn read(self, pages: &mut Pages, spares: &mut Spares) -> Slab {
+        let mut slab = spares.large(self.text_bytes);
         pages.take(self.record_bytes, |record| {
             let (text, headers) = record.split_at(self.text_bytes);
             slab.text.push_str(simdutf8::basic::from_utf8(text).expect("it was a string"));
@@ -117,11 +124,12 @@ impl PagedSlab {
 
 /// A router's drained slabs, kept so that steady traffic allocates nothing.
 ///
-/// The two sizes are kept apart: a stream with one token waiting must not pin a large slab.
+/// The sizes are kept apart: a stream with one token waiting must not pin a large slab.
 #[derive(Debug, Default)]
 pub(crate) struct Spares {
     small: Vec<Slab>,
     large: Vec<Slab>,
+    oversized: Vec<Slab>,
 }
 
 impl Spares {
@@ -129,25 +137,34 @@ impl Spares {
     #[inline]
     pub fn first(&mut self, header: Header) -> Slab {
         match header.len() {
-            len if len >= SLAB_BYTES / 8 => self.large(),
+            len if len >= SLAB_BYTES / 8 => self.large(len),
             _ => self.small.pop().unwrap_or_default(),
         }
     }
 
-    /// A slab for a stream that is likely to fill it.
-    pub fn large(&mut self) -> Slab {
-        let new = || Slab { text: String::with_capacity(SLAB_BYTES), ..Slab::default() };
-        self.large.pop().unwrap_or_else(new)
+    /// A slab for a stream that is likely to fill it, with room for at least `text_bytes`.
+    pub fn large(&mut self, text_bytes: usize) -> Slab {
+        let new = |bytes| Slab { text: String::with_capacity(bytes), ..Slab::default() };
+        if text_bytes <= SLAB_BYTES {
+            return self.large.pop().unwrap_or_else(|| new(SLAB_BYTES));
+        }
+        let fits = |slab: &Slab| (text_bytes..2 * text_bytes).contains(&slab.text.capacity());
+        // A little to spare, as a sender's next chunk is seldom of just the same size.
+        self.oversized.pop().filter(fits).unwrap_or_else(|| new(text_bytes + text_bytes / 16))
     }
 
     pub fn keep(&mut self, mut slab: Slab) {
-        let bytes = slab.text.capacity() + slab.headers.capacity() * size_of::<Header>();
-        let (spares, most) = match slab.text.capacity() {
-            _ if bytes <= SMALL_BYTES => (&mut self.small, SMALL_SPARES),
-            SLAB_BYTES.. if bytes <= 3 * SLAB_BYTES => (&mut self.large, LARGE_SPARES),
-            _ => return,
+        let bytes = slab.capacity();
+        let (has_room, spares) = match slab.text.capacity() {
+            _ if bytes <= SMALL_BYTES => (self.small.len() < SMALL_SPARES, &mut self.small),
+            ..SLAB_BYTES => return,
+            SLAB_BYTES => (self.large.len() < LARGE_SPARES, &mut self.large),
+            _ => {
+                let kept: usize = self.oversized.iter().map(Slab::capacity).sum();
+                (kept + bytes <= OVERSIZED_SPARE_BYTES, &mut self.oversized)
+            }
         };
-        if spares.len() < most {
+        if has_room {
             slab.text.clear();
             slab.headers.clear();
             spares.push(Slab { text_read: 0, headers_read: 0, ..slab });
