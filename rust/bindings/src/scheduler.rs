@@ -11,7 +11,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyDict};
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{IntoPyDict, PyDict, PyType};
 use pyo3::{PyTraverseError, PyVisit, intern};
 use seqlane_core::LoopId;
 
@@ -205,7 +206,9 @@ impl Scheduler {
 
 /// Keywords for `call_soon`, which would otherwise keep a request's context.
 fn with_empty_context(py: Python<'_>) -> PyResult<Bound<'_, PyDict>> {
-    [("context", py.import("contextvars")?.call_method0("Context")?)].into_py_dict(py)
+    static CONTEXT: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    let context = CONTEXT.import(py, "contextvars", "Context")?.call0()?;
+    [(intern!(py, "context"), context)].into_py_dict(py)
 }
 
 impl Wakeup {
