@@ -1,8 +1,9 @@
-//! The project's only `unsafe` code: shortcuts through CPython's C API. The gain of each is in
-//! docs/performance.md, and a property test compares each with the safe way.
+//! The project's only `unsafe` code: shortcuts through CPython's C API. docs/performance.md says
+//! what each gains, and a property test compares each with the safe way.
 
 pub mod send;
 pub mod slots;
 mod strings;
+pub mod untracked;
 
 pub use strings::{exact_str, long_str};

@@ -11,6 +11,7 @@ use super::classes::classes;
 use super::{convert, string, wtf8};
 use crate::SlimResult;
 use crate::raw::exact_str;
+use crate::raw::untracked::{Untracked, instantiate};
 
 /// One piece of a reply. Immutable, comparable, and usable in `match`.
 #[pyclass(frozen, module = "seqlane")]
@@ -29,6 +30,17 @@ struct Extras {
     usage: Option<Py<PyAny>>,
     error: Option<Py<PyAny>>,
     raw: String,
+}
+
+impl Untracked for Chunk {
+    #[inline]
+    fn release(self, py: Python<'_>) {
+        self.text.drop_ref(py);
+        if let Some(extras) = self.extras {
+            let objects = [extras.tool_call, extras.usage, extras.error];
+            objects.into_iter().flatten().for_each(|object| object.drop_ref(py));
+        }
+    }
 }
 
 const FIELDS: [&str; 8] =
@@ -54,7 +66,7 @@ impl<'py> Popped<'py> {
             Some(extras) => Some(Extras::from_core(py, *extras)?),
             None => None,
         };
-        Ok(Py::new(py, Chunk { kind: self.kind, text, extras })?.into_any())
+        instantiate(py, Chunk { kind: self.kind, text, extras })
     }
 }
 

@@ -20,6 +20,8 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
 use seqlane_core::repair;
 
+use crate::raw::untracked::untrack;
+
 pub use checks::int;
 pub use chunk::{Chunk, Popped};
 pub use convert::{reply_to_python, usage_to_python};
@@ -31,6 +33,7 @@ const MAX_DEPTH: usize = 512;
 
 pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Chunk>()?;
+    untrack::<Chunk>(module.py())?;
     module.add_class::<request_reader::RequestReader>()?;
     module.add_class::<schema::Rule>()?;
     module.add_class::<schema::Schema>()?;
