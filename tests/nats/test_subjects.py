@@ -1,4 +1,4 @@
-"""Odd names, rubbish on a subject, and the permissions that the docs list."""
+"""Odd names, invalid messages on a subject, and the permissions that the docs list."""
 
 import json
 import random
@@ -15,7 +15,7 @@ from .cluster import Cluster, Tap, held
 
 pytestmark = pytest.mark.one_loop
 
-RUBBISH = [b"", b"\n", b"{}", b"[" * 5000, b"\xff" * 33, bytes(100), random.Random(1).randbytes(99)]
+INVALID = [b"", b"\n", b"{}", b"[" * 5000, b"\xff" * 33, bytes(100), random.Random(1).randbytes(99)]
 
 
 async def stats_of(nc):
@@ -65,7 +65,7 @@ async def test_bad_arguments_are_refused_at_once(broker):
                 await start
 
 
-async def test_rubbish_and_repeats_on_every_subject_are_counted_and_dropped(broker):
+async def test_invalid_and_repeated_messages_on_every_subject_are_counted_and_dropped(broker):
     async with Cluster(broker) as cluster:
         worker = await cluster.worker()
         taps = [Tap(worker.nc), Tap(nc := await cluster.client())]
@@ -74,14 +74,14 @@ async def test_rubbish_and_repeats_on_every_subject_are_counted_and_dropped(brok
         stranger = await cluster.client()
         subjects = [each for each in broker.subjects() if each.startswith("seqlane.")]
         frames = [[each for each in tap.messages if b"jsonrpc" in each[1]][-1] for tap in taps]
-        for subject, payload in [*frames, *((s, each) for s in subjects for each in RUBBISH)]:
+        for subject, payload in [*frames, *((s, each) for s in subjects for each in INVALID)]:
             await stranger.publish(subject, payload)
         await stranger.flush()
         worker.release.set()
         assert await read_all(stream) == (["released"], None)
         assert (await ask(remote, "who")).text == "a"
         # Each side has two subjects, and has had one repeat.
-        count = 2 * len(RUBBISH) + 1
+        count = 2 * len(INVALID) + 1
         assert remote.dropped_messages == count
         assert (await stats_of(stranger))["data"] == {"hosts": 1, "dropped_messages": count}
         assert cluster.errors == []

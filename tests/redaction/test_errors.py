@@ -74,7 +74,7 @@ def test_a_users_error_is_redacted_in_place():
     error = ProviderFailedError(f"bad {KEY}", code=KEY)
     error.__cause__ = error.__context__ = ValueError(KEY)
     error.add_note(f"sent {KEY}")
-    assert Errors("demo").adopt(error) is error
+    assert Errors("demo").redact(error) is error
     assert str(error) == "bad [REDACTED]"
     assert_hides(error, KEY)
 
@@ -122,7 +122,7 @@ def test_a_users_error_is_redacted_in_place():
 @pytest.mark.parametrize("kind", [SeqlaneError, SidecarError])
 def test_a_public_message_has_no_key_output_traceback_or_path(kind, message, public):
     assert kind(message).public_message == public
-    assert Errors("demo").adopt(kind(message)).public_message == public
+    assert Errors("demo").redact(kind(message)).public_message == public
 
 
 @pytest.mark.parametrize(

@@ -112,7 +112,7 @@ class Channel:
                 transport.send(frame)
                 if not calls.has_queue:
                     return
-            # A frame that is too large to send has taken at least as long as a burst.
+            # A frame that was too large to send was slow to encode as well.
             if not frame or (sent_bytes := sent_bytes + len(frame)) > _BURST_BYTES:
                 self._burst_cut = True
                 break

@@ -1,6 +1,7 @@
 """The host's side of the protocol, over any transport.
 
-It runs on callbacks and has no task, so there is nothing that a cancellation could leave half done.
+It runs on callbacks and has no task. If `shake_hands` or `aclose` is cancelled, its owner ends the
+transport.
 """
 
 import asyncio
@@ -40,7 +41,7 @@ class Connection:
         self.life = Life.STARTING
         self.providers: tuple[Descriptor, ...] = ()
         self.gone = asyncio.Event()
-        # What became of the peer, in words that hold nothing of its own.
+        # Why the connection ended. Safe to log, as it does not quote the peer.
         self.cause = ""
         # Called after each change of `life`.
         self.on_change: Callable[[Connection], None] | None = None
@@ -180,7 +181,7 @@ class Connection:
         self.table.dispatch(self.table.core.lift_read_ahead())
 
     def expect_loss(self) -> None:
-        """The owner is about to end the transport itself, so that is no cause for alarm."""
+        """The owner is about to end the transport itself, so the loss is not logged as a warning."""
         self._enter(Life.CLOSING)
 
     def abandon(self) -> None:

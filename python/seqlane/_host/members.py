@@ -16,13 +16,13 @@ from .life import Life
 from .opener import Attempt
 
 # An open waits for a member that is due this soon, and otherwise fails at once.
-_WORTH_WAITING = 1.0
+_LONGEST_WAIT_FOR_START = 1.0
 _LEAST_TIMEOUT = 0.001
 
 
 class Members:
     """`next_start()` gives the seconds until a member is next started: 0 while one is starting,
-    and `None` if none will be. The owner calls `changed` when that answer may have grown."""
+    and `None` if none will be. The owner calls `changed` when that start may have been put off."""
 
     def __init__(self, next_start: Callable[[], float | None]) -> None:
         self.errors = Errors("")
@@ -115,7 +115,7 @@ class Members:
 
     def _is_member_due(self) -> bool:
         seconds = self._next_start() if self.takes_opens else None
-        return seconds is not None and seconds <= _WORTH_WAITING
+        return seconds is not None and seconds <= _LONGEST_WAIT_FOR_START
 
     async def _change(self) -> None:
         self._waiters.add(waiter := asyncio.Event())

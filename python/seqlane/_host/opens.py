@@ -93,7 +93,7 @@ class Opens:
             await asyncio.sleep(0)
         self.ids.check_ended(stream_id)
         delivery = table.find(stream_id)
-        # Nothing would ever cancel such a reply. The stream may have timed out on its way here.
+        # Without a registered stream, nothing could cancel the reply. It may have timed out.
         if delivery is None and table.connected:
             raise table.errors.sidecar(f"the router has no unfinished stream {stream_id!r}")
         target = params.provider_ref, params.model, params.effort, params.request, params.seq_base
@@ -176,7 +176,7 @@ class Opens:
             delivery.cancel(failed_open(errors, delivery.id, call.failure, self._cause(call)))
 
     def _cause(self, call: Call) -> str:
-        """The Go SDK refuses in fixed words, and prints why."""
+        """The Go SDK's refusal is generic, and the cause is on stderr."""
         return self._output.quote() if call.refused else ""
 
     def _finish_early(self, call: _Open, delivery: Delivery, sender: int) -> None:

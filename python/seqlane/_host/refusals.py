@@ -10,7 +10,7 @@ from .._values.errors import (
 )
 from .._wire.call import Failure
 
-# The protocol's reasons that are the provider's word on this stream, and not a fault of the call.
+# The protocol's reasons that become a `StreamError`. The others become a `SidecarError`.
 _STREAM_ERRORS: dict[str | None, type[StreamError]] = {
     "provider_interrupted": StreamInterruptedError,
     "provider_failed": ProviderFailedError,
@@ -36,7 +36,7 @@ def failed_open(errors: Errors, stream_id: str, failure: Failure, output: str) -
 def raised_by_client(errors: Errors, stream_id: str, error: SeqlaneError) -> SeqlaneError:
     """A host's own client may have quoted a secret, in the message or in a cause."""
     if (kind := _STREAM_ERRORS.get(reason_of(error))) is None:
-        return errors.adopt(error)
+        return errors.redact(error)
     given = error if isinstance(error, StreamError) else StreamError()
     return errors.stream(
         kind,

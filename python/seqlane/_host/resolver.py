@@ -80,7 +80,7 @@ class Resolver:
                 return Provider(plugin_id, matches[0], effort or "", self._client)
         refs = sorted({each.ref for plugin in self._plugins.values() for each in plugin.known()})
         message = f"unknown provider {ref!r}; known: {', '.join(refs) or 'none'}"
-        raise Errors("").adopt(UnknownProviderError(message))
+        raise Errors("").redact(UnknownProviderError(message))
 
     async def catalog(self) -> list[Descriptor]:
         """The host's providers, then each plugin's. A plugin that cannot answer is left out."""

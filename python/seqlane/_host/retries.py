@@ -11,7 +11,7 @@ from .opener import Attempt
 
 _FIRST_BACKOFF = 0.05
 _LONGEST_BACKOFF = 5.0
-# A caller would rather hear of a longer delay than wait for it.
+# An error with a longer `retry_after` is raised, not waited out.
 _LONGEST_RETRY_AFTER = 30.0
 
 
@@ -24,9 +24,9 @@ async def open_until_ready(
             return await _ready(await open_once(attempt))
         except StreamError as error:
             delay = error.retry_after
-            may_pass = error.retryable and (delay or 0) <= _LONGEST_RETRY_AFTER
+            can_retry = error.retryable and (delay or 0) <= _LONGEST_RETRY_AFTER
             # After a crash a request is resent at most once, as it may be the cause.
-            if not may_pass or attempt.number > retries or (has_crashed and attempt.sent):
+            if not can_retry or attempt.number > retries or (has_crashed and attempt.sent):
                 raise
             has_crashed |= attempt.sent and error.reason == "disconnected"
         if delay is None:

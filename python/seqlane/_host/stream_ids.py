@@ -30,19 +30,20 @@ class StreamIds:
         # That stream may have left repeats in the pipe.
         if self._alarm.catch_up is not None:
             self._alarm.catch_up()
-        # If it was dropped, or cancelled in another thread, the next turn will tell.
+        # If it was dropped, or cancelled in another thread, its finish comes in the loop's next turn.
         if stream_id in self._unfinished:
             await asyncio.sleep(0)
         if self.cancels.holds(stream_id) and self._table.connected:
             await self._wait_for_end(stream_id)
         if self._table.connected:
             self.check_ended(stream_id)
+            # The table's own check would miss a stream that another thread has just cancelled.
             if stream_id in self._unfinished:
                 raise ValueError(f"stream {stream_id!r} is already open")
 
     def check_ended(self, stream_id: str) -> None:
         if self.cancels.holds(stream_id):
-            detail = "an earlier stream with this id has not ended; use a new id"
+            detail = "an earlier stream with this id may still send chunks; use a new id"
             raise self._table.errors.stream(StreamInterruptedError, "busy", detail, stream_id)
 
     def connection_lost(self) -> None:

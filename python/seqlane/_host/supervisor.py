@@ -20,7 +20,7 @@ _HEALTHY_SECONDS = 60.0
 
 
 class _Failure(NamedTuple):
-    # For the log, so it holds nothing of a sidecar's own words.
+    # For the log, so it quotes no message of a sidecar's.
     cause: str
     # For an open's error, which may quote stderr.
     detail: str | None = None

@@ -74,7 +74,7 @@ class Errors:
             self.redactor.line(message) + output, reason=reason and self._code(reason)
         )
 
-    def adopt(self, error: _E) -> _E:
+    def redact(self, error: _E) -> _E:
         """Redact an error that a user's code made, in place, and drop those chained to it."""
         error.args = (self.redactor.line(str(error)),)
         error.__cause__ = error.__context__ = None

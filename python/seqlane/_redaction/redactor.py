@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from .._values.checks import check_items, check_str
 from .labels import labelled_secrets
 from .shapes import Span, shaped_secrets
-from .spellings import TELLING_CHARS, from_html, from_url, spellings
+from .spellings import SHORTEST_PART, from_html, from_url, spellings
 
 MASK = "[REDACTED]"
 _MAX_MESSAGE_CHARS = 16 << 10
@@ -92,7 +92,7 @@ class Redactor:
 
     def _unfinished_secrets(self, text: str) -> Iterator[Span]:
         for secret in self._exact:
-            start = text.rfind(secret[:TELLING_CHARS], -len(secret))
+            start = text.rfind(secret[:SHORTEST_PART], -len(secret))
             if start >= 0 and secret.startswith(text[start:]):
                 yield start, len(text)
 

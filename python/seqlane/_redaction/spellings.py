@@ -14,7 +14,7 @@ from urllib.parse import quote, quote_plus, unquote
 from .shapes import Span
 
 # Fewer characters of a secret than this give nothing away, and would match innocent text.
-TELLING_CHARS = 8
+SHORTEST_PART = 8
 
 # Go's JSON spells the `&` as `\u0026`.
 _HTML_ESCAPE = re.compile(r"(?:&|(?<!\\)\\++u0026)(#?\w{2,8}+;)", re.ASCII)
@@ -27,7 +27,7 @@ def spellings(secret: str) -> set[str]:
     encoded = secret.encode(errors="replace")
     forms = {secret, secret.strip(), secret.replace(" ", "+")}
     forms.update((quote(encoded), quote(encoded, safe=""), quote_plus(encoded)))
-    forms.update(line.strip() for line in secret.splitlines() if len(line) >= TELLING_CHARS)
+    forms.update(line.strip() for line in secret.splitlines() if len(line) >= SHORTEST_PART)
     literals = {repr(secret)[1:-1], ascii(secret)[1:-1], repr(encoded)[2:-1]}
     for ensure_ascii in (True, False):
         in_json = json.dumps(secret, ensure_ascii=ensure_ascii)[1:-1]

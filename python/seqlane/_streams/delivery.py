@@ -36,7 +36,7 @@ class Delivery:
     _raised: weakref.ref[StreamError] | None = None
 
     def accepted(self) -> Read:
-        """Wait for the open's fate. If that is false, `take_open_error` says why."""
+        """Wait, and return whether the open was accepted. If not, `take_open_error` says why."""
         return Read(None, self, self.reader, Mode.ACCEPTED)
 
     def cancel(self, open_error: Exception | None = None) -> None:
@@ -63,9 +63,9 @@ class Delivery:
 
     def error(self) -> StreamError | None:
         """A new exception for the stream's outcome, unless it is unfinished or complete."""
-        if (problem := self.reader.problem()) is None:
+        if (fields := self.reader.error_fields()) is None:
             return None
-        reason, detail, code, status, retry_after = problem
+        reason, detail, code, status, retry_after = fields
         return self.errors.stream(
             StreamInterruptedError if reason else ProviderFailedError,
             reason or "provider",
@@ -79,11 +79,11 @@ class Delivery:
 
     def reason(self) -> str | None:
         """The `reason` of its error, without building one."""
-        problem = self.reader.problem()
-        return problem and (problem[0] or "provider")
+        fields = self.reader.error_fields()
+        return fields and (fields[0] or "provider")
 
     def describe(self) -> str:
-        """The outcome for a log, in words that hold nothing of the sidecar's."""
+        """The outcome for a log. It quotes no message of the sidecar's."""
         error = self.open_error or self.error()
         return f"{type(error).__name__} ({getattr(error, 'reason', None)})" if error else "complete"
 

@@ -66,7 +66,7 @@ class Stream:
         """
         if self._partial is None:
             reply: Reply = await self._read(Mode.COLLECT)
-            if self._delivery.reader.problem() is None:
+            if self._delivery.reader.error_fields() is None:
                 return reply
             self._partial = reply
         raise self._error_with_partial()

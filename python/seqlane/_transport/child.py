@@ -48,7 +48,7 @@ class ChildTransport(PipeWriter):
     ) -> None:
         self._process = Process(argv, env, cwd)
         # Runs at interpreter exit too, for a host that never closed its sidecar.
-        self._last_resort = weakref.finalize(self, self._process.destroy)
+        self._finalizer = weakref.finalize(self, self._process.destroy)
         super().__init__(self._process.stdin, resize=True)
         self.pid = self._process.pid
         self._shutdown_timeout = shutdown_timeout
@@ -114,7 +114,7 @@ class ChildTransport(PipeWriter):
         """In a forked process, let go without a signal and without touching the parent's loop."""
         self._state = _State.INHERITED
         self._accepting = False
-        self._last_resort.detach()
+        self._finalizer.detach()
         self._process.close_files()
 
     def _advance(self, state: _State, grace: float, then: Callable[[], None]) -> bool:
@@ -161,7 +161,7 @@ class ChildTransport(PipeWriter):
         if self._state >= _State.GONE:
             return
         self._state = _State.GONE
-        self._last_resort.detach()
+        self._finalizer.detach()
         self._process.signal_group(signal.SIGKILL)
         ending = self._process.describe_exit()
         self._stop_writing()

@@ -34,6 +34,6 @@ install_constructors()
 for _name in __all__:
     globals()[_name].__module__ = "seqlane"
 
-# Pickles from 0.1.0 name this module, and these.
+# Pickles from 0.1.0 name this module, and the three below.
 for _name in ("_limits", "_reply", "_stats"):
     sys.modules[f"seqlane.{_name}"] = sys.modules[__name__]

@@ -14,7 +14,7 @@ from . import protocol
 from .call import SENT, SETTLED, Call, Failure, State
 from .lanes import Lane, OpenLane
 
-# With the opens' 24, these make the 32 that the Go SDK runs at once.
+# The Go SDK runs 32 requests at once: up to 24 opens, and these.
 _CANCEL_SLOTS = 6
 _OTHER_SLOTS = 2
 _FIRST_BACKOFF = 0.005

@@ -91,7 +91,7 @@ class Cancels:
 
 
 def _was_turned_down(open_call: Call) -> bool:
-    """Whether the sidecar answered, and so that it will run no stream."""
+    """Whether the sidecar refused the open, and so runs no stream."""
     was_busy = open_call.id == 0
     was_answered = open_call.failure is not WITHDRAWN
     return was_busy or (was_answered and not open_call.accepted)

@@ -30,13 +30,13 @@ class Discovery:
         plugin: str,
         members: Members,
         on_found: Callable[[Address], None],
-        on_rubbish: Callable[[], None],
+        on_dropped: Callable[[], None],
     ) -> None:
         self._nc = nc
         self._plugin = plugin
         self._members = members
         self._on_found = on_found
-        self._on_rubbish = on_rubbish
+        self._on_dropped = on_dropped
         self._task = asyncio.create_task(self._run(), context=Context())
 
     def stop(self) -> None:
@@ -65,11 +65,11 @@ class Discovery:
         for _ in range(round(SEARCH_SECONDS / _URGENT_SEARCH_SECONDS)):
             await asyncio.sleep(_URGENT_SEARCH_SECONDS)
             if not self._members.available:
-                # Opens that wait for a worker look again at whether that is still worth it.
+                # Wakes the waiting opens, which fail if no worker is due.
                 return self._members.changed()
 
     async def _answered(self, message: Msg) -> None:
         if address := address_in(message.data, self._plugin):
             self._on_found(address)
         elif not is_no_responders(message):
-            self._on_rubbish()
+            self._on_dropped()

@@ -35,9 +35,9 @@ class Link:
         link_id: bytes,
         route: Route,
         health_timeout: float | None,
-        on_rubbish: Callable[[], None],
+        on_dropped: Callable[[], None],
     ) -> None:
-        # What became of the peer, once the link has ended.
+        # Why the link ended, once it has.
         self.cause = ""
         # Whether the peer has said that it is leaving, or the link has ended.
         self.is_leaving = False
@@ -47,7 +47,7 @@ class Link:
         self._flow = Flow(link_id)
         self._route = route
         self._target = route.first
-        self._on_rubbish = on_rubbish
+        self._on_dropped = on_dropped
         self._health_timeout = health_timeout or math.inf
         self._tick_seconds = min(self._health_timeout / 4, _TICK_SECONDS)
         # Counted in ticks, as those stop while our own loop is blocked.
@@ -128,7 +128,7 @@ class Link:
             self._silent_ticks, self._target = 0, self._route.peer
             self._take(packet)
         else:
-            self._on_rubbish()
+            self._on_dropped()
 
     def _take(self, packet: Packet) -> None:
         flow, was_full = self._flow, self._flow.unsent

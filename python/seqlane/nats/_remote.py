@@ -92,7 +92,7 @@ class Remote(BasePool):
 
     @property
     def dropped_messages(self) -> int:
-        """How many messages on this host's subjects were rubbish or repeats."""
+        """How many messages on this host's subjects were invalid or repeats."""
         return self._dropped_messages
 
     async def start(self) -> Self:
@@ -101,7 +101,7 @@ class Remote(BasePool):
         self._bind_to_loop()
         self._members.last_cause = f"no worker has answered on {ping_subject(self._token)}"
         self._discovery = Discovery(
-            self._nc, self._token, self._members, self._found, self._count_rubbish
+            self._nc, self._token, self._members, self._found, self._count_dropped
         )
         try:
             await self._wait_for_workers()
@@ -178,7 +178,7 @@ class Remote(BasePool):
             return
         link_id = os.urandom(LINK_ID_BYTES)
         route = address.host_route(link_id)
-        link = Link(self._nc, link_id, route, self._health_timeout, self._count_rubbish)
+        link = Link(self._nc, link_id, route, self._health_timeout, self._count_dropped)
         connection = Connection(self._new_table(), self._wrap(link))
         task = asyncio.create_task(self._use(link, connection))
         task.add_done_callback(lambda _: self._workers.pop(address).link.abort())
@@ -191,7 +191,7 @@ class Remote(BasePool):
             fault = link.cause or f"failed its handshake ({error.reason or 'no answer'})"
             self._warn(f"a worker {fault}")
         if connection.available and self._members.takes_opens and not link.is_leaving:
-            link.on_leaving = lambda: self._let_go(link, connection)
+            link.on_leaving = lambda: self._worker_left(link, connection)
             self._members.add(connection)
             self._tell_start()
         else:
@@ -200,7 +200,7 @@ class Remote(BasePool):
         await connection.gone.wait()
         await link.wait_closed()
 
-    def _let_go(self, link: Link, connection: Connection) -> None:
+    def _worker_left(self, link: Link, connection: Connection) -> None:
         self._opens_wait_until = connection.loop.time() + _JOIN_SECONDS
         if link.cause:
             self._warn(f"a worker {link.cause}")
@@ -230,5 +230,5 @@ class Remote(BasePool):
             await asyncio.wait([worker.task for worker in self._workers.values()])
         await self._discovery.wait_stopped()
 
-    def _count_rubbish(self) -> None:
+    def _count_dropped(self) -> None:
         self._dropped_messages += 1

@@ -93,7 +93,7 @@ class _Worker:
             if packet is not None and packet.starts_a_link:
                 self._add_host(packet.link_id)
             else:
-                self._count_rubbish()
+                self._count_dropped()
         except Exception as error:
             fault = type(error).__name__
             log.error("worker %r could not accept a host: %s", self._service.plugin_id, fault)
@@ -102,7 +102,7 @@ class _Worker:
         if link_id in self._hosts or self._stopping.is_set():
             return
         route = self._listing.address.worker_route(link_id)
-        link = Link(self._nc, link_id, route, self._health_timeout, self._count_rubbish)
+        link = Link(self._nc, link_id, route, self._health_timeout, self._count_dropped)
         session = Session(self._service, link)
         task = asyncio.create_task(self._serve_host(link, session))
         task.add_done_callback(lambda _: self._hosts.pop(link_id).link.abort())
@@ -116,7 +116,7 @@ class _Worker:
             await link.wait_closed()
             log.info("worker %r: a host %s", self._service.plugin_id, link.cause)
 
-    def _count_rubbish(self) -> None:
+    def _count_dropped(self) -> None:
         self._dropped_messages += 1
 
     def _stats(self) -> dict[str, int]:

@@ -108,7 +108,7 @@ class Endpoint:
 
     def _redact(self, error: StreamError) -> None:
         """Servers quote keys back, and neither the host nor `serve` need know this one."""
-        if len(message := str(self._errors.adopt(error))) > _MAX_MESSAGE_CHARS:
+        if len(message := str(self._errors.redact(error))) > _MAX_MESSAGE_CHARS:
             error.args = (f"{message[:_MAX_MESSAGE_CHARS]}…",)
 
 

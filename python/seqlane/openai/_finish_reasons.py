@@ -34,7 +34,7 @@ _NATURAL = ("stop", "end_turn", "tool_calls", "tool_use", "function_call")
 
 
 def check_finish_reason(finish_reason: str) -> None:
-    """Raise if it says that the reply is no reply."""
+    """Raise if the finish reason reports an error."""
     if kind := _ERRORS.get(_word(finish_reason)):
         message = f"the endpoint ended the reply with finish_reason {finish_reason}"
         raise kind(message, code=finish_reason)

@@ -37,7 +37,7 @@ def to_request(body: Json) -> Request:
     user = _typed("user", rest.pop("user", ""), str)
     temperature = rest.pop("temperature", None)
     response_format = _take_plain_format(rest)
-    # The newer name stays among the options as well, so that the server gets the client's word.
+    # The newer name stays among the options as well, so the server gets the name that was used.
     max_tokens = rest.get("max_completion_tokens", rest.pop("max_tokens", 0))
     if "max_completion_tokens" in rest:
         with _naming("max_completion_tokens"):

@@ -94,7 +94,7 @@ class _Process:
         """Runs between any two bytecodes, also while a generator is blocking the loop."""
         if not self._signalled and not self._loop.is_closed():
             self._signalled = True
-            # Once for the streams, and once for the lifespan.
+            # One timeout for the streams, and one for the lifespan.
             self._exit_in(2 * self._service.limits.shutdown_timeout + _EXIT_SECONDS)
             self._loop.call_soon_threadsafe(self._drain)
 

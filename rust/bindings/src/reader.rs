@@ -18,7 +18,7 @@ use crate::values;
 use crate::waiter::Waiter;
 
 /// `(reason, message, code, status, retry_after)`. No reason stands for the provider's failure.
-type Problem = (Option<&'static str>, String, String, Option<u16>, Option<f64>);
+type ErrorFields = (Option<&'static str>, String, String, Option<u16>, Option<f64>);
 
 #[pyclass(frozen, module = "seqlane._core")]
 pub struct Reader {
@@ -105,7 +105,7 @@ impl Reader {
     }
 
     /// `None` while the stream is unfinished, and if it is complete.
-    fn problem(&self) -> PyResult<Option<Problem>> {
+    fn error_fields(&self) -> PyResult<Option<ErrorFields>> {
         self.inspect(|stream| {
             let outcome = stream.outcome()?;
             let (reason, message) = match outcome {

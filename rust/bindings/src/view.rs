@@ -32,7 +32,7 @@ impl Reads {
         if self.closed.load(Relaxed) {
             return Py::new(py, read.another(py, Mode::Closed));
         }
-        // Taken first, so that of two threads at most one sees the count at two.
+        // Cloned before the count is read, so that at most one thread can reuse it.
         let reused = self.read.bind(py).clone();
         if reference_count(&reused) > 2 {
             return Py::new(py, read.another(py, read.mode));

@@ -156,8 +156,8 @@ impl<'py> Envelope<'py> {
         Ok(())
     }
 
-    /// Skips an invalid open's params, and gives the exception. So too while the method is unknown,
-    /// with an empty dict.
+    /// Skips an invalid open's params, and gives the exception. If the method is not known yet,
+    /// skips such params and gives an empty dict.
     fn read_params(&self, json: &mut Loader<'_, 'py>) -> Loaded<'py> {
         let start = json.reader.clone();
         let instead = match &self.method {

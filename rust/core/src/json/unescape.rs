@@ -12,7 +12,7 @@ use crate::wtf8::{self, HIGH, LOW};
 
 /// The most that one turn writes: part of a block, then a run of `\u` escapes.
 const ROOM: usize = 8 * BLOCK;
-/// With a `\\` in every so many bytes, stopping for each costs more than resolving them in blocks.
+/// With a `\\` in every stretch of this many bytes, stopping for each costs more than resolving them in blocks.
 const DENSE_PAIR_SPACING: usize = 128;
 
 /// Given what follows an opening quote, writes the text to the scratch buffer. Returns what

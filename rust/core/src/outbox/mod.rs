@@ -30,7 +30,7 @@ pub struct Outbox {
     last_frame: Time,
     /// The last write that was part of a burst.
     last_write: Time,
-    /// The write that is under way began a pause after `last_frame`, so its burst is over.
+    /// The write under way began at least [`PAUSE`] after `last_frame`, so its burst is over.
     write_is_late: bool,
     /// The peer has not taken all of the last write.
     congested: bool,
@@ -90,7 +90,7 @@ impl Outbox {
 
     pub fn wrote(&mut self, congested: bool, now: Time) {
         self.congested = congested;
-        // A generator may block, let the loop turn, and only then yield. That chunk is still due.
+        // A generator may block, let the loop turn, and then yield. That chunk must go at once.
         if !self.write_is_late {
             self.last_write = now;
         }

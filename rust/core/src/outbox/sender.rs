@@ -6,7 +6,7 @@ use crate::Time;
 use crate::chunk::{End, Extras, Kind};
 use crate::wire::encode::{self, ChunkHead};
 
-/// So many chunks are written at once at the start of a stream or a burst, as its generator may
+/// This many chunks are written at once at the start of a stream or a burst, as its generator may
 /// block the loop after any of them.
 const EAGER_CHUNKS: u64 = 4;
 /// A generator that has just blocked is likely to again, and a model may make many tokens a step.
