@@ -9,6 +9,7 @@ from ._values import ChunkError, ChunkType, Descriptor, Limits, Request, ToolCal
 
 __all__ = [
     "CREDIT",
+    "MAX_ERROR_CHARS",
     "MAX_INT",
     "SENDER_DONE",
     "SENDER_RUNNING",
@@ -47,6 +48,7 @@ SENDER_RUNNING: Final[int]
 SENDER_UNKNOWN: Final[int]
 CREDIT: Final[int]
 STRAY_END: Final[int]
+MAX_ERROR_CHARS: Final[int]
 MAX_INT: Final[int]
 VERSION: Final[str]
 

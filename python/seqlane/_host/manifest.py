@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
-from .._redaction import Redactor
+from .._redaction import Errors
 from .._values.errors import SidecarError
 from .._wire.protocol import VERSIONS, Json
 
@@ -190,4 +190,4 @@ def _for_os(text: str) -> str:
 
 
 def _error(file: Path, fault: str) -> SidecarError:
-    return SidecarError(Redactor().line(f"{file}: {fault}"))
+    return Errors("").sidecar(f"{file}: {fault}")

@@ -51,7 +51,7 @@ class Errors:
         output: str = "",
     ) -> _S:
         """An error that names its stream and plugin. A peer's impossible number is left out."""
-        subject = f"stream {stream_id}" if stream_id else "stream"
+        subject = f"stream {self._printable(stream_id)}" if stream_id else "stream"
         origin = f" from plugin {self.plugin_id}" if self.plugin_id else ""
         is_delay = retry_after is not None and 0 <= retry_after <= sys.float_info.max
         return kind(
@@ -83,6 +83,10 @@ class Errors:
         if notes := getattr(error, "__notes__", None):
             error.__notes__ = [self.redactor.line(str(note)) for note in notes]
         return error
+
+    def _printable(self, stream_id: str) -> str:
+        """An id may come from a request. Redacting each would slow a mass failure down."""
+        return stream_id if stream_id.isprintable() else self.redactor.line(stream_id)
 
     def _code(self, code: str) -> str:
         return code and self.redactor.line(code)[:_MAX_CODE_CHARS]

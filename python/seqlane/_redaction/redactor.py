@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from .._core import MAX_ERROR_CHARS
 from .._values.checks import check_items, check_str
 from .labels import labelled_secrets
 from .shapes import Span, shaped_secrets
 from .spellings import SHORTEST_PART, from_html, from_url, spellings
 
 MASK = "[REDACTED]"
-_MAX_MESSAGE_CHARS = 16 << 10
+_SHOWN_CHARS = MAX_ERROR_CHARS // 2
 _RECENT_LINES = 16
 # A proxy may put one error page inside another.
 _HTML_LAYERS = 2
@@ -24,6 +25,7 @@ _ESCAPED_PUNCTUATION = re.compile(
     r"|(?<!\\)\\++([nrt])|(?<!\\)\\++(?:u001b|x1b|033)\[[\d;]{0,40}m",
     re.IGNORECASE,
 )
+_QUOTED_OUTPUT = re.compile(r"(?=; std(?:out|err): )")
 _PUNCTUATION = {"n": "\n", "r": "\n", "t": " "}
 
 
@@ -52,11 +54,12 @@ class Redactor:
 
     def line(self, text: str) -> str:
         """One line of bounded length. It is redacted with what follows the cut in view."""
-        text = _ANSI_SEQUENCE.sub("", check_str("text", text))[: 2 * _MAX_MESSAGE_CHARS]
+        text = check_str("text", text)[:MAX_ERROR_CHARS]
         # Streams tend to fail together, with one message.
         if (shown := self._recent_lines.get(text)) is None:
-            shown = one_line(_apply(text, self._spans(text), 0, _MAX_MESSAGE_CHARS))
-            if len(text) > _MAX_MESSAGE_CHARS:
+            plain, cut = _ANSI_SEQUENCE.sub("", text), _plain_length(text[:_SHOWN_CHARS])
+            shown = one_line(_apply(plain, self._spans_of_message(plain), 0, cut))
+            if len(plain) > cut:
                 shown += "…"
             if len(self._recent_lines) >= _RECENT_LINES:
                 self._recent_lines.clear()
@@ -66,8 +69,15 @@ class Redactor:
     def tail(self, before: str, shown: str) -> str:
         """`shown`, which may begin inside a secret that starts in `before`, or end inside one."""
         text = _ANSI_SEQUENCE.sub("", before + shown)
-        start = min(len(_ANSI_SEQUENCE.sub("", before)), len(text))
+        start = min(_plain_length(before), len(text))
         return _apply(text, [*self._spans(text), *self._unfinished_secrets(text)], start, len(text))
+
+    def _spans_of_message(self, text: str) -> Iterator[Span]:
+        """An unclosed quote must not mask the label by which `public_message` leaves output out."""
+        offset = 0
+        for part in _QUOTED_OUTPUT.split(text, maxsplit=1):
+            yield from ((offset + start, offset + end) for start, end in self._spans(part))
+            offset += len(part)
 
     def _spans(self, text: str, html_layers: int = _HTML_LAYERS) -> Iterator[Span]:
         yield from self._exact_secrets(text)
@@ -95,6 +105,10 @@ class Redactor:
             start = text.rfind(secret[:SHORTEST_PART], -len(secret))
             if start >= 0 and secret.startswith(text[start:]):
                 yield start, len(text)
+
+
+def _plain_length(text: str) -> int:
+    return len(_ANSI_SEQUENCE.sub("", text))
 
 
 def _unescape_in_place(escape: re.Match[str]) -> str:

@@ -48,6 +48,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("SENDER_UNKNOWN", state::SENDER_UNKNOWN)?;
     module.add("CREDIT", state::CREDIT)?;
     module.add("STRAY_END", state::STRAY_END)?;
+    module.add("MAX_ERROR_CHARS", seqlane_core::MAX_ERROR_CHARS)?;
     module.add("MAX_INT", seqlane_core::MAX_INT)?;
     module.add("VERSION", env!("CARGO_PKG_VERSION"))
 }

@@ -39,7 +39,7 @@ pub use deadlines::OpenTimeouts;
 pub use event::{Event, SenderState};
 pub use gather::{LongText, Reply};
 pub use limits::Limits;
-pub use outcome::{Interruption, Outcome, ProviderError};
+pub use outcome::{Interruption, MAX_ERROR_CHARS, Outcome, ProviderError};
 pub use router::{OpenError, Router};
 pub use stats::{RouterStats, StreamStats};
 pub use stream::{Readiness, Stream};

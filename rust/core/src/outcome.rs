@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use crate::chunk::{ChunkError, End, ErrorDetails};
 
-/// Redaction shows half as many, and needs to see what follows its cut.
-const MAX_MESSAGE_CHARS: usize = 32 << 10;
-const MAX_CODE_CHARS: usize = 256;
+/// What is kept of an error's message, and of its code. The caller shows less, because redaction
+/// has to see what follows its cut.
+pub const MAX_ERROR_CHARS: usize = 32 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
@@ -181,8 +181,8 @@ impl From<&End> for Outcome {
 
 impl From<&ChunkError> for Outcome {
     fn from(ChunkError { code, message }: &ChunkError) -> Self {
-        let details = ErrorDetails { code: cut(code, MAX_CODE_CHARS), ..ErrorDetails::default() };
-        let error = ProviderError { message: cut(message, MAX_MESSAGE_CHARS), details };
+        let details = ErrorDetails { code: cut(code, MAX_ERROR_CHARS), ..ErrorDetails::default() };
+        let error = ProviderError { message: cut(message, MAX_ERROR_CHARS), details };
         match code.as_str() {
             "provider_interrupted" => Interruption::Provider(error).into(),
             _ => Self::Failed(error),
@@ -192,8 +192,8 @@ impl From<&ChunkError> for Outcome {
 
 /// An end is kept outside every budget, so its text is cut.
 pub(crate) fn bounded(mut end: End) -> End {
-    end.error = cut(&end.error, MAX_MESSAGE_CHARS);
-    end.details.code = cut(&end.details.code, MAX_CODE_CHARS);
+    end.error = cut(&end.error, MAX_ERROR_CHARS);
+    end.details.code = cut(&end.details.code, MAX_ERROR_CHARS);
     end
 }
 

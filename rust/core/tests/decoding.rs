@@ -36,8 +36,8 @@ fn malformed_details_are_ignored() {
         r#""code":429,"status":"429","retryAfter":"1""#,
         r#""code":{},"status":429.0,"retryAfter":-1"#,
         r#""code":null,"status":65965,"retryAfter":1e999"#,
-        r#""status":99,"retryAfter":[1]"#,
-        r#""status":600,"retryAfter":true"#,
+        r#""status":-1,"retryAfter":[1]"#,
+        r#""status":true,"retryAfter":true"#,
     ] {
         assert_eq!(details(fields), ErrorDetails::default(), "{fields}");
     }

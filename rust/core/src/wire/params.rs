@@ -1,7 +1,6 @@
 //! The `params` of a chunk or an end. The method may come after them, so both kinds are read.
 
 use std::borrow::Cow;
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::chunk_fields::ChunkFields;
@@ -9,8 +8,6 @@ use super::fields::{self, Buffers, Fault, Field};
 use super::hints::{self, Hint};
 use crate::chunk::{Chunk, End, ErrorDetails};
 use crate::json::{Malformed, Reader, Scratch, Type};
-
-const HTTP_STATUSES: RangeInclusive<u16> = 100..=599;
 
 #[derive(Default)]
 pub(super) struct Params<'a> {
@@ -122,7 +119,7 @@ impl<'a> Params<'a> {
         let seconds = self.retry_after.valid();
         ErrorDetails {
             code: self.code.take().valid().unwrap_or_default(),
-            status: status.filter(|status| HTTP_STATUSES.contains(status)),
+            status,
             retry_after: seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
         }
     }
