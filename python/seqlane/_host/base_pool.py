@@ -84,7 +84,8 @@ class BasePool:
 
     def _next_start_here(self) -> float | None:
         """An open on any other loop must not wait, as nothing would wake it."""
-        return self._next_start() if self._loop is asyncio.get_running_loop() else None
+        is_own_loop = self._loop is asyncio.get_running_loop() and not self._inherited
+        return self._next_start() if is_own_loop else None
 
     def _bind_to_loop(self) -> None:
         if self._loop or not self._members.takes_opens:

@@ -7,6 +7,7 @@ transport.
 import asyncio
 import contextlib
 import logging
+import os
 from collections.abc import Callable
 
 from .._core import MAX_INT
@@ -52,7 +53,7 @@ class Connection:
         self._was_drained = False
         self._no_streams = asyncio.Event()
         self._alarm = alarm = table.alarm()
-        self.loop = alarm.loop
+        self.loop, self._pid = alarm.loop, os.getpid()
         self._channel = Channel(transport, alarm, table.limits, self.fail)
         self._opens = Opens(table, self._channel, alarm, self._output, self._no_streams.set)
         table.listener = self._opens
@@ -121,7 +122,7 @@ class Connection:
         if attempt.stream_id is not None and self.life is Life.READY:
             self._check_loop(check_str("stream_id", attempt.stream_id))
             await self._opens.wait_until_free(attempt.stream_id)
-        if self.life is not Life.READY or self.loop is not asyncio.get_running_loop():
+        if self.life is not Life.READY or not self._is_on_own_loop():
             self._check_open(attempt.stream_id)
         try:
             delivery = self._opens.start(attempt)
@@ -243,6 +244,10 @@ class Connection:
             self.on_change(self)
         return True
 
+    def _is_on_own_loop(self) -> bool:
+        """A forked process may run its copy of the loop."""
+        return self.loop is asyncio.get_running_loop() and self._pid == os.getpid()
+
     def _has_work(self) -> bool:
         return self._opens.load > 0
 
@@ -265,5 +270,5 @@ class Connection:
         raise self.table.errors.disconnected(f"the sidecar {self.life.value}", stream_id)
 
     def _check_loop(self, stream_id: str | None) -> None:
-        if self.loop is not asyncio.get_running_loop() and self.table.connected:
+        if not self._is_on_own_loop() and self.table.connected:
             raise self.table.errors.disconnected(why_not_this_loop(self.loop), stream_id)

@@ -28,6 +28,9 @@ class _Open(Call):
     delivery: Delivery | None = None
     # How many calls had been turned away as busy when this one was made.
     busy_before: int = 0
+    made_at: float = 0.0
+    # Its end was read after another thread had cancelled it, and before this one heard of that.
+    has_ended: bool = False
 
 
 class Opens:
@@ -121,7 +124,7 @@ class Opens:
     def stream_finished(self, delivery: Delivery, sender: int) -> None:
         call = self.unfinished.pop(delivery.id, None)
         if call is not None and (sender != SENDER_DONE or call.state is not SETTLED):
-            self._finish_early(call, delivery, sender)
+            self._finish_early(call, delivery, SENDER_DONE if call.has_ended else sender)
         if not self.unfinished:
             self._on_none_left()
 
@@ -129,6 +132,8 @@ class Opens:
         self._channel.notify(CREDIT, {"streamId": stream_id, "limit": limit})
 
     def stray_end(self, stream_id: str) -> None:
+        if (call := self.unfinished.get(stream_id)) and self._table.find(stream_id) is None:
+            call.has_ended = True
         self._cancels.ended(stream_id)
 
     def _make(
