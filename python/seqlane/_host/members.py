@@ -1,13 +1,13 @@
 """The connections of a pool, as one `Opener`. Its owner adds them; they leave by themselves."""
 
 import asyncio
-import contextlib
 import math
-import time
 from collections.abc import Callable
 
 from .._redaction import Errors
+from .._streams.alarm import Deadline
 from .._streams.delivery import Delivery
+from .._streams.table import StreamTable
 from .._values import Descriptor
 from .._values.errors import StreamError, StreamInterruptedError
 from .._values.limits import DEFAULT_LIMITS
@@ -17,7 +17,6 @@ from .opener import Attempt
 
 # An open waits for a member that is due this soon, and otherwise fails at once.
 _LONGEST_WAIT_FOR_START = 1.0
-_LEAST_TIMEOUT = 0.001
 
 
 class Members:
@@ -39,6 +38,8 @@ class Members:
         self._ready: list[Connection] = []
         self._open_timeout = DEFAULT_LIMITS.open_timeout
         self._next_start = next_start
+        # It has no streams: only its alarm is used, which leaves out blocked time.
+        self._timers = StreamTable("", DEFAULT_LIMITS, (), None, None)
         self._waiters: set[asyncio.Event] = set()
 
     @property
@@ -83,55 +84,52 @@ class Members:
         return best
 
     async def open(self, attempt: Attempt) -> Delivery:
-        """What is spent on waiting and moving comes off `attempt.first_chunk_timeout`."""
+        """What is spent on waiting and moving comes off the attempt's timeouts."""
         attempt.movable = True
-        timeout = attempt.first_chunk_timeout
-        deadline = None if timeout is None else time.monotonic() + timeout
         while True:
             if (member := self.least_loaded(attempt.member)) is None:
                 await self._wait_for_member(attempt)
-            else:
-                attempt.member = member
-                if self.take_turns:
-                    self._ready.remove(member)
-                    self._ready.append(member)
-                try:
-                    return await member.open(attempt)
-                except StreamInterruptedError as error:
-                    if member.available or not attempt.moves_after(error.reason):
-                        raise
-            if deadline is not None:
-                left = round(deadline - time.monotonic(), 3)
-                attempt.first_chunk_timeout = max(left, _LEAST_TIMEOUT)
+                continue
+            attempt.member = member
+            if self.take_turns:
+                self._ready.remove(member)
+                self._ready.append(member)
+            try:
+                return await member.open(attempt)
+            except StreamInterruptedError as error:
+                if member.available or not attempt.moves_after(error.reason):
+                    raise
 
     async def _wait_for_member(self, attempt: Attempt) -> None:
         timeout = min(attempt.first_chunk_timeout or math.inf, self._open_timeout)
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(timeout):
-                while not self._ready and self._is_member_due():
-                    await self._change()
+        alarm, woken = self._timers.alarm(), asyncio.Event()
+        alarm.tick_within(timeout)
+        deadline = Deadline(alarm, attempt.left_of(timeout), woken.set)
+        began = alarm.now()
+        self._waiters.add(woken)
+        try:
+            while not self._ready and self._is_member_due() and not deadline.expired:
+                await woken.wait()
+                woken.clear()
+        finally:
+            self._waiters.remove(woken)
+            deadline.cancel()
+        attempt.waited += alarm.now() - began
         if not self._ready:
-            raise self._no_member(attempt.stream_id, waited=timeout)
+            raise self._no_member(attempt.stream_id, timeout)
 
     def _is_member_due(self) -> bool:
         seconds = self._next_start() if self.takes_opens else None
         return seconds is not None and seconds <= _LONGEST_WAIT_FOR_START
 
-    async def _change(self) -> None:
-        self._waiters.add(waiter := asyncio.Event())
-        try:
-            await waiter.wait()
-        finally:
-            self._waiters.remove(waiter)
-
-    def _no_member(self, stream_id: str | None, waited: float) -> StreamError:
+    def _no_member(self, stream_id: str | None, timeout: float) -> StreamError:
         reason, detail, retry_after = "disconnected", "disconnected: no member is up", None
         if not self._is_member_due():
             retry_after = self._next_start() if self.takes_opens else None
-        elif waited < self._open_timeout:
-            reason, detail = "idle", f"no member within first_chunk_timeout={waited} s"
+        elif timeout < self._open_timeout:
+            reason, detail = "idle", f"no member within first_chunk_timeout={timeout} s"
         else:
-            reason, detail = "open_timeout", f"no member within Limits.open_timeout={waited} s"
+            reason, detail = "open_timeout", f"no member within Limits.open_timeout={timeout} s"
         return self.errors.stream(
             StreamInterruptedError,
             reason,

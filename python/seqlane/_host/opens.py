@@ -73,15 +73,19 @@ class Opens:
         table, request = self._table, attempt.request
         if not self.takes_options:
             refuse_options(request, table.errors)
-        delivery = table.register(
-            attempt.stream_id, self._alarm, table.limits.open_timeout, attempt.first_chunk_timeout
-        )
+        open_timeout, first_chunk_timeout = table.limits.open_timeout, attempt.first_chunk_timeout
+        if attempt.waited:
+            open_timeout = attempt.left_of(open_timeout)
+            first_chunk_timeout = first_chunk_timeout and attempt.left_of(first_chunk_timeout)
+        delivery = table.register(attempt.stream_id, self._alarm, open_timeout, first_chunk_timeout)
         if table.wants_summaries:
             attempt.label(delivery)
         call = self._make(
             delivery, delivery.id, attempt.ref, attempt.model, attempt.effort, request
         )
         call.attempt, call.delivery, call.on_settled = attempt, delivery, self._answered
+        if attempt.movable:
+            call.made_at = self._alarm.now()
         if self._channel.calls.start(call):
             self._channel.flush()
         return delivery
@@ -175,7 +179,7 @@ class Opens:
             # It was never begun, so it can move like one that was never sent.
             error = errors.disconnected("the sidecar is shutting down", delivery.id)
             attempt.sent = False
-            delivery.moved = attempt.moves_after(error.reason)
+            self._move_if_possible(call, attempt, delivery, error.reason)
             delivery.cancel(error)
         else:
             delivery.cancel(failed_open(errors, delivery.id, call.failure, self._cause(call)))
@@ -203,10 +207,17 @@ class Opens:
         if (attempt := call.attempt) is not None:
             call.attempt = call.delivery = call.on_settled = None
             attempt.sent = self._channel.was_sent(call)
-            delivery.moved = attempt.moves_after(reason)
+            self._move_if_possible(call, attempt, delivery, reason)
         if reason == "open_timeout":
             delivery.open_error = self._timed_out(delivery.id, call)
         self._channel.calls.withdraw(call)
+
+    def _move_if_possible(
+        self, call: _Open, attempt: Attempt, delivery: Delivery, reason: str | None
+    ) -> None:
+        if attempt.moves_after(reason):
+            delivery.moved = True
+            attempt.waited += self._alarm.now() - call.made_at
 
     def _timed_out(self, stream_id: str, call: _Open) -> StreamError:
         timeout = self._table.limits.open_timeout

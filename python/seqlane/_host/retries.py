@@ -18,7 +18,7 @@ _LONGEST_RETRY_AFTER = 30.0
 async def open_until_ready(
     open_once: Callable[[Attempt], Awaitable[Stream]], attempt: Attempt, retries: int
 ) -> Stream:
-    timeout, has_crashed = attempt.first_chunk_timeout, False
+    has_crashed = False
     while True:
         try:
             return await _ready(await open_once(attempt))
@@ -32,9 +32,7 @@ async def open_until_ready(
         if delay is None:
             delay = backoff(attempt.number, _FIRST_BACKOFF, _LONGEST_BACKOFF)
         await asyncio.sleep(delay)
-        attempt = dataclasses.replace(
-            attempt, first_chunk_timeout=timeout, number=attempt.number + 1, sent=False
-        )
+        attempt = dataclasses.replace(attempt, number=attempt.number + 1, sent=False, waited=0.0)
 
 
 async def _ready(stream: Stream) -> Stream:

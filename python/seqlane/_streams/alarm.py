@@ -58,7 +58,11 @@ class Alarm:
         self.tick_within(min(filter(None, timeouts)))
 
     def tick_within(self, timeout: float) -> None:
-        self._interval = max(min(timeout / 4, self._interval), _SHORTEST_TICK)
+        """From now on, tick often enough that a block costs `timeout` at most a quarter."""
+        if (interval := max(timeout / 4, _SHORTEST_TICK)) < self._interval:
+            self._interval = interval
+            if self._timer is not None:
+                self.ring_by(self.now() + interval)
 
     def now(self) -> float:
         return self._core.clock(self.scheduler)
@@ -108,6 +112,7 @@ class Deadline:
 
     def __init__(self, alarm: Alarm, seconds: float, expire: Callable[[], object]) -> None:
         alarm.start()
+        self.expired = False
         self._alarm = alarm
         self._time = alarm.now() + seconds
         self._expire = expire
@@ -123,4 +128,5 @@ class Deadline:
     def tick(self, now: float) -> None:
         if now >= self._time and self in self._alarm.timed:
             self.cancel()
+            self.expired = True
             self._expire()

@@ -105,6 +105,7 @@ class StreamTable:
             raise
         alarm.streams += 1
         if first_chunk_timeout is not None:
+            alarm.tick_within(first_chunk_timeout)
             alarm.ring_by(alarm.now() + first_chunk_timeout)
         return delivery
 
