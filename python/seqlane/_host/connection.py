@@ -182,7 +182,7 @@ class Connection:
         self.table.dispatch(self.table.core.lift_read_ahead())
 
     def expect_loss(self) -> None:
-        """The owner is about to end the transport itself, so the loss is not logged as a warning."""
+        """The owner is about to end the transport itself, so the loss logs no warning."""
         self._enter(Life.CLOSING)
 
     def abandon(self) -> None:

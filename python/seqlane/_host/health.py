@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from .._values.checks import check_number
 from .._wire import protocol
-from .._wire.call import SETTLED, Call
+from .._wire.call import Call
 from .._wire.liveness import Silence
 from .channel import Channel
 
@@ -29,7 +29,7 @@ class Health:
         self._has_work = has_work
         self._fail = fail
         self._timeout = math.inf
-        self._probe: Call | None = None
+        self._is_probing = False
 
     def fail_after(self, seconds: float) -> None:
         self._timeout = seconds
@@ -49,14 +49,14 @@ class Health:
             self._channel.notify(protocol.PING, {})
 
     def _expects_frames(self) -> bool:
-        return self._has_work() or self._is_probing()
-
-    def _is_probing(self) -> bool:
-        return self._probe is not None and self._probe.state is not SETTLED
+        return self._has_work() or self._is_probing
 
     def _ask_for_catalog(self, now: float) -> None:
-        if not self._is_probing():
-            self._probe = Call.of(protocol.CATALOG, {}, None)
-            self._channel.calls.start(self._probe)
-            self._channel.calls.expire_after(self._probe, self._timeout, now)
+        if not self._is_probing:
+            self._is_probing, probe = True, Call.of(protocol.CATALOG, {}, self._probe_settled)
+            self._channel.calls.start(probe)
+            self._channel.calls.expire_after(probe, self._timeout, now)
             self._channel.flush()
+
+    def _probe_settled(self, probe: Call) -> None:
+        self._is_probing = False

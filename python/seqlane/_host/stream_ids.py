@@ -30,7 +30,7 @@ class StreamIds:
         # That stream may have left repeats in the pipe.
         if self._alarm.catch_up is not None:
             self._alarm.catch_up()
-        # If it was dropped, or cancelled in another thread, its finish comes in the loop's next turn.
+        # If it was dropped, or cancelled in another thread, its finish comes in the next turn.
         if stream_id in self._unfinished:
             await asyncio.sleep(0)
         if self.cancels.holds(stream_id) and self._table.connected:

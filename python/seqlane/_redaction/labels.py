@@ -51,7 +51,7 @@ _LABEL = re.compile(
         (?:[ \t]{0,32}+(?P<assign>=>|:=|=(?!=)|[:：](?!:))[ \t]{0,32}+
           | (?(closed)(?P<pair>,)[ ]{0,8}+(?:\\{0,16}+["']value\\{0,16}+["']:[ ]?)?|(?!))
           | (?P<element>>)
-          | (?P<sentence>(?:[ ](?:is|was|provided|given|used|value|invalid|expired)){0,2}+:?[ ]{1,4}+))
+          | (?P<words>(?:[ ](?:is|was|provided|given|used|value|invalid|expired)){0,2}+:?[ ]{1,4}+))
         (?:(?:(?P<listed>\[\]string\{|\[)|SecretStr\(|Some\()[ ]{0,8}+)?
         (?:b?(?P<escapes>\\{0,16}+)(?P<quote>["'`]))?
         (?P<scheme>(?:Bearer|Basic|Token|Bot|Api-?Key|Key|Negotiate|NTLM|Digest|OAuth|SSWS
@@ -123,7 +123,7 @@ def _secrets_after(label: re.Match[str], text: str) -> Iterator[Span]:
     start = label.end()
     if kind is Name.HARMLESS:
         return
-    if name.lower().endswith("cookie") and label["sentence"] is None and _COOKIE.match(text, start):
+    if name.lower().endswith("cookie") and label["words"] is None and _COOKIE.match(text, start):
         yield from _cookie_values(text, start)
         return
     value = text[start : _value_end(label, text, min(start + _JUDGED_CHARS, len(text)))]
@@ -152,10 +152,10 @@ def _is_setting(label: re.Match[str], lead: str, name: str) -> bool:
 
 def _is_secret(label: re.Match[str], lead: str, name: str, kind: Name, value: str) -> bool:
     is_flag = name.rpartition(" ")[2].startswith("--")
-    if label["sentence"] or label["pair"]:
+    if label["words"] or label["pair"]:
         if is_flag:
             return not value.startswith("-") and (kind is Name.SURE or looks_opaque(value))
-        if label["sentence"] and (_PUBLIC_ID.match(value) or "=" in value.rstrip("=")):
+        if label["words"] and (_PUBLIC_ID.match(value) or "=" in value.rstrip("=")):
             return False
         return looks_opaque(value) and len(value) >= (8 if kind is Name.SURE else 20)
     if label["scheme"] and re.match(r"\w+=[^=]", value):

@@ -9,7 +9,7 @@ import itertools
 from collections import OrderedDict
 from collections.abc import Callable
 
-from .._core import loads
+from .._core import load_fields, loads
 from . import protocol
 from .call import SENT, SETTLED, Call, Failure, State
 from .lanes import Lane, OpenLane
@@ -100,13 +100,12 @@ class Calls:
         """Take an answer, whose parts are JSON text. One to no known call is not even read."""
         if (call := self._sent.get(call_id)) is None:
             return
-        if error and isinstance(refusal := loads(error), dict):
+        if error and isinstance(refusal := load_fields(error, protocol.ERROR_FIELDS), dict):
             return self._refused(call, refusal, now)
         self._unsettled[call].answered(call)
-        if result and type(fields := loads(result)) is dict:
-            call.result = fields
-            if len(result) > _SHORT_RESULT_BYTES and (flag := _FLAGS.get(call.method)):
-                call.result = {flag: fields[flag]} if isinstance(fields.get(flag), bool) else {}
+        if result and result.startswith(b"{"):
+            is_short = len(result) <= _SHORT_RESULT_BYTES
+            call.result = loads(result) if is_short else _long_result(call.method, result)
             return self._settle(call, None)
         fault = f"answered {call.method} with neither a result nor an error"
         self._settle(call, Failure(fault, "protocol_error"))
@@ -201,3 +200,11 @@ class Calls:
         call.state, call.failure, call.encode, call.on_settled = SETTLED, failure, None, None
         if on_settled is not None:
             on_settled(call)
+
+
+def _long_result(method: str, result: bytes) -> protocol.Json:
+    if (flag := _FLAGS.get(method)) is None:
+        fields: protocol.Json = loads(result)
+        return fields
+    value = load_fields(result, (flag,)).get(flag)
+    return {flag: value} if isinstance(value, bool) else {}

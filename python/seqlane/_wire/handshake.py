@@ -44,6 +44,8 @@ def initialize_params(version: int, workspace: str, declared: Json | None = None
 
 def messages_behind_text(line: bytes) -> Iterator[Message]:
     """The message at the end of a line, where a sidecar printed something without a line break."""
+    if not line.endswith(b"}"):
+        return
     starts = [each.start() for each in islice(_MESSAGE_START.finditer(line, 1), _MAX_STARTS_TRIED)]
     # The text may itself be full of JSON.
     starts.append(line.rfind(b'{"jsonrpc"'))

@@ -20,6 +20,8 @@ PING = "$/ping"
 
 PLUGIN_NAME_VARIABLE = "REASONIX_PLUGIN_NAME"
 BUSY_CODE = -32099
+# All that is read of an error, and of its `data`.
+ERROR_FIELDS = ("code", "message", "data", "reason", "retryable")
 
 _ERROR_CODES = {
     "protocol_error": -32600,

@@ -46,6 +46,7 @@ pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(encode::dumps, module)?)?;
     module.add_function(wrap_pyfunction!(encode::open_frame, module)?)?;
     module.add_function(wrap_pyfunction!(encode::option_names, module)?)?;
+    module.add_function(wrap_pyfunction!(load::load_fields, module)?)?;
     module.add_function(wrap_pyfunction!(load::loads, module)?)
 }
 
