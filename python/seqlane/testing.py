@@ -126,6 +126,9 @@ class FakeClient:
         self.opens.append(params)
         if not self._scripts:
             raise RuntimeError("this open has no script; call reply() or another script first")
+        # A script sends all that it has at once, so the id needs no end to be used again.
+        if listener := table_of(self.router).listener:
+            listener.stray_end(params.stream_id)
         return self._scripts.popleft()(params.stream_id)
 
     def _describe(self, name: str, provider: str | Descriptor) -> Descriptor:

@@ -11,6 +11,7 @@ from .._values import OpenParams
 from .._values.checks import check_str
 from .._values.errors import SeqlaneError, StreamInterruptedError
 from .client import Client
+from .client_ids import ClientIds
 from .opener import Attempt, not_running, refuse_options, why_not_this_loop
 from .refusals import declined, raised_by_client, reason_of
 
@@ -34,14 +35,15 @@ class ClientOpener:
 
     async def open(self, attempt: Attempt) -> Delivery:
         table = self._table
-        own = table.listener
-        if attempt.stream_id is not None and own and own.loop is asyncio.get_running_loop():
-            await own.wait_until_free(check_str("stream_id", attempt.stream_id))
+        listener = table.listener = table.listener or ClientIds()
+        own_loop = listener.loop
+        if attempt.stream_id is not None and own_loop in (None, asyncio.get_running_loop()):
+            await listener.wait_until_free(table, check_str("stream_id", attempt.stream_id))
         # A disconnected table refuses by itself, and can say what happened.
         if table.connected:
             if not self.available:
-                if own and own.loop.is_closed():
-                    raise table.errors.disconnected(why_not_this_loop(own.loop), attempt.stream_id)
+                if own_loop and own_loop.is_closed():
+                    raise table.errors.disconnected(why_not_this_loop(own_loop), attempt.stream_id)
                 raise not_running(self._errors(), attempt)
             if not getattr(self._client, "accepts_options", False):
                 refuse_options(attempt.request, table.errors)
@@ -49,6 +51,8 @@ class ClientOpener:
             attempt.stream_id, table.alarm(), table.limits.open_timeout, attempt.first_chunk_timeout
         )
         attempt.label(delivery)
+        if isinstance(listener, ClientIds):
+            listener.hold(delivery.id)
         try:
             await self._ask(attempt, delivery)
         except BaseException:
@@ -81,10 +85,13 @@ class ClientOpener:
             async with timeout:
                 accepted = await self._client.open(params)
         except Exception as error:
+            if not timeout.expired():
+                self._turned_down(delivery)
             if not (timeout.expired() and delivery.reader.is_accepted()):
                 delivery.cancel(self._translate(error, delivery))
         else:
             if not accepted:
+                self._turned_down(delivery)
                 delivery.cancel(declined(self._errors(), delivery.id))
             elif delivery.reason() == "open_timeout":
                 delivery.open_error = delivery.open_error or delivery.error()
@@ -96,6 +103,10 @@ class ClientOpener:
                 deadline.cancel()
             # These hold the task, whose exception will hold this frame: a cycle, with the request.
             del timeout, deadline
+
+    def _turned_down(self, delivery: Delivery) -> None:
+        if isinstance(listener := self._table.listener, ClientIds):
+            listener.free(delivery.id)
 
     def _errors(self) -> Errors:
         """A client's router need not have been given the plugin's id."""

@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import weakref
 from collections.abc import Callable
 
 from .._core import MAX_INT
@@ -54,10 +55,12 @@ class Connection:
         self._no_streams = asyncio.Event()
         self._alarm = alarm = table.alarm()
         self.loop, self._pid = alarm.loop, os.getpid()
-        self._channel = Channel(transport, alarm, table.limits, self.fail)
+        # Weak, so that a lost connection and its buffers do not wait for the garbage collector.
+        this = weakref.proxy(self)
+        self._channel = Channel(transport, alarm, table.limits, lambda fault: this.fail(fault))
         self._opens = Opens(table, self._channel, alarm, self._output, self._no_streams.set)
         table.listener = self._opens
-        self._health = Health(self._channel, self._has_work, self.fail)
+        self._health = Health(self._channel, lambda: this.load > 0, lambda fault: this.fail(fault))
         alarm.timed.update({self._channel: None, self._health: None})
         alarm.catch_up = transport.catch_up
         transport.start(self)
@@ -121,7 +124,7 @@ class Connection:
     async def open(self, attempt: Attempt) -> Delivery:
         if attempt.stream_id is not None and self.life is Life.READY:
             self._check_loop(check_str("stream_id", attempt.stream_id))
-            await self._opens.wait_until_free(attempt.stream_id)
+            await self._opens.wait_until_free(self.table, attempt.stream_id)
         if self.life is not Life.READY or not self._is_on_own_loop():
             self._check_open(attempt.stream_id)
         try:
@@ -230,7 +233,7 @@ class Connection:
         self._enter(Life.GONE)
         self.table.disconnect(self.table.errors.about(cause + self._output.quote()))
         self._channel.calls.close(Failure(cause))
-        self._opens.ids.connection_lost()
+        self._opens.id_waiters.wake_all()
         self._alarm.timed.pop(self._channel, None)
         self._alarm.timed.pop(self._health, None)
         self._alarm.catch_up = self.table.listener = None
@@ -247,9 +250,6 @@ class Connection:
     def _is_on_own_loop(self) -> bool:
         """A forked process may run its copy of the loop."""
         return self.loop is asyncio.get_running_loop() and self._pid == os.getpid()
-
-    def _has_work(self) -> bool:
-        return self._opens.load > 0
 
     def _notice_disconnect(self) -> None:
         """The table disconnects by itself on an oversized frame, and its user may tell it to."""

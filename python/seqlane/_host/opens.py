@@ -12,12 +12,13 @@ from .._values import OpenParams, Request
 from .._values.errors import StreamError, StreamInterruptedError
 from .._wire import protocol
 from .._wire.call import SETTLED, Call
+from .._wire.cancels import Cancels
 from .._wire.extensions import CREDIT, Extensions
 from .channel import Channel
 from .opener import Attempt, refuse_options
 from .output import Output
 from .refusals import declined, failed_call, failed_open
-from .stream_ids import StreamIds
+from .stream_ids import IdWaiters, id_not_free
 
 
 @dataclass(slots=True, eq=False)
@@ -45,7 +46,7 @@ class Opens:
         on_none_left: Callable[[], None],
     ) -> None:
         self.unfinished: dict[str, _Open] = {}
-        self.ids = StreamIds(table, alarm, channel.calls, self.unfinished)
+        self.id_waiters = IdWaiters()
         self.loop = alarm.loop
         self.takes_options = False
         # The peer has said that it is shutting down.
@@ -55,7 +56,7 @@ class Opens:
         self._alarm = alarm
         self._output = output
         self._on_none_left = on_none_left
-        self._cancels = self.ids.cancels
+        self._cancels = Cancels(channel.calls, self.id_waiters.wake)
         self._takes_metadata = False
         self._read_ahead: int | None = None
 
@@ -98,7 +99,8 @@ class Opens:
         # An earlier stream with this id may have been cancelled in another thread just now.
         if stream_id in self.unfinished:
             await asyncio.sleep(0)
-        self.ids.check_ended(stream_id)
+        if self._cancels.holds(stream_id):
+            raise id_not_free(table, stream_id)
         delivery = table.find(stream_id)
         # Without a registered stream, nothing could cancel the reply. It may have timed out.
         if delivery is None and table.connected:
@@ -122,8 +124,17 @@ class Opens:
             raise failed_call(table.errors, call.failure, self._cause(call))
         return call.accepted
 
-    async def wait_until_free(self, stream_id: str) -> None:
-        await self.ids.wait_until_free(stream_id)
+    async def wait_until_free(self, table: StreamTable, stream_id: str) -> None:
+        # An earlier stream with this id may have left repeats in the pipe.
+        if self._alarm.catch_up is not None:
+            self._alarm.catch_up()
+        # If it was dropped, or cancelled in another thread, its finish comes in the next turn.
+        if stream_id in self.unfinished:
+            await asyncio.sleep(0)
+        await self.id_waiters.wait(table, stream_id, self._cancels.holds)
+        # The table's own check would miss a stream that another thread has just cancelled.
+        if stream_id in self.unfinished and table.connected:
+            raise ValueError(f"stream {stream_id!r} is already open")
 
     def stream_finished(self, delivery: Delivery, sender: int) -> None:
         call = self.unfinished.pop(delivery.id, None)

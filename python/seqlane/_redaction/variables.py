@@ -15,7 +15,7 @@ _SHORTEST_VALUE = 6
 # As a name's last word, these say where a secret is, or what it is called.
 _PLACES = frozenset(
     """FILE FILES FILENAME PATH DIR DIRECTORY FOLDER SOCK SOCKET URL URI ENDPOINT HOST HOSTNAME
-    DOMAIN ISSUER AUDIENCE NAME ARN ENV VAR VARIABLE STORE PREFIX""".split()
+    DOMAIN ISSUER AUDIENCE NAME ARN ENV VAR VARIABLE STORE PREFIX REF REFERENCE""".split()
 )
 # After the secret word, these say how a secret is got, kept or used.
 _SETTINGS = _PLACES | frozenset(

@@ -24,11 +24,13 @@ from .delivery import Delivery
 
 
 class Listener(Protocol):
-    """The connection that feeds a table, if it is one of our own."""
+    """Whoever opens a table's streams, unless it is a bare `Router`'s."""
 
-    loop: asyncio.AbstractEventLoop
+    @property
+    def loop(self) -> asyncio.AbstractEventLoop | None:
+        """The only loop that it may be used on, if it has one."""
 
-    async def wait_until_free(self, stream_id: str) -> None:
+    async def wait_until_free(self, table: "StreamTable", stream_id: str) -> None:
         """Wait for the end of an earlier stream with this id, or raise."""
 
     def stream_finished(self, delivery: Delivery, sender: int) -> None:

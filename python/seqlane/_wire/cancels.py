@@ -13,7 +13,7 @@ from .calls import WITHDRAWN, Calls
 
 _CANCEL_TIMEOUT = 10.0
 # Only a sidecar that sends no end after a cancel gets this far.
-_MAX_UNENDED = 65_536
+MAX_UNENDED = 65_536
 
 
 class Cancels:
@@ -65,7 +65,7 @@ class Cancels:
     def hold(self, stream_id: str) -> None:
         """Keep an id from being used again until an end comes for it."""
         self._unended[stream_id] = None
-        if len(self._unended) > _MAX_UNENDED:
+        if len(self._unended) > MAX_UNENDED:
             self._unended.popitem(last=False)
 
     def ended(self, stream_id: str) -> None:

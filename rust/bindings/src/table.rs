@@ -4,7 +4,7 @@
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyString};
 use pyo3::{PyTraverseError, PyVisit};
-use seqlane_core::wire::Other;
+use seqlane_core::wire::{FrameReader, Other};
 use seqlane_core::{End, ErrorDetails, Interruption, Key, Limits};
 
 use crate::message::{Message, to_message};
@@ -30,6 +30,9 @@ impl Table {
                 Some(envelope) => messages.push(to_message(py, envelope)),
                 None => noise.push(PyBytes::new(py, other.line)),
             });
+            if data.is_none() {
+                state.frames = FrameReader::default();
+            }
             state.router.loss().is_some() || had_hint != state.router.stats().first_hint.is_some()
         })?;
         let is_notable = is_notable || notices.is_some() || messages.len() + noise.len() > 0;
