@@ -2,6 +2,7 @@
 
 import asyncio
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -164,3 +165,12 @@ async def test_an_open_that_waits_for_an_id_learns_of_a_lost_connection_at_once(
     await turns(5)
     error = opening.exception()
     assert (isinstance(error, StreamError), error.reason) == (True, "disconnected")
+
+
+async def test_an_end_that_overtakes_the_news_of_another_threads_cancel_frees_the_id():
+    async with connected() as peer:
+        stream = await peer.open("stall", stream_id="s")
+        with ThreadPoolExecutor() as threads:
+            threads.submit(stream.cancel)
+        peer.connection.received(end(peer.got("open")[0], 0))
+        assert await peer.ask("new", stream_id="s") == "new"

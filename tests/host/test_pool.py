@@ -4,11 +4,13 @@ import asyncio
 import logging
 import os
 import signal
+import time
 
 import pytest
 
 from seqlane import Limits, Pool, Resolver, Sidecar, SidecarError
 from seqlane._host import supervisor
+from seqlane._streams.table import StreamTable
 
 from ..support import (
     KEY,
@@ -22,6 +24,7 @@ from ..support import (
     puppet,
     report_of,
     until,
+    waiting,
 )
 from .pools import (
     DIES_AT_START,
@@ -282,3 +285,26 @@ async def test_without_a_health_timeout_a_member_may_block_its_loop():
     async with Pool(Factory(blocks), health_timeout=None) as pool:
         await ask(pool)
         assert "catalog" not in await report_of(pool.sidecars[0])
+
+
+async def test_the_wait_for_a_member_comes_off_the_open_timeout(monkeypatch):
+    timeouts, register = [], StreamTable.register
+
+    def noting(table, stream_id, alarm, open_timeout, first_chunk_timeout):
+        timeouts.extend([open_timeout, first_chunk_timeout])
+        return register(table, stream_id, alarm, open_timeout, first_chunk_timeout)
+
+    monkeypatch.setattr(StreamTable, "register", noting)
+    async with Pool(Factory("", "time.sleep(0.1)", limits=Limits(open_timeout=50))) as pool:
+        await kill(pool.sidecars[0])
+        await provider_of(pool).stream(asking(), first_chunk_timeout=40)
+    assert 40 < timeouts[0] < 49.99 and timeouts[1] == pytest.approx(timeouts[0] - 10, abs=0.01)
+
+
+@pytest.mark.one_loop
+async def test_a_blocked_loop_does_not_use_up_the_wait_for_a_member():
+    async with Pool(Factory(limits=Limits(open_timeout=1.5))) as pool:
+        await kill(pool.sidecars[0])
+        call = await waiting(pid_that_answers(pool))
+        time.sleep(1.6)
+        assert [await call] == pids(pool)

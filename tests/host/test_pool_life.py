@@ -302,3 +302,28 @@ def test_a_forked_process_is_refused_and_leaves_the_parents_members_alone():
     """
     result = run_python(source)
     assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("client", ["puppet()", "Pool(puppet)"])
+def test_an_open_on_a_forked_copy_of_the_loop_is_refused(client):
+    source = f"""
+        import asyncio, os, warnings
+        from seqlane import Pool
+        from tests.support import ask, interrupted, puppet
+
+        warnings.filterwarnings("ignore", ".*fork")
+        with asyncio.Runner() as runner:
+            client = runner.run({client}.start())
+            if not (pid := os.fork()):
+                try:
+                    with interrupted("disconnected", "process"):
+                        runner.run(asyncio.wait_for(ask(client), 5))
+                    os._exit(0)
+                finally:
+                    os._exit(1)
+            assert os.waitpid(pid, 0)[1] == 0
+            assert runner.run(ask(client)).text == "hi"
+            runner.run(client.aclose())
+    """
+    result = run_python(source)
+    assert (result.returncode, result.stderr) == (0, "")

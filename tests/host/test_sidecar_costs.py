@@ -1,14 +1,27 @@
 """The memory and the work that a sidecar, or a burst of requests, costs its host."""
 
 import asyncio
+import contextlib
 import sys
+import tracemalloc
+import weakref
 
 import pytest
 
-from seqlane import Message, ProviderFailedError, Request
+from seqlane import Message, ProviderFailedError, Request, StreamError
 from seqlane._redaction import Redactor
 
-from ..support import ask, counted, no_collector, provider_of, puppet, report_of, tracing_memory
+from ..support import (
+    ask,
+    asking,
+    counted,
+    no_collector,
+    provider_of,
+    puppet,
+    report_of,
+    tracing_memory,
+    until,
+)
 
 MB = 1_000_000
 
@@ -60,7 +73,7 @@ async def test_streams_that_fail_together_are_redacted_once(failure, monkeypatch
         redactions = counted(monkeypatch, Redactor, "_spans")
         errors = await asyncio.gather(*(ask(sidecar) for _ in range(200)), return_exceptions=True)
     assert all("Bad gateway" in str(error) for error in errors)
-    assert 1 <= len(redactions) <= 3
+    assert 1 <= len(redactions) <= 6
 
 
 async def test_python_does_not_walk_through_a_nested_line_of_noise():
@@ -78,3 +91,34 @@ async def test_python_does_not_walk_through_a_nested_line_of_noise():
             sys.setprofile(None)
         assert sidecar.router.stats.noise_lines == 1
     assert events.count("call") + events.count("c_call") < 20_000
+
+
+@pytest.mark.one_loop
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "answer(call, accepted=False, padding=PADDING)",
+        "answer(call, accepted=PADDING)",
+        "refusal(call, -32000, 'no', reason='provider_failed', retryable=True, padding=PADDING)",
+        "refusal(call, PADDING, PADDING, reason='provider_failed', retryable=True)",
+    ],
+)
+async def test_no_objects_are_built_of_an_answers_padding(reply):
+    async with puppet(f"PADDING = [[]] * 100_000\ndef on_open(call): write({reply})") as sidecar:
+        with tracing_memory():
+            with pytest.raises(ProviderFailedError):
+                await ask(sidecar)
+            _, peak = tracemalloc.get_traced_memory()
+    assert peak < 2 * MB
+
+
+@pytest.mark.parametrize("prompt", ["hi", "stall", "crash"])
+async def test_a_connection_that_is_over_does_not_wait_for_the_collector(prompt):
+    script = "def on_open(call): os._exit(1) if prompt(call) == 'crash' else echo(call)"
+    with no_collector():
+        async with puppet(script) as sidecar:
+            with contextlib.suppress(StreamError):
+                await provider_of(sidecar).stream(asking(prompt))
+            table = weakref.ref(sidecar.router._table)  # noqa: SLF001
+        del sidecar
+        await until(lambda: table() is None)

@@ -11,12 +11,14 @@ from ..support import (
     ask,
     asking,
     assert_interrupted,
+    chunk_frame,
     interrupted,
     provider_of,
     puppet,
     read_all,
     report_of,
     run_python,
+    turns,
     waiting,
 )
 
@@ -189,3 +191,14 @@ async def test_a_catalog_overtakes_a_queue_of_cancels():
         for stream in await asyncio.gather(*(provider.stream(asking("stall")) for _ in range(200))):
             stream.cancel()
         assert (await report_of(sidecar)).count("cancel") <= 8
+
+
+@pytest.mark.one_loop
+async def test_a_blocked_loop_does_not_use_up_a_short_first_chunk_timeout():
+    async with puppet() as sidecar:
+        stream_of = provider_of(sidecar).stream
+        opening = await waiting(stream_of(asking("stall"), stream_id="s", first_chunk_timeout=0.24))
+        time.sleep(0.3)
+        await turns(3)
+        sidecar.router.feed(chunk_frame("s", 1, "in time"))
+        assert (await anext(await opening)).text == "in time"

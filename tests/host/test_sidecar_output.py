@@ -71,3 +71,19 @@ async def test_a_variable_that_is_only_about_a_secret_masks_nothing():
     async with puppet(script, env={"AUTH_PROVIDER": "openai", "MY_KEY": "plainwords"}) as sidecar:
         with pytest.raises(ProviderFailedError, match=r"api\.openai\.com refused \[REDACTED\]$"):
             await ask(sidecar, "api.openai.com refused plainwords")
+
+
+@pytest.mark.parametrize("wrap", [lambda sidecar: sidecar, Wrapper], ids=["direct", "wrapped"])
+@pytest.mark.parametrize("words", ['password="abc', "token: 'abc", '"api_keys": ["abc'])
+async def test_a_refusal_that_ends_inside_a_quote_lets_no_stderr_into_the_public_message(
+    wrap, words
+):
+    script = """
+        def on_open(call):
+            print('''prompt="private words" isn't private words''', file=sys.stderr, flush=True)
+            write(refusal(call, -32603, prompt(call)))
+    """
+    async with puppet(script) as sidecar:
+        with pytest.raises(SidecarError, match="private words") as caught:
+            await ask(wrap(sidecar), words)
+    assert "private" not in caught.value.public_message

@@ -6,10 +6,10 @@ import pickle
 
 import pytest
 
-from seqlane import ProviderFailedError, SeqlaneError, SidecarError, StreamError, redact
+from seqlane import ProviderFailedError, Router, SeqlaneError, SidecarError, StreamError, redact
 from seqlane._redaction import Errors, Redactor, Tail
 
-from ..support import KEY, assert_hides
+from ..support import KEY, assert_hides, end_frame, read_all
 from .test_redaction import CASES
 
 # `ProviderFailedError("no", stream_id="s")`, as version 0.1.0 pickled it.
@@ -163,3 +163,32 @@ def test_equal_messages_and_an_unchanged_tail_are_redacted_once():
     assert tail.text() is tail.text()
     tail.add(b"more")
     assert tail.text() == redact(page) + "more"
+
+
+@pytest.mark.parametrize(
+    ("field", "filler", "cut"),
+    [("code", "c ", 256), ("error", "c ", 16 << 10), ("error", "\x1b[38;2;9;9;9mc ", 32 << 10)],
+    ids=["code", "message", "coloured message"],
+)
+async def test_no_cut_shows_the_start_of_a_secret(field, filler, cut):
+    secret = "zebra-quilt-mango-lantern-otter"
+    words = (filler * ((cut - 25) // len(filler))).ljust(cut - 25) + secret
+    router = Router(secrets=[secret])
+    stream = router.open("s")
+    router.feed(end_frame("s", 0, **{"error": "no", field: words}))
+    _, error = await read_all(stream)
+    assert "c c" in f"{error} {error.code}" and "zebra" not in f"{error} {error.code}"
+
+
+def test_a_stream_id_cannot_forge_a_line():
+    error = Errors("demo").stream(ProviderFailedError, "provider", "no", "a\nERROR \x07b")
+    assert str(error) == "stream a\\nERROR \\x07b from plugin demo: no"
+    assert error.stream_id == "a\nERROR \x07b"
+
+
+@pytest.mark.parametrize("status", [0, 99, 600, 65535])
+async def test_an_end_with_an_impossible_status_has_none(status):
+    router = Router()
+    stream = router.open("s")
+    router.feed(end_frame("s", 0, error="no", status=status))
+    assert (await read_all(stream))[1].status is None

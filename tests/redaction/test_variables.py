@@ -24,6 +24,9 @@ OPAQUE = "Zq7madeUp3Value9forTests4Xk2"
         "OPENAI_API_KEY_FILE=/tmp/tmpab12cd34/key",
         "OPENAI_API_KEY_SOURCE=keyring",
         "SECRET_MANAGER_PROJECT=my-project-123",
+        "SECRET_REF=openai",
+        "MAX_TOKENS_OUTPUT=128000",
+        "AUTH_PORT_EU=1234567",
         "SECRETS_BACKEND=hashicorp",
         "KEY_VAULT_REGION=westeurope",
         "PASSWORD_HASHER=argon2",
@@ -53,6 +56,8 @@ def test_a_variable_about_a_secret_is_none(variable):
         f"AUTH_HEADER=Bearer {OPAQUE}",
         f"SECRET_ID={OPAQUE}",
         f"AWS_SECRET_ACCESS_KEY=/{OPAQUE}/K7MDENG",
+        f"AWS_SECRET_ACCESS_KEY=/k/{OPAQUE}7MDENG",
+        "PASSWORD_PROD=48151623",
     ],
 )
 def test_a_real_secret_is_one(variable):

@@ -1,13 +1,14 @@
 """Each `unsafe` shortcut against the safe way to the same result."""
 
 import asyncio
+import gc
 import sys
 
 import pytest
 
-from seqlane import Chunk
+from seqlane import Chunk, ToolCall, Usage
 
-from ..support import complete, text
+from ..support import complete, no_collector, text
 
 pytest.importorskip("hypothesis")
 from hypothesis import given, settings
@@ -105,3 +106,35 @@ def test_the_send_slot_gives_what_the_send_method_gives(contents):
     assert [chunk for chunk, _ in asyncio.run(read_with(asyncio.create_task))] == [
         *map(text, contents)
     ]
+
+
+FIELDS = st.fixed_dictionaries(
+    {"text": TEXTS},
+    optional={
+        "signature": st.just("signed"),
+        "tool_call": st.just(ToolCall("id", "name")),
+        "usage": st.just(Usage(total_tokens=1)),
+    },
+)
+
+
+@settings(SEEDED, max_examples=60)
+@given(FIELDS)
+def test_a_delivered_chunk_is_what_the_constructor_makes_and_gives_back_its_references(fields):
+    async def deliver():
+        return await anext(complete([Chunk("text", **fields)]))
+
+    def references(chunk):
+        """What each part loses when the chunk goes."""
+        parts = [Chunk, *filter(None, [chunk[0].tool_call, chunk[0].usage])]
+        parts += [chunk[0].text] if len(chunk[0].text) > 1 else []  # Shorter ones are immortal.
+        before = [*map(sys.getrefcount, parts)]
+        chunk.clear()
+        return [old - new for old, new in zip(before, [*map(sys.getrefcount, parts)], strict=True)]
+
+    with no_collector():
+        ours, theirs = [asyncio.run(deliver())], [Chunk("text", **fields)]
+        assert (ours, sys.getsizeof(ours[0])) == (theirs, sys.getsizeof(theirs[0]))
+        assert not gc.is_tracked(ours[0])
+        lost = references(ours)
+        assert lost == references(theirs) == [1] * len(lost)

@@ -64,3 +64,18 @@ proptest! {
         }
     }
 }
+
+/// Escapes are resolved one way while `\\` is rare and another once it is common, and a run of
+/// backslashes may straddle two blocks.
+#[test]
+fn every_short_run_of_escapes_is_read_at_every_place_in_a_block() {
+    for start in ["", r"\\", &"a".repeat(320)] {
+        for (place, run) in (0..34).flat_map(|place| (0..10).map(move |run| (place, run))) {
+            for next in ["n", "\"", "a", "u0041", r#"n\\t\""#] {
+                let (before, run) = ("a".repeat(place), r"\".repeat(run));
+                let string = format!("\"{start}{before}{run}{next}{}\"", "t".repeat(40));
+                checks::json::reader_agrees_with_serde_json(string.as_bytes());
+            }
+        }
+    }
+}
