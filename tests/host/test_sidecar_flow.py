@@ -197,8 +197,8 @@ async def test_a_catalog_overtakes_a_queue_of_cancels():
 async def test_a_blocked_loop_does_not_use_up_a_short_first_chunk_timeout():
     async with puppet() as sidecar:
         stream_of = provider_of(sidecar).stream
-        opening = await waiting(stream_of(asking("stall"), stream_id="s", first_chunk_timeout=0.24))
+        opening = await waiting(stream_of(asking("stall"), stream_id="s", first_chunk_timeout=0.12))
         time.sleep(0.3)
-        await turns(3)
+        await turns(2)
         sidecar.router.feed(chunk_frame("s", 1, "in time"))
         assert (await anext(await opening)).text == "in time"
