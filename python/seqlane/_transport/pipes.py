@@ -8,10 +8,10 @@ whichever request happened to cause it.
 """
 
 import asyncio
-import contextlib
 import errno
 import os
 import sys
+import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
@@ -19,63 +19,15 @@ from contextvars import Context
 from io import FileIO
 from itertools import islice
 
+from .sizes import LARGE_PIPE_BYTES, SMALL_PIPE_BYTES, SMALL_READ_BYTES, PipeSize, ReadSize
+
 CLOSED_INPUT = "closed its input"
 CLOSED_OUTPUT = "closed its output"
 
-# Under the size at which glibc maps each allocation afresh. Larger reads were no faster.
-_READ_BYTES = 120 << 10
-_SMALL_PIPE_BYTES = 64 << 10
-_LARGE_PIPE_BYTES = 1 << 20
 # A pipe is a ring of pages, so with frames of just over half a page it is full at half its size.
-_FULL_READ_BYTES = _SMALL_PIPE_BYTES // 2
-_IDLE_SECONDS = 1.0
+_FULL_READ_BYTES = SMALL_PIPE_BYTES // 2
 _UNPOLLED_INTERVAL = 0.02
 _FRAMES_PER_WRITE = 1024  # IOV_MAX on Linux, macOS and the BSDs.
-
-
-class PipeSize:
-    """Enlarges a pipe while it keeps filling up, and shrinks it again afterwards.
-
-    Linux charges a pipe's size to its user, and past a quota gives that user only tiny pipes.
-    """
-
-    def __init__(self, pipe: FileIO) -> None:
-        self._pipe = pipe
-        self._loop = asyncio.get_running_loop()
-        self._filled_lately = False
-        self._review: asyncio.TimerHandle | None = None
-
-    def filled(self) -> bool:
-        """Note that the pipe was full, and return whether that has made it larger."""
-        if self._review is not None:
-            self._filled_lately = True
-            return False
-        self._review_later()
-        return self._resize(_LARGE_PIPE_BYTES)
-
-    def close(self) -> None:
-        if self._review is not None:
-            self._review.cancel()
-
-    def _review_later(self) -> None:
-        self._filled_lately = False
-        self._review = self._loop.call_later(_IDLE_SECONDS, self._shrink, context=Context())
-
-    def _shrink(self) -> None:
-        if self._filled_lately or not self._resize(_SMALL_PIPE_BYTES):
-            self._review_later()
-        else:
-            self._review = None
-
-    def _resize(self, size: int) -> bool:
-        """This is refused past the user's quota, and for less than the pipe now holds."""
-        if sys.platform == "linux":
-            import fcntl
-
-            with contextlib.suppress(OSError):
-                fcntl.fcntl(self._pipe, fcntl.F_SETPIPE_SZ, size)
-                return True
-        return False
 
 
 def _size_of(pipe: FileIO, resize: bool) -> PipeSize | None:
@@ -97,6 +49,7 @@ class PipeReader:
         self._on_data = on_data
         self._on_eof = on_eof
         self._size = _size_of(pipe, resize)
+        self._read_size = ReadSize()
         self._catching_up = False
         self._loop = asyncio.get_running_loop()
         try:
@@ -111,7 +64,7 @@ class PipeReader:
         """Read all that was waiting when this was called, even if the sender goes on."""
         if self._catching_up or self._loop.is_closed():
             return
-        self._catching_up, left = True, _LARGE_PIPE_BYTES
+        self._catching_up, left = True, LARGE_PIPE_BYTES
         try:
             while left > 0 and (count := self._read()):
                 left -= count
@@ -133,15 +86,18 @@ class PipeReader:
 
     def _read(self) -> int:
         try:
-            data = self._pipe.read(_READ_BYTES)
+            data = self._pipe.read(self._read_size.bytes)
         except ValueError:  # Closed.
             return 0
         except OSError:
             data = b""
         if data:
             count = len(data)
-            if count >= _FULL_READ_BYTES and self._size is not None:
+            if count < _FULL_READ_BYTES:
+                self._read_size.bytes = SMALL_READ_BYTES
+            elif self._size is not None:
                 self._size.filled()
+                self._read_size.note(count, time.monotonic())
             self._on_data(data)
             return count
         if data is not None:

@@ -1,0 +1,81 @@
+"""The size of a pipe, and of a read from it. Both are small unless there is a flood."""
+
+import asyncio
+import contextlib
+import sys
+from contextvars import Context
+from io import FileIO
+
+SMALL_PIPE_BYTES = 64 << 10
+LARGE_PIPE_BYTES = 1 << 20
+_IDLE_SECONDS = 1.0
+
+# Under the size at which glibc maps each allocation afresh.
+SMALL_READ_BYTES = 120 << 10
+_LARGE_READ_BYTES = 4 * SMALL_READ_BYTES
+# The turn that the readers of a loop share.
+_TURN_SECONDS = 0.001
+
+
+class PipeSize:
+    """Enlarges a pipe while it keeps filling up, and shrinks it again afterwards.
+
+    Linux charges a pipe's size to its user, and past a quota gives that user only tiny pipes.
+    """
+
+    def __init__(self, pipe: FileIO) -> None:
+        self._pipe = pipe
+        self._loop = asyncio.get_running_loop()
+        self._filled_lately = False
+        self._review: asyncio.TimerHandle | None = None
+
+    def filled(self) -> bool:
+        """Note that the pipe was full, and return whether that has made it larger."""
+        if self._review is not None:
+            self._filled_lately = True
+            return False
+        self._review_later()
+        return self._resize(LARGE_PIPE_BYTES)
+
+    def close(self) -> None:
+        if self._review is not None:
+            self._review.cancel()
+
+    def _review_later(self) -> None:
+        self._filled_lately = False
+        self._review = self._loop.call_later(_IDLE_SECONDS, self._shrink, context=Context())
+
+    def _shrink(self) -> None:
+        if self._filled_lately or not self._resize(SMALL_PIPE_BYTES):
+            self._review_later()
+        else:
+            self._review = None
+
+    def _resize(self, size: int) -> bool:
+        """This is refused past the user's quota, and for less than the pipe now holds."""
+        if sys.platform == "linux":
+            import fcntl
+
+            with contextlib.suppress(OSError):
+                fcntl.fcntl(self._pipe, fcntl.F_SETPIPE_SZ, size)
+                return True
+        return False
+
+
+class ReadSize:
+    """Lets reads grow, which saves system calls, while each is used up within one turn.
+
+    Beyond that, they would only hold up the loop and add to the backlog.
+    """
+
+    def __init__(self) -> None:
+        self.bytes = SMALL_READ_BYTES
+        self._last_read_at = 0.0
+
+    def note(self, count: int, now: float) -> None:
+        """Note a read of `count` bytes."""
+        interval, self._last_read_at = now - self._last_read_at, now
+        if interval > _TURN_SECONDS:
+            self.bytes = max(self.bytes // 2, SMALL_READ_BYTES)
+        elif count == self.bytes and 2 * interval < _TURN_SECONDS:
+            self.bytes = min(2 * self.bytes, _LARGE_READ_BYTES)
