@@ -3,6 +3,8 @@
 //! Replies have an escape every few dozen bytes, at places that no branch predictor can guess. So
 //! the common escapes are resolved inside the block, without a branch.
 
+use std::ops::ControlFlow::{self, Break, Continue};
+
 use fearless_simd::prelude::*;
 use fearless_simd::u8x32;
 
@@ -10,7 +12,7 @@ use super::scan::{BLOCK, block};
 use super::scratch::Scratch;
 use crate::wtf8::{self, HIGH, LOW};
 
-/// The most that one turn writes: part of a block, then a run of `\u` escapes.
+/// The most that one step writes: part of a block, then a run of `\u` escapes.
 const ROOM: usize = 8 * BLOCK;
 /// With a `\\` in every stretch of this many bytes, stopping for each costs more than resolving them in blocks.
 const DENSE_PAIR_SPACING: usize = 128;
@@ -23,71 +25,95 @@ pub(crate) fn string<'a, S: Simd>(
     input: &'a [u8],
     scratch: &mut Scratch,
 ) -> Option<&'a [u8]> {
-    append::<S, false>(simd, input, scratch, 0)
+    let mut cursor = Cursor { input, len: 0, pairs: 0 };
+    // A token ends in its first block.
+    if cursor.step(simd, &mut scratch.buffer, false)?.is_continue() {
+        cursor = finish(simd, cursor, &mut scratch.buffer)?;
+    }
+    scratch.len = cursor.len;
+    Some(cursor.input)
 }
 
-/// Takes over in a string with many `\\`, such as quoted JSON. Other text has few or none.
+/// Inlined into a decoder, these loops would not get to keep their state in registers.
 #[inline(never)]
-fn append_with_pairs<'a, S: Simd>(
-    simd: S,
-    input: &'a [u8],
-    scratch: &mut Scratch,
-    len: usize,
-) -> Option<&'a [u8]> {
+fn finish<'a, S: Simd>(simd: S, start: Cursor<'a>, out: &mut Vec<u8>) -> Option<Cursor<'a>> {
     simd.vectorize(
         #[inline(always)]
-        || append::<S, true>(simd, input, scratch, len),
+        move || {
+            let mut cursor = start;
+            while !cursor.has_dense_pairs() {
+                if cursor.step(simd, out, false)?.is_break() {
+                    return Some(cursor);
+                }
+            }
+            while cursor.step(simd, out, true)?.is_continue() {}
+            Some(cursor)
+        },
     )
 }
 
-/// Unescapes the rest of a string, of which `len` bytes are in the scratch buffer.
-#[inline(always)]
-fn append<'a, S: Simd, const PAIRS: bool>(
-    simd: S,
-    mut input: &'a [u8],
-    scratch: &mut Scratch,
-    mut len: usize,
-) -> Option<&'a [u8]> {
-    let (out, mut pairs) = (&mut scratch.buffer, 0);
-    loop {
-        let Some(room) = out.get_mut(len..).and_then(<[u8]>::first_chunk_mut::<ROOM>) else {
-            out.resize(2 * (len + ROOM), 0);
-            continue;
-        };
-        let (text, escapes, stops) = resolve(simd, block(simd, input), PAIRS);
+#[derive(Clone, Copy)]
+struct Cursor<'a> {
+    /// What is still to be read.
+    input: &'a [u8],
+    /// The bytes that have been written.
+    len: usize,
+    /// The `\\` that have stopped a block.
+    pairs: usize,
+}
+
+impl Cursor<'_> {
+    /// True of quoted JSON, for one. Other text has few `\\` or none.
+    #[inline(always)]
+    fn has_dense_pairs(&self) -> bool {
+        self.pairs * DENSE_PAIR_SPACING > self.len
+    }
+
+    /// Unescapes a block, or up to and with what stops it. Breaks after the closing quote.
+    #[inline(always)]
+    fn step(&mut self, simd: impl Simd, out: &mut Vec<u8>, pairs: bool) -> Option<ControlFlow<()>> {
+        if out.len() < self.len + ROOM {
+            grow(out, self.len + ROOM);
+        }
+        let room = out[self.len..].first_chunk_mut::<ROOM>()?;
+        let (text, escapes, stops) = resolve(simd, block(simd, self.input), pairs);
         text.store_slice(&mut room[..BLOCK]);
         if stops == 0 {
-            (input, len) = (&input[BLOCK..], len + BLOCK - escapes.count_ones() as usize);
-            continue;
+            self.input = &self.input[BLOCK..];
+            self.len += BLOCK - escapes.count_ones() as usize;
+            return Some(Continue(()));
         }
         let stop = stops.trailing_zeros();
         let mut written = (stop - (escapes & ((1 << stop) - 1)).count_ones()) as usize;
-        input = &input[stop as usize..];
-        match input {
+        self.input = &self.input[stop as usize..];
+        match self.input {
             [b'"', rest @ ..] => {
-                scratch.len = len + written;
-                return Some(rest);
+                (self.input, self.len) = (rest, self.len + written);
+                return Some(Break(()));
             }
             [b'\\', b'u', ..] => {
                 // Scripts other than Latin arrive as long runs of these from ASCII-only senders.
-                while written <= ROOM - 4 && input.starts_with(b"\\u") {
+                while written <= ROOM - 4 && self.input.starts_with(b"\\u") {
                     let bytes;
-                    (bytes, input) = unicode_escape(input, &mut room[written..])?;
+                    (bytes, self.input) = unicode_escape(self.input, &mut room[written..])?;
                     written += bytes;
                 }
             }
-            [b'\\', b'\\', ..] if !PAIRS && (pairs + 1) * DENSE_PAIR_SPACING > len => {
-                return append_with_pairs(simd, input, scratch, len + written);
-            }
             [b'\\', letter, rest @ ..] => {
                 room[written] = short_escape(*letter)?;
-                (input, written) = (rest, written + 1);
-                pairs += usize::from(*letter == b'\\');
+                (self.input, written) = (rest, written + 1);
+                self.pairs += usize::from(*letter == b'\\');
             }
             _ => return None,
         }
-        len += written;
+        self.len += written;
+        Some(Continue(()))
     }
+}
+
+#[cold]
+fn grow(out: &mut Vec<u8>, needed: usize) {
+    out.resize(2 * needed, 0);
 }
 
 /// What follows the escape that `input` starts with, if it is a valid one.
