@@ -1,4 +1,4 @@
-"""One way of reading a stream, which behaves as an async generator does."""
+"""One way of reading a stream, with an async generator's methods."""
 
 from typing import Any
 

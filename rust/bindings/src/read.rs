@@ -2,7 +2,7 @@
 //!
 //! It is native because a Python coroutine for each chunk costs more than everything else on the
 //! chunk's way. A read takes its data in the same step that returns it, so one that is cancelled,
-//! or never awaited, has taken nothing.
+//! or never awaited, loses nothing.
 
 use std::mem;
 use std::sync::atomic::AtomicU8;
