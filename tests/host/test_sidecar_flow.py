@@ -6,6 +6,7 @@ import time
 import pytest
 
 from seqlane import Limits, Message, Request
+from seqlane._transport.sizes import ReadSize
 
 from ..support import (
     ask,
@@ -202,3 +203,27 @@ async def test_a_blocked_loop_does_not_use_up_a_short_first_chunk_timeout():
         await turns(2)
         sidecar.router.feed(chunk_frame("s", 1, "in time"))
         assert (await anext(await opening)).text == "in time"
+
+
+@pytest.mark.one_loop
+@pytest.mark.parametrize(
+    ("limits", "may_grow"),
+    [
+        (Limits(), True),
+        (Limits(max_stream_bytes=400 << 10), False),
+        (Limits(max_total_bytes=400 << 10), False),
+        (Limits(max_queued_chunks=2048), False),
+    ],
+)
+async def test_reads_grow_only_where_the_limits_have_room_for_them(limits, may_grow, monkeypatch):
+    script = "def on_open(call): write(accept(call) + b' ' * 4_000_000 + b'\\n' + end(call, 0))"
+    reads, note = [], ReadSize.note
+
+    def note_as_quick(size, count, now):
+        note(size, size.bytes, 0.0)
+        reads.append(size.bytes)
+
+    monkeypatch.setattr(ReadSize, "note", note_as_quick)
+    async with puppet(script, limits=limits) as sidecar:
+        await ask(sidecar)
+    assert (max(reads) > 120 << 10) == may_grow

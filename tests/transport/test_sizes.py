@@ -5,7 +5,7 @@ from seqlane._transport.sizes import ReadSize
 
 def sizes_after(reads):
     """The size in KiB after each read, which is its interval and the part of it that was filled."""
-    size, now, seen = ReadSize(), 1.0, []
+    size, now, seen = ReadSize(may_grow=True), 1.0, []
     for interval, filled in reads:
         now += interval
         size.note(int(filled * size.bytes), now)

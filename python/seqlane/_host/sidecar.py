@@ -22,6 +22,8 @@ from .output import Output
 
 _Path = str | os.PathLike[str]
 
+_ROOMY_BUDGET_BYTES = 16 << 20
+
 
 class Sidecar:
     """A provider plugin in a child process. Use `async with`, or `start` and `aclose`.
@@ -217,6 +219,7 @@ class Sidecar:
                 self._cwd,
                 shutdown_timeout=self._table.limits.shutdown_timeout,
                 on_stderr=self._output.add_stderr,
+                large_reads=_has_room_for_large_reads(self._table.limits),
             )
         except OSError as error:
             fault = f"{error.strerror}: {error.filename or self._argv[0]}"
@@ -228,6 +231,12 @@ class Sidecar:
         self._output.catch_up = child.catch_up_stderr
         self._connection = Connection(self._table, self._wrap(child), self._output)
         return child, self._connection
+
+
+def _has_room_for_large_reads(limits: Limits) -> bool:
+    """All of a read joins the backlog before any reader runs, however quick the readers are."""
+    budget = min(limits.max_stream_bytes, limits.max_total_bytes)
+    return limits.max_queued_chunks is None and budget >= _ROOMY_BUDGET_BYTES
 
 
 def connection_of(sidecar: Sidecar) -> Connection | None:

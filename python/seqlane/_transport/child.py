@@ -35,7 +35,10 @@ class _State(enum.IntEnum):
 
 
 class ChildTransport(PipeWriter):
-    """Spawns `argv` in a process group of its own, or raises `OSError`."""
+    """Spawns `argv` in a process group of its own, or raises `OSError`.
+
+    With `large_reads`, the receiver gets up to four times as much of a flood at once.
+    """
 
     def __init__(
         self,
@@ -45,6 +48,7 @@ class ChildTransport(PipeWriter):
         *,
         shutdown_timeout: float,
         on_stderr: Callable[[bytes], object],
+        large_reads: bool = False,
     ) -> None:
         self._process = Process(argv, env, cwd)
         # Runs at interpreter exit too, for a host that never closed its sidecar.
@@ -52,6 +56,7 @@ class ChildTransport(PipeWriter):
         super().__init__(self._process.stdin, resize=True)
         self.pid = self._process.pid
         self._shutdown_timeout = shutdown_timeout
+        self._large_reads = large_reads
         self._state = _State.RUNNING
         self._fault: str | None = None
         self._next_step: asyncio.TimerHandle | None = None
@@ -78,6 +83,7 @@ class ChildTransport(PipeWriter):
             receiver.received,
             lambda: self._pipe_closed(CLOSED_OUTPUT),
             resize=True,
+            large_reads=self._large_reads,
         )
         # Exit is watched apart from EOF, which a grandchild can hold off for ever.
         if self._process.pidfd is None:

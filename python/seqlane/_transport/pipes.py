@@ -44,12 +44,13 @@ class PipeReader:
         on_eof: Callable[[], object] = lambda: None,
         *,
         resize: bool = False,
+        large_reads: bool = False,
     ) -> None:
         self._pipe = pipe
         self._on_data = on_data
         self._on_eof = on_eof
         self._size = _size_of(pipe, resize)
-        self._read_size = ReadSize()
+        self._read_size = ReadSize(may_grow=large_reads)
         self._catching_up = False
         self._loop = asyncio.get_running_loop()
         try:

@@ -13,8 +13,8 @@ _IDLE_SECONDS = 1.0
 # Under the size at which glibc maps each allocation afresh.
 SMALL_READ_BYTES = 120 << 10
 _LARGE_READ_BYTES = 4 * SMALL_READ_BYTES
-# The turn that the readers of a loop share.
-_TURN_SECONDS = 0.001
+# The longest that the loop should take over one read.
+_SLOW_SECONDS = 0.001
 
 
 class PipeSize:
@@ -63,19 +63,20 @@ class PipeSize:
 
 
 class ReadSize:
-    """Lets reads grow, which saves system calls, while each is used up within one turn.
+    """Lets reads grow, which saves system calls, while the loop is quick to come back for more.
 
     Beyond that, they would only hold up the loop and add to the backlog.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, may_grow: bool) -> None:
         self.bytes = SMALL_READ_BYTES
+        self._most = _LARGE_READ_BYTES if may_grow else SMALL_READ_BYTES
         self._last_read_at = 0.0
 
     def note(self, count: int, now: float) -> None:
         """Note a read of `count` bytes."""
         interval, self._last_read_at = now - self._last_read_at, now
-        if interval > _TURN_SECONDS:
+        if interval > _SLOW_SECONDS:
             self.bytes = max(self.bytes // 2, SMALL_READ_BYTES)
-        elif count == self.bytes and 2 * interval < _TURN_SECONDS:
-            self.bytes = min(2 * self.bytes, _LARGE_READ_BYTES)
+        elif count == self.bytes and 2 * interval < _SLOW_SECONDS:
+            self.bytes = min(2 * self.bytes, self._most)
