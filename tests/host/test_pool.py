@@ -10,7 +10,6 @@ import pytest
 
 from seqlane import Limits, Pool, Resolver, Sidecar, SidecarError
 from seqlane._host import supervisor
-from seqlane._streams.table import StreamTable
 
 from ..support import (
     KEY,
@@ -287,18 +286,21 @@ async def test_without_a_health_timeout_a_member_may_block_its_loop():
         assert "catalog" not in await report_of(pool.sidecars[0])
 
 
-async def test_the_wait_for_a_member_comes_off_the_open_timeout(monkeypatch):
-    timeouts, register = [], StreamTable.register
-
-    def noting(table, stream_id, alarm, open_timeout, first_chunk_timeout):
-        timeouts.extend([open_timeout, first_chunk_timeout])
-        return register(table, stream_id, alarm, open_timeout, first_chunk_timeout)
-
-    monkeypatch.setattr(StreamTable, "register", noting)
-    async with Pool(Factory("", "time.sleep(0.1)", limits=Limits(open_timeout=50))) as pool:
+@pytest.mark.one_loop
+@pytest.mark.parametrize(
+    ("limits", "options", "reason"),
+    [
+        (Limits(open_timeout=1.5), {}, "open_timeout"),
+        (Limits(), {"first_chunk_timeout": 1.5}, "idle"),
+    ],
+)
+async def test_the_wait_for_a_member_comes_off_the_timeout(limits, options, reason):
+    # Each takes less than the timeout, and both together more.
+    slow = "time.sleep(0.7); quick = on_open; on_open = lambda call: (time.sleep(1.2), quick(call))"
+    async with Pool(Factory("", slow, limits=limits)) as pool:
         await kill(pool.sidecars[0])
-        await provider_of(pool).stream(asking(), first_chunk_timeout=40)
-    assert 40 < timeouts[0] < 49.99 and timeouts[1] == pytest.approx(timeouts[0] - 10, abs=0.01)
+        with interrupted(reason, "timeout=1.5 s"):
+            await provider_of(pool).stream(asking(), **options)
 
 
 @pytest.mark.one_loop

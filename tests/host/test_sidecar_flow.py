@@ -6,6 +6,7 @@ import time
 import pytest
 
 from seqlane import Limits, Message, Request
+from seqlane._streams.alarm import Alarm
 from seqlane._transport.sizes import ReadSize
 
 from ..support import (
@@ -13,6 +14,7 @@ from ..support import (
     asking,
     assert_interrupted,
     chunk_frame,
+    counted,
     interrupted,
     provider_of,
     puppet,
@@ -227,3 +229,14 @@ async def test_reads_grow_only_where_the_limits_have_room_for_them(limits, may_g
     async with puppet(script, limits=limits) as sidecar:
         await ask(sidecar)
     assert (max(reads) > 120 << 10) == may_grow
+
+
+@pytest.mark.one_loop
+async def test_a_short_first_chunk_timeout_does_not_speed_up_the_ticks_for_good(monkeypatch):
+    async with puppet(limits=Limits(idle_timeout=1)) as sidecar:
+        provider = provider_of(sidecar)
+        with interrupted("idle"):
+            await provider.stream(asking("stall"), first_chunk_timeout=0.02)
+        ticks = counted(monkeypatch, Alarm, "_ring")
+        await assert_interrupted(await provider.stream(asking("stall")), "idle")
+    assert len(ticks) < 15

@@ -103,8 +103,8 @@ class Members:
     async def _wait_for_member(self, attempt: Attempt) -> None:
         timeout = min(attempt.first_chunk_timeout or math.inf, self._open_timeout)
         alarm, woken = self._timers.alarm(), asyncio.Event()
-        alarm.tick_within(timeout)
-        deadline = Deadline(alarm, attempt.left_of(timeout), woken.set)
+        alarm.hurry_for(timeout)
+        deadline = Deadline(alarm, timeout - attempt.waited, woken.set)
         began = alarm.now()
         self._waiters.add(woken)
         try:

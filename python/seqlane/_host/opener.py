@@ -10,8 +10,6 @@ from .._streams.delivery import Delivery
 from .._values import Request
 from .._values.errors import StreamError
 
-_LEAST_TIMEOUT = 0.001
-
 
 @dataclass(slots=True)
 class Attempt:
@@ -32,9 +30,6 @@ class Attempt:
     member: object = None
     # The seconds spent waiting for a member, or on one that it has left, on an alarm's clock.
     waited: float = 0.0
-
-    def left_of(self, timeout: float) -> float:
-        return max(round(timeout - self.waited, 3), _LEAST_TIMEOUT)
 
     def moves_after(self, reason: str | None) -> bool:
         """Whether, having failed for `reason`, it goes on to another member as the same attempt."""

@@ -74,11 +74,8 @@ class Opens:
         table, request = self._table, attempt.request
         if not self.takes_options:
             refuse_options(request, table.errors)
-        open_timeout, first_chunk_timeout = table.limits.open_timeout, attempt.first_chunk_timeout
-        if attempt.waited:
-            open_timeout = attempt.left_of(open_timeout)
-            first_chunk_timeout = first_chunk_timeout and attempt.left_of(first_chunk_timeout)
-        delivery = table.register(attempt.stream_id, self._alarm, open_timeout, first_chunk_timeout)
+        timeouts = table.limits.open_timeout, attempt.first_chunk_timeout
+        delivery = table.register(attempt.stream_id, self._alarm, *timeouts, attempt.waited)
         if table.wants_summaries:
             attempt.label(delivery)
         call = self._make(

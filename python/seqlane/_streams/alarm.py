@@ -54,15 +54,24 @@ class Alarm:
         self._due = 0.0
         timeouts = [limits.gap_timeout, limits.idle_timeout, limits.open_timeout]
         timeouts += [limits.start_timeout, limits.write_timeout, limits.shutdown_timeout]
-        self._interval = _LONGEST_TICK
-        self.tick_within(min(filter(None, timeouts)))
+        self._interval = self._usual_interval = _interval_for(min(filter(None, timeouts)))
+        self._hurry_until = 0.0
 
     def tick_within(self, timeout: float) -> None:
-        """From now on, tick often enough that a block costs `timeout` at most a quarter."""
-        if (interval := max(timeout / 4, _SHORTEST_TICK)) < self._interval:
-            self._interval = interval
-            if self._timer is not None:
-                self.ring_by(self.now() + interval)
+        """From now on, tick often enough for this timeout."""
+        self._usual_interval = min(_interval_for(timeout), self._usual_interval)
+        self._interval = min(self._usual_interval, self._interval)
+
+    def hurry_for(self, timeout: float) -> None:
+        """Tick often enough for this timeout, until it has passed.
+
+        No longer, because on a loop whose turns outlast the ticks, every deadline comes late.
+        """
+        if (interval := _interval_for(timeout)) < self._usual_interval:
+            now = self.now()
+            self._interval = min(interval, self._interval)
+            self._hurry_until = max(now + timeout, self._hurry_until)
+            self.ring_by(now + interval)
 
     def now(self) -> float:
         return self._core.clock(self.scheduler)
@@ -86,6 +95,8 @@ class Alarm:
         self._timer = self.loop.call_later(delay, self._ring, context=Context())
 
     def _ring(self) -> None:
+        if self.now() >= self._hurry_until:
+            self._interval = self._usual_interval
         # The next tick is set first, so that nothing that goes wrong here can stop the clock.
         self._set(self._interval)
         deadline = self._next_deadline()
@@ -105,6 +116,11 @@ class Alarm:
         deadlines = [timed.next_deadline() for timed in self.timed]
         deadlines.append(self._core.next_deadline(self.scheduler))
         return min((each for each in deadlines if each is not None), default=None)
+
+
+def _interval_for(timeout: float) -> float:
+    """A block of the loop can cost a timeout up to one interval."""
+    return min(max(timeout / 4, _SHORTEST_TICK), _LONGEST_TICK)
 
 
 class Deadline:

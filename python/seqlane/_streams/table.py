@@ -85,8 +85,12 @@ class StreamTable:
         alarm: Alarm,
         answer_timeout: float | None = None,
         first_chunk_timeout: float | None = None,
+        spent: float = 0.0,
     ) -> Delivery:
-        """Add a stream that is not yet accepted, to be read on the loop of `alarm`."""
+        """Add a stream that is not yet accepted, to be read on the loop of `alarm`.
+
+        `spent` seconds of both timeouts have passed already.
+        """
         if stream_id is None:
             stream_id = "es_" + os.urandom(12).hex()
         else:
@@ -100,15 +104,15 @@ class StreamTable:
         # Listed first, because another thread may finish the stream the moment it exists.
         self._unfinished[key] = delivery
         try:
-            if refusal := reader.open(stream_id, answer_timeout, first_chunk_timeout):
+            if refusal := reader.open(stream_id, answer_timeout, first_chunk_timeout, spent):
                 raise self.errors.stream(StreamInterruptedError, *refusal, stream_id)
         except BaseException:
             del self._unfinished[key]
             raise
         alarm.streams += 1
         if first_chunk_timeout is not None:
-            alarm.tick_within(first_chunk_timeout)
-            alarm.ring_by(alarm.now() + first_chunk_timeout)
+            alarm.hurry_for(first_chunk_timeout)
+            alarm.ring_by(alarm.now() + first_chunk_timeout - spent)
         return delivery
 
     def find(self, stream_id: str) -> Delivery | None:

@@ -59,13 +59,15 @@ impl Reader {
         stream_id: &str,
         answer_timeout: Option<f64>,
         first_chunk_timeout: Option<f64>,
+        spent: f64,
     ) -> PyResult<Option<(&'static str, String)>> {
         let (answer, first_chunk) = (answer_timeout.map(seconds), first_chunk_timeout.map(seconds));
+        let timeouts = OpenTimeouts { answer, first_chunk, spent: seconds(spent) };
         let (owner, now) = (self.waiter.get().scheduler.get().id, now());
         let mut state = self.shared().lock();
         match state.router.open(self.key, stream_id, now) {
             Ok(()) => {
-                state.router.watch(self.key, owner, OpenTimeouts { answer, first_chunk }, now);
+                state.router.watch(self.key, owner, timeouts, now);
                 state.waiters.insert(self.key, self.waiter.clone_ref(py));
                 Ok(None)
             }

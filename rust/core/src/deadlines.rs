@@ -19,6 +19,8 @@ pub struct OpenTimeouts {
     pub answer: Option<Duration>,
     /// Until a chunk is released.
     pub first_chunk: Option<Duration>,
+    /// How much of both had passed before the stream was registered.
+    pub spent: Duration,
 }
 
 /// One stream's timers. The times are those of its loop's clock.
@@ -77,7 +79,7 @@ impl Deadlines {
     }
 
     pub fn start(&mut self, key: Key, owner: LoopId, timeouts: OpenTimeouts, now: Time) -> Watch {
-        let opened_at = self.clock(owner, now);
+        let opened_at = self.clock(owner, now).saturating_sub(timeouts.spent);
         let mut watch = Watch { owner, opened_at, timeouts, ..Watch::default() };
         self.enqueue(key, &mut watch);
         watch

@@ -77,7 +77,8 @@ fn the_gap_timer_runs_from_the_first_end_whatever_follows() {
 
 #[test]
 fn an_open_and_a_first_chunk_have_deadlines_until_they_come() {
-    let timeouts = OpenTimeouts { answer: Some(at(1000)), first_chunk: Some(at(2000)) };
+    let timeouts =
+        OpenTimeouts { answer: Some(at(1000)), first_chunk: Some(at(2000)), spent: at(0) };
     for (steps, millis, expected) in
         [(0, 1000, "open_timeout"), (1, 2000, "idle"), (2, 300_020, "idle")]
     {
