@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 
 from ._core import Chunk
+from ._host.client_ids import free_id
 from ._streams.router import Router, table_of
 from ._values import Descriptor, OpenParams
 from ._values.checks import check_items, check_type
@@ -127,8 +128,7 @@ class FakeClient:
         if not self._scripts:
             raise RuntimeError("this open has no script; call reply() or another script first")
         # A script sends all that it has at once, so the id needs no end to be used again.
-        if listener := table_of(self.router).listener:
-            listener.stray_end(params.stream_id)
+        free_id(table_of(self.router), params.stream_id)
         return self._scripts.popleft()(params.stream_id)
 
     def _describe(self, name: str, provider: str | Descriptor) -> Descriptor:

@@ -36,7 +36,9 @@ class OwnClient:
             case "ignore":
                 await asyncio.Event().wait()
             case "refuse":
-                raise SidecarError("no")
+                raise SidecarError("no", reason="internal")
+            case "time out":
+                raise SidecarError("no answer")
             case "stall" | "decline":
                 return prompt == "stall"
         self.reply(params.stream_id, prompt)
@@ -53,6 +55,10 @@ async def give_up(provider, how):
         opening.cancel()
         await asyncio.wait([opening])
         return "s"
+    if how == "time out":
+        with pytest.raises(SidecarError):
+            await provider.stream(asking(how), stream_id="s")
+        return "s"
     stream = await provider.stream(asking("stall"))
     if how == "cancel":
         stream.cancel()
@@ -61,7 +67,13 @@ async def give_up(provider, how):
     return stream.id
 
 
-@pytest.mark.parametrize("how", ["cancel", "drop", "thread", "abandon"])
+async def read_at_once(provider):
+    opening = asyncio.create_task(provider.stream(asking("new"), stream_id="s"))
+    await turns(5)
+    return await read_all(opening.result())
+
+
+@pytest.mark.parametrize("how", ["cancel", "drop", "thread", "abandon", "time out"])
 @pytest.mark.parametrize("from_thread", [False, True], ids=["fed here", "fed by a thread"])
 async def test_an_open_waits_for_the_end_of_an_old_stream_with_its_id(how, from_thread):
     provider = provider_of(client := OwnClient())
@@ -76,11 +88,28 @@ async def test_an_open_waits_for_the_end_of_an_old_stream_with_its_id(how, from_
     assert await read_all(await opening) == (["new"], None)
 
 
-async def test_an_id_whose_old_stream_never_ends_is_refused():
-    provider = provider_of(OwnClient(open_timeout=0.05))
+async def test_an_id_whose_old_stream_goes_on_without_an_end_is_refused():
+    provider = provider_of(client := OwnClient(open_timeout=0.05))
     stream_id = await give_up(provider, "cancel")
+    opening = await waiting(provider.stream(asking(), stream_id=stream_id))
+    client.router.feed(chunk_frame(stream_id, 1, "OLD"))
     with interrupted("busy", "use a new id"):
-        await provider.stream(asking(), stream_id=stream_id)
+        await opening
+
+
+@pytest.mark.parametrize("how", ["cancel", "abandon"])
+async def test_an_id_whose_old_stream_falls_silent_is_used_again(how):
+    provider = provider_of(OwnClient(open_timeout=0.05))
+    stream = await provider.stream(asking("new"), stream_id=await give_up(provider, how))
+    assert await read_all(stream) == (["new"], None)
+
+
+async def test_an_open_that_waits_for_an_id_learns_of_a_disconnect_at_once():
+    provider = provider_of(client := OwnClient())
+    opening = await waiting(provider.stream(asking(), stream_id=await give_up(provider, "cancel")))
+    client.router.disconnect()
+    await turns(5)
+    assert opening.exception().reason == "disconnected"
 
 
 async def test_the_id_of_an_unfinished_stream_is_the_callers_mistake():
@@ -97,7 +126,7 @@ async def test_an_id_is_free_when_no_old_stream_runs(first):
         provider.stream(asking(first), stream_id="s"), return_exceptions=True
     )
     assert isinstance(outcome, SeqlaneError) == (first != "complete")
-    assert await read_all(await provider.stream(asking("new"), stream_id="s")) == (["new"], None)
+    assert await read_at_once(provider) == (["new"], None)
 
 
 async def test_a_fake_clients_cancelled_stream_needs_no_end():
@@ -105,4 +134,4 @@ async def test_a_fake_clients_cancelled_stream_needs_no_end():
     fake.stall()
     fake.reply("new")
     (await provider.stream(asking(), stream_id="s")).cancel()
-    assert await read_all(await provider.stream(asking(), stream_id="s")) == (["new"], None)
+    assert await read_at_once(provider) == (["new"], None)

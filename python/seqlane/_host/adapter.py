@@ -11,7 +11,7 @@ from .._values import OpenParams
 from .._values.checks import check_str
 from .._values.errors import SeqlaneError, StreamInterruptedError
 from .client import Client
-from .client_ids import ClientIds
+from .client_ids import ClientIds, free_id, hold_id
 from .opener import Attempt, not_running, refuse_options, why_not_this_loop
 from .refusals import declined, raised_by_client, reason_of
 
@@ -51,8 +51,7 @@ class ClientOpener:
             attempt.stream_id, table.alarm(), table.limits.open_timeout, attempt.first_chunk_timeout
         )
         attempt.label(delivery)
-        if isinstance(listener, ClientIds):
-            listener.hold(delivery.id)
+        hold_id(table, delivery.id)
         try:
             await self._ask(attempt, delivery)
         except BaseException:
@@ -85,13 +84,14 @@ class ClientOpener:
             async with timeout:
                 accepted = await self._client.open(params)
         except Exception as error:
-            if not timeout.expired():
-                self._turned_down(delivery)
+            # An error with no reason may be the client's own timeout, after the open was sent.
+            if reason_of(error) is not None:
+                free_id(self._table, delivery.id)
             if not (timeout.expired() and delivery.reader.is_accepted()):
                 delivery.cancel(self._translate(error, delivery))
         else:
             if not accepted:
-                self._turned_down(delivery)
+                free_id(self._table, delivery.id)
                 delivery.cancel(declined(self._errors(), delivery.id))
             elif delivery.reason() == "open_timeout":
                 delivery.open_error = delivery.open_error or delivery.error()
@@ -103,10 +103,6 @@ class ClientOpener:
                 deadline.cancel()
             # These hold the task, whose exception will hold this frame: a cycle, with the request.
             del timeout, deadline
-
-    def _turned_down(self, delivery: Delivery) -> None:
-        if isinstance(listener := self._table.listener, ClientIds):
-            listener.free(delivery.id)
 
     def _errors(self) -> Errors:
         """A client's router need not have been given the plugin's id."""

@@ -1,13 +1,12 @@
 """The ids under which a user's `Client` may still send frames."""
 
 import asyncio
-from collections import OrderedDict
 
 from .._core import SENDER_DONE
 from .._streams.delivery import Delivery
 from .._streams.table import StreamTable
-from .._wire.cancels import MAX_UNENDED
-from .stream_ids import IdWaiters
+from .._wire.unended import UnendedIds
+from .stream_ids import IdWaiters, id_not_free
 
 
 class ClientIds:
@@ -21,25 +20,29 @@ class ClientIds:
     loop = None
 
     def __init__(self) -> None:
-        self._unended: OrderedDict[str, None] = OrderedDict()
+        self._unended = UnendedIds()
         self._waiters = IdWaiters()
 
     def hold(self, stream_id: str) -> None:
-        self._unended[stream_id] = None
-        if len(self._unended) > MAX_UNENDED:
-            self._unended.popitem(last=False)
+        self._unended.add(stream_id)
 
     def free(self, stream_id: str) -> None:
-        self._unended.pop(stream_id, None)
+        self._unended.discard(stream_id)
         self._waiters.wake(stream_id)
 
     async def wait_until_free(self, table: StreamTable, stream_id: str) -> None:
-        # If it was dropped, its finish comes in the next turn. If not, the table refuses the id.
+        def is_held(stream_id: str) -> bool:
+            # The table itself refuses the id of an unfinished stream.
+            return stream_id in self._unended and table.find(stream_id) is None
+
+        # If the stream was dropped, its finish comes in the next turn.
         if table.find(stream_id) is not None:
             await asyncio.sleep(0)
-        await self._waiters.wait(
-            table, stream_id, lambda _: stream_id in self._unended and not table.find(stream_id)
-        )
+        strays = _stray_frames(table)
+        has_ended = await self._waiters.wait(table, stream_id, is_held)
+        # A client need not route an end after a cancel, so silence has to count as one.
+        if not has_ended and _stray_frames(table) > strays:
+            raise id_not_free(table, stream_id)
 
     def stream_finished(self, delivery: Delivery, sender: int) -> None:
         if sender == SENDER_DONE:
@@ -50,3 +53,22 @@ class ClientIds:
 
     def stray_end(self, stream_id: str) -> None:
         self.free(stream_id)
+
+    def disconnected(self) -> None:
+        self._waiters.wake_all()
+
+
+def hold_id(table: StreamTable, stream_id: str) -> None:
+    """A client is about to open this stream. One of our own connections would see that itself."""
+    if isinstance(table.listener, ClientIds):
+        table.listener.hold(stream_id)
+
+
+def free_id(table: StreamTable, stream_id: str) -> None:
+    """The client will send nothing under this id once its stream has finished."""
+    if isinstance(table.listener, ClientIds):
+        table.listener.free(stream_id)
+
+
+def _stray_frames(table: StreamTable) -> int:
+    return table.core.stats()["unknown_streams"]

@@ -233,7 +233,6 @@ class Connection:
         self._enter(Life.GONE)
         self.table.disconnect(self.table.errors.about(cause + self._output.quote()))
         self._channel.calls.close(Failure(cause))
-        self._opens.id_waiters.wake_all()
         self._alarm.timed.pop(self._channel, None)
         self._alarm.timed.pop(self._health, None)
         self._alarm.catch_up = self.table.listener = None

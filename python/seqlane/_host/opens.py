@@ -46,7 +46,6 @@ class Opens:
         on_none_left: Callable[[], None],
     ) -> None:
         self.unfinished: dict[str, _Open] = {}
-        self.id_waiters = IdWaiters()
         self.loop = alarm.loop
         self.takes_options = False
         # The peer has said that it is shutting down.
@@ -56,7 +55,8 @@ class Opens:
         self._alarm = alarm
         self._output = output
         self._on_none_left = on_none_left
-        self._cancels = Cancels(channel.calls, self.id_waiters.wake)
+        self._id_waiters = IdWaiters()
+        self._cancels = Cancels(channel.calls, self._id_waiters.wake)
         self._takes_metadata = False
         self._read_ahead: int | None = None
 
@@ -128,7 +128,8 @@ class Opens:
         # If it was dropped, or cancelled in another thread, its finish comes in the next turn.
         if stream_id in self.unfinished:
             await asyncio.sleep(0)
-        await self.id_waiters.wait(table, stream_id, self._cancels.holds)
+        if not await self._id_waiters.wait(table, stream_id, self._cancels.holds):
+            raise id_not_free(table, stream_id)
         # The table's own check would miss a stream that another thread has just cancelled.
         if stream_id in self.unfinished and table.connected:
             raise ValueError(f"stream {stream_id!r} is already open")
@@ -147,6 +148,9 @@ class Opens:
         if (call := self.unfinished.get(stream_id)) and self._table.find(stream_id) is None:
             call.has_ended = True
         self._cancels.ended(stream_id)
+
+    def disconnected(self) -> None:
+        self._id_waiters.wake_all()
 
     def _make(
         self,

@@ -21,10 +21,10 @@ class IdWaiters:
 
     async def wait(
         self, table: StreamTable, stream_id: str, is_held: Callable[[str], bool]
-    ) -> None:
-        """Returns once the id is free or the table is disconnected, and otherwise raises."""
+    ) -> bool:
+        """Returns false if the id is still held when the time is up."""
         if not (is_held(stream_id) and table.connected):
-            return
+            return True
         alarm, woken = table.alarm(), asyncio.Event()
         waker = functools.partial(alarm.loop.call_soon_threadsafe, woken.set)
         deadline = Deadline(alarm, min(_OLD_END_TIMEOUT, table.limits.open_timeout), woken.set)
@@ -33,9 +33,10 @@ class IdWaiters:
         try:
             while is_held(stream_id) and table.connected:
                 if deadline.expired:
-                    raise id_not_free(table, stream_id)
+                    return False
                 await woken.wait()
                 woken.clear()
+            return True
         finally:
             deadline.cancel()
             wakers.remove(waker)

@@ -41,6 +41,8 @@ class Listener(Protocol):
     def stray_end(self, stream_id: str) -> None:
         """An end has come for a stream that had already finished, or never was."""
 
+    def disconnected(self) -> None: ...
+
 
 class StreamTable:
     def __init__(
@@ -140,6 +142,8 @@ class StreamTable:
     def disconnect(self, detail: str) -> None:
         self.feed(None)
         self.dispatch(self.core.disconnect(self.errors.redactor.line(detail)))
+        if self.listener is not None:
+            self.listener.disconnected()
 
     def dispatch(self, notices: list[tuple[int, Any, Any]] | None) -> None:
         """Act on what a call of the core has returned."""

@@ -4,16 +4,14 @@ Each is owed a cancel. Its id is not used again until its end has come, or its l
 land in the new stream.
 """
 
-from collections import OrderedDict
 from collections.abc import Callable
 
 from . import protocol
 from .call import SENT, SETTLED, Call
 from .calls import WITHDRAWN, Calls
+from .unended import UnendedIds
 
 _CANCEL_TIMEOUT = 10.0
-# Only a sidecar that sends no end after a cancel gets this far.
-MAX_UNENDED = 65_536
 
 
 class Cancels:
@@ -22,7 +20,7 @@ class Cancels:
     def __init__(self, calls: Calls, on_change: Callable[[str], None]) -> None:
         self._calls = calls
         self._on_change = on_change
-        self._unended: OrderedDict[str, None] = OrderedDict()
+        self._unended = UnendedIds()
         self._unanswered: dict[str, Call] = {}
 
     @property
@@ -48,8 +46,7 @@ class Cancels:
             if open_call.state is not SETTLED or stream_id not in self._unended:
                 return
             if _was_turned_down(open_call):
-                self._unended.pop(stream_id)
-                self._on_change(stream_id)
+                self.ended(stream_id)
             # Older SDKs know nothing of a stream until its open is answered, and then run it.
             elif open_call.accepted and (cancel.result or {}).get("cancelled") is False:
                 self._send(stream_id, lambda: None)
@@ -64,13 +61,11 @@ class Cancels:
 
     def hold(self, stream_id: str) -> None:
         """Keep an id from being used again until an end comes for it."""
-        self._unended[stream_id] = None
-        if len(self._unended) > MAX_UNENDED:
-            self._unended.popitem(last=False)
+        self._unended.add(stream_id)
 
     def ended(self, stream_id: str) -> None:
         if stream_id in self._unended:
-            del self._unended[stream_id]
+            self._unended.discard(stream_id)
             self._on_change(stream_id)
 
     def _send(self, stream_id: str, then: Callable[[], None]) -> Call:
