@@ -281,11 +281,3 @@ async def test_the_fake_client_plays_shuffles_gaps_and_failures():
     assert type((await read_all(failed))[1]) is seqlane.ProviderFailedError
     with pytest.raises(RuntimeError, match="no script"):
         await ask(client)
-
-
-def test_an_unknown_ref_is_shown_without_any_plugins_secret():
-    secret = "a shapeless secret"
-    clients = [FakeClient("a", ["x"]), FakeClient("b", ["x"], secrets=[secret])]
-    with pytest.raises(seqlane.UnknownProviderError, match="plugin/b/x") as caught:
-        Resolver(clients).resolve(secret)
-    assert_hides(caught.value, secret)

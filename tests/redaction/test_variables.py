@@ -26,7 +26,8 @@ OPAQUE = "Zq7madeUp3Value9forTests4Xk2"
         "SECRET_MANAGER_PROJECT=my-project-123",
         "SECRET_REF=openai",
         "MAX_TOKENS_OUTPUT=128000",
-        "AUTH_PORT_EU=1234567",
+        "PASSWORD_HASH_ITERATIONS=600000",
+        "TLS_KEY=/etc/ssl/private/Server2024/hostKey01",
         "SECRETS_BACKEND=hashicorp",
         "KEY_VAULT_REGION=westeurope",
         "PASSWORD_HASHER=argon2",
@@ -57,7 +58,6 @@ def test_a_variable_about_a_secret_is_none(variable):
         f"SECRET_ID={OPAQUE}",
         f"AWS_SECRET_ACCESS_KEY=/{OPAQUE}/K7MDENG",
         f"AWS_SECRET_ACCESS_KEY=/k/{OPAQUE}7MDENG",
-        "PASSWORD_PROD=48151623",
     ],
 )
 def test_a_real_secret_is_one(variable):

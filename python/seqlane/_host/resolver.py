@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from .._redaction import Errors
 from .._values import Descriptor
 from .._values.checks import check_type
-from .._values.errors import ProviderConflictError, SeqlaneError, UnknownProviderError
+from .._values.errors import ProviderConflictError, UnknownProviderError
 from .._values.refs import check_plugin_id, plugin_of
 from .base_pool import BasePool
 from .client import Client
@@ -80,7 +80,7 @@ class Resolver:
                 return Provider(plugin_id, matches[0], effort or "", self._client)
         refs = sorted({each.ref for plugin in self._plugins.values() for each in plugin.known()})
         message = f"unknown provider {ref!r}; known: {', '.join(refs) or 'none'}"
-        raise self._redacted(UnknownProviderError(message))
+        raise Errors("").redact(UnknownProviderError(message))
 
     async def catalog(self) -> list[Descriptor]:
         """The host's providers, then each plugin's. A plugin that cannot answer is left out."""
@@ -108,13 +108,7 @@ class Resolver:
                 f"both the host and plugin {plugin_id} offer {ref!r}; "
                 f"pass claims={{{ref!r}: {plugin_id!r}}} to let the plugin have it"
             )
-            raise self._redacted(ProviderConflictError(message))
-
-    def _redacted(self, error: SeqlaneError) -> SeqlaneError:
-        """A ref may hold any plugin's secret."""
-        for errors in [plugin.errors for plugin in self._plugins.values()] or [Errors("")]:
-            errors.redact(error)
-        return error
+            raise Errors("").redact(ProviderConflictError(message))
 
 
 def _check_client(client: object) -> None:

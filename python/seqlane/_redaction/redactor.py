@@ -59,7 +59,7 @@ class Redactor:
         if (shown := self._recent_lines.get(text)) is None:
             plain, cut = _ANSI_SEQUENCE.sub("", text), _plain_length(text[:_SHOWN_CHARS])
             shown = one_line(_apply(plain, self._spans_of_message(plain), 0, cut))
-            if len(plain) > cut:
+            if len(text) > _SHOWN_CHARS:
                 shown += "…"
             if len(self._recent_lines) >= _RECENT_LINES:
                 self._recent_lines.clear()

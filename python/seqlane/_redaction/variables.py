@@ -31,7 +31,7 @@ _SWITCH_VALUE = re.compile(
     re.IGNORECASE,
 )
 _FEW_WORDS = re.compile(r"[A-Za-z]{1,11}+(?:[-_., ][A-Za-z]{1,11}+){0,2}+")
-_BASE64 = re.compile(r"[A-Za-z0-9+/]{32,}+")
+_LONG_RUN = re.compile(r"[A-Za-z0-9]{24}")
 _PATH = re.compile(r"(?:~|\.{1,2}|/[a-z]{1,12}+|/Users)(?:/[\w.@ -]++)++")
 
 
@@ -50,8 +50,7 @@ def secrets_in(environment: Mapping[str, str]) -> list[str]:
 
 def _is_path(value: str) -> bool:
     """A key in base64 may begin with a slash too."""
-    is_base64 = _BASE64.fullmatch(value) is not None and looks_opaque(value)
-    return _PATH.fullmatch(value) is not None and not is_base64
+    return _PATH.fullmatch(value) is not None and _LONG_RUN.search(value) is None
 
 
 def _holds_secret(name: str, value: str) -> bool:
@@ -67,8 +66,8 @@ def _holds_secret(name: str, value: str) -> bool:
 
 def _qualifies_secret(kind: Name, later_words: list[str], value: str) -> bool:
     """Whether the words after the secret word say which secret this is, not something about it."""
-    if later_words[-1] in _PLACES:
+    if later_words[-1] in _PLACES or value.isdigit():
         return False
     if _SETTINGS.intersection(later_words):
-        return looks_opaque(value) and "://" not in value and not value.isdigit()
-    return kind is Name.SURE or not (value.isdigit() or _FEW_WORDS.fullmatch(value))
+        return looks_opaque(value) and "://" not in value
+    return kind is Name.SURE or not _FEW_WORDS.fullmatch(value)

@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use crate::chunk::{ChunkError, End, ErrorDetails};
 
-/// What is kept of an error's message, and of its code. The caller shows less, because redaction
-/// has to see what follows its cut.
+/// What is kept of an error's message. The caller shows less, because redaction has to see what
+/// follows its cut.
 pub const MAX_ERROR_CHARS: usize = 32 << 10;
+/// Likewise for its code.
+const MAX_CODE_CHARS: usize = 2 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
@@ -181,7 +183,7 @@ impl From<&End> for Outcome {
 
 impl From<&ChunkError> for Outcome {
     fn from(ChunkError { code, message }: &ChunkError) -> Self {
-        let details = ErrorDetails { code: cut(code, MAX_ERROR_CHARS), ..ErrorDetails::default() };
+        let details = ErrorDetails { code: cut(code, MAX_CODE_CHARS), ..ErrorDetails::default() };
         let error = ProviderError { message: cut(message, MAX_ERROR_CHARS), details };
         match code.as_str() {
             "provider_interrupted" => Interruption::Provider(error).into(),
@@ -193,7 +195,7 @@ impl From<&ChunkError> for Outcome {
 /// An end is kept outside every budget, so its text is cut.
 pub(crate) fn bounded(mut end: End) -> End {
     end.error = cut(&end.error, MAX_ERROR_CHARS);
-    end.details.code = cut(&end.details.code, MAX_ERROR_CHARS);
+    end.details.code = cut(&end.details.code, MAX_CODE_CHARS);
     end
 }
 
