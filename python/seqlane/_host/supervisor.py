@@ -97,15 +97,17 @@ class Supervisor:
             await self.sidecar.wait()
             if self._loop.time() - started_at >= _HEALTHY_SECONDS:
                 self._failures = 0
-            connection = self._connection
-            failure: _Failure | None
-            failure = _Failure(f"its sidecar {connection.cause}", connection.table.core.loss())
+            failure: _Failure | None = self._loss()
             while failure is not None:
                 if self._members.takes_opens:
                     await asyncio.sleep(self._note(failure))
                 if not self._members.takes_opens:
                     return
                 failure = await self._restart()
+
+    def _loss(self) -> _Failure:
+        connection = self._connection
+        return _Failure(f"its sidecar {connection.cause}", connection.table.core.loss())
 
     async def _restart(self) -> _Failure | None:
         try:

@@ -136,7 +136,7 @@ class Link:
             self._report_leaving()
         if not flow.take(packet):
             return self.abort("was cut off: NATS lost a message")
-        if packet.data:
+        if packet.data and not self.cause:
             self._receiver.received(packet.data)
         if self.cause:
             return
@@ -169,6 +169,8 @@ class Link:
         self._timer.cancel()
         self._has_packet.set()
         self._loop.call_soon(self._receiver.lost, cause, context=Context())
+        # It holds this link, and would otherwise wait for the garbage collector.
+        del self._receiver
         self._report_leaving()
 
     def _report_leaving(self) -> None:
