@@ -42,9 +42,12 @@ pub fn untrack<T: Untracked>(py: Python<'_>) -> PyResult<()> {
 /// Does what `Py::new` does.
 #[inline(always)]
 pub fn instantiate<T: Untracked>(py: Python<'_>, value: T) -> SlimResult<Py<PyAny>> {
-    // SAFETY: `untrack` has checked the layout, and made this the way to allocate the class.
+    let class = T::type_object_raw(py);
+    // SAFETY: only `untrack` clears the flag. It has checked the layout, and made this the way to
+    // allocate the class.
     unsafe {
-        let instance = ffi::PyObject_New::<Instance<T>>(T::type_object_raw(py));
+        assert!(ffi::PyType_IS_GC(class) == 0, "the class is still tracked");
+        let instance = ffi::PyObject_New::<Instance<T>>(class);
         if instance.is_null() {
             value.release(py);
             return Err(PyErr::fetch(py).into());

@@ -14,7 +14,7 @@ use crate::wtf8::{self, HIGH, LOW};
 
 /// The most that one step writes: part of a block, then a run of `\u` escapes.
 const ROOM: usize = 8 * BLOCK;
-/// With a `\\` in every stretch of this many bytes, stopping for each costs more than resolving them in blocks.
+/// With a `\\` this often, in bytes, resolving them in blocks costs less than stopping for each.
 const DENSE_PAIR_SPACING: usize = 128;
 
 /// Given what follows an opening quote, writes the text to the scratch buffer. Returns what
@@ -25,7 +25,7 @@ pub(crate) fn string<'a, S: Simd>(
     input: &'a [u8],
     scratch: &mut Scratch,
 ) -> Option<&'a [u8]> {
-    let mut cursor = Cursor { input, len: 0, pairs: 0 };
+    let mut cursor = Cursor { input, len: 0, pairs_met: 0 };
     // A token ends in its first block.
     if cursor.step(simd, &mut scratch.buffer, false)?.is_continue() {
         cursor = finish(simd, cursor, &mut scratch.buffer)?;
@@ -59,14 +59,14 @@ struct Cursor<'a> {
     /// The bytes that have been written.
     len: usize,
     /// The `\\` that have stopped a block.
-    pairs: usize,
+    pairs_met: usize,
 }
 
 impl Cursor<'_> {
     /// True of quoted JSON, for one. Other text has few `\\` or none.
     #[inline(always)]
     fn has_dense_pairs(&self) -> bool {
-        self.pairs * DENSE_PAIR_SPACING > self.len
+        self.pairs_met * DENSE_PAIR_SPACING > self.len
     }
 
     /// Unescapes a block, or up to and with what stops it. Breaks after the closing quote.
@@ -102,7 +102,7 @@ impl Cursor<'_> {
             [b'\\', letter, rest @ ..] => {
                 room[written] = short_escape(*letter)?;
                 (self.input, written) = (rest, written + 1);
-                self.pairs += usize::from(*letter == b'\\');
+                self.pairs_met += usize::from(*letter == b'\\');
             }
             _ => return None,
         }
