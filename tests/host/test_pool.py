@@ -5,11 +5,13 @@ import logging
 import os
 import signal
 import time
+import weakref
 
 import pytest
 
 from seqlane import Limits, Pool, Resolver, Sidecar, SidecarError
 from seqlane._host import supervisor
+from seqlane._host.sidecar import connection_of
 
 from ..support import (
     KEY,
@@ -19,6 +21,7 @@ from ..support import (
     assert_interrupted,
     child,
     interrupted,
+    no_collector,
     provider_of,
     puppet,
     report_of,
@@ -310,3 +313,12 @@ async def test_a_blocked_loop_does_not_use_up_the_wait_for_a_member():
         call = await waiting(pid_that_answers(pool))
         time.sleep(1.6)
         assert [await call] == pids(pool)
+
+
+async def test_a_replaced_member_is_let_go_without_the_collector():
+    with no_collector():
+        async with Pool(puppet) as pool:
+            connection = weakref.ref(connection_of(pool.sidecars[0]))
+            await kill(pool.sidecars[0])
+            assert (await ask(pool)).text == "hi"
+            await until(lambda: connection() is None)

@@ -4,13 +4,15 @@ import asyncio
 import logging
 import signal
 import time
+import weakref
 
 import pytest
 
 import seqlane
 from seqlane import Limits
+from seqlane._host.base_pool import members_of
 
-from ..support import ask, assert_interrupted, interrupted, read_all, until
+from ..support import ask, assert_interrupted, interrupted, no_collector, read_all, until
 from .broker import Broker
 from .cluster import Cluster, Tap, held, open_on, pieces
 
@@ -319,3 +321,12 @@ async def test_an_open_on_another_loop_does_not_wait_for_a_worker(broker):
         with interrupted("disconnected") as caught:
             await asyncio.to_thread(asyncio.run, ask(remote))
         assert caught.value.retry_after is None
+
+
+async def test_a_lost_workers_connection_is_let_go_without_the_collector(broker):
+    async with Cluster(broker) as cluster:
+        worker = await cluster.worker()
+        [connection] = map(weakref.ref, members_of(await cluster.remote()).connections)
+        with no_collector():
+            await worker.stop()
+            await until(lambda: connection() is None)
