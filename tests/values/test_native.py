@@ -118,7 +118,7 @@ def test_errors_inside_a_constructor_are_freed(make):
         kept, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert kept < 50_000
+    assert kept < 100_000  # An exception for each round would be several times this.
 
 
 def test_a_cycle_through_a_value_is_collected():

@@ -64,19 +64,18 @@ unsafe extern "C" fn next<T: Coroutine>(coroutine: *mut ffi::PyObject) -> *mut f
     // SAFETY: `send` gets what this slot was given. A new `StopIteration` has no value yet, and
     // nobody else has seen it. `PyErr_Restore` takes over both references.
     unsafe {
+        let (py, class) = (Python::assume_attached(), ffi::PyExc_StopIteration);
+        // Made first: if memory ran out after the step, its result would be lost.
+        let new = (*class.cast::<ffi::PyTypeObject>()).tp_new.unwrap_unchecked();
+        let stop = new(class.cast(), PyTuple::empty(py).as_ptr(), ptr::null_mut());
+        let Some(stop) = Bound::from_owned_ptr_or_opt(py, stop) else { return ptr::null_mut() };
         let mut result = ptr::null_mut();
         if send::<T>(coroutine, ffi::Py_None(), &mut result) != ffi::PySendResult::PYGEN_RETURN {
             return result;
         }
-        let py = Python::assume_attached();
-        let (result, class) = (Bound::from_owned_ptr(py, result), ffi::PyExc_StopIteration);
-        let new = (*class.cast::<ffi::PyTypeObject>()).tp_new.unwrap_unchecked();
-        let stop = new(class.cast(), PyTuple::empty(py).as_ptr(), ptr::null_mut());
-        if !stop.is_null() {
-            (*stop.cast::<ffi::PyStopIterationObject>()).value = result.into_ptr();
-            #[allow(deprecated, reason = "3.11 does not have its successor")]
-            ffi::PyErr_Restore(ffi::Py_NewRef(class), stop, ptr::null_mut());
-        }
+        (*stop.as_ptr().cast::<ffi::PyStopIterationObject>()).value = result;
+        #[allow(deprecated, reason = "3.11 does not have its successor")]
+        ffi::PyErr_Restore(ffi::Py_NewRef(class), stop.into_ptr(), ptr::null_mut());
         ptr::null_mut()
     }
 }
