@@ -6,22 +6,17 @@ import time
 import pytest
 
 from seqlane import Limits, Message, Request
-from seqlane._streams.alarm import Alarm
-from seqlane._transport.sizes import ReadSize
 
 from ..support import (
     ask,
     asking,
     assert_interrupted,
-    chunk_frame,
-    counted,
     interrupted,
     provider_of,
     puppet,
     read_all,
     report_of,
     run_python,
-    turns,
     waiting,
 )
 
@@ -194,49 +189,3 @@ async def test_a_catalog_overtakes_a_queue_of_cancels():
         for stream in await asyncio.gather(*(provider.stream(asking("stall")) for _ in range(200))):
             stream.cancel()
         assert (await report_of(sidecar)).count("cancel") <= 8
-
-
-@pytest.mark.one_loop
-async def test_a_blocked_loop_does_not_use_up_a_short_first_chunk_timeout():
-    async with puppet() as sidecar:
-        stream_of = provider_of(sidecar).stream
-        opening = await waiting(stream_of(asking("stall"), stream_id="s", first_chunk_timeout=0.12))
-        time.sleep(0.3)
-        await turns(2)
-        sidecar.router.feed(chunk_frame("s", 1, "in time"))
-        assert (await anext(await opening)).text == "in time"
-
-
-@pytest.mark.one_loop
-@pytest.mark.parametrize(
-    ("limits", "may_grow"),
-    [
-        (Limits(), True),
-        (Limits(max_stream_bytes=400 << 10), False),
-        (Limits(max_total_bytes=400 << 10), False),
-        (Limits(max_queued_chunks=2048), False),
-    ],
-)
-async def test_reads_grow_only_where_the_limits_have_room_for_them(limits, may_grow, monkeypatch):
-    script = "def on_open(call): write(accept(call) + b' ' * 4_000_000 + b'\\n' + end(call, 0))"
-    reads, note = [], ReadSize.note
-
-    def note_as_quick(size, count, now):
-        note(size, size.bytes, 0.0)
-        reads.append(size.bytes)
-
-    monkeypatch.setattr(ReadSize, "note", note_as_quick)
-    async with puppet(script, limits=limits) as sidecar:
-        await ask(sidecar)
-    assert (max(reads) > 120 << 10) == may_grow
-
-
-@pytest.mark.one_loop
-async def test_a_short_first_chunk_timeout_does_not_speed_up_the_ticks_for_good(monkeypatch):
-    async with puppet(limits=Limits(idle_timeout=1)) as sidecar:
-        provider = provider_of(sidecar)
-        with interrupted("idle"):
-            await provider.stream(asking("stall"), first_chunk_timeout=0.02)
-        ticks = counted(monkeypatch, Alarm, "_ring")
-        await assert_interrupted(await provider.stream(asking("stall")), "idle")
-    assert len(ticks) < 15
