@@ -157,12 +157,14 @@ impl Spares {
         let bytes = slab.capacity();
         let (has_room, spares) = match slab.text.capacity() {
             _ if bytes <= SMALL_BYTES => (self.small.len() < SMALL_SPARES, &mut self.small),
-            ..SLAB_BYTES => return,
-            SLAB_BYTES => (self.large.len() < LARGE_SPARES, &mut self.large),
-            _ => {
+            _ if slab.text.len() > SLAB_BYTES => {
                 let kept: usize = self.oversized.iter().map(Slab::capacity).sum();
                 (kept + bytes <= OVERSIZED_SPARE_BYTES, &mut self.oversized)
             }
+            SLAB_BYTES.. if bytes <= 3 * SLAB_BYTES => {
+                (self.large.len() < LARGE_SPARES, &mut self.large)
+            }
+            _ => return,
         };
         if has_room {
             slab.text.clear();
