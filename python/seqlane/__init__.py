@@ -3,17 +3,17 @@
 import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from ._connection.client import Client
+from ._connection.sidecar import Sidecar
 from ._core import VERSION as _VERSION
 from ._core import Chunk
-from ._host.base_pool import BasePool
-from ._host.client import Client
-from ._host.pool import Pool
-from ._host.provider import Opening, Provider
-from ._host.resolver import BaseResolver, Resolver
-from ._host.sidecar import Sidecar
 from ._redaction import redact
 from ._streams.router import Router
 from ._streams.stream import Stream
+from ._targets.base_pool import BasePool
+from ._targets.pool import Pool
+from ._targets.provider import Opening, Provider
+from ._targets.resolver import BaseResolver, Resolver
 from ._values import (
     ChunkError,
     ChunkType,

@@ -4,8 +4,8 @@ import random
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 
+from ._connection.client_ids import free_id
 from ._core import Chunk
-from ._host.client_ids import free_id
 from ._streams.router import Router, table_of
 from ._values import Descriptor, OpenParams
 from ._values.checks import check_items, check_type

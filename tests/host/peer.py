@@ -5,7 +5,7 @@ import contextlib
 import json
 
 from seqlane import Descriptor, Limits, Provider, Stream
-from seqlane._host.connection import Connection
+from seqlane._connection.connection import Connection
 from seqlane._streams.table import StreamTable
 from seqlane._transport import memory_pair
 

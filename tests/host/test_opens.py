@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 
 from seqlane import Limits, Message, ProviderFailedError, Request, SeqlaneError, SidecarError, Tool
-from seqlane._host import opens
+from seqlane._connection import opens
 
 from ..support import counted, interrupted, no_collector, turns
 from .peer import EXTENSIONS, accept, answer, chunk, connected, echo, end, ignore, line, refusal

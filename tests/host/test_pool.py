@@ -10,8 +10,8 @@ import weakref
 import pytest
 
 from seqlane import Limits, Pool, Resolver, Sidecar, SidecarError
-from seqlane._host import supervisor
-from seqlane._host.sidecar import connection_of
+from seqlane._connection.sidecar import connection_of
+from seqlane._targets import supervisor
 
 from ..support import (
     KEY,

@@ -15,7 +15,7 @@ from seqlane import (
     StreamInterruptedError,
     Usage,
 )
-from seqlane._host import retries
+from seqlane._targets import retries
 from seqlane.testing import FakeClient
 
 from ..support import (

@@ -10,7 +10,7 @@ import pytest
 
 import seqlane
 from seqlane import Limits
-from seqlane._host.base_pool import members_of
+from seqlane._targets.base_pool import members_of
 
 from ..support import ask, assert_interrupted, interrupted, no_collector, read_all, until
 from .broker import Broker

@@ -5,11 +5,11 @@ import os
 from collections.abc import Iterable
 from contextlib import AbstractAsyncContextManager
 
+from .._connection.sidecar import Sidecar
 from .._core import Chunk, dumps
-from .._host.base_pool import BasePool
-from .._host.resolver import Resolver
-from .._host.sidecar import Sidecar
 from .._streams.stream import Stream
+from .._targets.base_pool import BasePool
+from .._targets.resolver import Resolver
 from .._values import Descriptor, Message, Request
 from .._values.errors import SidecarError, UnknownProviderError
 from .._values.refs import plugin_of, plugin_ref

@@ -7,10 +7,10 @@ import sys
 import time
 import zlib
 
-from .._host.provider import Provider
-from .._host.resolver import Resolver
-from .._host.sidecar import Sidecar
+from .._connection.sidecar import Sidecar
 from .._streams.stream import Stream
+from .._targets.provider import Provider
+from .._targets.resolver import Resolver
 from .._values import Message, Request
 from .._values.limits import DEFAULT_LIMITS
 

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator
 from typing import Any, Self
 
-from .._host.sidecar import Sidecar
+from .._connection.sidecar import Sidecar
 from .._transport import Transport
 from .._values.errors import SidecarError, StreamError
 from .._wire import protocol

@@ -10,7 +10,7 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
 
-from .._host.members import Members
+from .._targets.members import Members
 from ._client import is_no_responders, wait_briefly
 from ._flow import LINK_ID_BYTES
 from ._service import address_in

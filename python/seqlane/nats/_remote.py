@@ -10,12 +10,12 @@ from typing import NamedTuple, Self
 
 from nats.aio.client import Client
 
-from .._host.base_pool import BasePool
-from .._host.connection import Connection
+from .._connection.connection import Connection
 from .._log import log
 from .._redaction import Errors, secrets_in
 from .._streams.alarm import Deadline
 from .._streams.table import StreamTable
+from .._targets.base_pool import BasePool
 from .._transport import Transport
 from .._values import Limits, Summary
 from .._values.checks import check_callback, check_items, check_str, check_type

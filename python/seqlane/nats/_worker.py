@@ -6,7 +6,7 @@ from typing import NamedTuple
 from nats.aio.client import Client
 from nats.micro.request import Request
 
-from .._host.health import check_health_timeout
+from .._connection.health import check_health_timeout
 from .._log import log
 from .._values.checks import check_type
 from ..serve._server import Server, service_of

@@ -4,8 +4,8 @@ import inspect
 import weakref
 from collections.abc import Callable
 
+from .._connection.sidecar import Sidecar, connection_of
 from .._values.checks import check_type
-from .sidecar import Sidecar, connection_of
 
 
 class Factory:

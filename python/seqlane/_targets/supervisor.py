@@ -6,13 +6,13 @@ from collections.abc import Callable
 from contextvars import Context
 from typing import NamedTuple
 
+from .._connection.connection import Connection
+from .._connection.sidecar import connection_of
 from .._log import log
 from .._values.errors import SidecarError
 from .backoff import backoff
-from .connection import Connection
 from .factory import Factory
 from .members import Members
-from .sidecar import connection_of
 
 _FIRST_BACKOFF = 0.1
 _LONGEST_BACKOFF = 30.0

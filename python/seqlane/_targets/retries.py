@@ -4,10 +4,10 @@ import asyncio
 import dataclasses
 from collections.abc import Awaitable, Callable
 
+from .._connection.opener import Attempt
 from .._streams.stream import Stream
 from .._values.errors import StreamError
 from .backoff import backoff
-from .opener import Attempt
 
 _FIRST_BACKOFF = 0.05
 _LONGEST_BACKOFF = 5.0

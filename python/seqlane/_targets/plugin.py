@@ -3,14 +3,14 @@
 import asyncio
 from collections.abc import Iterable
 
+from .._connection.client import Client
+from .._connection.connection import CATALOG_TIMEOUT
 from .._log import log
 from .._streams.alarm import Deadline
 from .._streams.router import table_of
 from .._values import Descriptor
 from .._values.refs import plugin_of
 from .base_pool import BasePool, members_of
-from .client import Client
-from .connection import CATALOG_TIMEOUT
 
 
 class Plugin:

@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
+from .._connection.client import Client
 from .._redaction import Errors
 from .._values import Descriptor
 from .._values.checks import check_type
 from .._values.errors import ProviderConflictError, UnknownProviderError
 from .._values.refs import check_plugin_id, plugin_of
 from .base_pool import BasePool
-from .client import Client
 from .plugin import Plugin
 from .provider import Provider
 

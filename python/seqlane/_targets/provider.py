@@ -3,16 +3,16 @@
 from collections.abc import Callable, Coroutine, Generator
 from typing import Any
 
+from .._connection.adapter import ClientOpener
+from .._connection.client import Client
+from .._connection.opener import Attempt, Opener, not_running
+from .._connection.sidecar import Sidecar, connection_of
 from .._redaction import Errors
 from .._streams.stream import Stream
 from .._values import Descriptor, Request
 from .._values.checks import check_number, check_type
-from .adapter import ClientOpener
 from .base_pool import BasePool, members_of
-from .client import Client
-from .opener import Attempt, Opener, not_running
 from .retries import open_until_ready
-from .sidecar import Sidecar, connection_of
 
 _SIDECARS_OWN_OPEN = Sidecar.open
 

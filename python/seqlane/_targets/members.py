@@ -4,6 +4,9 @@ import asyncio
 import math
 from collections.abc import Callable
 
+from .._connection.connection import Connection
+from .._connection.life import Life
+from .._connection.opener import Attempt
 from .._redaction import Errors
 from .._streams.alarm import Deadline
 from .._streams.delivery import Delivery
@@ -11,9 +14,6 @@ from .._streams.table import StreamTable
 from .._values import Descriptor
 from .._values.errors import StreamError, StreamInterruptedError
 from .._values.limits import DEFAULT_LIMITS
-from .connection import Connection
-from .life import Life
-from .opener import Attempt
 
 # An open waits for a member that is due this soon, and otherwise fails at once.
 _LONGEST_WAIT_FOR_START = 1.0

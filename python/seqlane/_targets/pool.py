@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Callable
 from typing import Self
 
+from .._connection.sidecar import Sidecar, kill
 from .._redaction import Errors
 from .._values.checks import check_number, check_type
 from .base_pool import BasePool
 from .factory import Factory
-from .sidecar import Sidecar, kill
 from .supervisor import Supervisor
 
 

@@ -5,9 +5,9 @@ import os
 from abc import abstractmethod
 from typing import Self
 
+from .._connection.health import check_health_timeout
 from .._values import Descriptor
 from .._values.checks import check_number
-from .health import check_health_timeout
 from .members import Members
 
 

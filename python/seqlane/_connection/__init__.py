@@ -1,0 +1,1 @@
+"""The host's end of one connection: a sidecar, or a user's own client."""

@@ -1,1 +1,0 @@
-"""The host's half: connections, sidecars, pools, and resolving refs to providers."""

@@ -1,0 +1,1 @@
+"""Choosing what serves an open: the resolver, providers, pools and retries."""
