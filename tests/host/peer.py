@@ -7,10 +7,10 @@ import json
 from seqlane import Descriptor, Limits, Provider, Stream
 from seqlane._connection.connection import Connection
 from seqlane._streams.table import StreamTable
-from seqlane._transport import memory_pair
 
 from ..children.strict import check_message, verb
 from ..support import REF, asking, chunk_frame, end_frame, turns
+from ..transport.memory import memory_pair
 
 EXTENSIONS = {"extensions": ["options", "metadata", "errors", "credit"], "maxFrameBytes": 8 << 20}
 

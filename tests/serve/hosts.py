@@ -7,12 +7,12 @@ import json
 import time
 
 from seqlane import Limits
-from seqlane._transport import memory_pair
 from seqlane.serve import Server
 from seqlane.serve._server import service_of
 from seqlane.serve._session import Session
 
 from ..children.strict import check_message, verb
+from ..transport.memory import memory_pair
 
 EXTENSIONS = ["options", "metadata", "errors", "credit"]
 OURS = {"extensions": EXTENSIONS, "maxFrameBytes": 8 << 20}

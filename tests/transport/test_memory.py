@@ -2,8 +2,7 @@
 
 import asyncio
 
-from seqlane._transport import memory_pair
-
+from .memory import memory_pair
 from .recorder import Recorder
 
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextvars import Context
 
-from .interface import Receiver
+from seqlane._transport import Receiver
 
 
 class _Lane:
