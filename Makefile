@@ -29,7 +29,7 @@ demo: build
 
 test: build tools
 	cargo test --locked --package seqlane-core
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses logical --dist loadfile
 
 lint: build tools
 	$(BIN)/ruff check .
