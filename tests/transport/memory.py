@@ -69,6 +69,10 @@ class MemoryTransport:
     def written(self) -> int:
         return self._outgoing.written
 
+    @property
+    def consumed(self) -> int:
+        return self.written
+
     def start(self, receiver: Receiver) -> None:
         self._incoming.receiver = self._outgoing.sender = receiver
         self._incoming.soon(self._incoming.deliver)
@@ -81,6 +85,9 @@ class MemoryTransport:
 
     def catch_up(self) -> None:
         self._incoming.catch_up()
+
+    def keep_buffer_large(self, keep: bool) -> None:
+        """Nothing limits this buffer."""
 
     def close(self) -> None:
         self._outgoing.pass_on(self.unsent)

@@ -179,6 +179,19 @@ async def test_pipes_are_large_only_while_traffic_fills_them(monkeypatch):
     transport.kill_and_reap()
 
 
+@linux_only
+async def test_bytes_count_as_consumed_only_once_the_child_has_read_them(tmp_path):
+    os.mkfifo(go := tmp_path / "go")
+    transport, peer = shell(f": < {go}; read line; echo; exec sleep 600")
+    transport.send(b"one\ntwo\n")
+    assert (transport.written, transport.consumed) == (8, 0)
+    go.write_bytes(b"")
+    await peer.until(lambda: peer.data)
+    assert (transport.written, transport.consumed) == (8, 4)
+    transport.kill_and_reap()
+    assert transport.consumed == 8
+
+
 async def test_a_waiting_write_keeps_no_context_of_its_sender():
     class Tenant:
         pass

@@ -63,6 +63,10 @@ class TracedTransport:
     def written(self) -> int:
         return self._transport.written
 
+    @property
+    def consumed(self) -> int:
+        return self._transport.consumed
+
     def start(self, receiver: Receiver) -> None:
         self._transport.start(_TracedReceiver(receiver, self._received))
 
@@ -72,6 +76,9 @@ class TracedTransport:
 
     def catch_up(self) -> None:
         self._transport.catch_up()
+
+    def keep_buffer_large(self, keep: bool) -> None:
+        self._transport.keep_buffer_large(keep)
 
     def close(self) -> None:
         self._transport.close()

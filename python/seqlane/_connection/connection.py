@@ -58,7 +58,9 @@ class Connection:
         # Weak, so that a lost connection and its buffers do not wait for the garbage collector.
         this = weakref.proxy(self)
         self._channel = Channel(transport, alarm, table.limits, lambda fault: this.fail(fault))
-        self._opens = Opens(table, self._channel, alarm, self._output, self._no_streams.set)
+        self._opens = Opens(
+            table, transport, self._channel, alarm, self._output, self._no_streams.set
+        )
         table.listener = self._opens
         self._health = Health(self._channel, lambda: this.load > 0, lambda fault: this.fail(fault))
         alarm.timed.update({self._channel: None, self._health: None})

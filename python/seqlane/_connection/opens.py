@@ -8,6 +8,7 @@ from .._core import SENDER_DONE, SENDER_RUNNING, SENDER_UNKNOWN, open_frame
 from .._streams.alarm import Alarm, Deadline
 from .._streams.delivery import Delivery
 from .._streams.table import StreamTable
+from .._transport import Transport
 from .._values import OpenParams, Request
 from .._values.errors import StreamError, StreamInterruptedError
 from .._wire import protocol
@@ -40,6 +41,7 @@ class Opens:
     def __init__(
         self,
         table: StreamTable,
+        transport: Transport,
         channel: Channel,
         alarm: Alarm,
         output: Output,
@@ -51,6 +53,7 @@ class Opens:
         # The peer has said that it is shutting down.
         self.peer_is_leaving = False
         self._table = table
+        self._transport = transport
         self._channel = channel
         self._alarm = alarm
         self._output = output
@@ -59,10 +62,13 @@ class Opens:
         self._cancels = Cancels(channel.calls, self._id_waiters.wake)
         self._takes_metadata = False
         self._read_ahead: int | None = None
+        # The Go SDK goes silent for good if its writes block, and it has no extensions.
+        self._peer_can_wait = False
 
     def agree(self, extensions: Extensions) -> None:
         self.takes_options, self._takes_metadata = extensions.options, extensions.metadata
         self._read_ahead = self._table.limits.read_ahead_bytes if extensions.credit else None
+        self._peer_can_wait = True
 
     @property
     def load(self) -> int:
@@ -139,6 +145,7 @@ class Opens:
         if call is not None and (sender != SENDER_DONE or call.state is not SETTLED):
             self._finish_early(call, delivery, SENDER_DONE if call.has_ended else sender)
         if not self.unfinished:
+            self._transport.keep_buffer_large(False)
             self._on_none_left()
 
     def credit_earned(self, stream_id: str, limit: int) -> None:
@@ -174,6 +181,8 @@ class Opens:
         call = _Open(protocol.OPEN, encode, None)
         call.busy_before = self._channel.calls.busy_answers
         if delivery is not None:
+            if not self.unfinished and not self._peer_can_wait:
+                self._transport.keep_buffer_large(True)
             self.unfinished[stream_id] = call
         return call
 

@@ -14,6 +14,7 @@ from contextvars import Context
 from .interface import Receiver
 from .pipes import CLOSED_INPUT, CLOSED_OUTPUT, PipeReader, PipeWriter
 from .process import Process
+from .sizes import unread_bytes
 
 _PIPE_CLOSED_GRACE = 0.25
 _CLOSING_GRACE = 0.75
@@ -76,6 +77,10 @@ class ChildTransport(PipeWriter):
         """Whether this is the copy in a forked process, where every method does nothing."""
         return self._state is _State.INHERITED
 
+    @property
+    def consumed(self) -> int:
+        return self.written - unread_bytes(self._process.stdin)
+
     def start(self, receiver: Receiver) -> None:
         self._receiver = receiver
         self._stdout = PipeReader(
@@ -97,6 +102,10 @@ class ChildTransport(PipeWriter):
 
     def catch_up_stderr(self) -> None:
         self._stderr.catch_up()
+
+    def keep_buffer_large(self, keep: bool) -> None:
+        if self._stdout is not None:
+            self._stdout.keep_large(keep)
 
     def close(self) -> None:
         """Close the child's stdin, then escalate through SIGTERM to SIGKILL."""

@@ -19,16 +19,20 @@ class Receiver(Protocol):
 class Transport(Protocol):
     """An ordered way for bytes, with no limit on its queue and no write timeout.
 
-    Its user applies both, by looking at `unsent` and `written`.
+    Its user applies both, by looking at `unsent` and `consumed`.
     """
 
     @property
     def unsent(self) -> int:
-        """Bytes given to `send` that the peer has not taken."""
+        """Bytes given to `send` that have not left yet."""
 
     @property
     def written(self) -> int:
-        """Bytes that the peer has taken in all."""
+        """Bytes that have left in all, and that the peer may have."""
+
+    @property
+    def consumed(self) -> int:
+        """Those of `written` that the peer has read, or all of them where that cannot be told."""
 
     def start(self, receiver: Receiver) -> None:
         """Begin to deliver. This comes before any other call."""
@@ -38,6 +42,9 @@ class Transport(Protocol):
 
     def catch_up(self) -> None:
         """Deliver what is waiting now. Safe to call from inside `received`."""
+
+    def keep_buffer_large(self, keep: bool) -> None:
+        """Leave room for all that a peer which cannot wait may send while our loop is blocked."""
 
     def close(self) -> None:
         """End in good order and in bounded time. `lost` follows."""

@@ -72,6 +72,10 @@ class PipeReader:
         finally:
             self._catching_up = False
 
+    def keep_large(self, keep: bool) -> None:
+        if self._size is not None and not self._pipe.closed:
+            self._size.keep_large(keep)
+
     def close(self) -> None:
         if self._size is not None:
             self._size.close()

@@ -17,8 +17,18 @@ _LARGE_READ_BYTES = 4 * SMALL_READ_BYTES
 _SLOW_SECONDS = 0.001
 
 
+def unread_bytes(pipe: FileIO) -> int:
+    """What waits in a pipe. Only Linux tells this to the writing end; elsewhere it is 0."""
+    if sys.platform != "linux" or pipe.closed:
+        return 0
+    import fcntl
+    import termios
+
+    return int.from_bytes(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)), sys.byteorder)
+
+
 class PipeSize:
-    """Enlarges a pipe while it keeps filling up, and shrinks it again afterwards.
+    """Enlarges a pipe while it keeps filling up or is kept large, and shrinks it again afterwards.
 
     Linux charges a pipe's size to its user, and past a quota gives that user only tiny pipes.
     """
@@ -26,7 +36,7 @@ class PipeSize:
     def __init__(self, pipe: FileIO) -> None:
         self._pipe = pipe
         self._loop = asyncio.get_running_loop()
-        self._filled_lately = False
+        self._filled_lately = self._kept_large = False
         self._review: asyncio.TimerHandle | None = None
 
     def filled(self) -> bool:
@@ -37,6 +47,12 @@ class PipeSize:
         self._review_later()
         return self._resize(LARGE_PIPE_BYTES)
 
+    def keep_large(self, keep: bool) -> None:
+        """Letting go shrinks the pipe only later, so a run of short uses costs one system call."""
+        self._kept_large = keep
+        if keep:
+            self.filled()
+
     def close(self) -> None:
         if self._review is not None:
             self._review.cancel()
@@ -46,7 +62,7 @@ class PipeSize:
         self._review = self._loop.call_later(_IDLE_SECONDS, self._shrink, context=Context())
 
     def _shrink(self) -> None:
-        if self._filled_lately or not self._resize(SMALL_PIPE_BYTES):
+        if self._kept_large or self._filled_lately or not self._resize(SMALL_PIPE_BYTES):
             self._review_later()
         else:
             self._review = None

@@ -46,6 +46,10 @@ class StdioTransport(PipeWriter):
         # Runs at interpreter exit too, as other processes may share these files and their modes.
         self._restore_modes = weakref.finalize(self, _restore, os.getpid(), _unblock(stdin, stdout))
 
+    @property
+    def consumed(self) -> int:
+        return self.written
+
     def start(self, receiver: Receiver) -> None:
         self._receiver = receiver
         self._reader = PipeReader(self._stdin, receiver.received, lambda: self._lose(CLOSED_OUTPUT))
@@ -53,6 +57,9 @@ class StdioTransport(PipeWriter):
     def catch_up(self) -> None:
         if self._reader is not None:
             self._reader.catch_up()
+
+    def keep_buffer_large(self, keep: bool) -> None:
+        """A host waits for its sidecar to read, so this one needs no more room."""
 
     def close(self) -> None:
         """Allow the host a second to take what is unsent, and then restore the files' modes."""

@@ -63,6 +63,10 @@ class Link:
     def written(self) -> int:
         return self._flow.written
 
+    @property
+    def consumed(self) -> int:
+        return self.written
+
     def start(self, receiver: Receiver) -> None:
         self._receiver = receiver
         _links_on[self._nc] = _links_on.get(self._nc, 0) + 1
@@ -78,6 +82,9 @@ class Link:
 
     def catch_up(self) -> None:
         """Nothing can be done here: only nats-py's own task reads the socket."""
+
+    def keep_buffer_large(self, keep: bool) -> None:
+        """The peer waits for our acknowledgements, so it needs no more room."""
 
     def close(self) -> None:
         if not self.cause:
