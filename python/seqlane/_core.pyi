@@ -63,6 +63,7 @@ class Chunk:
         type: ChunkType | str,
         text: str = "",
         *,
+        name: str = "",
         signature: str = "",
         tool_call: ToolCall | None = None,
         arg_chars: int = 0,
@@ -74,6 +75,8 @@ class Chunk:
     def type(self) -> ChunkType: ...
     @property
     def text(self) -> str: ...
+    @property
+    def name(self) -> str: ...
     @property
     def signature(self) -> str: ...
     @property
@@ -155,7 +158,7 @@ _ErrorFields: TypeAlias = tuple[str | None, str, str, int | None, float | None]
 def read_message(line: bytes) -> _Message | None: ...
 def reply_fields(
     chunks: Iterable[Chunk],
-) -> tuple[str, str, str, tuple[ToolCall, ...], Usage | None]: ...
+) -> tuple[str, str, str, tuple[ToolCall, ...], Usage | None, tuple[Chunk, ...]]: ...
 
 @final
 class Scheduler:

@@ -17,6 +17,7 @@ class ChunkType(enum.StrEnum):
     USAGE = "usage"
     DONE = "done"
     ERROR = "error"
+    EVENT = "event"
     UNKNOWN = "unknown"
 
 

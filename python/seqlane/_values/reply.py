@@ -7,8 +7,10 @@ from typing import Self
 from .._core import Chunk, reply_fields
 from .chunks import Usage
 from .conversation import Message, ToolCall
+from .pickles import added_fields
 
 
+@added_fields("events")
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Reply:
     """`signature` is the last non-empty one, and `tool_calls` holds only complete calls."""
@@ -18,6 +20,7 @@ class Reply:
     signature: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     usage: Usage | None = None
+    events: tuple[Chunk, ...] = ()
 
     @property
     def finish_reason(self) -> str:
@@ -26,9 +29,14 @@ class Reply:
 
     @classmethod
     def from_chunks(cls, chunks: Iterable[Chunk]) -> Self:
-        text, reasoning, signature, calls, usage = reply_fields(chunks)
+        text, reasoning, signature, calls, usage, events = reply_fields(chunks)
         return cls(
-            text=text, reasoning=reasoning, signature=signature, tool_calls=calls, usage=usage
+            text=text,
+            reasoning=reasoning,
+            signature=signature,
+            tool_calls=calls,
+            usage=usage,
+            events=events,
         )
 
     def to_message(self) -> Message:

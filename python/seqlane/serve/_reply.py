@@ -98,6 +98,8 @@ class Reply:
                 interrupted = code == "provider_interrupted"
                 kind = StreamInterruptedError if interrupted else ProviderFailedError
                 raise kind(message, code=code)
+            case Chunk("event"):
+                raise ValueError("this host does not take event chunks")
             case Chunk():
                 raise ValueError("a chunk of unknown type cannot be sent")
             case Rendered() if self._has_credit_limit or self._writer.paced:

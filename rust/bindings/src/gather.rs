@@ -8,7 +8,7 @@ use seqlane_core::{Chunk, Extras, Kind, Reply, SurrogateJoiner};
 use crate::raw::long_str;
 use crate::values::{string, wtf8};
 
-/// The fields of the `Reply`, in order. Tool calls and usage are the chunks' own objects.
+/// The fields of the `Reply`, in order. Tool calls, usage and events keep their objects.
 #[pyfunction]
 pub fn reply_fields<'py>(chunks: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyTuple>> {
     let py = chunks.py();
@@ -25,9 +25,11 @@ pub fn reply_fields<'py>(chunks: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyTu
         let signature = string(&chunk.getattr(intern!(py, "signature"))?)?;
         let (call, usage) = (optional(intern!(py, "tool_call"))?, optional(intern!(py, "usage"))?);
         reply.add_extras(kind, signature, call, usage);
+        reply.events.extend((kind == Kind::Event).then_some(chunk));
     }
     surrogates.orphans().for_each(|orphan| reply.add_text(&orphan));
-    let Reply { text, reasoning, signature, tool_calls, usage } = reply;
+    let Reply { text, reasoning, signature, tool_calls, usage, events } = reply;
     let (text, reasoning) = (long_str(py, text)?, long_str(py, reasoning)?);
-    (text, reasoning, signature, PyTuple::new(py, tool_calls)?, usage).into_pyobject(py)
+    let (tool_calls, events) = (PyTuple::new(py, tool_calls)?, PyTuple::new(py, events)?);
+    (text, reasoning, signature, tool_calls, usage, events).into_pyobject(py)
 }

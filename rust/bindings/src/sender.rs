@@ -110,7 +110,7 @@ impl Sender {
         let Ok(chunk) = item.cast::<Chunk>() else { return Ok(Self::NOT_SENT) };
         let core::Chunk { kind, text, extras } = chunk.get().to_core(py)?;
         match extras.as_deref() {
-            _ if matches!(kind, Kind::Error | Kind::Unknown) => Ok(Self::NOT_SENT),
+            _ if matches!(kind, Kind::Error | Kind::Event | Kind::Unknown) => Ok(Self::NOT_SENT),
             None => self.push(py, Outgoing { kind, text: text.as_bytes(), extras: None }),
             extras => {
                 // The core's text has lost any half of a surrogate pair at its ends.

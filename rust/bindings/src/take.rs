@@ -5,10 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::prelude::*;
 use pyo3::types::PyList;
-use seqlane_core::{Reply, Router};
+use seqlane_core::Router;
 
 use crate::SlimResult;
-use crate::raw::{exact_str, long_str};
+use crate::raw::exact_str;
 use crate::reader::Reader;
 use crate::time::now;
 use crate::values::{self, Popped};
@@ -92,13 +92,7 @@ pub fn pause_gathering(reader: &Reader) -> bool {
 /// The `Reply` that has been gathered.
 pub fn reply(py: Python<'_>, reader: &Reader) -> PyResult<Py<PyAny>> {
     let reply = reader.shared().lock().router.take_reply(reader.key);
-    or_report_lost(reader, u64::MAX, || reply_to_python(py, reply))
-}
-
-fn reply_to_python(py: Python<'_>, reply: Reply) -> PyResult<Py<PyAny>> {
-    let Reply { text, reasoning, signature, tool_calls, usage } = reply;
-    let (text, reasoning) = (long_str(py, text)?, long_str(py, reasoning)?);
-    values::reply_to_python(py, text, reasoning, &signature, tool_calls, usage)
+    or_report_lost(reader, u64::MAX, || values::reply_to_python(py, reply))
 }
 
 /// Runs a read of many chunks. Returns how many it delivered, and whether it caused events.

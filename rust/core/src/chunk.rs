@@ -25,12 +25,14 @@ pub enum Kind {
     Usage,
     Done,
     Error,
+    /// An event of any format, which is never merged or changed.
+    Event,
     Unknown,
 }
 
 impl Kind {
     /// In the order of their discriminants.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Text,
         Self::Reasoning,
         Self::ToolCallStart,
@@ -39,6 +41,7 @@ impl Kind {
         Self::Usage,
         Self::Done,
         Self::Error,
+        Self::Event,
         Self::Unknown,
     ];
 
@@ -52,6 +55,7 @@ impl Kind {
             Self::Usage => "usage",
             Self::Done => "done",
             Self::Error => "error",
+            Self::Event => "event",
             Self::Unknown => "unknown",
         }
     }
@@ -80,6 +84,8 @@ impl Kind {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Chunk<'a> {
     pub kind: Kind,
+    /// For an event, its name, a line feed and its data: one string, which is stored as any text
+    /// is. See [`Self::event`] and [`Self::name_and_text`].
     pub text: Cow<'a, str>,
     /// Absent from nearly every chunk of a reply, so kept out of line.
     pub extras: Option<Box<Extras>>,
@@ -144,6 +150,19 @@ impl<'a> Chunk<'a> {
     pub fn plain(kind: Kind, text: impl Into<Cow<'a, str>>) -> Self {
         let text = text.into();
         Self { kind, text, extras: None }
+    }
+
+    /// `name` must have no line break.
+    pub fn event(name: &str, data: &str) -> Chunk<'static> {
+        debug_assert!(!name.contains(['\r', '\n']));
+        Chunk::plain(Kind::Event, [name, data].join("\n"))
+    }
+
+    /// The name and the text as a reader sees them. Only an event has a name.
+    #[inline]
+    pub fn name_and_text(&self) -> (&str, &str) {
+        let parts = if self.kind == Kind::Event { self.text.split_once('\n') } else { None };
+        parts.unwrap_or(("", &self.text))
     }
 
     /// A chunk whose text may hold surrogates, encoded as UTF-8 would encode any code point.

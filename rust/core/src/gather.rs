@@ -6,9 +6,9 @@ use crate::pages::Pages;
 /// Text moves to pages in steps of this size, so a short reply needs no mapping.
 const HEAP_BYTES: usize = 64 << 10;
 
-/// A caller that already has objects for tool calls and usage keeps them as `C` and `U`.
+/// A caller that already has objects for tool calls, usage and events keeps them as `C`, `U`, `E`.
 #[derive(Debug)]
-pub struct Reply<C = ToolCall, U = Usage> {
+pub struct Reply<C = ToolCall, U = Usage, E = Chunk<'static>> {
     pub text: LongText,
     pub reasoning: LongText,
     /// The last one that is not empty.
@@ -16,16 +16,17 @@ pub struct Reply<C = ToolCall, U = Usage> {
     /// Only complete calls.
     pub tool_calls: Vec<C>,
     pub usage: Option<U>,
+    pub events: Vec<E>,
 }
 
-impl<C, U> Default for Reply<C, U> {
+impl<C, U, E> Default for Reply<C, U, E> {
     fn default() -> Self {
-        let (text, reasoning, signature, tool_calls, usage) = Default::default();
-        Self { text, reasoning, signature, tool_calls, usage }
+        let (text, reasoning, signature, tool_calls, usage, events) = Default::default();
+        Self { text, reasoning, signature, tool_calls, usage, events }
     }
 }
 
-impl<C, U> Reply<C, U> {
+impl<C, U, E> Reply<C, U, E> {
     #[inline]
     pub fn add_text(&mut self, chunk: &Chunk<'_>) {
         match chunk.kind {
@@ -48,6 +49,9 @@ impl Reply {
     #[inline]
     pub(crate) fn add(&mut self, chunk: Chunk<'_>) {
         self.add_text(&chunk);
+        if chunk.kind == Kind::Event {
+            self.events.push(chunk.clone().into_owned());
+        }
         if let Some(extras) = chunk.extras {
             self.add_extras(chunk.kind, extras.signature, extras.tool_call, extras.usage);
         }

@@ -1,4 +1,4 @@
-//! Plain text and reasoning chunks, end to end, at four bytes of header each.
+//! Plain text, reasoning and event chunks, end to end, at four bytes of header each.
 //!
 //! A reply of tiny deltas thus costs little more than its text, and a run of it is one string.
 
@@ -15,32 +15,39 @@ const LARGE_SPARES: usize = 24;
 /// In all, for chunks that are larger than a slab.
 const OVERSIZED_SPARE_BYTES: usize = 1 << 20;
 
-/// A chunk's length, with the top bit set for reasoning.
+/// A chunk's length, with its kind in the top two bits.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Header(u32);
 
 impl Header {
     const REASONING: u32 = 1 << 31;
+    const EVENT: u32 = 1 << 30;
+    const MAX_LEN: u32 = Self::EVENT - 1;
 
-    /// `None` for a chunk that is more than plain text or reasoning.
+    /// `None` for a chunk that is more than plain text, reasoning or an event.
     #[inline]
     pub fn of(chunk: &Chunk<'_>) -> Option<Self> {
-        let len = u32::try_from(chunk.text.len()).ok().filter(|len| *len < Self::REASONING)?;
+        let len = u32::try_from(chunk.text.len()).ok().filter(|len| *len <= Self::MAX_LEN)?;
         match (chunk.kind, &chunk.extras) {
             (Kind::Text, None) => Some(Self(len)),
             (Kind::Reasoning, None) => Some(Self(len | Self::REASONING)),
+            (Kind::Event, None) => Some(Self(len | Self::EVENT)),
             _ => None,
         }
     }
 
     #[inline]
     fn kind(self) -> Kind {
-        if self.0 & Self::REASONING == 0 { Kind::Text } else { Kind::Reasoning }
+        match self.0 & !Self::MAX_LEN {
+            0 => Kind::Text,
+            Self::REASONING => Kind::Reasoning,
+            _ => Kind::Event,
+        }
     }
 
     #[inline]
     pub fn len(self) -> usize {
-        (self.0 & !Self::REASONING) as usize
+        (self.0 & Self::MAX_LEN) as usize
     }
 }
 
@@ -65,12 +72,12 @@ impl Slab {
         self.headers.push(header);
     }
 
-    /// Reads one chunk or, to `merge`, every chunk up to a change of kind; says how many.
+    /// Reads one chunk or, to `merge`, running text up to a change of kind; says how many.
     #[inline(always)]
     pub fn read(&mut self, merge: bool) -> Option<(Chunk<'_>, usize)> {
         let (first, others) = self.headers[self.headers_read..].split_first()?;
         let (start, mut len, mut count) = (self.text_read, first.len(), 1);
-        if merge {
+        if merge && first.kind().has_running_text() {
             for header in others.iter().take_while(|header| header.kind() == first.kind()) {
                 (len, count) = (len + header.len(), count + 1);
             }

@@ -24,6 +24,7 @@ pub struct Chunk {
 
 #[derive(Default)]
 struct Extras {
+    name: String,
     signature: String,
     tool_call: Option<Py<PyAny>>,
     arg_chars: u64,
@@ -43,28 +44,31 @@ impl Untracked for Chunk {
     }
 }
 
-const FIELDS: [&str; 8] =
-    ["type", "text", "signature", "tool_call", "arg_chars", "usage", "error", "raw"];
+const FIELDS: [&str; 9] =
+    ["type", "text", "name", "signature", "tool_call", "arg_chars", "usage", "error", "raw"];
 
 /// A chunk on its way out of the ring: as much of it as may be built while the lock is held.
 pub struct Popped<'py> {
     kind: Kind,
     text: Option<Bound<'py, PyString>>,
+    name: Option<Box<str>>,
     extras: Option<Box<core::Extras>>,
 }
 
 impl<'py> Popped<'py> {
     #[inline(always)]
     pub fn new(py: Python<'py>, chunk: core::Chunk<'_>) -> Self {
-        Self { kind: chunk.kind, text: exact_str(py, &chunk.text), extras: chunk.extras }
+        let (name, text) = chunk.name_and_text();
+        let name = (!name.is_empty()).then(|| name.into());
+        Self { kind: chunk.kind, text: exact_str(py, text), name, extras: chunk.extras }
     }
 
     #[inline(always)]
     pub fn into_chunk(self, py: Python<'py>) -> SlimResult<Py<PyAny>> {
         let text = self.text.ok_or_else(|| PyErr::fetch(py))?.unbind();
-        let extras = match self.extras {
-            Some(extras) => Some(Extras::from_core(py, *extras)?),
-            None => None,
+        let extras = match (self.name, self.extras) {
+            (None, None) => None,
+            (name, extras) => Some(Extras::from_core(py, name.unwrap_or_default(), extras)?),
         };
         instantiate(py, Chunk { kind: self.kind, text, extras })
     }
@@ -72,8 +76,14 @@ impl<'py> Popped<'py> {
 
 impl Extras {
     #[inline(never)]
-    fn from_core(py: Python<'_>, extras: core::Extras) -> PyResult<Box<Self>> {
+    fn from_core(
+        py: Python<'_>,
+        name: Box<str>,
+        extras: Option<Box<core::Extras>>,
+    ) -> PyResult<Box<Self>> {
+        let extras = extras.map(|extras| *extras).unwrap_or_default();
         Ok(Box::new(Self {
+            name: name.into(),
             signature: extras.signature,
             tool_call: extras.tool_call.map(|c| convert::tool_call_to_python(py, c)).transpose()?,
             arg_chars: extras.arg_chars,
@@ -101,7 +111,8 @@ impl Extras {
 
     fn is_empty(&self) -> bool {
         let no_objects = self.tool_call.is_none() && self.usage.is_none() && self.error.is_none();
-        no_objects && self.signature.is_empty() && self.arg_chars == 0 && self.raw.is_empty()
+        let no_strings = self.name.is_empty() && self.signature.is_empty() && self.raw.is_empty();
+        no_objects && no_strings && self.arg_chars == 0
     }
 }
 
@@ -110,11 +121,19 @@ impl Chunk {
     pub fn to_core<'a>(&'a self, py: Python<'a>) -> PyResult<core::Chunk<'a>> {
         let text = self.text.bind(py);
         let extras = match (&self.extras, text.to_str()) {
+            _ if self.kind == Kind::Event => return self.event_to_core(py),
             (None, Ok(text)) => return Ok(core::Chunk::plain(self.kind, text)),
             (None, Err(_)) => core::Extras::default(),
             (Some(extras), _) => extras.to_core(py)?,
         };
         Ok(core::Chunk::from_wtf8(self.kind, &wtf8(text)?, extras))
+    }
+
+    #[inline(never)]
+    fn event_to_core(&self, py: Python<'_>) -> PyResult<core::Chunk<'static>> {
+        let text = [self.name().as_bytes(), &wtf8(self.text.bind(py))?].join(&b'\n');
+        let extras = self.extras.as_ref().map(|extras| extras.to_core(py)).transpose()?;
+        Ok(core::Chunk::from_wtf8(Kind::Event, &text, extras.unwrap_or_default()))
     }
 }
 
@@ -136,13 +155,24 @@ fn instance(
     Ok(Some(value.unbind()))
 }
 
+fn event_name(kind: Kind, name: &Bound<'_, PyString>) -> PyResult<String> {
+    let name = string(name)?;
+    if name.contains(['\r', '\n']) {
+        return Err(PyValueError::new_err("an event's name must have no line break"));
+    }
+    if kind != Kind::Event && !name.is_empty() {
+        return Err(PyValueError::new_err("only an event chunk has a name"));
+    }
+    Ok(name)
+}
+
 #[pymethods]
 impl Chunk {
     #[new]
     #[pyo3(
-        signature = (r#type, text=empty(), *, signature=None, tool_call=None, arg_chars=None,
-                     usage=None, error=None, raw=None),
-        text_signature = "(type, text='', *, signature='', tool_call=None, arg_chars=0, \
+        signature = (r#type, text=empty(), *, name=None, signature=None, tool_call=None,
+                     arg_chars=None, usage=None, error=None, raw=None),
+        text_signature = "(type, text='', *, name='', signature='', tool_call=None, arg_chars=0, \
                           usage=None, error=None, raw='')"
     )]
     #[expect(clippy::too_many_arguments, reason = "these are the keywords of the Python class")]
@@ -150,6 +180,7 @@ impl Chunk {
         py: Python<'py>,
         r#type: &str,
         text: Py<PyString>,
+        name: Option<Bound<'py, PyString>>,
         signature: Option<Bound<'py, PyString>>,
         tool_call: Option<Bound<'py, PyAny>>,
         arg_chars: Option<Bound<'py, PyAny>>,
@@ -164,6 +195,7 @@ impl Chunk {
         kind.check(usage.is_some(), error.is_some()).map_err(PyValueError::new_err)?;
         let classes = classes(py)?;
         let extras = Extras {
+            name: name.map_or(Ok(String::new()), |name| event_name(kind, &name))?,
             signature: signature.map_or(Ok(String::new()), |text| string(&text))?,
             tool_call: instance("tool_call", tool_call, &classes.tool_call)?,
             arg_chars: arg_chars.map_or(Ok(0), |count| int("arg_chars", &count, 0))?,
@@ -182,6 +214,11 @@ impl Chunk {
     #[getter]
     fn r#type(&self, py: Python<'_>) -> PyResult<&'static Py<PyAny>> {
         Ok(&classes(py)?.chunk_types[self.kind as usize])
+    }
+
+    #[getter]
+    fn name(&self) -> &str {
+        self.extras.as_ref().map_or("", |extras| &extras.name)
     }
 
     #[getter]

@@ -3,12 +3,12 @@
 use std::sync::Mutex;
 
 use pyo3::prelude::*;
-use pyo3::types::{PyInt, PyString, PyTuple};
-use seqlane_core::{ChunkError, ToolCall, Usage};
+use pyo3::types::{PyInt, PyTuple};
+use seqlane_core::{ChunkError, Reply, ToolCall, Usage};
 
 use super::classes::classes;
-use super::string;
-use crate::raw::exact_str;
+use super::{Popped, string};
+use crate::raw::{exact_str, long_str};
 
 #[inline]
 fn text<'py>(py: Python<'py>, text: &str) -> PyResult<Bound<'py, PyAny>> {
@@ -86,21 +86,17 @@ pub fn error_from_python(error: &Bound<'_, PyAny>) -> PyResult<ChunkError> {
     })
 }
 
-pub fn reply_to_python<'py>(
-    py: Python<'py>,
-    answer: Bound<'py, PyString>,
-    reasoning: Bound<'py, PyString>,
-    signature: &str,
-    tool_calls: Vec<ToolCall>,
-    usage: Option<Usage>,
-) -> PyResult<Py<PyAny>> {
-    let tool_calls = tool_calls.into_iter().map(|call| tool_call_to_python(py, call));
+pub fn reply_to_python(py: Python<'_>, reply: Reply) -> PyResult<Py<PyAny>> {
+    let tool_calls = reply.tool_calls.into_iter().map(|call| tool_call_to_python(py, call));
+    let events = reply.events.into_iter().map(|event| Popped::new(py, event).into_chunk(py));
     let fields = [
-        answer.into_any(),
-        reasoning.into_any(),
-        text(py, signature)?,
+        long_str(py, reply.text)?.into_any(),
+        long_str(py, reply.reasoning)?.into_any(),
+        text(py, &reply.signature)?,
         PyTuple::new(py, tool_calls.collect::<PyResult<Vec<_>>>()?)?.into_any(),
-        usage.map_or(Ok(py.None()), |usage| usage_to_python(py, usage))?.into_bound(py),
+        reply.usage.map_or(Ok(py.None()), |usage| usage_to_python(py, usage))?.into_bound(py),
+        PyTuple::new(py, events.collect::<Result<Vec<_>, _>>().map_err(|error| *error)?)?
+            .into_any(),
     ];
     classes(py)?.reply.trusted(py, fields)
 }

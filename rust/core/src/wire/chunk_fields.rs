@@ -38,7 +38,7 @@ impl<'a> ChunkFields<'a> {
                 "type" => {
                     let name = fields::name(reader, &["text", "tool_call_args_delta"])?;
                     self.type_name = name.valid().unwrap_or_default();
-                    self.kind = Kind::named(&self.type_name);
+                    self.kind = Kind::named(&self.type_name).filter(|kind| *kind != Kind::Event);
                 }
                 "text" => self.text = fields::copy(reader, text)?,
                 "signature" => self.signature = fields::string(reader, other)?,

@@ -60,7 +60,8 @@ pub(super) fn ends_like(word: &str, names: &[&str]) -> bool {
 
 /// Whether an unknown chunk type was probably meant as a known one.
 pub(super) fn resembles_a_type(word: &str) -> bool {
-    let mut known = Kind::ALL.into_iter().filter(|kind| *kind != Kind::Unknown);
+    let mut known =
+        Kind::ALL.into_iter().filter(|kind| !matches!(kind, Kind::Event | Kind::Unknown));
     respells(word, &FOREIGN_TYPES) || known.any(|kind| within_one_typo(word, kind.name()))
 }
 
