@@ -1,0 +1,57 @@
+"""An event loop on a virtual clock, for tests that are marked `virtual_time`.
+
+The clock stands still while anything can run, and then jumps to the next timer. So a test takes
+no time to wait, and its timers fire in the same order on any machine.
+"""
+
+import asyncio
+import contextlib
+import selectors
+import time
+
+
+class _Clock(selectors.DefaultSelector):
+    """The selector is where a loop waits, and so where its time passes."""
+
+    now = 1000.0
+    jumps = True
+
+    def select(self, timeout=None):
+        if self.jumps and timeout is not None:
+            ready = super().select(0)
+            if not ready:
+                self.now += timeout
+            return ready
+        began = time.monotonic()
+        try:
+            return super().select(timeout)
+        finally:
+            self.now += time.monotonic() - began
+
+
+class VirtualLoop(asyncio.SelectorEventLoop):
+    def __init__(self):
+        self.clock = _Clock()
+        super().__init__(self.clock)
+
+    def time(self):
+        return self.clock.now
+
+
+new_event_loop = VirtualLoop
+
+
+def block_loop(seconds):
+    """What `time.sleep` is to a real loop."""
+    asyncio.get_running_loop().clock.now += seconds
+
+
+@contextlib.contextmanager
+def real_waits():
+    """No jumps, for as long as the test waits for another process or thread."""
+    clock = asyncio.get_running_loop().clock
+    before, clock.jumps = clock.jumps, False
+    try:
+        yield
+    finally:
+        clock.jumps = before
