@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import json
 
-from seqlane import Descriptor, Limits, Provider, Stream
+from seqlane import Descriptor, Limits, Provider
 from seqlane._connection.connection import Connection
 from seqlane._streams.table import StreamTable
 
@@ -58,8 +58,8 @@ class DirectProvider(Provider):
         super().__init__("demo", Descriptor(ref=REF), "", None)
         self._connection = connection
 
-    async def _open(self, attempt):
-        return Stream(await self._connection.open(attempt))
+    def _open(self, used, call):
+        return self._connection.open(call)
 
 
 class Peer:

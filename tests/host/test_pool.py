@@ -10,7 +10,6 @@ import weakref
 import pytest
 
 from seqlane import Limits, Pool, Resolver, Sidecar, SidecarError
-from seqlane._connection.sidecar import connection_of
 from seqlane._targets import supervisor
 
 from ..support import (
@@ -318,7 +317,19 @@ async def test_a_blocked_loop_does_not_use_up_the_wait_for_a_member():
 async def test_a_replaced_member_is_let_go_without_the_collector():
     with no_collector():
         async with Pool(puppet) as pool:
-            connection = weakref.ref(connection_of(pool.sidecars[0]))
+            connection = weakref.ref(pool.sidecars[0].connection)
             await kill(pool.sidecars[0])
             assert (await ask(pool)).text == "hi"
             await until(lambda: connection() is None)
+
+
+async def test_opens_move_from_a_member_that_is_leaving():
+    leaves = """
+        def on_open(call):
+            write(b'{"jsonrpc":"2.0","method":"seqlane/leaving","params":{}}\\n')
+            os._exit(0)
+    """
+    summaries = []
+    async with Pool(factory := Factory(leaves, "", on_done=summaries.append), size=2) as pool:
+        assert await pid_that_answers(pool) == factory.made[1].pid
+    assert [(each.attempt, each.error) for each in summaries] == [(1, None)]

@@ -1,4 +1,4 @@
-"""An `Opener` for a user's `Client`."""
+"""A `Target` for a user's `Client`."""
 
 import asyncio
 import functools
@@ -7,69 +7,66 @@ from .._redaction import Errors
 from .._streams.alarm import Deadline
 from .._streams.delivery import Delivery
 from .._streams.router import table_of
+from .._streams.stream import Stream
 from .._values import OpenParams
 from .._values.checks import check_str
 from .._values.errors import SeqlaneError, StreamInterruptedError
 from .client import Client
 from .client_ids import ClientIds, free_id, hold_id
-from .opener import Attempt, not_running, refuse_options, why_not_this_loop
 from .refusals import declined, raised_by_client, reason_of
+from .target import Call, Unsent, label, not_running, refuse_options, why_not_this_loop
 
 # Once its stream has failed, a client gets this long to hand over an answer that it already has,
 # or to fail with a more exact error.
 _GRACE = 0.1
 
 
-class ClientOpener:
+class ClientTarget:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._table = table_of(client.router)
 
-    @property
-    def available(self) -> bool:
-        return self._client.alive
-
-    @property
-    def load(self) -> int:
-        return self._table.core.active()
-
-    async def open(self, attempt: Attempt) -> Delivery:
+    async def open(self, call: Call) -> Stream:
         table = self._table
         listener = table.listener = table.listener or ClientIds()
         own_loop = listener.loop
-        if attempt.stream_id is not None and own_loop in (None, asyncio.get_running_loop()):
-            await listener.wait_until_free(table, check_str("stream_id", attempt.stream_id))
-        # A disconnected table refuses by itself, and can say what happened.
-        if table.connected:
-            if not self.available:
-                if own_loop and own_loop.is_closed():
-                    raise table.errors.disconnected(why_not_this_loop(own_loop), attempt.stream_id)
-                raise not_running(self._errors(), attempt)
-            if not getattr(self._client, "accepts_options", False):
-                refuse_options(attempt.request, table.errors)
+        if call.stream_id is not None and own_loop in (None, asyncio.get_running_loop()):
+            await listener.wait_until_free(table, check_str("stream_id", call.stream_id))
+        if loss := table.core.loss():
+            error = table.errors.stream(
+                StreamInterruptedError, "disconnected", loss, call.stream_id
+            )
+            raise Unsent(error)
+        if not self._client.alive:
+            if own_loop and own_loop.is_closed():
+                raise Unsent(table.errors.disconnected(why_not_this_loop(own_loop), call.stream_id))
+            raise not_running(self._errors(), call)
+        if not getattr(self._client, "accepts_options", False):
+            refuse_options(call.request, table.errors)
         delivery = table.register(
-            attempt.stream_id, table.alarm(), table.limits.open_timeout, attempt.first_chunk_timeout
+            call.stream_id, table.alarm(), table.limits.open_timeout, call.first_chunk_timeout
         )
-        attempt.label(delivery)
+        label(delivery, call)
+        delivery.on_start = call.on_start
         hold_id(table, delivery.id)
         try:
-            await self._ask(attempt, delivery)
+            await self._ask(call, delivery)
         except BaseException:
             delivery.cancel()
             raise
         # Raised out here so that no unredacted error is left behind as its context.
         if delivery.open_error is not None:
             raise delivery.take_open_error()
-        return delivery
+        return Stream(delivery)
 
-    async def _ask(self, attempt: Attempt, delivery: Delivery) -> None:
+    async def _ask(self, call: Call, delivery: Delivery) -> None:
         """Accept the stream or give it an open error, in bounded time whatever the client does."""
         params = OpenParams(
             stream_id=delivery.id,
-            provider_ref=attempt.ref,
-            model=attempt.model,
-            effort=attempt.effort,
-            request=attempt.request,
+            provider_ref=call.ref,
+            model=call.model,
+            effort=call.effort,
+            request=call.request,
         )
         timeout, deadline = asyncio.timeout(None), None
 
@@ -79,7 +76,7 @@ class ClientOpener:
             seconds = self._table.limits.open_timeout if delivery.reader.is_accepted() else _GRACE
             deadline = Deadline(delivery.alarm, seconds, lambda: timeout.reschedule(0))
 
-        attempt.sent, delivery.on_finish = True, functools.partial(stop_waiting_soon, timeout)
+        delivery.on_finish = functools.partial(stop_waiting_soon, timeout)
         try:
             async with timeout:
                 accepted = await self._client.open(params)

@@ -10,10 +10,11 @@ import logging
 import os
 import weakref
 from collections.abc import Callable
+from typing import cast
 
 from .._core import MAX_INT
 from .._log import log
-from .._streams.delivery import Delivery
+from .._streams.stream import Stream
 from .._streams.table import StreamTable
 from .._transport import Transport
 from .._values import Descriptor, OpenParams
@@ -21,29 +22,30 @@ from .._values.checks import check_str
 from .._values.errors import StreamError, StreamInterruptedError
 from .._wire import handshake, protocol
 from .._wire.call import Failure
-from .._wire.extensions import announce, read_extensions
+from .._wire.extensions import LEAVING, announce, read_extensions
 from .channel import Channel
 from .health import Health
 from .life import Life
-from .opener import Attempt, why_not_this_loop
 from .opens import Opens
 from .output import Output
 from .refusals import failed_call
+from .target import Call, Unsent, why_not_this_loop
 
 CATALOG_TIMEOUT = 10.0
 
 
 class Connection:
-    """An `Opener`, and its transport's `Receiver`."""
+    """A `Target`, and its transport's `Receiver`."""
 
     def __init__(
         self, table: StreamTable, transport: Transport, output: Output | None = None
     ) -> None:
         self.table = table
+        self.errors, self.limits = table.errors, table.limits
         self.life = Life.STARTING
         self.providers: tuple[Descriptor, ...] = ()
         self.gone = asyncio.Event()
-        # Why the connection ended. Safe to log, as it does not quote the peer.
+        # Why the connection ended; empty until then. Safe to log, as it does not quote the peer.
         self.cause = ""
         # Called after each change of `life`.
         self.on_change: Callable[[Connection], None] | None = None
@@ -75,6 +77,11 @@ class Connection:
     @property
     def available(self) -> bool:
         return self.life is Life.READY
+
+    @property
+    def is_leaving(self) -> bool:
+        """Whether the peer has said that it is shutting down."""
+        return self._opens.peer_is_leaving
 
     @property
     def load(self) -> int:
@@ -123,24 +130,28 @@ class Connection:
             raise failed_call(self.table.errors, providers, output)
         return list(providers)
 
-    async def open(self, attempt: Attempt) -> Delivery:
-        if attempt.stream_id is not None and self.life is Life.READY:
-            self._check_loop(check_str("stream_id", attempt.stream_id))
-            await self._opens.wait_until_free(self.table, attempt.stream_id)
-        if self.life is not Life.READY or not self._is_on_own_loop():
-            self._check_open(attempt.stream_id)
+    async def open(self, call: Call) -> Stream:
         try:
-            delivery = self._opens.start(attempt)
-        except StreamError:
+            if call.stream_id is not None and self.life is Life.READY:
+                self._check_loop(check_str("stream_id", call.stream_id))
+                await self._opens.wait_until_free(self.table, call.stream_id)
+            if self.life is not Life.READY or not self._is_on_own_loop():
+                self._check_open(call.stream_id)
+            delivery = self._opens.start(call)
+        except StreamError as error:
             self._notice_disconnect()
+            if error.reason == "disconnected":
+                raise Unsent(error) from None
             raise
         try:
             # An end in the same read as a refusal makes the stream look accepted.
             if await delivery.accepted() and delivery.open_error is None:
-                return delivery
+                return Stream(delivery)
         except BaseException:
             delivery.cancel()
             raise
+        if delivery.unsent_after is not None:
+            raise Unsent(cast(StreamError, delivery.take_open_error()), delivery.unsent_after)
         raise delivery.take_open_error()
 
     async def ask(self, params: OpenParams) -> bool:
@@ -192,8 +203,9 @@ class Connection:
 
     def abandon(self) -> None:
         """End a connection whose loop will not run again, and whose transport is gone."""
-        if self._enter(Life.GONE):
+        if self.life is not Life.GONE:
             self.cause = "belonged to an event loop that is closed"
+            self._enter(Life.GONE)
             self.table.disconnect(self.table.errors.about(self.cause))
             self.gone.set()
 
@@ -214,6 +226,8 @@ class Connection:
             messages += [each for line in noise for each in handshake.messages_behind_text(line)]
         # Answers first: a stream that finishes in this read may have been accepted in it too.
         if messages:
+            if any(message[1] == LEAVING for message in messages):
+                self.let_peer_leave()
             self._channel.receive(messages)
         self.table.dispatch(notices)
         if not self._has_warned and (hint := self.table.core.first_hint()):

@@ -15,18 +15,19 @@ from .._wire import protocol
 from .._wire.call import SETTLED, Call
 from .._wire.cancels import Cancels
 from .._wire.extensions import CREDIT, Extensions
+from . import target
 from .channel import Channel
-from .opener import Attempt, refuse_options
 from .output import Output
 from .refusals import declined, failed_call, failed_open
 from .stream_ids import IdWaiters, id_not_free
+from .target import label, refuse_options
 
 
 @dataclass(slots=True, eq=False)
 class _Open(Call):
     """`attempt` and `delivery` are kept only until the open is answered or given up."""
 
-    attempt: Attempt | None = None
+    attempt: target.Call | None = None
     delivery: Delivery | None = None
     # How many calls had been turned away as busy when this one was made.
     busy_before: int = 0
@@ -75,15 +76,16 @@ class Opens:
         """A cancel counts until it is answered, or a wedged sidecar would look idle."""
         return len(self.unfinished) + self._cancels.unanswered
 
-    def start(self, attempt: Attempt) -> Delivery:
+    def start(self, attempt: target.Call) -> Delivery:
         """Register a stream and queue its open. The answer accepts the stream or finishes it."""
         table, request = self._table, attempt.request
         if not self.takes_options:
             refuse_options(request, table.errors)
         timeouts = table.limits.open_timeout, attempt.first_chunk_timeout
-        delivery = table.register(attempt.stream_id, self._alarm, *timeouts, attempt.waited)
+        delivery = table.register(attempt.stream_id, self._alarm, *timeouts, attempt.spent)
         if table.wants_summaries:
-            attempt.label(delivery)
+            label(delivery, attempt)
+        delivery.on_start = attempt.on_start
         call = self._make(
             delivery, delivery.id, attempt.ref, attempt.model, attempt.effort, request
         )
@@ -191,7 +193,7 @@ class Opens:
         attempt, delivery = call.attempt, call.delivery
         assert attempt is not None and delivery is not None
         call.attempt = call.delivery = None
-        attempt.sent, errors = call.id != 0, self._table.errors
+        errors = self._table.errors
         if call.accepted:
             delivery.reader.accept()
         elif call.failure is None:
@@ -199,8 +201,7 @@ class Opens:
         elif self.peer_is_leaving and call.failure.reason == "provider_interrupted":
             # It was never begun, so it can move like one that was never sent.
             error = errors.disconnected("the sidecar is shutting down", delivery.id)
-            attempt.sent = False
-            self._move_if_possible(call, attempt, delivery, error.reason)
+            self._mark_unsent(call, attempt, delivery)
             delivery.cancel(error)
         else:
             delivery.cancel(failed_open(errors, delivery.id, call.failure, self._cause(call)))
@@ -227,18 +228,17 @@ class Opens:
         reason = delivery.reason()
         if (attempt := call.attempt) is not None:
             call.attempt = call.delivery = call.on_settled = None
-            attempt.sent = self._channel.was_sent(call)
-            self._move_if_possible(call, attempt, delivery, reason)
+            # A leaving peer has answered every open that it began.
+            may_be_begun = self._channel.was_sent(call) and not self.peer_is_leaving
+            if reason == "disconnected" and not may_be_begun:
+                self._mark_unsent(call, attempt, delivery)
         if reason == "open_timeout":
             delivery.open_error = self._timed_out(delivery.id, call)
         self._channel.calls.withdraw(call)
 
-    def _move_if_possible(
-        self, call: _Open, attempt: Attempt, delivery: Delivery, reason: str | None
-    ) -> None:
-        if attempt.moves_after(reason):
-            delivery.moved = True
-            attempt.waited += self._alarm.now() - call.made_at
+    def _mark_unsent(self, call: _Open, attempt: target.Call, delivery: Delivery) -> None:
+        delivery.moved = attempt.movable
+        delivery.unsent_after = self._alarm.now() - call.made_at if attempt.movable else 0.0
 
     def _timed_out(self, stream_id: str, call: _Open) -> StreamError:
         timeout = self._table.limits.open_timeout

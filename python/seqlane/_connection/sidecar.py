@@ -17,8 +17,8 @@ from .._values.refs import check_plugin_id
 from .._wire import protocol
 from .connection import Connection
 from .life import Life
-from .opener import why_not_this_loop
 from .output import Output
+from .target import why_not_this_loop
 
 _Path = str | os.PathLike[str]
 
@@ -99,6 +99,11 @@ class Sidecar:
         return self._router
 
     @property
+    def connection(self) -> Connection | None:
+        """What providers and pools open streams on, once it is started. It is no stable API."""
+        return self._connection
+
+    @property
     def accepts_options(self) -> bool:
         """Whether the sidecar has said that it takes `Request.options`."""
         return self._connection is not None and self._connection.takes_options
@@ -137,7 +142,7 @@ class Sidecar:
                 await connection.gone.wait()
                 raise
         except BaseException:
-            kill(self)
+            self.kill()
             raise
         log.info("sidecar %r started as pid %d", self.plugin_id, child.pid)
         return self
@@ -173,13 +178,20 @@ class Sidecar:
         elif self._inherited or connection.life is Life.GONE:
             return
         elif not connection.loop.is_running():
-            kill(self)
+            self.kill()
         else:
             self._started()
             try:
                 await connection.aclose()
             finally:
-                kill(self)
+                self.kill()
+
+    def kill(self) -> None:
+        """Kill and reap the child at once, even if its event loop has ended."""
+        if self._child is not None and self._connection is not None and not self._inherited:
+            self._connection.expect_loss()
+            self._child.kill_and_reap()
+            self._connection.abandon()
 
     async def __aenter__(self) -> Self:
         return self if self.alive else await self.start()
@@ -205,7 +217,7 @@ class Sidecar:
         if self._inherited:
             raise RuntimeError("this sidecar belongs to the parent process; start a new one")
         if connection.loop.is_closed():
-            kill(self)
+            self.kill()
         elif connection.loop is not asyncio.get_running_loop():
             raise RuntimeError(why_not_this_loop(connection.loop))
         return connection
@@ -237,17 +249,3 @@ def _has_room_for_large_reads(limits: Limits) -> bool:
     """All of a read joins the backlog before any reader runs, however quick the readers are."""
     budget = min(limits.max_stream_bytes, limits.max_total_bytes)
     return limits.max_queued_chunks is None and budget >= _ROOMY_BUDGET_BYTES
-
-
-def connection_of(sidecar: Sidecar) -> Connection | None:
-    """For seqlane's own use. `None` until the sidecar is started."""
-    return sidecar._connection  # noqa: SLF001
-
-
-def kill(sidecar: Sidecar) -> None:
-    """For seqlane's own use. Kills and reaps the child at once, with or without its loop."""
-    child, connection = sidecar._child, connection_of(sidecar)  # noqa: SLF001
-    if child is not None and connection is not None and not child.inherited:
-        connection.expect_loss()
-        child.kill_and_reap()
-        connection.abandon()

@@ -29,8 +29,11 @@ class Delivery:
     # What its `Summary` says of the call.
     labels: Mapping[str, Any] | None = None
     on_finish: Callable[[], None] | None = None
+    on_start: Callable[[Exception | None], None] | None = None
     open_error: Exception | None = None
-    # The open never left, and goes on as the same attempt elsewhere.
+    # For how many seconds its open waited, if it was then disconnected before it could be begun.
+    unsent_after: float | None = None
+    # That open goes on as the same attempt elsewhere.
     moved: bool = False
     # Weak, or the traceback would tie the reader's frames into a cycle with its stream.
     _raised: weakref.ref[StreamError] | None = None

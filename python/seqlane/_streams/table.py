@@ -184,6 +184,9 @@ class StreamTable:
             delivery.on_finish()
         if self.listener is not None:
             self.listener.stream_finished(delivery, sender)
+        if delivery.on_start is not None:
+            has_failed = delivery.reason() and not delivery.reader.stats()["chunks"]
+            delivery.on_start((delivery.open_error or delivery.error()) if has_failed else None)
         if log.isEnabledFor(logging.DEBUG):
             plugin_id = self.errors.plugin_id
             log.debug("stream %r from plugin %r: %s", delivery.id, plugin_id, delivery.describe())

@@ -4,7 +4,7 @@ import inspect
 import weakref
 from collections.abc import Callable
 
-from .._connection.sidecar import Sidecar, connection_of
+from .._connection.sidecar import Sidecar
 from .._values.checks import check_type
 
 
@@ -33,7 +33,7 @@ class Factory:
 
     def _check(self, sidecar: Sidecar) -> Sidecar:
         check_type("the factory's result", sidecar, Sidecar)
-        if connection_of(sidecar) or not sidecar.router.connected or sidecar in self._made:
+        if sidecar.connection or not sidecar.router.connected or sidecar in self._made:
             raise ValueError("the factory must return a new Sidecar, and not start it")
         if self._plugin_id not in (None, sidecar.plugin_id):
             raise ValueError(

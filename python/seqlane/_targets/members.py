@@ -1,15 +1,14 @@
-"""The connections of a pool, as one `Opener`. Its owner adds them; they leave by themselves."""
+"""The connections of a pool, as one `Target`. Its owner adds them; they leave by themselves."""
 
 import asyncio
 import math
 from collections.abc import Callable
 
 from .._connection.connection import Connection
-from .._connection.life import Life
-from .._connection.opener import Attempt
+from .._connection.target import Call, Unsent
 from .._redaction import Errors
 from .._streams.alarm import Deadline
-from .._streams.delivery import Delivery
+from .._streams.stream import Stream
 from .._streams.table import StreamTable
 from .._values import Descriptor
 from .._values.errors import StreamError, StreamInterruptedError
@@ -46,17 +45,13 @@ class Members:
     def available(self) -> bool:
         return bool(self._ready)
 
-    @property
-    def load(self) -> int:
-        return sum(connection.load for connection in self.connections)
-
     def add(self, connection: Connection) -> None:
         """Take in a connection that has shaken hands."""
         if connection.providers != self.providers:
             self.providers = connection.providers
             self.catalog_version += 1
-        self.errors = connection.table.errors
-        self._open_timeout = connection.table.limits.open_timeout
+        self.errors = connection.errors
+        self._open_timeout = connection.limits.open_timeout
         self.connections[connection] = None
         connection.on_change = self._update
         self._update(connection)
@@ -83,28 +78,29 @@ class Members:
                     best, least = member, load
         return best
 
-    async def open(self, attempt: Attempt) -> Delivery:
-        """What is spent on waiting and moving comes off the attempt's timeouts."""
-        attempt.movable = True
+    async def open(self, call: Call, used: list[Connection]) -> Stream:
+        """What is spent on waiting and moving comes off the call's timeouts."""
+        call = call._replace(movable=True)
         while True:
-            if (member := self.least_loaded(attempt.member)) is None:
-                await self._wait_for_member(attempt)
+            if (member := self.least_loaded(used[-1] if used else None)) is None:
+                call = call._replace(spent=call.spent + await self._wait_for_member(call))
                 continue
-            attempt.member = member
+            used.append(member)
             if self.take_turns:
                 self._ready.remove(member)
                 self._ready.append(member)
             try:
-                return await member.open(attempt)
-            except StreamInterruptedError as error:
-                if member.available or not attempt.moves_after(error.reason):
+                return await member.open(call)
+            except Unsent as unsent:
+                if member.available:
                     raise
+                call = call._replace(spent=call.spent + unsent.seconds)
 
-    async def _wait_for_member(self, attempt: Attempt) -> None:
-        timeout = min(attempt.first_chunk_timeout or math.inf, self._open_timeout)
+    async def _wait_for_member(self, call: Call) -> float:
+        timeout = min(call.first_chunk_timeout or math.inf, self._open_timeout)
         alarm, woken = self._timers.alarm(), asyncio.Event()
         alarm.hurry_for(timeout)
-        deadline = Deadline(alarm, timeout - attempt.waited, woken.set)
+        deadline = Deadline(alarm, timeout - call.spent, woken.set)
         began = alarm.now()
         self._waiters.add(woken)
         try:
@@ -114,9 +110,9 @@ class Members:
         finally:
             self._waiters.remove(woken)
             deadline.cancel()
-        attempt.waited += alarm.now() - began
         if not self._ready:
-            raise self._no_member(attempt.stream_id, timeout)
+            raise Unsent(self._no_member(call.stream_id, timeout))
+        return alarm.now() - began
 
     def _is_member_due(self) -> bool:
         seconds = self._next_start() if self.takes_opens else None
@@ -139,7 +135,7 @@ class Members:
         )
 
     def _update(self, connection: Connection) -> None:
-        if connection.life is Life.GONE:
+        if connection.cause:
             self.connections.pop(connection, None)
         self._ready = [each for each in self.connections if each.available and self.takes_opens]
         self.changed()

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Self
 
-from .._connection.sidecar import Sidecar, kill
+from .._connection.sidecar import Sidecar
 from .._redaction import Errors
 from .._values.checks import check_number, check_type
 from .base_pool import BasePool
@@ -154,7 +154,7 @@ class Pool(BasePool):
         """The children are gone before the first await, so a cancellation cannot leave one."""
         for supervisor in supervisors:
             supervisor.retire()
-            kill(supervisor.sidecar)
+            supervisor.sidecar.kill()
         self._owned.difference_update(supervisors)
         for supervisor in supervisors:
             await supervisor.wait_retired()

@@ -1,20 +1,20 @@
 """Opening a stream on whichever client serves a ref now."""
 
+import functools
 from collections.abc import Callable, Coroutine, Generator
 from typing import Any
 
-from .._connection.adapter import ClientOpener
+from .._connection.adapter import ClientTarget
 from .._connection.client import Client
-from .._connection.opener import Attempt, Opener, not_running
-from .._connection.sidecar import Sidecar, connection_of
+from .._connection.connection import Connection
+from .._connection.sidecar import Sidecar
+from .._connection.target import Call, Unsent, not_running
 from .._redaction import Errors
 from .._streams.stream import Stream
 from .._values import Descriptor, Request
 from .._values.checks import check_number, check_type
 from .base_pool import BasePool, members_of
 from .retries import open_until_ready
-
-_SIDECARS_OWN_OPEN = Sidecar.open
 
 
 class Provider:
@@ -72,35 +72,42 @@ class Provider:
         """
         check_type("request", request, Request)
         descriptor = self._descriptor
-        attempt = Attempt(
+        call = Call(
             request, descriptor.ref, descriptor.model, self._effort, stream_id, first_chunk_timeout
         )
         if retries == 0 and first_chunk_timeout is None:
-            return Opening(self._open(attempt))
-        _check_retry_arguments(attempt, retries)
-        return Opening(open_until_ready(self._open, attempt, retries))
+            return Opening(self._open_once(call))
+        _check_retry_arguments(call, retries)
+        return Opening(open_until_ready(functools.partial(self._open, []), call, retries))
 
     def __repr__(self) -> str:
         return f"<Provider {self.ref}>"
 
-    async def _open(self, attempt: Attempt) -> Stream:
+    async def _open_once(self, call: Call) -> Stream:
+        try:
+            return await self._open([], call)
+        except Unsent as unsent:
+            error = unsent.error
+        try:
+            raise error
+        finally:
+            del error
+
+    def _open(self, used: list[Connection], call: Call) -> Coroutine[Any, Any, Stream]:
         if (client := self._find_client(self._plugin_id)) is None:
-            raise not_running(Errors(self._plugin_id), attempt)
-        return Stream(await _opener_of(client).open(attempt))
+            raise not_running(Errors(self._plugin_id), call)
+        if isinstance(client, Sidecar) and client.connection is not None:
+            return client.connection.open(call)
+        if isinstance(client, BasePool):
+            return members_of(client).open(call, used)
+        return ClientTarget(client).open(call)
 
 
-def _opener_of(client: Client | BasePool) -> Opener:
-    # A sidecar whose `open` has been replaced is a user's client like any other.
-    if type(client) is Sidecar and getattr(client.open, "__func__", None) is _SIDECARS_OWN_OPEN:
-        return connection_of(client) or ClientOpener(client)
-    return members_of(client) if isinstance(client, BasePool) else ClientOpener(client)
-
-
-def _check_retry_arguments(attempt: Attempt, retries: int) -> None:
+def _check_retry_arguments(call: Call, retries: int) -> None:
     check_number("retries", check_type("retries", retries, int))
-    if retries and attempt.stream_id is not None:
+    if retries and call.stream_id is not None:
         raise ValueError("each retry needs a new stream id, so stream_id cannot go with retries")
-    timeout = attempt.first_chunk_timeout
+    timeout = call.first_chunk_timeout
     if timeout is not None and not check_number("first_chunk_timeout", timeout):
         raise ValueError("first_chunk_timeout must be above zero")
 

@@ -7,7 +7,6 @@ from contextvars import Context
 from typing import NamedTuple
 
 from .._connection.connection import Connection
-from .._connection.sidecar import connection_of
 from .._log import log
 from .._values.errors import SidecarError
 from .backoff import backoff
@@ -63,7 +62,7 @@ class Supervisor:
         """From now on its sidecar is given no open, and is not replaced."""
         if self._task is not None and not self._loop.is_closed():
             self._task.cancel()
-        if connection := connection_of(self.sidecar):
+        if connection := self.sidecar.connection:
             connection.refuse_opens()
 
     async def drain(self, timeout: float) -> None:
@@ -82,7 +81,7 @@ class Supervisor:
 
     @property
     def _connection(self) -> Connection:
-        connection = connection_of(self.sidecar)
+        connection = self.sidecar.connection
         assert connection is not None
         return connection
 
@@ -124,7 +123,7 @@ class Supervisor:
         return None
 
     def _why_not_started(self, error: Exception) -> str:
-        if (connection := connection_of(self.sidecar)) is None:
+        if (connection := self.sidecar.connection) is None:
             return self._members.errors.redactor.line(str(error))
         if isinstance(error, SidecarError) and error.reason:
             return f"its sidecar's handshake failed ({error.reason})"

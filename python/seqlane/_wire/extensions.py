@@ -6,6 +6,7 @@ from .protocol import Json
 
 CAPABILITY = "seqlane/1"
 CREDIT = "seqlane/credit"
+LEAVING = "seqlane/leaving"
 
 _NAMES = ("options", "metadata", "errors", "credit")
 
