@@ -112,10 +112,14 @@ async def test_an_ends_details_reach_the_reader_and_malformed_ones_are_ignored(
 
 
 @pytest.mark.parametrize(
-    ("theirs", "window", "granted"),
-    [(EXTENSIONS, 4000, True), (EXTENSIONS, None, False), (having("options"), 4000, False)],
+    ("theirs", "window", "limited", "renewed"),
+    [
+        (EXTENSIONS, 4000, True, True),
+        (EXTENSIONS, None, True, False),
+        (having("options"), 4000, False, False),
+    ],
 )
-async def test_credit_is_sent_only_if_it_is_set_and_agreed(theirs, window, granted):
+async def test_credit_is_sent_only_if_it_is_agreed(theirs, window, limited, renewed):
     def reply(call):
         return accept(call) + b"".join(chunk(call, seq, "x" * 500) for seq in range(1, 6))
 
@@ -126,5 +130,5 @@ async def test_credit_is_sent_only_if_it_is_set_and_agreed(theirs, window, grant
         reading = asyncio.create_task(read_all(stream))
         await turns(5)
         [call] = peer.got("open")
-        assert ("credit" in call["params"], bool(peer.got("credit"))) == (granted, granted)
+        assert ("credit" in call["params"], bool(peer.got("credit"))) == (limited, renewed)
     await reading

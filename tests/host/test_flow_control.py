@@ -1,4 +1,4 @@
-"""`Limits.read_ahead_bytes`, with a real `serve` sidecar and with ones that have no use for it."""
+"""Flow control, with a real `serve` sidecar and with ones that have no use for it."""
 
 import asyncio
 import json
@@ -147,12 +147,60 @@ async def test_a_lifted_stream_pauses_at_the_budget_and_does_not_overflow():
 
 
 @pytest.mark.parametrize("limit", [{"max_queued_chunks": 8}, {"max_total_bytes": WINDOW // 2}])
-async def test_the_other_budgets_still_apply(limit):
-    async with flood(**limit) as sidecar:
+@pytest.mark.parametrize("window", [WINDOW, None])
+async def test_every_budget_pauses_a_stream_where_it_would_have_overflowed(limit, window):
+    async with flood(read_ahead_bytes=window, **limit) as sidecar:
+        stream = await paused(sidecar, plan(2000))
+        assert 0 < sidecar.router.stats.backlog_bytes <= sidecar.router.limits.max_total_bytes
+        assert await by_chunks(stream) == text_of(2000)
+
+
+async def test_by_default_an_unread_reply_that_fits_arrives_whole():
+    async with flood(read_ahead_bytes=None, max_stream_bytes=40 * WINDOW) as sidecar:
         stream = await provider_of(sidecar).stream(asking(plan(2000)))
         await until(lambda: not sidecar.router.active)
-        with interrupted("overflow"):
-            await stream.collect()
+        assert await by_text(stream) == text_of(2000)
+
+
+async def length_of(stream):
+    return sum([len(text) async for text in stream.text()])
+
+
+async def filled(sidecar):
+    """The backlog, once the sidecar has sent all that it may."""
+    backlog = None
+    while backlog != (backlog := sidecar.router.stats.backlog_bytes):
+        for _ in range(5):
+            await sidecar.catalog()
+    return backlog
+
+
+@pytest.mark.parametrize(
+    ("readers", "mebibytes", "window", "reloads"),
+    [(1500, 1, None, False), (20, 32, None, True), (600, 2, 1 << 20, False), (40, 16, 1 << 20, True)],
+)
+@pytest.mark.hang_seconds(110)
+async def test_late_readers_of_more_than_the_total_all_finish(readers, mebibytes, window, reloads):
+    limits = Limits(read_ahead_bytes=window)
+    argv = [sys.executable, CHILDREN / "flood.py"]
+    async with Pool(lambda: Sidecar("demo", argv, limits=limits), health_timeout=None) as pool:
+        [sidecar], request = pool.sidecars, asking(plan(16 * mebibytes, 64 << 10))
+        streams = await asyncio.gather(*(provider_of(pool).stream(request) for _ in range(readers)))
+        reloading = asyncio.create_task(pool.reload(drain_timeout=600)) if reloads else None
+        await until(lambda: not reloads or pool.sidecars != (sidecar,))
+        assert await filled(sidecar) <= limits.max_total_bytes
+        assert [await length_of(stream) for stream in streams] == [mebibytes << 20] * readers
+        assert sidecar.router.stats.evicted == 0
+        if reloading:
+            await reloading
+
+
+async def test_a_reader_goes_on_while_stalled_ones_hold_the_whole_budget():
+    async with flood(read_ahead_bytes=None, max_total_bytes=4 * WINDOW) as sidecar:
+        stalled = [await provider_of(sidecar).stream(asking(plan(2000))) for _ in range(30)]
+        assert 3 * WINDOW < await filled(sidecar) <= 4 * WINDOW
+        assert await by_chunks(await provider_of(sidecar).stream(asking(plan(500)))) == text_of(500)
+        assert [await by_text(stream) for stream in stalled] == [text_of(2000)] * 30
 
 
 @pytest.mark.parametrize("hello", ["", AGREES], ids=["never agreed", "ignores its credit"])

@@ -62,13 +62,13 @@ class Opens:
         self._id_waiters = IdWaiters()
         self._cancels = Cancels(channel.calls, self._id_waiters.wake)
         self._takes_metadata = False
-        self._read_ahead: int | None = None
+        self._takes_credit = False
         # The Go SDK goes silent for good if its writes block, and it has no extensions.
         self._peer_can_wait = False
 
     def agree(self, extensions: Extensions) -> None:
         self.takes_options, self._takes_metadata = extensions.options, extensions.metadata
-        self._read_ahead = self._table.limits.read_ahead_bytes if extensions.credit else None
+        self._takes_credit = extensions.credit
         self._peer_can_wait = True
 
     @property
@@ -172,8 +172,8 @@ class Opens:
         seq_base: int = 1,
     ) -> _Open:
         credit, with_metadata = None, self._takes_metadata
-        if self._read_ahead is not None and delivery is not None:
-            credit = delivery.reader.limit_read_ahead(self._read_ahead)
+        if self._takes_credit and delivery is not None:
+            credit = delivery.reader.limit_read_ahead(self._table.limits.read_ahead_bytes)
 
         def encode(call_id: int) -> bytes:
             return open_frame(

@@ -177,6 +177,7 @@ impl Read {
         let waiter = reader.waiter.get();
         waiter.reset();
         let readiness = reader.shared().lock().router.poll(reader.key);
+        self.dispatch(py)?;
         match readiness {
             Readiness::Readable if in_turn => return Ok(None),
             // Only the stream's own loop can resume a task, and only it has to be shared.
@@ -204,6 +205,7 @@ impl Read {
         reader.waiter.get().reset();
         if self.mode == Mode::Ready {
             reader.shared().lock().router.poll(reader.key);
+            self.dispatch(py)?;
         }
         Ok(match reader.inspect(|stream| (condition(stream), stream.outcome().is_some()))? {
             (false, false) => self.suspend(py),

@@ -79,8 +79,8 @@ impl Reader {
     }
 
     /// Puts the stream under flow control, and returns its first limit.
-    fn limit_read_ahead(&self, window: usize) -> Option<u64> {
-        self.shared().lock().router.limit_read_ahead(self.key, window)
+    fn limit_read_ahead(&self, window: Option<usize>) -> Option<u64> {
+        self.shared().lock().router.control_flow(self.key, window)
     }
 
     /// Notes that the open was accepted, which starts the idle timer.

@@ -75,18 +75,21 @@ impl Shared {
 fn release(py: Python<'_>, mut state: MutexGuard<'_, State>) -> PyResult<Notices> {
     let State { router, waiters, .. } = &mut *state;
     let (mut readable, mut notices, mut due) = (Vec::new(), Vec::new(), Vec::new());
-    for event in router.take_events() {
-        match event {
-            Event::Readable(key) => readable.extend(waiters.get(&key).map(|w| w.clone_ref(py))),
-            Event::Finished(key, sender) => notices.push(Notice::Stream(kind(sender), key, 0)),
-            Event::CreditDue(key) => due.push(key),
-            Event::StrayEnd(id) => {
-                notices.push(Notice::StrayEnd(STRAY_END, None, seqlane_core::repair(&id)));
+    while router.has_events() {
+        for event in router.take_events() {
+            match event {
+                Event::Readable(key) => readable.extend(waiters.get(&key).map(|w| w.clone_ref(py))),
+                Event::Finished(key, sender) => notices.push(Notice::Stream(kind(sender), key, 0)),
+                Event::CreditDue(key) => due.push(key),
+                Event::StrayEnd(id) => {
+                    notices.push(Notice::StrayEnd(STRAY_END, None, seqlane_core::repair(&id)));
+                }
             }
         }
-    }
-    for key in due {
-        notices.extend(router.grant(key, now()).map(|limit| Notice::Stream(CREDIT, key, limit)));
+        for key in due.drain(..) {
+            notices
+                .extend(router.grant(key, now()).map(|limit| Notice::Stream(CREDIT, key, limit)));
+        }
     }
     drop(state);
     readable.iter().try_for_each(|waiter| waiter.get().wake(py))?;

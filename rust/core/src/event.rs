@@ -8,7 +8,7 @@ pub enum Event {
     Readable(Key),
     /// Once for each stream.
     Finished(Key, SenderState),
-    /// The stream's sender has earned more credit: see [`Router::grant`](crate::Router::grant).
+    /// The stream's sender may be due more credit: see [`Router::grant`](crate::Router::grant).
     CreditDue(Key),
     /// An end came for this id, which no unfinished stream has.
     StrayEnd(Box<[u8]>),

@@ -9,6 +9,8 @@
 
 #![forbid(unsafe_code)]
 
+mod allowance;
+mod budget;
 mod chunk;
 mod clock;
 mod deadlines;

@@ -7,13 +7,14 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
 use crate::Time;
+use crate::allowance::Allowance;
+use crate::budget::Claim;
 use crate::chunk::{Chunk, End, Usage};
 use crate::deadlines::Watch;
 use crate::event::SenderState;
 use crate::limits::Limits;
 use crate::outcome::{self, Interruption, Outcome};
 use crate::queue::Queue;
-use crate::read_ahead::ReadAhead;
 use crate::reorder::{Place, Reorder};
 use crate::slab::Spares;
 use crate::stats::StreamStats;
@@ -51,7 +52,9 @@ pub struct Stream {
     stats: StreamStats,
     opened_at: Time,
     pub(crate) watch: Watch,
-    pub(crate) read_ahead: Option<Box<ReadAhead>>,
+    /// Present while it is under flow control.
+    pub(crate) allowance: Option<Box<Allowance>>,
+    pub(crate) claim: Claim,
     /// Kept for [`Backlogs`](crate::eviction::Backlogs).
     pub(crate) backlog_bound: usize,
 }
@@ -147,23 +150,37 @@ impl Stream {
     #[inline]
     fn reserve(&mut self, bytes: usize, limits: &Limits) -> Progress {
         let (backlog, value) = (self.backlog_bytes() + bytes, limits.max_stream_bytes);
-        if backlog > value {
+        // A sender cannot know that its last chunk will not fit, so that one may go over.
+        if backlog > value && !(self.has_credit() && bytes.max(backlog - bytes) <= value) {
             return Break(Interruption::Overflow { limit: "max_stream_bytes", value }.into());
         }
         self.stats.peak_backlog_bytes = self.stats.peak_backlog_bytes.max(backlog);
         Continue(())
     }
 
-    /// Says, once, that the sender has earned more credit.
+    /// Tells flow control how far the reader is. Says, once, that a grant is due: also if `is_due`.
     #[inline]
-    pub(crate) fn settle_credit(&mut self) -> bool {
-        let Self { read_ahead, queue, .. } = self;
-        read_ahead.as_mut().is_some_and(|ahead| ahead.settle(queue.taken(), queue.chunks() == 0))
+    pub(crate) fn announce_credit(&mut self, is_due: bool) -> bool {
+        let backlog = self.backlog_bytes();
+        let Self { allowance: Some(allowance), queue, .. } = self else { return false };
+        (allowance.note_read(queue.taken(), queue.chunks() == 0, backlog) || is_due)
+            && allowance.announce()
+    }
+
+    /// What its sender's next chunk may well cost.
+    pub(crate) fn expected_chunk(&self, without_any: usize) -> usize {
+        let largest = self.allowance.as_ref().map_or(0, |allowance| allowance.largest_chunk);
+        if largest == 0 { without_any } else { largest }
+    }
+
+    #[inline]
+    pub(crate) fn has_credit(&self) -> bool {
+        self.allowance.as_ref().is_some_and(|allowance| allowance.unused() > 0)
     }
 
     /// Whether flow control keeps the sender from sending.
     pub fn is_paused(&self) -> bool {
-        self.read_ahead.as_ref().is_some_and(|ahead| ahead.is_exhausted())
+        self.allowance.is_some() && !self.has_credit()
     }
 
     /// The interruption that an end with chunks still missing amounts to.
@@ -185,7 +202,7 @@ impl Stream {
         if outcome == Outcome::Complete {
             self.surrogates.orphans().for_each(|chunk| self.enqueue(chunk, spares));
         }
-        (self.reorder, self.read_ahead) = Default::default();
+        (self.reorder, self.allowance) = Default::default();
         self.stats.duration = Some(now.saturating_sub(self.opened_at));
         self.outcome = Some(outcome);
     }

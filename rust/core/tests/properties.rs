@@ -19,4 +19,9 @@ proptest! {
     fn streams_stay_honest_under_any_operations(script in vec(any::<u8>(), 0..300)) {
         checks::router::streams_stay_honest(&script);
     }
+
+    #[test]
+    fn flow_control_loses_no_reply(script in vec(any::<u8>(), 0..500)) {
+        checks::flow::no_reply_is_lost(&script);
+    }
 }

@@ -111,8 +111,9 @@ fn time_in_which_a_loop_was_blocked_does_not_count_for_that_loop_alone() {
 fn credit_comes_back_by_quarters_and_a_paused_stream_is_not_idle() {
     let mut router = router_with_one_stream();
     router.accept(0, at(0));
-    assert_eq!(router.limit_read_ahead(0, 4000), Some(4000));
+    assert_eq!(router.control_flow(0, Some(4000)), Some(4000));
     (1..=40).for_each(|seq| send(&mut router, seq, "x", at(0)));
+    assert_eq!((events(&mut router), router.grant(0, at(0))), (vec![Event::CreditDue(0)], None));
     router.expire(0, at(900_000));
     assert_eq!((events(&mut router), reason(&router)), (vec![], None));
     let reads = (1..).find(|_| router.pop(0, |_| ()).is_none() || router.has_events());
@@ -126,7 +127,7 @@ fn credit_comes_back_by_quarters_and_a_paused_stream_is_not_idle() {
 fn a_lifted_window_fills_most_of_the_budget_and_never_overflows_it() {
     let mut router = Router::new(Limits { max_stream_bytes: 1 << 20, ..checks::roomy_limits() });
     router.open(0, "a", at(0)).unwrap();
-    let mut limit = router.limit_read_ahead(0, 4000).unwrap();
+    let mut limit = router.control_flow(0, Some(4000)).unwrap();
     router.lift_read_ahead();
     for seq in 1.. {
         if events(&mut router).contains(&Event::CreditDue(0)) {
@@ -145,7 +146,7 @@ fn a_lifted_window_fills_most_of_the_budget_and_never_overflows_it() {
 fn tiny_chunks_that_are_more_than_text_fit_the_budget_under_the_widest_window() {
     let mut router = Router::new(Limits { max_stream_bytes: 1 << 20, ..checks::roomy_limits() });
     router.open(0, "a", at(0)).unwrap();
-    let (limit, frame_bytes) = (router.limit_read_ahead(0, usize::MAX).unwrap(), 130);
+    let (limit, frame_bytes) = (router.control_flow(0, Some(usize::MAX)).unwrap(), 130);
     for seq in 1..=limit.div_ceil(frame_bytes) {
         let extras = Extras { signature: "s".into(), ..Extras::default() };
         let chunk = Chunk::from_wtf8(Kind::Reasoning, b"", extras);

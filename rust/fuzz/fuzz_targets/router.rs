@@ -6,4 +6,7 @@
 #[path = "../../core/tests/checks/mod.rs"]
 mod checks;
 
-libfuzzer_sys::fuzz_target!(|script: &[u8]| checks::router::streams_stay_honest(script));
+libfuzzer_sys::fuzz_target!(|script: &[u8]| {
+    checks::router::streams_stay_honest(script);
+    checks::flow::no_reply_is_lost(script);
+});

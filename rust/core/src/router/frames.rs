@@ -3,6 +3,7 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use super::Router;
+use crate::budget::Claim;
 use crate::chunk::{Chunk, End};
 use crate::event::Event;
 use crate::outcome::{Interruption, Outcome};
@@ -25,32 +26,34 @@ impl Router {
             }
         };
         let key = self.recent;
-        self.stats.backlog_bytes -= stream.backlog_bytes();
+        let (before, had_credit) = (stream.backlog_bytes(), stream.has_credit());
         let progress = stream.receive(seq, chunk, &self.limits, &mut self.spares, now);
         let backlog = stream.backlog_bytes();
-        self.stats.backlog_bytes += backlog;
+        self.stats.backlog_bytes = self.stats.backlog_bytes - before + backlog;
         self.backlogs.cover(key, &mut stream.backlog_bound, backlog);
         if stream.reader_waits && stream.readiness() == Readiness::Readable {
             stream.reader_waits = false;
             self.events.push(Event::Readable(key));
         }
-        match progress {
-            Continue(place) => {
-                match place {
-                    Place::Repeat => self.stats.repeats += 1,
-                    _ => self.deadlines.reset_idle(&mut stream.watch, now),
-                }
-                if let Some(read_ahead) = &mut stream.read_ahead {
-                    let due = read_ahead.receive(cost, place == Place::Repeat);
-                    if due | stream.settle_credit() {
-                        self.events.push(Event::CreditDue(key));
-                    }
-                }
+        let is_repeat = progress == Continue(Place::Repeat);
+        if let Some(allowance) = &mut stream.allowance {
+            let is_due = allowance.receive(cost, is_repeat);
+            self.budget.recent_chunk = cost;
+            if had_credit && stream.is_paused() {
+                let overdraft = stream.claim.overdraft + backlog.saturating_sub(before);
+                self.budget.replace(&mut stream.claim, Claim { promised: 0, overdraft });
             }
+            if stream.announce_credit(is_due) {
+                self.events.push(Event::CreditDue(key));
+            }
+        }
+        match progress {
+            Continue(_) if is_repeat => self.stats.repeats += 1,
+            Continue(_) => self.deadlines.reset_idle(&mut stream.watch, now),
             Break(outcome) => self.finish_by_frame(key, outcome, now),
         }
         if self.stats.backlog_bytes > self.limits.max_total_bytes {
-            self.evict(now);
+            self.evict(had_credit, now);
         }
     }
 
@@ -59,11 +62,12 @@ impl Router {
             return self.events.push(Event::StrayEnd(id.into()));
         };
         let Some(stream) = self.streams.get_mut(&key) else { return };
+        let is_controlled = stream.allowance.is_some();
         match stream.receive_end(end) {
             Continue(()) => self.deadlines.start_gap(key, &mut stream.watch, now),
             Break(outcome) => self.finish_by_frame(key, outcome, now),
         }
-        self.evict(now);
+        self.evict(is_controlled, now);
     }
 
     /// Interrupts the stream that an invalid frame names.

@@ -12,6 +12,7 @@ use std::vec::Drain;
 
 use foldhash::HashMap;
 
+use crate::budget::Budget;
 use crate::deadlines::Deadlines;
 use crate::event::{Event, SenderState};
 use crate::eviction::Backlogs;
@@ -40,6 +41,7 @@ pub struct Router {
     recent: Key,
     deadlines: Deadlines,
     backlogs: Backlogs,
+    budget: Budget,
     spares: Spares,
     events: Vec<Event>,
     stats: RouterStats,
@@ -55,6 +57,7 @@ impl Router {
             routes: HashMap::default(),
             recent: 0,
             backlogs: Backlogs::default(),
+            budget: Budget::default(),
             spares: Spares::default(),
             events: Vec::new(),
             stats: RouterStats::default(),
@@ -105,6 +108,7 @@ impl Router {
             self.stats.backlog_bytes -= stream.backlog_bytes();
             stream.discard_unread(why);
         }
+        self.release_claim(key);
     }
 
     /// Forgets a stream whose reader is gone.
@@ -116,9 +120,9 @@ impl Router {
     }
 
     #[cold]
-    fn evict(&mut self, now: Time) {
+    fn evict(&mut self, had_credit: bool, now: Time) {
         let max_total_bytes = self.limits.max_total_bytes;
-        while self.stats.backlog_bytes > max_total_bytes
+        while self.stats.backlog_bytes > self.eviction_threshold(had_credit)
             && let Some(key) = self.backlogs.candidate()
             && let Some(stream) = self.streams.get_mut(&key)
         {
@@ -152,6 +156,7 @@ impl Router {
         self.stats.backlog_bytes += backlog;
         self.backlogs.cover(key, &mut stream.backlog_bound, backlog);
         self.events.push(Event::Finished(key, sender));
+        self.release_claim(key);
     }
 
     /// In the order of their keys.

@@ -54,10 +54,15 @@ impl Router {
 
     /// Says what a reader should do next; if it should wait, an event will follow.
     pub fn poll(&mut self, key: Key) -> Readiness {
-        self.streams.get_mut(&key).map_or(Readiness::Over, |stream| {
-            stream.reader_waits = stream.readiness() == Readiness::Waiting;
-            stream.readiness()
-        })
+        let Some(stream) = self.streams.get_mut(&key) else { return Readiness::Over };
+        let readiness = stream.readiness();
+        stream.reader_waits = readiness == Readiness::Waiting;
+        if stream.reader_waits && stream.is_paused() && stream.announce_credit(true) {
+            self.events.push(Event::CreditDue(key));
+        } else if readiness == Readiness::Over && stream.claim.overdraft > 0 {
+            self.release_claim(key);
+        }
+        readiness
     }
 
     /// Gives what leaves the queue back to the budget and to flow control.
@@ -67,8 +72,11 @@ impl Router {
         self.stats.backlog_bytes -= stream.queue.bytes();
         let taken = take(&mut stream.queue, &mut self.spares);
         self.stats.backlog_bytes += stream.queue.bytes();
-        if stream.settle_credit() {
+        if stream.announce_credit(false) {
             self.events.push(Event::CreditDue(key));
+        }
+        if self.stats.backlog_bytes < self.budget.relief_below {
+            self.relieve();
         }
         Some(taken)
     }

@@ -1,6 +1,7 @@
 //! Properties that hold for any bytes at all. The property tests and the fuzz targets share them.
 
 pub mod encode;
+pub mod flow;
 pub mod json;
 pub mod router;
 pub mod wire;

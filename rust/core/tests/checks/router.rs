@@ -56,7 +56,8 @@ pub fn streams_stay_honest(script: &[u8]) {
         router.watch(key, key % 2, OpenTimeouts::default(), now);
         router.accept(key, now);
         if key < 3 && read_ahead < 128 {
-            ledger.limit = router.limit_read_ahead(key, usize::from(read_ahead).pow(2));
+            let window = (read_ahead < 96).then(|| usize::from(read_ahead).pow(2));
+            ledger.limit = router.control_flow(key, window);
         }
     }
     for &[operation, argument] in script.as_chunks().0 {
@@ -165,19 +166,22 @@ fn audit(router: &mut Router, ledgers: &mut [Ledger], limits: &Limits) {
             Event::StrayEnd(_) => {}
         }
     }
-    let mut total = 0;
+    let (mut total, mut total_slack) = (0, 1);
     for (key, ledger) in (0..).zip(ledgers) {
         let stream = router.stream(key).unwrap();
         let is_waiting = stream.readiness() == Readiness::Waiting;
+        // The chunk that uses up a stream's credit may go over a budget.
+        let slack = if ledger.limit.is_some() { 2 } else { 1 };
+        total_slack = total_slack.max(slack);
         let is_paused = ledger.limit.is_some_and(|limit| ledger.offset >= limit);
         assert!(!ledger.waiting || is_waiting, "a lost wake-up");
-        assert!(!(is_waiting && is_paused) || ledger.owed, "a deadlock");
+        assert!(!(ledger.waiting && is_paused) || ledger.owed, "a deadlock");
         assert!(stream.outcome().is_some() || stream.is_paused() == is_paused);
-        assert!(stream.backlog_bytes() <= limits.max_stream_bytes);
+        assert!(stream.backlog_bytes() <= slack * limits.max_stream_bytes);
         total += stream.backlog_bytes();
     }
     assert_eq!(router.stats().backlog_bytes, total);
-    assert!(total <= limits.max_total_bytes);
+    assert!(total <= total_slack * limits.max_total_bytes);
 }
 
 fn text_of(seq: u64) -> String {
