@@ -93,7 +93,7 @@ async def test_the_clients_own_message_can_be_sent_back(gateway, streamed):
 async def test_a_failure_before_the_first_chunk_chooses_the_status(gateway, stream):
     async with client_of(gateway) as client:
         create = client.chat.completions.create
-        with pytest.raises(openai.NotFoundError, match=REF):
+        with pytest.raises(openai.NotFoundError, match=r"the model was not found$"):
             await create(**chat("hi", stream=stream, model="absent"))
         with pytest.raises(openai.BadRequestError, match="temperature"):
             await create(**chat("hi", stream=stream, temperature=-1))
@@ -134,13 +134,13 @@ async def test_a_passing_failure_is_retried(gateway):
 async def test_a_later_failure_is_an_error_event(gateway):
     async with client_of(gateway) as client:
         events = await client.chat.completions.create(**chat("fail", stream=True))
-        with pytest.raises(openai.APIError, match="out of memory"):
+        with pytest.raises(openai.APIError, match=r"^the request failed$"):
             _ = [event async for event in events]
 
 
 async def test_a_crash_shows_no_stderr_and_the_next_request_is_served(gateway):
     async with client_of(gateway) as client:
-        with pytest.raises(openai.InternalServerError, match="exited") as caught:
+        with pytest.raises(openai.InternalServerError, match="unavailable") as caught:
             await said(client, **chat("crash"))
         assert "prompt" not in caught.value.response.text
         assert await said(client, **chat("hi")) == "user said hi"

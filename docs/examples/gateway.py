@@ -33,7 +33,7 @@ HEARTBEAT_SECONDS = float(os.getenv("HEARTBEAT_SECONDS", "15"))
 GRACE_SECONDS = float(os.getenv("GRACE_SECONDS", "5"))
 LIMITS = seqlane.Limits(read_ahead_bytes=1 << 20)  # A slow client slows its own stream.
 
-# WARNING tells why a sidecar was lost. It quotes stderr, which may hold a user's prompt.
+# WARNING tells why a sidecar was lost.
 logging.basicConfig(level=os.getenv("LOG_LEVEL", "ERROR"))
 resolver = seqlane.Resolver()
 

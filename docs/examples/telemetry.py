@@ -51,7 +51,6 @@ class Telemetry:
             "gen_ai.request.model": model,
         }
         if (error := summary.error) is not None:
-            # Not its message, which can quote the sidecar's stderr and so a prompt.
             labels["error.type"] = getattr(error, "reason", None) or type(error).__name__
         self._record_span(f"chat {model}", summary, labels)
         self._record_metrics(summary, labels)

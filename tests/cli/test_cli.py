@@ -107,7 +107,8 @@ def test_help_and_version():
 def test_mistakes_get_a_message_and_no_traceback(arguments, code, saying):
     result = run(*arguments)
     assert (result.returncode, saying in result.stderr) == (code, True)
-    assert "Traceback" not in result.stderr
+    own = [line for line in result.stderr.splitlines() if not line.startswith("seqlane: stderr:")]
+    assert "Traceback" not in "".join(own)
 
 
 @pytest.mark.parametrize(("how", "code"), [("ctrl-c", 130), ("closed pipe", 141)])

@@ -33,6 +33,7 @@ def first_complaint(arguments):
 def test_a_failure_points_to_verbose_which_shows_prints_and_the_traceback():
     quiet = run("ask", "--prompt", "1/0", *SERVED)
     assert (quiet.returncode, "--verbose" in quiet.stderr) == (1, True)
+    assert "seqlane: stderr: Traceback (most recent call last):\n" in quiet.stderr
     verbose = run("ask", "--prompt", "print(6 * 7) or 1/0", "--verbose", *SERVED)
     assert (verbose.returncode, verbose.stdout, "--verbose" in verbose.stderr) == (1, "a", False)
     assert "| 42\n" in verbose.stderr

@@ -137,11 +137,11 @@ async def test_with_no_member_up_an_open_waits_for_starts_that_are_due_soon():
 async def test_otherwise_it_fails_with_the_delay_and_the_last_cause():
     async with Pool(Factory("", DIES_AT_START)) as pool:
         await kill(pool.sidecars[0])
-        with interrupted("disconnected", "code 7.*private words") as caught:
+        with interrupted("disconnected", "code 7$") as caught:
             await ask(pool)
         error = caught.value
         assert 1 < error.retry_after <= 20 and error.retryable and error.plugin_id == "demo"
-        assert "private words" not in error.public_message
+        assert error.stderr == "private words\n"
         assert await Resolver([pool]).catalog() == []
 
 

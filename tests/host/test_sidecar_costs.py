@@ -72,7 +72,7 @@ async def test_streams_that_fail_together_are_redacted_once(failure, monkeypatch
     async with puppet(script) as sidecar:
         redactions = counted(monkeypatch, Redactor, "_spans")
         errors = await asyncio.gather(*(ask(sidecar) for _ in range(200)), return_exceptions=True)
-    assert all("Bad gateway" in str(error) for error in errors)
+    assert all("Bad gateway" in f"{error} {error.stderr}" for error in errors)
     assert 1 <= len(redactions) <= 6
 
 

@@ -154,7 +154,8 @@ async def test_a_crash_during_an_open_interrupts_every_waiter(caplog):
         asks = (ask(sidecar, "a private prompt") for _ in range(50))
         errors = await asyncio.gather(*asks, return_exceptions=True)
     assert {error.reason for error in errors} == {"disconnected"}
-    assert "code 3; stderr: a private prompt [REDACTED]" in str(errors[-1])
+    assert str(errors[-1]).endswith("code 3")
+    assert errors[-1].stderr == "a private prompt [REDACTED]\n"
     assert_hides(errors[-1], KEY)
     assert "exited with code 3" in caplog.text
     assert "private" not in caplog.text

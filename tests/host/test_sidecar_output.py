@@ -1,10 +1,12 @@
-"""A sidecar's stderr: live, and in the operator's messages but never in public ones."""
+"""A sidecar's stderr: live, and in `error.stderr` but in no message."""
 
 import asyncio
+import logging
+import traceback
 
 import pytest
 
-from seqlane import Limits, ProviderFailedError, SidecarError
+from seqlane import Limits, Pool, ProviderFailedError, SidecarError
 
 from ..support import KEY, ask, assert_hides, interrupted, puppet
 from .wrapper import Wrapper
@@ -18,26 +20,38 @@ REFUSING = f"""
 
 
 @pytest.mark.parametrize("wrap", [lambda sidecar: sidecar, Wrapper], ids=["direct", "wrapped"])
-async def test_the_operators_message_for_a_refused_open_has_the_cause_from_stderr(wrap):
+async def test_a_refused_open_has_its_cause_in_stderr(wrap):
     async with puppet(REFUSING, limits=Limits(max_frame_bytes=2000)) as sidecar:
         for reason, kind in [("provider_failed", ProviderFailedError), ("internal", SidecarError)]:
-            with pytest.raises(
-                kind, match=r"stream failed.; stderr: .*401 from upstream"
-            ) as caught:
+            with pytest.raises(kind, match=r"stream failed\.$") as caught:
                 await ask(wrap(sidecar), reason)
-            assert caught.value.public_message.endswith("The extension provider stream failed.")
+            assert caught.value.stderr.endswith("401 from upstream: [REDACTED]\n")
+            assert caught.value.public_message == "the request failed"
             assert_hides(caught.value, KEY)
         with pytest.raises(SidecarError, match=r"max_frame_bytes=2000$"):
             await ask(wrap(sidecar), "x" * 2000)
 
 
-async def test_a_crash_shows_its_stderr_to_the_operator_alone():
-    script = "def on_open(call): print(prompt(call), file=sys.stderr); os._exit(3)"
-    async with puppet(script) as sidecar:
-        for content in ("a private prompt", "the next user"):
-            with interrupted("disconnected", "a private prompt") as caught:
-                await ask(sidecar, content)
-            assert caught.value.public_message.endswith("exited with code 3")
+@pytest.mark.parametrize("owner", ["sidecar", "wrapper", "pool"])
+async def test_one_users_prompt_on_stderr_is_in_no_message_or_log_of_another(owner, caplog):
+    caplog.set_level(logging.DEBUG, "seqlane")
+    script = """
+        def on_open(call):
+            if prompt(call) == "die": os._exit(3)
+            print(prompt(call), file=sys.stderr, flush=True); echo(call)
+    """
+    async with Pool(lambda: puppet(script)) if owner == "pool" else puppet(script) as plugin:
+        client = Wrapper(plugin) if owner == "wrapper" else plugin
+        await ask(client, "a private prompt")
+        with interrupted("disconnected", "code 3$") as caught:
+            await ask(client, "die")
+        errors = [caught.value]
+        if owner == "sidecar":
+            errors += await asyncio.gather(ask(plugin), plugin.catalog(), return_exceptions=True)
+    assert caught.value.public_message == "the provider is unavailable"
+    for error in errors:
+        assert error.stderr == "a private prompt\n"
+        assert "private" not in f"{error!r} {traceback.format_exception(error)} {caplog.text}"
 
 
 async def test_on_stderr_gets_redacted_lines_as_they_come_and_the_last_without_a_line_break():
@@ -71,19 +85,3 @@ async def test_a_variable_that_is_only_about_a_secret_masks_nothing():
     async with puppet(script, env={"AUTH_PROVIDER": "openai", "MY_KEY": "plainwords"}) as sidecar:
         with pytest.raises(ProviderFailedError, match=r"api\.openai\.com refused \[REDACTED\]$"):
             await ask(sidecar, "api.openai.com refused plainwords")
-
-
-@pytest.mark.parametrize("wrap", [lambda sidecar: sidecar, Wrapper], ids=["direct", "wrapped"])
-@pytest.mark.parametrize("words", ['password="abc', "token: 'abc", '"api_keys": ["abc'])
-async def test_a_refusal_that_ends_inside_a_quote_lets_no_stderr_into_the_public_message(
-    wrap, words
-):
-    script = """
-        def on_open(call):
-            print('''prompt="private words" isn't private words''', file=sys.stderr, flush=True)
-            write(refusal(call, -32603, prompt(call)))
-    """
-    async with puppet(script) as sidecar:
-        with pytest.raises(SidecarError, match="private words") as caught:
-            await ask(wrap(sidecar), words)
-    assert "private" not in caught.value.public_message

@@ -99,20 +99,25 @@ def test_an_error_event_interrupts_only_if_it_may_pass(details, retryable):
     ],
 )
 def test_only_what_may_succeed_again_gets_a_status_that_clients_retry(error, status):
-    got, headers, body = error_response(error)
-    assert (got, headers, body["error"]["message"]) == (status, {}, "x")
+    got, headers, _ = error_response(error)
+    assert (got, headers) == (status, {})
 
 
 def test_the_answer_has_the_code_and_the_delay():
     error = StreamInterruptedError("slow down", code="tpm", status=429, retry_after=1.2)
-    details = {"message": "slow down", "type": "rate_limit_error", "param": None, "code": "tpm"}
+    details = {
+        "message": "the provider is busy",
+        "type": "rate_limit_error",
+        "param": None,
+        "code": "tpm",
+    }
     assert error_response(error) == (429, {"Retry-After": "2"}, {"error": details})
 
 
 @pytest.mark.parametrize(
     ("error", "secret"),
     [
-        (StreamInterruptedError("exited; stderr: ValueError: my diagnosis"), "diagnosis"),
+        (StreamInterruptedError("ValueError: my diagnosis"), "diagnosis"),
         (ValueError(f"bad {KEY}"), KEY),
         (KeyError("my diagnosis"), "diagnosis"),
     ],

@@ -55,6 +55,9 @@ def _details(error: Exception) -> Iterator[str]:
         fields = {"code": error.code, "status": error.status, "retry_after": error.retry_after}
         if given := [f"{key}={value}" for key, value in fields.items() if value not in ("", None)]:
             yield " ".join(given)
+    # A failed handshake's message quotes it already.
+    if isinstance(error, SeqlaneError) and "; stderr: " not in str(error):
+        yield from (f"stderr: {line}" for line in error.stderr.strip().splitlines())
 
 
 def _show_warnings() -> None:

@@ -55,7 +55,9 @@ async def running(options: argparse.Namespace) -> AsyncIterator[Sidecar]:
         async with sidecar:
             yield sidecar
     except (SidecarError, StreamError) as error:
-        if sidecar.pid is not None and not options.verbose:
+        if options.verbose:
+            error.stderr = ""  # It has been shown.
+        elif sidecar.pid is not None:
             error.add_note("--verbose shows the sidecar's stderr, and --trace its frames")
         raise
 

@@ -60,9 +60,7 @@ class Connection:
         # Weak, so that a lost connection and its buffers do not wait for the garbage collector.
         this = weakref.proxy(self)
         self._channel = Channel(transport, alarm, table.limits, lambda fault: this.fail(fault))
-        self._opens = Opens(
-            table, transport, self._channel, alarm, self._output, self._no_streams.set
-        )
+        self._opens = Opens(table, transport, self._channel, alarm, self._no_streams.set)
         table.listener = self._opens
         self._health = Health(self._channel, lambda: this.load > 0, lambda fault: this.fail(fault))
         alarm.timed.update({self._channel: None, self._health: None})
@@ -126,8 +124,7 @@ class Connection:
         call = await self._channel.call(protocol.CATALOG, {}, CATALOG_TIMEOUT)
         providers = call.failure or handshake.listed_providers(call.result or {})
         if isinstance(providers, Failure):
-            output = self._output.quote() if self.life is Life.GONE else ""
-            raise failed_call(self.table.errors, providers, output)
+            raise failed_call(self.table.errors, providers)
         return list(providers)
 
     async def open(self, call: Call) -> Stream:
@@ -247,7 +244,7 @@ class Connection:
         log.log(logging.INFO if is_reported else logging.WARNING, "sidecar %r %s", plugin_id, cause)
         self.cause = cause
         self._enter(Life.GONE)
-        self.table.disconnect(self.table.errors.about(cause + self._output.quote()))
+        self.table.disconnect(self.table.errors.about(cause))
         self._channel.calls.close(Failure(cause))
         self._alarm.timed.pop(self._channel, None)
         self._alarm.timed.pop(self._health, None)
@@ -274,7 +271,7 @@ class Connection:
 
     def _check_not_gone(self) -> None:
         if self.life is Life.GONE:
-            raise failed_call(self.table.errors, Failure(self.cause), self._output.quote())
+            raise failed_call(self.table.errors, Failure(self.cause))
 
     def _check_open(self, stream_id: str | None) -> None:
         self._check_loop(stream_id)

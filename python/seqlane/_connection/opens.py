@@ -17,7 +17,6 @@ from .._wire.cancels import Cancels
 from .._wire.extensions import CREDIT, Extensions
 from . import target
 from .channel import Channel
-from .output import Output
 from .refusals import declined, failed_call, failed_open
 from .stream_ids import IdWaiters, id_not_free
 from .target import label, refuse_options
@@ -45,7 +44,6 @@ class Opens:
         transport: Transport,
         channel: Channel,
         alarm: Alarm,
-        output: Output,
         on_none_left: Callable[[], None],
     ) -> None:
         self.unfinished: dict[str, _Open] = {}
@@ -57,7 +55,6 @@ class Opens:
         self._transport = transport
         self._channel = channel
         self._alarm = alarm
-        self._output = output
         self._on_none_left = on_none_left
         self._id_waiters = IdWaiters()
         self._cancels = Cancels(channel.calls, self._id_waiters.wake)
@@ -126,7 +123,7 @@ class Opens:
         if not in_time:
             raise self._timed_out(stream_id, call)
         if call.failure is not None:
-            raise failed_call(table.errors, call.failure, self._cause(call))
+            raise failed_call(table.errors, call.failure)
         return call.accepted
 
     async def wait_until_free(self, table: StreamTable, stream_id: str) -> None:
@@ -204,11 +201,7 @@ class Opens:
             self._mark_unsent(call, attempt, delivery)
             delivery.cancel(error)
         else:
-            delivery.cancel(failed_open(errors, delivery.id, call.failure, self._cause(call)))
-
-    def _cause(self, call: Call) -> str:
-        """The Go SDK's refusal is generic, and the cause is on stderr."""
-        return self._output.quote() if call.refused else ""
+            delivery.cancel(failed_open(errors, delivery.id, call.failure))
 
     def _finish_early(self, call: _Open, delivery: Delivery, sender: int) -> None:
         """The stream has finished before its open's answer, or before its end."""

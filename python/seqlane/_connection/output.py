@@ -1,5 +1,7 @@
 """What a sidecar prints besides its frames, kept to explain a failure."""
 
+import os
+import threading
 from collections.abc import Callable
 
 from .._redaction import Redactor, StderrLines, Tail, one_line
@@ -11,13 +13,17 @@ class Output:
     def __init__(
         self, redactor: Redactor, on_stderr: Callable[[str], object] | None = None
     ) -> None:
-        # Reads the stderr that is waiting.
-        self.catch_up: Callable[[], None] | None = None
+        self._catch_up: Callable[[], None] | None = None
+        self._reader = _this_thread()
         self._redactor = redactor
         self._on_stderr = on_stderr
         self._stderr = Tail(redactor)
         self._noise = Tail(redactor)
         self._lines: StderrLines | None = None
+
+    def follow(self, catch_up: Callable[[], None]) -> None:
+        """`catch_up` reads the stderr that is waiting, and only this thread may call it."""
+        self._catch_up, self._reader = catch_up, _this_thread()
 
     def add_stderr(self, data: bytes) -> None:
         self._stderr.add(data)
@@ -33,17 +39,27 @@ class Output:
 
     def flush(self) -> None:
         """Nothing more will come."""
-        self.catch_up = None
+        self._catch_up = None
         if self._lines is not None:
             self._lines.flush()
 
     def stderr_tail(self) -> str:
         return self._stderr.text()
 
+    def latest_stderr(self) -> str:
+        """The tail for an error, whose cause may still be in the pipe."""
+        if self._catch_up is not None and self._reader == _this_thread():
+            self._catch_up()
+        return self._stderr.text()
+
     def quote(self) -> str:
-        """The last of it, redacted, to go at the end of a message."""
-        if self.catch_up is not None:
-            self.catch_up()
+        """The last of it, redacted, for a failed handshake's message. It can hold no prompt yet."""
+        if self._catch_up is not None:
+            self._catch_up()
         tails = {"stdout": self._noise, "stderr": self._stderr}
         texts = {name: tail.text(_QUOTED_BYTES).strip() for name, tail in tails.items()}
         return "".join(f"; {name}: {one_line(text)}" for name, text in texts.items() if text)
+
+
+def _this_thread() -> tuple[int, int]:
+    return os.getpid(), threading.get_ident()

@@ -22,15 +22,15 @@ def declined(errors: Errors, stream_id: str) -> ProviderFailedError:
     return errors.stream(ProviderFailedError, "declined", detail, stream_id)
 
 
-def failed_call(errors: Errors, failure: Failure, output: str) -> SidecarError:
+def failed_call(errors: Errors, failure: Failure, output: str = "") -> SidecarError:
     return errors.sidecar(errors.about(failure.fault), reason=failure.reason, output=output)
 
 
-def failed_open(errors: Errors, stream_id: str, failure: Failure, output: str) -> SeqlaneError:
+def failed_open(errors: Errors, stream_id: str, failure: Failure) -> SeqlaneError:
     if kind := _STREAM_ERRORS.get(failure.reason):
         detail = errors.about(failure.fault)
-        return errors.stream(kind, "provider", detail, stream_id, output=output)
-    return failed_call(errors, failure, output)
+        return errors.stream(kind, "provider", detail, stream_id)
+    return failed_call(errors, failure)
 
 
 def raised_by_client(errors: Errors, stream_id: str, error: SeqlaneError) -> SeqlaneError:
@@ -46,6 +46,7 @@ def raised_by_client(errors: Errors, stream_id: str, error: SeqlaneError) -> Seq
         code=given.code,
         status=given.status,
         retry_after=given.retry_after,
+        said=str(given),
     )
 
 

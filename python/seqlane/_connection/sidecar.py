@@ -66,6 +66,7 @@ class Sidecar:
         self._table = table_of(self._router)
         check_callback("on_stderr", on_stderr)
         self._output = Output(self._table.errors.redactor, on_stderr)
+        self._table.errors.read_stderr = self._output.latest_stderr
         self._declared: protocol.Json | None = None
         self._child: ChildTransport | None = None
         self._connection: Connection | None = None
@@ -240,7 +241,7 @@ class Sidecar:
             message = self._table.errors.about(f"cannot start: {fault}")
             self._table.disconnect(message)
             raise self._table.errors.sidecar(message)
-        self._output.catch_up = child.catch_up_stderr
+        self._output.follow(child.catch_up_stderr)
         self._connection = Connection(self._table, self._wrap(child), self._output)
         return child, self._connection
 

@@ -2,30 +2,40 @@
 
 import copy
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Self, TypeVar
 
 from .._values.errors import (
     HTTP_STATUSES,
+    ProviderFailedError,
     SeqlaneError,
     SidecarError,
     StreamError,
     StreamInterruptedError,
 )
+from .public import fixed_words, is_for_caller
 from .redactor import Redactor
 
 _MAX_CODE_CHARS = 256
+# What the core puts before the words of a provider that was interrupted.
+_INTERRUPTED = "interrupted by the provider"
+# The host's own decisions, which nothing on stderr explains.
+_HOSTS_REASONS = ("cancelled", "busy", "overflow")
 
 _E = TypeVar("_E", bound=SeqlaneError)
 _S = TypeVar("_S", bound=StreamError)
 
 
 class Errors:
-    """Builds one plugin's errors from raw text. Only `output` must be redacted already."""
+    """Builds one plugin's errors from raw text.
+
+    The owner of a child process sets `read_stderr`, which gives the redacted tail.
+    """
 
     def __init__(self, plugin_id: str, secrets: Iterable[str] = ()) -> None:
         self.plugin_id = plugin_id
         self.redactor = Redactor(secrets)
+        self.read_stderr: Callable[[], str] = str
 
     def for_plugin(self, plugin_id: str) -> Self:
         """The same secrets, under another name."""
@@ -48,14 +58,17 @@ class Errors:
         code: str = "",
         status: int | None = None,
         retry_after: float | None = None,
-        output: str = "",
+        said: str = "",
     ) -> _S:
-        """An error that names its stream and plugin. A peer's impossible number is left out."""
+        """An error that names its stream and plugin. A peer's impossible number is left out.
+
+        `said` is the provider's own words, which become `public_message` if they are meant for it.
+        """
         subject = f"stream {self._printable(stream_id)}" if stream_id else "stream"
         origin = f" from plugin {self.plugin_id}" if self.plugin_id else ""
         is_delay = retry_after is not None and 0 <= retry_after <= sys.float_info.max
-        return kind(
-            f"{subject}{origin}: {self.redactor.line(detail)}{output}",
+        error = kind(
+            f"{subject}{origin}: {self.redactor.line(detail)}",
             reason=reason,
             stream_id=stream_id or "",
             plugin_id=self.plugin_id,
@@ -64,19 +77,54 @@ class Errors:
             status=status if status is not None and status in HTTP_STATUSES else None,
             retry_after=retry_after if is_delay else None,
         )
+        words = said and self.redactor.line(said.strip())
+        is_public = is_for_caller(words, error.status)
+        error.public_message = words if is_public else fixed_words(error)
+        # Redacting the tail is dear, so an error that explains itself goes without.
+        if not is_public and error.status is None and reason not in _HOSTS_REASONS:
+            error.stderr = self.read_stderr()
+        return error
+
+    def outcome(
+        self,
+        fields: tuple[str | None, str, str, int | None, float | None],
+        stream_id: str,
+        delivered: int,
+    ) -> StreamError:
+        """The error of a stream that the core has finished. No reason is a provider's failure."""
+        reason, detail, code, status, retry_after = fields
+        said = detail
+        if reason:
+            said = detail.removeprefix(_INTERRUPTED)[2:] if reason == "provider" else ""
+        return self.stream(
+            StreamInterruptedError if reason else ProviderFailedError,
+            reason or "provider",
+            detail if reason else f"the provider failed: {detail}",
+            stream_id,
+            delivered=delivered,
+            code=code,
+            status=status,
+            retry_after=retry_after,
+            said=said,
+        )
 
     def disconnected(self, why: str, stream_id: str | None) -> StreamInterruptedError:
         detail = f"disconnected: {why}"
         return self.stream(StreamInterruptedError, "disconnected", detail, stream_id)
 
     def sidecar(self, message: str, *, reason: str | None = None, output: str = "") -> SidecarError:
-        return SidecarError(
+        """`output` is what a sidecar printed before its handshake, and is redacted already."""
+        error = SidecarError(
             self.redactor.line(message) + output, reason=reason and self._code(reason)
         )
+        error.stderr = self.read_stderr()
+        return error
 
     def redact(self, error: _E) -> _E:
         """Redact an error that a user's code made, in place, and drop those chained to it."""
         error.args = (self.redactor.line(str(error)),)
+        if "public_message" in vars(error):
+            error.public_message = self.redactor.line(error.public_message)
         error.__cause__ = error.__context__ = None
         if isinstance(error, StreamError):
             error.code = self._code(error.code)

@@ -1,72 +1,84 @@
-"""Makes an error's message fit for the person who made the request."""
+"""What an error says to the person who made the request: the provider's words, or fixed ones.
+
+The wire has one text for an error, and no flag. So a text that is for the operator begins with an
+exception's name, as Python prints one, and a text with no such name was written on purpose.
+"""
 
 import re
 
+from .._values.errors import (
+    CALLER_STATUSES,
+    SeqlaneError,
+    SidecarError,
+    StreamError,
+    UnknownProviderError,
+)
 from .redactor import Redactor
 
-_NO_MESSAGE = "the request failed"
-_PATH_MASK = "[path]"
+_OPERATORS_TEXT = re.compile(
+    r"""(?: \w*(?:Error|Exception|Warning|Exit|Interrupt|Iteration)
+          | (?:[A-Z]++[a-z0-9]++){2,}+                           # QuotaExceeded
+          | (?:[\w<>]++\.)++(?:_?[A-Z]\w*+|\w*error)             # httpx.Timeout, socket.gaierror
+        )(?::|\\n|\Z)
+      | Traceback\ \( | File\ "
+      | stream(?:\ \S+)?\ from\ plugin\ \S+: | stream\ es_\w++:  # one of ours, passed on
+      | (?:no\ answer\ from\ |lost\ the\ connection\ to\ )?the\ endpoint\b  # the bridge's
+    """,
+    re.VERBOSE,
+)
 
-# Everything from here on is a program's output or a stack trace, which may hold anything.
-# By now a line break is spelled `\n`.
-_PRIVATE_REST = re.compile(
-    r"""(?:\b|(?<=\\[nrt]))(?:
-        (?i:std(?:err|out)(?:[ _](?:tail|output|sample|was))?)(?:\\*+["']?[ ]?[:=]|[ ]---)
-      | (?:Exception\ Group\ )?Traceback\ \(most\ recent
-      | File\ (?:\\*+"[^"]{1,512}+"|&quot;[^&]{1,512}+&quot;),\ line\ \d
-      | goroutine\ \d++\ \[
-      | (?i:stack\ ?(?:back)?trace|backtrace|traceback)\\*+["']?:
-      | stack\\*+["']:
-      | panicked\ at\b
-    )
-    | (?:\\n|<br>)(?:[ \t]|\\t|&nbsp;){1,16}+                    # a frame in Node, Java, C# or Ruby
-        (?:at\ [\w$<>]++\.[\w$<>.]++\( | (?:at|from)\ .{0,256}?:\d)
-    """,
-    re.VERBOSE,
-)
-_PATH_START = r"""(?:
-    /(?!/) | \\/ | \.{1,2}/ | ~[\w-]{0,32}+/ | \$\{?[A-Z_]++\}?/ | %[A-Z_]++%\\
-  | [a-z+]{1,16}+:///++ | (?:file|http\+unix)://                 # also file:/// and unix:///
-  | [A-Za-z]:[\\/](?!/) | \\\\(?=[\w.-]++\\)                     # a Windows drive or share
-)"""
-_PATH_REST = r"""(?:
-    [^\s"'`<>|,;:()\[\]*]++ | :(?=/) | (?:'|[ ](?:Files[ ])?)(?=(?:[\w.-]++|\(x86\))[/\\]\w)
-  | \(x86\)
-)++"""
-_PATH = re.compile(
-    rf"""(?P<url>(?<![\w+.-])(?!file:|http\+unix:)[a-z][\w+.-]{{0,16}}+://(?!/)[^\s"'<>]*+)
-      | (?P<route>(?<![\w/])/(?:api/)?v\d++(?:beta\d*+|alpha\d*+)?/[\w/.:-]*+)
-      | (?P<os_error>\[Errno\ \d++\][\w /]{{1,64}}+:\ b?')[^']++  # Python names the file there
-      | (?<=["'`]){_PATH_START}[^"'`]{{2,1024}}+(?=["'`])        # quoted, so it may hold spaces
-      | (?:(?<![\w/.~\\<*\#\])])|(?<=\\[nt])){_PATH_START}(?=[^\s\d/]|\d++[^\s\d]){_PATH_REST}
-      | (?<![a-z0-9/.\#])/(?:home|Users|root|srv|var|etc|opt|usr|tmp|mnt)/{_PATH_REST}
-      | (?<![\w/.-])(?!plugin/)(?:[\w.-]++/)++[\w-]++            # relative, known by its file type
-            \.(?:py[ci]?|go|rs|[cm]?js|ts|rb|java|sh|so|jsonl?|ya?ml|toml|ini|env|pem|key|log|txt|md
-                |csv|pdf|db|sqlite3?|sock|gguf|safetensors|onnx|pth?|pkl|bin)\b
-    """,
-    re.VERBOSE,
-)
+_FAILED = "the request failed"
+_REFUSED = "the provider refused the request"
+_TOO_LARGE = "the request is too large"
+_BUSY = "the provider is busy"
+_UNAVAILABLE = "the provider is unavailable"
+_SILENT = "the provider did not answer in time"
+_UNKNOWN_MODEL = "the model was not found"
+_BY_STATUS = {400: _REFUSED, 404: _UNKNOWN_MODEL, 413: _TOO_LARGE, 422: _REFUSED, 429: _BUSY}
+_BY_REASON = {
+    "busy": _BUSY,
+    "cancelled": "the request was cancelled",
+    "declined": _REFUSED,
+    "disconnected": _UNAVAILABLE,
+    "frame_too_large": _TOO_LARGE,
+    "idle": _SILENT,
+    "invalid_params": _REFUSED,
+    "open_timeout": _SILENT,
+    "unsupported_option": "the model does not take one of the request's options",
+}
 
 _redactor = Redactor()
 
 
-def make_public(message: str) -> str:
-    """One redacted line, with no program output, stack trace or file path."""
-    line = _redactor.line(message)
-    if private := _PRIVATE_REST.search(line):
-        line = _without_trailing_separators(line[: private.start()])
-    return _PATH.sub(_mask_path, line) or _NO_MESSAGE
+def is_for_caller(words: str, status: int | None) -> bool:
+    """Whether a provider's redacted `words` are meant for the person who made the request."""
+    if status is not None:
+        return bool(words) and status in CALLER_STATUSES
+    return bool(words) and not _OPERATORS_TEXT.match(words)
 
 
-def _mask_path(found: re.Match[str]) -> str:
-    if found["url"] or found["route"]:
-        return found[0]
-    return (found["os_error"] or "") + _PATH_MASK
+def for_operator(text: str, name: str = "Exception") -> str:
+    """`text`, in a form that the other end of the wire will not show to its caller."""
+    return f"{name}: {text}" if is_for_caller(text, None) else text
 
 
-def _without_trailing_separators(text: str) -> str:
-    while (
-        shorter := text.rstrip(" \t;:,+|([{\"'-").removesuffix("\\n").removesuffix("\\r")
-    ) != text:
-        text = shorter
-    return text
+def fixed_words(error: SeqlaneError) -> str:
+    """What can be said of `error` without quoting anything."""
+    match error:
+        case StreamError():
+            otherwise = "the reply was interrupted" if error.retryable else _FAILED
+            return _BY_STATUS.get(error.status or 0) or _BY_REASON.get(error.reason, otherwise)
+        case SidecarError():
+            return _BY_REASON.get(error.reason or "", _FAILED)
+        case UnknownProviderError():
+            return _UNKNOWN_MODEL
+    return _FAILED
+
+
+def public_message(error: SeqlaneError) -> str:
+    """For an error that was given none. If user code raised it, its message is the provider's."""
+    if isinstance(error, StreamError) and error.reason == "provider":
+        words = _redactor.line(str(error).strip())
+        if is_for_caller(words, error.status):
+            return words
+    return fixed_words(error)

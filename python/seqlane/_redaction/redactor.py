@@ -25,7 +25,6 @@ _ESCAPED_PUNCTUATION = re.compile(
     r"|(?<!\\)\\++([nrt])|(?<!\\)\\++(?:u001b|x1b|033)\[[\d;]{0,40}m",
     re.IGNORECASE,
 )
-_QUOTED_OUTPUT = re.compile(r"(?=; std(?:out|err): )")
 _PUNCTUATION = {"n": "\n", "r": "\n", "t": " "}
 
 
@@ -58,7 +57,7 @@ class Redactor:
         # Streams tend to fail together, with one message.
         if (shown := self._recent_lines.get(text)) is None:
             plain, cut = _ANSI_SEQUENCE.sub("", text), _plain_length(text[:_SHOWN_CHARS])
-            shown = one_line(_apply(plain, self._spans_of_message(plain), 0, cut))
+            shown = one_line(_apply(plain, self._spans(plain), 0, cut))
             if len(text) > _SHOWN_CHARS:
                 shown += "…"
             if len(self._recent_lines) >= _RECENT_LINES:
@@ -71,13 +70,6 @@ class Redactor:
         text = _ANSI_SEQUENCE.sub("", before + shown)
         start = min(_plain_length(before), len(text))
         return _apply(text, [*self._spans(text), *self._unfinished_secrets(text)], start, len(text))
-
-    def _spans_of_message(self, text: str) -> Iterator[Span]:
-        """An unclosed quote must not mask the label by which `public_message` leaves output out."""
-        offset = 0
-        for part in _QUOTED_OUTPUT.split(text, maxsplit=1):
-            yield from ((offset + start, offset + end) for start, end in self._spans(part))
-            offset += len(part)
 
     def _spans(self, text: str, html_layers: int = _HTML_LAYERS) -> Iterator[Span]:
         yield from self._exact_secrets(text)

@@ -12,7 +12,7 @@ from typing import Any
 from .._core import Mode, Read, Reader
 from .._redaction import Errors
 from .._values import StreamStats, Summary
-from .._values.errors import ProviderFailedError, StreamError, StreamInterruptedError
+from .._values.errors import StreamError, StreamInterruptedError
 from .alarm import Alarm
 
 
@@ -68,17 +68,7 @@ class Delivery:
         """A new exception for the stream's outcome, unless it is unfinished or complete."""
         if (fields := self.reader.error_fields()) is None:
             return None
-        reason, detail, code, status, retry_after = fields
-        return self.errors.stream(
-            StreamInterruptedError if reason else ProviderFailedError,
-            reason or "provider",
-            detail if reason else f"the provider failed: {detail}",
-            self.id,
-            delivered=self.reader.delivered(),
-            code=code,
-            status=status,
-            retry_after=retry_after,
-        )
+        return self.errors.outcome(fields, self.id, self.reader.delivered())
 
     def reason(self) -> str | None:
         """The `reason` of its error, without building one."""

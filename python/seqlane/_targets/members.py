@@ -27,7 +27,7 @@ class Members:
         self.providers: tuple[Descriptor, ...] = ()
         # Goes up whenever the catalog may have changed.
         self.catalog_version = 0
-        # Why there is no member, if there is none. It may quote stderr, so it is not logged.
+        # Why there is no member, if there is none.
         self.last_cause = "the pool has not been started"
         self.takes_opens = True
         # Whether members with the same load get opens in turn. If not, the oldest gets them.

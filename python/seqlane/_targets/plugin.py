@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from .._connection.client import Client
 from .._connection.connection import CATALOG_TIMEOUT
 from .._log import log
+from .._redaction import Errors
 from .._streams.alarm import Deadline
 from .._streams.router import table_of
 from .._values import Descriptor
@@ -23,6 +24,13 @@ class Plugin:
         self._listed_version = 0
         self._fetch: asyncio.Task[None] | None = None
         self._fetched: asyncio.Event | None = None
+
+    @property
+    def errors(self) -> Errors:
+        client = self.client
+        return (
+            members_of(client) if isinstance(client, BasePool) else table_of(client.router)
+        ).errors
 
     def known(self) -> list[Descriptor]:
         return self._own([*self.client.providers, *(self._current_list() or ())])

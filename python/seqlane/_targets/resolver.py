@@ -8,7 +8,7 @@ from .._connection.client import Client
 from .._redaction import Errors
 from .._values import Descriptor
 from .._values.checks import check_type
-from .._values.errors import ProviderConflictError, UnknownProviderError
+from .._values.errors import ProviderConflictError, SeqlaneError, UnknownProviderError
 from .._values.refs import check_plugin_id, plugin_of
 from .base_pool import BasePool
 from .plugin import Plugin
@@ -80,7 +80,7 @@ class Resolver:
                 return Provider(plugin_id, matches[0], effort or "", self._client)
         refs = sorted({each.ref for plugin in self._plugins.values() for each in plugin.known()})
         message = f"unknown provider {ref!r}; known: {', '.join(refs) or 'none'}"
-        raise Errors("").redact(UnknownProviderError(message))
+        raise self._redact(UnknownProviderError(message))
 
     async def catalog(self) -> list[Descriptor]:
         """The host's providers, then each plugin's. A plugin that cannot answer is left out."""
@@ -102,13 +102,18 @@ class Resolver:
         plugin = self._plugins.get(plugin_id)
         return plugin.client if plugin else None
 
+    def _redact(self, error: SeqlaneError) -> SeqlaneError:
+        for errors in [each.errors for each in self._plugins.values()] or [Errors("")]:
+            errors.redact(error)
+        return error
+
     def _check_claim(self, ref: str, plugin_id: str) -> None:
         if ref in self._base_refs and self._claims.get(ref) != plugin_id:
             message = (
                 f"both the host and plugin {plugin_id} offer {ref!r}; "
                 f"pass claims={{{ref!r}: {plugin_id!r}}} to let the plugin have it"
             )
-            raise Errors("").redact(ProviderConflictError(message))
+            raise self._redact(ProviderConflictError(message))
 
 
 def _check_client(client: object) -> None:

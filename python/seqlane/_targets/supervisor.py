@@ -21,7 +21,7 @@ _HEALTHY_SECONDS = 60.0
 class _Failure(NamedTuple):
     # For the log, so it quotes no message of a sidecar's.
     cause: str
-    # For an open's error, which may quote stderr.
+    # For an open's error, which may quote the sidecar.
     detail: str | None = None
 
 
@@ -117,7 +117,9 @@ class Supervisor:
         try:
             await self.sidecar.start()
         except Exception as error:
-            return _Failure(self._why_not_started(error), str(error))
+            if connection := connection_of(self.sidecar):
+                self._members.errors = connection.table.errors  # For its stderr.
+            return _Failure(self._why_not_started(error))
         self._admit()
         self._on_restart()
         return None

@@ -1,31 +1,36 @@
 """Every error that is not the caller's own mistake. `_redaction.Errors` builds and redacts them."""
 
+import functools
 from collections.abc import Callable
 
 from .checks import check_number, check_str
 from .reply import Reply
 
 HTTP_STATUSES = range(100, 600)
+# The request itself is at fault, so the provider's words are meant for whoever made it.
+CALLER_STATUSES = (400, 413, 422)
 
-# Redaction is a layer above this one, and installs its filter when `seqlane` is imported.
-_public_filter: Callable[[str], str]
+# Redaction is a layer above this one, and installs its rule when `seqlane` is imported.
+_public_rule: Callable[["SeqlaneError"], str]
 
 
-def set_public_filter(make_public: Callable[[str], str]) -> None:
-    global _public_filter
-    _public_filter = make_public
+def set_public_rule(rule: Callable[["SeqlaneError"], str]) -> None:
+    global _public_rule
+    _public_rule = rule
 
 
 class SeqlaneError(Exception):
-    """The base of seqlane's errors."""
+    """The base of seqlane's errors. `str(error)` is for the operator.
 
-    @property
+    `stderr` is the redacted tail of the sidecar's stderr. It can hold another user's prompt.
+    """
+
+    stderr: str = ""
+
+    @functools.cached_property
     def public_message(self) -> str:
-        """For the person who made the request: redacted, with no output, traceback or path.
-
-        `str(error)` is for the operator. It can quote stderr, and so another user's prompt.
-        """
-        return _public_filter(str(self))
+        """For the person who made the request: the provider's words to them, or fixed words."""
+        return _public_rule(self)
 
 
 class StreamError(SeqlaneError):

@@ -43,8 +43,6 @@ class Call:
     written_before: int = 0
     result: Json | None = None
     failure: Failure | None = None
-    # Whether the failure is the sidecar's own refusal.
-    refused: bool = False
     expired: bool = False
     # False once its caller has given up, after which it is not sent again.
     wanted: bool = True

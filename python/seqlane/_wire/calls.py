@@ -173,7 +173,7 @@ class Calls:
 
     def _refused(self, call: Call, error: protocol.Json, now: float) -> None:
         if error.get("code") != protocol.BUSY_CODE:
-            call.refused, reason = True, protocol.reason_of(error)
+            reason = protocol.reason_of(error)
             return self._settle(call, Failure(protocol.describe(call.method, error), reason))
         # The call keeps its slot meanwhile, which slows the whole lane down.
         del self._sent[b"%d" % call.id]

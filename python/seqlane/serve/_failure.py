@@ -8,8 +8,8 @@ import traceback
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .._redaction import Errors, Redactor, secrets_in
-from .._values.errors import StreamError, StreamInterruptedError
+from .._redaction import Errors, Redactor, fixed_words, for_operator, secrets_in
+from .._values.errors import CALLER_STATUSES, StreamError, StreamInterruptedError
 
 
 class Ending(NamedTuple):
@@ -42,15 +42,27 @@ def ending_for(error: BaseException, redactor: Redactor, with_details: bool) -> 
     # A group is worth retrying only if all of it is.
     cause = next((e for e in causes if not isinstance(e, StreamInterruptedError)), causes[0])
     if not isinstance(cause, StreamError):
-        return Ending(error=redactor.line("".join(traceback.format_exception_only(cause)).strip()))
+        text = redactor.line("".join(traceback.format_exception_only(cause)).strip())
+        return Ending(error=for_operator(text))
     interrupted = isinstance(cause, StreamInterruptedError)
     ending = Ending(interrupted, type(cause).__name__)
     with contextlib.suppress(Exception):  # A broken subclass must not cost the stream its end.
-        ending = Ending(interrupted, redactor.line(str(cause).strip()).strip() or ending.error)
+        ending = Ending(interrupted, _words(cause, redactor) or ending.error)
         if with_details:
             code = redactor.line(cause.code)
             ending = ending._replace(code=code, status=cause.status, retry_after=cause.retry_after)
     return ending
+
+
+def _words(error: StreamError, redactor: Redactor) -> str:
+    """The text from which the host gets the same `public_message`, also for an error passed on."""
+    text = redactor.line(str(error).strip()).strip()
+    public = vars(error).get("public_message")
+    if public is None or error.status not in (None, *CALLER_STATUSES):
+        return text
+    if error.status is None and public == fixed_words(error):
+        return for_operator(text, "StreamError")
+    return redactor.line(public)
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:
