@@ -117,8 +117,8 @@ class Supervisor:
         try:
             await self.sidecar.start()
         except Exception as error:
-            if connection := connection_of(self.sidecar):
-                self._members.errors = connection.table.errors  # For its stderr.
+            if connection := self.sidecar.connection:
+                self._members.errors = connection.errors  # For its stderr.
             return _Failure(self._why_not_started(error))
         self._admit()
         self._on_restart()
