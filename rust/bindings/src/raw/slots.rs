@@ -4,7 +4,6 @@
 //! `tests/values/test_native.py` compares both with what Python itself does.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicU32, Ordering};
 use std::{ptr, slice};
 
 use pyo3::exceptions::{PySystemError, PyTypeError};
@@ -48,15 +47,6 @@ impl Slots {
 
     pub fn class(&self) -> &Py<PyType> {
         &self.class
-    }
-
-    /// Changes whenever an attribute of the class does. `None` while CPython has not assigned one.
-    #[inline]
-    pub fn version(&self, _attached: Python<'_>) -> Option<u32> {
-        let class = self.class.as_ptr().cast::<ffi::PyTypeObject>();
-        // SAFETY: the class is alive. CPython writes the tag under the GIL, or else atomically.
-        let tag = unsafe { AtomicU32::from_ptr(&raw mut (*class).tp_version_tag) };
-        Some(tag.load(Ordering::Relaxed)).filter(|&tag| tag != 0)
     }
 
     /// A new instance with `values` in its slots, in order.

@@ -1,17 +1,11 @@
 //! One dataclass: how it is made, read, and laid out on the wire.
 
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
-
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyType};
 
 use super::schema::{Given, Schema, Source};
 use crate::raw::slots::{Arguments, Slots};
-
-/// The methods that a native call of the class stands in for.
-const CONSTRUCTORS: [&str; 3] = ["__new__", "__init__", "__post_init__"];
 
 pub struct Class {
     pub name: String,
@@ -20,10 +14,6 @@ pub struct Class {
     pub(super) slots: Slots,
     /// How many of the first fields may be given by position.
     positional: usize,
-    /// [`CONSTRUCTORS`] as the class was defined with them.
-    constructors: Vec<Option<Py<PyAny>>>,
-    /// The last version of the class that was seen to have them still.
-    unpatched_version: AtomicU32,
 }
 
 pub struct Field {
@@ -76,8 +66,6 @@ impl Class {
             schema: schema.cast_into::<Schema>()?.unbind(),
             slots: Slots::new(class, &names)?,
             positional: class.getattr("__match_args__")?.len()?,
-            constructors: constructors(class).map(|method| method.map(Bound::unbind)).collect(),
-            unpatched_version: AtomicU32::new(0),
         })
     }
 
@@ -153,23 +141,6 @@ impl Class {
         self.slots.instantiate(py, given.into_iter().flatten())
     }
 
-    /// Whether one of [`CONSTRUCTORS`] has been replaced, as by `mock.patch`.
-    #[inline]
-    pub(super) fn is_patched(&self, py: Python<'_>) -> bool {
-        let version = self.slots.version(py);
-        version != Some(self.unpatched_version.load(Relaxed)) && self.look_for_patch(py, version)
-    }
-
-    #[cold]
-    fn look_for_patch(&self, py: Python<'_>, version: Option<u32>) -> bool {
-        let current = constructors(self.python().bind(py)).map(|method| method.map(|m| m.as_ptr()));
-        let patched = current.ne(self.constructors.iter().map(|m| m.as_ref().map(Py::as_ptr)));
-        if !patched && let Some(version) = version {
-            self.unpatched_version.store(version, Relaxed);
-        }
-        patched
-    }
-
     /// Matches a call's arguments to the fields, unless they do not fit the signature.
     #[inline]
     pub(super) fn bind<'py>(&self, arguments: &Arguments<'_, 'py>) -> Option<Given<'py>> {
@@ -194,10 +165,4 @@ impl Class {
         };
         (!given.iter().zip(&self.fields).any(is_missing)).then_some(given)
     }
-}
-
-fn constructors<'py>(
-    class: &Bound<'py, PyType>,
-) -> impl Iterator<Item = Option<Bound<'py, PyAny>>> {
-    CONSTRUCTORS.into_iter().map(|name| class.getattr(name).ok())
 }

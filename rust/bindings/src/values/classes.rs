@@ -81,12 +81,11 @@ impl Constructor for Classes {
     ) -> PyResult<Bound<'py, PyAny>> {
         let py = class.py();
         if let Some(class) = classes(py)?.find(class.as_unbound())
-            && !class.is_patched(py)
             && let Some(given) = class.bind(&arguments)
         {
             return class.build(py, given, Source::Caller);
         }
-        // The dataclass's own `__init__` runs any patch, or says what is wrong with the arguments.
+        // The dataclass's own `__init__` says what is wrong with the arguments.
         let positional =
             PyTuple::new(py, [std::slice::from_ref(class), arguments.positional].concat())?;
         let keywords = arguments.keywords.iter().zip(arguments.keyword_values).into_py_dict(py)?;
