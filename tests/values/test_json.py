@@ -4,6 +4,8 @@ import collections
 import enum
 import json
 import math
+import sys
+import tracemalloc
 
 import pytest
 from hypothesis import given
@@ -13,6 +15,7 @@ from seqlane import Message, Request, Tool, ToolCall
 from seqlane._core import dumps, loads
 
 from ..seeded import SEEDED
+from ..support import tracing_memory
 from .strategies import JSON, SCALAR
 
 MAX_DEPTH = 512
@@ -101,6 +104,38 @@ def test_cycles_and_great_depth_are_refused():
     for depth in (MAX_DEPTH, 100_000):
         with pytest.raises(ValueError, match=f"'a'.*more than {MAX_DEPTH} levels"):
             Request(options={"a": nested(depth)})
+
+
+@pytest.mark.parametrize("around", [lambda x: x, lambda x: {"a": [x]}, lambda x: (x,)])
+@pytest.mark.parametrize(
+    "make", [lambda x: Request(options={"a": x}), lambda x: Tool("t", "", {"a": x})]
+)
+def test_a_wide_cycle_is_copied_only_once_before_it_is_refused(make, around):
+    cycle = [0] * 20_000
+    cycle.append(around(cycle))
+    with tracing_memory(), pytest.raises(ValueError, match="Circular"):
+        try:
+            make(cycle)
+        finally:
+            _, peak = tracemalloc.get_traced_memory()
+    assert peak < 2 * sys.getsizeof(cycle)
+
+
+def test_a_cycle_is_written_only_once_before_it_is_refused():
+    class Counting(list):
+        visits = 0
+
+        def __iter__(self):
+            self.visits += 1
+            yield from super().__iter__()
+
+    cycle = Counting()
+    cycle.append({"again": cycle})
+    request = Request()
+    request.options["added later"] = cycle
+    with pytest.raises(ValueError, match="Circular"):
+        dumps(request)
+    assert cycle.visits == 1
 
 
 def test_a_value_that_holds_itself_is_refused():

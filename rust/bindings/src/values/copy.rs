@@ -1,5 +1,7 @@
 //! Copies a caller's JSON, so that what is sent is what was checked.
 
+use std::iter::successors;
+
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString};
 
@@ -9,15 +11,30 @@ use crate::raw::slots::release_dropped;
 
 /// `value` as it comes back from JSON text: tuples as lists, keys as strings, nothing shared.
 pub fn copy_json<'py>(value: &Bound<'py, PyAny>, max_depth: usize) -> PyResult<Bound<'py, PyAny>> {
-    if let Some(copy) = copy_plain(value, max_depth) {
+    if let Some(copy) = copy_plain(value, max_depth, None) {
         return Ok(copy);
     }
     let json = Writer::run(value.py(), |writer| writer.json(value, max_depth))?;
     loads(value.py(), json.as_bytes()).inspect(|_| release_dropped())
 }
 
+/// A container that is being copied, and those around it.
+struct Nest<'a, 'py> {
+    container: &'a Bound<'py, PyAny>,
+    outer: Option<&'a Self>,
+}
+
 /// Copies what JSON would not change, and gives up at anything else.
-fn copy_plain<'py>(value: &Bound<'py, PyAny>, depth_left: usize) -> Option<Bound<'py, PyAny>> {
+fn copy_plain<'py>(
+    value: &Bound<'py, PyAny>,
+    depth_left: usize,
+    outer: Option<&Nest<'_, 'py>>,
+) -> Option<Bound<'py, PyAny>> {
+    // The depth would stop a cycle too, but only after hundreds of copies of it.
+    if successors(outer, |nest| nest.outer).any(|nest| nest.container.is(value)) {
+        return None;
+    }
+    let nest = Nest { container: value, outer };
     if let Ok(dict) = value.cast_exact::<PyDict>() {
         let (copy, depth_left) = (dict.copy().ok()?, depth_left.checked_sub(1)?);
         for (key, item) in &copy {
@@ -25,7 +42,7 @@ fn copy_plain<'py>(value: &Bound<'py, PyAny>, depth_left: usize) -> Option<Bound
                 return None;
             }
             if !is_plain_scalar(&item) {
-                copy.set_item(key, copy_plain(&item, depth_left)?).ok()?;
+                copy.set_item(key, copy_plain(&item, depth_left, Some(&nest))?).ok()?;
             }
         }
         Some(copy.into_any())
@@ -33,7 +50,7 @@ fn copy_plain<'py>(value: &Bound<'py, PyAny>, depth_left: usize) -> Option<Bound
         let (copy, depth_left) = (list.get_slice(0, usize::MAX), depth_left.checked_sub(1)?);
         for (index, item) in copy.iter().enumerate() {
             if !is_plain_scalar(&item) {
-                copy.set_item(index, copy_plain(&item, depth_left)?).ok()?;
+                copy.set_item(index, copy_plain(&item, depth_left, Some(&nest))?).ok()?;
             }
         }
         Some(copy.into_any())

@@ -214,16 +214,15 @@ impl Writer {
         Ok(())
     }
 
-    /// Opens a container, unless it is one too many.
+    /// Opens a container, unless it is inside itself or one too many.
     #[inline]
     pub fn enter(&mut self, container: &Bound<'_, PyAny>, bracket: &str) -> PyResult<()> {
         let address = container.as_ptr().addr();
+        if self.open.contains(&address) {
+            return Err(PyValueError::new_err("Circular reference detected"));
+        }
         if self.open.len() >= self.max_open {
-            return Err(if self.open.contains(&address) {
-                PyValueError::new_err("Circular reference detected")
-            } else {
-                too_deep()
-            });
+            return Err(too_deep());
         }
         self.open.push(address);
         self.raw(bracket);
