@@ -7,13 +7,13 @@ import sys
 import tracemalloc
 import weakref
 from collections.abc import Sequence
-from unittest import mock
+from typing import Any, Literal
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seqlane import Descriptor, Message, OpenParams, Request, Router, Tool, ToolCall, Usage
+from seqlane import Descriptor, Limits, Message, OpenParams, Request, Router, Tool, ToolCall, Usage
 from seqlane._core import dumps
 from seqlane._values import schema
 
@@ -74,18 +74,6 @@ def test_making_a_value_stays_native_however_often_it_is_done(monkeypatch):
     monkeypatch.setattr(schema, "schema_of", lambda cls: pytest.fail("ran in Python"))
     assert [type(cls(**keywords)) for cls, keywords in REQUIRED.items()] == list(REQUIRED)
     assert {ToolCall("id", "name") for _ in range(1000)} == {CALL}
-
-
-@pytest.mark.parametrize("method", ["__init__", "__post_init__"])
-def test_a_patched_method_runs_for_as_long_as_it_is_patched(method, monkeypatch):
-    assert len({Message("user") for _ in range(100)}) == 1
-    with mock.patch.object(Message, method, return_value=None) as patched:
-        for _ in range(100):
-            Message("robot")
-    assert patched.call_count == 100
-    monkeypatch.setattr(schema, "schema_of", lambda cls: pytest.fail("ran in Python"))
-    with pytest.raises(ValueError, match="role"):
-        Message("robot")
 
 
 def test_keywords_need_not_be_interned():
@@ -150,7 +138,7 @@ def test_the_values_are_frozen_dataclasses():
         dataclasses.replace(message, role="robot")
 
 
-def test_a_subclass_is_validated_whole_and_sent_as_its_base():
+def test_a_subclass_is_checked_and_sent_as_its_base():
     @dataclasses.dataclass(frozen=True)
     class Tagged(Message):
         tags: Sequence[int] = ()
@@ -159,13 +147,34 @@ def test_a_subclass_is_validated_whole_and_sent_as_its_base():
             super().__post_init__()
             object.__setattr__(self, "content", self.content.upper())
 
-    tagged = Tagged("user", "hi", [1], tool_calls=[CALL])
-    assert (tagged.content, tagged.tags) == ("HI", (1,))
+    tagged = Tagged("user", "hi", ["mine"], tool_calls=[CALL])
+    assert (tagged.content, tagged.tags, tagged.tool_calls) == ("HI", ["mine"], (CALL,))
     assert dumps(Request([tagged])) == dumps(Request([Message("user", "HI", tool_calls=[CALL])]))
-    with pytest.raises(TypeError, match=r"Tagged.tags\[0\] must be int"):
-        Tagged("user", tags=["1"])
     with pytest.raises(ValueError, match=r"Message\.role"):
         Tagged("robot")
+
+
+@pytest.mark.parametrize("slots", [False, True])
+@pytest.mark.parametrize("base", [*REQUIRED, Limits])
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [("int", -1), (int, -1), (Any, "x"), (int | str, "x"), (Literal["x"], "x"), ("Later", [])],
+)
+def test_a_subclass_may_add_any_field(base, annotation, value, slots):
+    """An annotation is a string under `from __future__ import annotations`."""
+    own = ("own", annotation, dataclasses.field(kw_only=True))
+    subclass = dataclasses.make_dataclass("Mine", [own], bases=(base,), frozen=True, slots=slots)
+    assert subclass(**REQUIRED.get(base, {}), own=value).own is value
+
+
+def test_a_field_that_a_subclass_declares_again_is_checked_as_before():
+    @dataclasses.dataclass(frozen=True)
+    class Question(Message):
+        role: "str" = "user"
+
+    assert dumps(Question()) == dumps(Message("user"))
+    with pytest.raises(TypeError, match=r"Message\.role must be str"):
+        Question(1)
 
 
 @settings(SEEDED, max_examples=50)

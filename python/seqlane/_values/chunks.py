@@ -30,7 +30,7 @@ class ChunkError:
     message: str = field(repr=False)
 
     def __post_init__(self) -> None:
-        validate(self)
+        validate(self, ChunkError)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -46,4 +46,4 @@ class Usage:
     finish_reason: str = ""
 
     def __post_init__(self) -> None:
-        validate(self)
+        validate(self, Usage)

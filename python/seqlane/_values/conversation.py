@@ -18,7 +18,7 @@ class ToolCall:
     thought_signature: str = ""
 
     def __post_init__(self) -> None:
-        validate(self)
+        validate(self, ToolCall)
 
 
 @rules(role=Rule.ROLE)
@@ -37,4 +37,4 @@ class Message:
     name: str = ""
 
     def __post_init__(self) -> None:
-        validate(self)
+        validate(self, Message)

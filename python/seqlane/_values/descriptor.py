@@ -31,4 +31,4 @@ class Descriptor:
     warn_on_missing_tool_call_reasoning: bool = False
 
     def __post_init__(self) -> None:
-        validate(self)
+        validate(self, Descriptor)

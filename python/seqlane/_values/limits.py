@@ -28,7 +28,7 @@ class Limits:
     read_ahead_bytes: int | None = None
 
     def __post_init__(self) -> None:
-        validate(self)
+        validate(self, Limits)
         for field in fields(self):
             if getattr(self, field.name) == 0:
                 raise ValueError(f"Limits.{field.name} must be above zero")

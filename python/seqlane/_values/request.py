@@ -26,7 +26,7 @@ class Tool:
     strict: bool = False
 
     def __post_init__(self) -> None:
-        validate(self)
+        validate(self, Tool)
 
 
 @added_fields("options", "metadata")
@@ -49,7 +49,7 @@ class Request:
     metadata: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
-        validate(self)
+        validate(self, Request)
 
 
 @rules(stream_id=Rule.NOT_BLANK, provider_ref=Rule.NOT_BLANK)
@@ -65,4 +65,4 @@ class OpenParams:
     seq_base: int = 1
 
     def __post_init__(self) -> None:
-        validate(self)
+        validate(self, OpenParams)

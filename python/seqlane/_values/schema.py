@@ -18,7 +18,7 @@ _rules: dict[type, dict[str, Rule]] = {}
 
 
 def rules(**by_field: Rule) -> Callable[[type[_T]], type[_T]]:
-    """Declare rules for a dataclass's fields. They hold for its subclasses too."""
+    """Declare rules for a dataclass's fields."""
 
     def decorate(cls: type[_T]) -> type[_T]:
         _rules[cls] = by_field
@@ -27,9 +27,12 @@ def rules(**by_field: Rule) -> Callable[[type[_T]], type[_T]]:
     return decorate
 
 
-def validate(instance: object) -> None:
-    """Check a frozen dataclass, storing its sequences as tuples and its mappings as copies."""
-    schema_of(type(instance)).validate(instance)  # type: ignore[arg-type]
+def validate(instance: _T, cls: type[_T]) -> None:
+    """Check the fields of `cls`, storing sequences as tuples and mappings as copies.
+
+    Any fields that a subclass adds are its own business.
+    """
+    schema_of(cls).validate(instance)  # type: ignore[arg-type]
 
 
 @functools.cache
@@ -38,9 +41,5 @@ def schema_of(cls: type) -> Schema:
     names = [field.name for field in fields]
     return Schema(
         [(field.name, f"{cls.__name__}.{field.name}", field.type) for field in fields],
-        [
-            (names.index(name), f"{base.__name__}.{name}", rule)
-            for base in cls.__mro__
-            for name, rule in _rules.get(base, {}).items()
-        ],
+        [(names.index(name), rule) for name, rule in _rules.get(cls, {}).items()],
     )

@@ -101,8 +101,8 @@ pub struct Field {
 #[pyclass(frozen, module = "seqlane._core")]
 pub struct Schema {
     pub fields: Vec<Field>,
-    /// Each with its field's index and label.
-    rules: Vec<(usize, String, Rule)>,
+    /// Each with its field's index.
+    rules: Vec<(usize, Rule)>,
 }
 
 impl Schema {
@@ -114,9 +114,9 @@ impl Schema {
                 field.check.apply(&field.label, value)?;
             }
         }
-        for (index, label, rule) in &self.rules {
+        for (index, rule) in &self.rules {
             if let Some(value) = &mut given[*index] {
-                rule.apply(label, value, source)?;
+                rule.apply(&self.fields[*index].label, value, source)?;
             }
         }
         Ok(())
@@ -125,11 +125,11 @@ impl Schema {
 
 #[pymethods]
 impl Schema {
-    /// Takes `(name, label, annotation)` for each field, and `(field's index, label, rule)`.
+    /// Takes `(name, label, annotation)` for each field, and `(field's index, rule)`.
     #[new]
     fn new(
         fields: Vec<(Py<PyString>, String, Bound<'_, PyAny>)>,
-        rules: Vec<(usize, String, Rule)>,
+        rules: Vec<(usize, Rule)>,
     ) -> PyResult<Self> {
         let fields = fields.into_iter().map(|(name, label, annotation)| {
             Ok(Field { name, label, check: Check::new(&annotation)? })
