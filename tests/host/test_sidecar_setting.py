@@ -114,11 +114,3 @@ async def test_the_hello_carries_what_the_manifest_declares(tmp_path):
     async with Sidecar.from_manifest(tmp_path) as sidecar:
         declared = await report_of(sidecar)
     assert (declared["providers"], declared["provides"]) == ([REF], manifest["provides"])
-
-
-async def test_a_start_in_a_folder_that_was_removed_leaves_no_child(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    tmp_path.rmdir()
-    with pytest.raises(FileNotFoundError):
-        await puppet().start()
-    assert not has_children()

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from .._redaction import Errors
+from .._transport.folders import absolute
 from .._values.errors import SidecarError
 from .._wire.protocol import VERSIONS, Json
 
@@ -81,7 +82,7 @@ class _Node:
 
 def load_manifest(path: str | os.PathLike[str], protocol_version: int | None = None) -> Manifest:
     """`protocol_version` overrides the one that the file's `apiVersion` implies."""
-    file = Path(os.path.abspath(path))
+    file = Path(absolute(path))
     if os.path.isdir(file):  # `Path.is_dir` raises where it may not look.
         file /= _FILE_NAME
     root = _Node(file, "", _read(file))

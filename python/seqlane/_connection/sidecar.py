@@ -132,11 +132,10 @@ class Sidecar:
         """Spawn the child and shake hands. If that fails or is cancelled, no child is left."""
         if self._connection is not None or not self._table.connected:
             raise RuntimeError("a Sidecar starts once, on one event loop; make a new one")
-        workspace = os.path.abspath(self._cwd or os.curdir)
         child, connection = self._spawn()
         try:
             try:
-                await connection.shake_hands(self._version, workspace, self._declared)
+                await connection.shake_hands(self._version, child.workspace, self._declared)
             except SidecarError:
                 connection.expect_loss()
                 child.abort()

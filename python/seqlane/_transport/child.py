@@ -11,6 +11,7 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import Context
 
+from .folders import absolute, child_folder
 from .interface import Receiver
 from .pipes import CLOSED_INPUT, CLOSED_OUTPUT, PipeReader, PipeWriter
 from .process import Process
@@ -51,6 +52,8 @@ class ChildTransport(PipeWriter):
         on_stderr: Callable[[bytes], object],
         large_reads: bool = False,
     ) -> None:
+        cwd = child_folder(cwd)
+        self.workspace = absolute(cwd or os.curdir)
         self._process = Process(argv, env, cwd)
         # Runs at interpreter exit too, for a host that never closed its sidecar.
         self._finalizer = weakref.finalize(self, self._process.destroy)
