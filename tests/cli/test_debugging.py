@@ -57,21 +57,18 @@ def test_verbose_is_live_redacted_and_escaped():
     assert first_complaint(asking(script, "--verbose")) == "| [REDACTED] \\x07\n"
 
 
-@pytest.mark.parametrize(
-    ("right", "wrong", "hint"),
-    [("streamId", "stream_id", '"streamId"'), ("extension/", "", "extension/provider/stream")],
-)
-def test_a_slip_that_makes_ask_wait_is_warned_of_at_once(right, wrong, hint):
-    slip = f"chunk(call, 1, 'a').replace(b'{right}', b'{wrong}')"
+def test_a_slip_that_makes_ask_wait_is_warned_of_at_once():
+    slip = "chunk(call, 1, 'a').replace(b'streamId', b'stream_id')"
     warning = first_complaint(asking(f"def on_open(call): write(accept(call) + {slip})"))
-    assert (warning.startswith("seqlane: warning: "), hint in warning) == (True, True)
+    assert (warning.startswith("seqlane: warning: "), '"streamId"' in warning) == (True, True)
 
 
 @pytest.mark.parametrize("body", [{"type": "text", "content": "a"}, {"type": "Text", "text": "a"}])
-def test_a_slip_that_empties_the_reply_is_warned_of_once(body):
+def test_a_slip_that_would_empty_the_reply_fails_it(body):
     slips = f"b''.join(notice(call, 'chunk', seq=seq, chunk={body}) for seq in (1, 2))"
     result = run(*asking(f"def on_open(call): write(accept(call) + {slips} + end(call, 2))"))
-    assert (result.stdout, result.stderr.count("suspect frame")) == ("", 1)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "invalid frame" in result.stderr
 
 
 def test_trace_shows_both_directions_and_leaves_stdout_to_the_reply():

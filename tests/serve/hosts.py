@@ -63,10 +63,10 @@ class Host:
         *lines, self._unfinished = (self._unfinished + data).split(b"\n")
         for message in map(json.loads, lines):
             self.messages.append(message)
-            if "method" in message:
+            if "streamId" in message.get("params", ()):
                 params = message["params"]
                 self._streams.setdefault(params["streamId"], []).append(params)
-            else:
+            elif "id" in message:
                 self._answers[message["id"]] = message
         self._changed.set()
 

@@ -19,7 +19,8 @@ SIDECAR = """
 import asyncio, contextlib, multiprocessing, os, signal, sys, threading, time, seqlane
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # Whatever the test run inherited.
-limits, go_on = seqlane.Limits(), asyncio.Event()
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+limits, go_on, loop_factory = seqlane.Limits(), asyncio.Event(), None
 
 async def start(): pass
 async def stop(): pass
@@ -49,7 +50,7 @@ async def reply(call):
     finally:
         print("closed")
 
-server.run()
+server.run(loop_factory=loop_factory)
 """
 CUT = {"streamId": "s", "lastSeq": 1, "interrupted": True, "error": "the sidecar is shutting down"}
 
@@ -61,6 +62,8 @@ class Child(subprocess.Popen):
 
     def receive(self):
         message = json.loads(self.stdout.readline())
+        if message.get("method") == "seqlane/leaving":
+            return ("leaving", message["params"])
         return message.get("params") or message.get("result") or message["error"]["data"]["reason"]
 
     def open(self):
@@ -106,15 +109,14 @@ def test_the_lifespan_is_entered_before_the_hello_and_left_before_the_shutdown_i
         assert child.wait(30) == 0
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 def test_a_signal_lets_streams_finish_and_refuses_new_ones(number):
     with sidecar("work = go_on.wait") as child:
         child.open()
         child.send_signal(number)
+        assert child.receive() == ("leaving", {})
         child.send(OPEN, opening(), id=3)
-        while (refusal := child.receive()) == "protocol_error":  # Not draining yet.
-            child.send(OPEN, opening(), id=3)
-        assert refusal == "provider_interrupted"
+        assert child.receive() == "provider_interrupted"
         child.send_signal(number)
         child.send_signal(signal.SIGUSR1)
         assert child.receive()["chunk"]["text"] == "b"
@@ -126,8 +128,20 @@ def test_a_signal_cuts_a_stream_that_outlasts_the_shutdown_timeout():
     with sidecar("work, limits = go_on.wait, seqlane.Limits(shutdown_timeout=0.05)") as child:
         child.open()
         child.terminate()
-        assert child.receive() == CUT
+        assert [child.receive(), child.receive()] == [("leaving", {}), CUT]
         assert child.outcome() == (0, ["starting", "closed", "stopped"])
+
+
+def test_the_loop_can_be_chosen():
+    pytest.importorskip("uvloop")
+    changes = """
+        from uvloop import new_event_loop as loop_factory
+        async def start(): print(type(asyncio.get_running_loop()).__module__)
+    """
+    with sidecar(changes) as child:
+        child.open()
+        child.stdin.close()
+        assert child.outcome() == (0, ["starting", "uvloop", "closed", "stopped"])
 
 
 def test_a_signal_ends_a_sidecar_whose_loop_is_blocked():

@@ -236,11 +236,23 @@ async def test_an_errors_details_reach_our_own_host():
 
 
 @pytest.mark.one_loop
-async def test_under_flow_control_the_demo_sends_the_same_text_in_order():
+async def test_the_demo_shuffles_a_long_reply_and_ends_one_that_is_cancelled():
     command = [sys.executable, "-m", "seqlane.demo", "--reply-bytes=1000000"]
-    limits = seqlane.Limits(read_ahead_bytes=8 << 10, max_stream_bytes=256 << 10)
+    async with Sidecar("demo", command) as sidecar:
+        (await provider_of(sidecar).stream(asking())).cancel()
+        checksum = int((await ask(sidecar, "checksum")).text)
+        stream = await provider_of(sidecar).stream(asking())
+        text = (await stream.collect()).text
+    assert (zlib.crc32(text.encode()), sidecar.returncode) == (checksum, 0)
+    assert min(stream.stats.reordered, stream.stats.repeats) > 0
+
+
+@pytest.mark.one_loop
+async def test_the_demo_keeps_to_its_credit():
+    command = [sys.executable, "-m", "seqlane.demo", "--reply-bytes=300000"]
+    limits = seqlane.Limits(read_ahead_bytes=8 << 10, max_stream_bytes=64 << 10)
     async with Sidecar("demo", command, limits=limits) as sidecar:
         stream = await provider_of(sidecar).stream(asking())
         checksum = int((await ask(sidecar, "checksum")).text)
-        text = (await stream.collect()).text
-    assert (zlib.crc32(text.encode()), stream.stats.reordered) == (checksum, 0)
+        text = "".join([chunk.text async for chunk in stream])
+    assert zlib.crc32(text.encode()) == checksum

@@ -156,21 +156,29 @@ async def test_a_broken_frame_that_names_no_stream_is_returned_and_leaves_a_gap(
 
 
 @pytest.mark.parametrize(
-    ("right", "wrong", "delivered", "noise"),
+    ("right", "wrong", "saying"),
     [
-        (b"streamId", b"stream_id", [], 1),
-        (b"extension/provider/", b"", [], 0),
-        (b'{"jsonrpc"', b'{"id":1,"jsonrpc"', [], 0),
-        (b'"text":', b'"content":', ["text"], 0),
-        (b'"text",', b'"Text",', ["unknown"], 0),
+        (b"extension/provider/", b"", "the method of a chunk"),
+        (b'{"jsonrpc"', b'{"id":1,"jsonrpc"', "notification"),
+        (b'"text":', b'"content":', 'its text in "text"'),
+        (b'"text",', b'"Text",', "the chunk types"),
+        (b'"lastSeq"', b'"Error":"no","lastSeq"', "the keys of an end"),
     ],
 )
-async def test_a_likely_slip_is_counted_and_changes_nothing_else(right, wrong, delivered, noise):
-    slip = chunk_frame("s", 1, "a").replace(right, wrong)
-    router, stream, _ = fed(slip + end_frame("s", len(delivered)))
-    assert [chunk.type.value async for chunk in stream] == delivered
-    stats = router.stats
-    assert (stats.suspect_frames, stats.noise_lines, stats.bad_frames) == (1, noise, 0)
+async def test_a_suspect_frame_ends_the_stream_that_it_names(right, wrong, saying):
+    rest = (chunk_frame("s", 2, "b") + end_frame("s", 2)).replace(right, wrong, 1)
+    router, stream, _ = fed(chunk_frame("s", 1, "a") + rest)
+    texts, error = await read_all(stream)
+    assert (texts, error.reason) == (["a", "b"] if b"Error" in wrong else ["a"], "bad_frame")
+    assert saying in str(error)
+    assert (router.stats.suspect_frames, router.stats.bad_frames) == (1, 1)
+
+
+async def test_a_suspect_frame_that_names_no_stream_is_only_counted():
+    slip = chunk_frame("s", 1, "a").replace(b"streamId", b"stream_id")
+    router, stream, _ = fed(slip + end_frame("s", 0))
+    assert await read_all(stream) == ([], None)
+    assert (router.stats.suspect_frames, router.stats.noise_lines) == (1, 1)
 
 
 async def test_a_change_of_layout_within_a_read_loses_nothing():

@@ -16,6 +16,7 @@ CATALOG = "extension/provider/catalog"
 OPEN = "extension/provider/stream/open"
 CANCEL = "extension/provider/stream/cancel"
 CHUNK = "extension/provider/stream/chunk"
+END = "extension/provider/stream/end"
 PING = "$/ping"
 
 PLUGIN_NAME_VARIABLE = "REASONIX_PLUGIN_NAME"

@@ -21,9 +21,11 @@ _LEFTOVER_SECONDS = 0.5
 # How long a lifespan that is still being entered may go on, once there is nobody to serve.
 _START_SECONDS = 0.5
 
+LoopFactory = Callable[[], asyncio.AbstractEventLoop]
 
-def run_process(service: Service) -> None:
-    _Process(service).run()
+
+def run_process(service: Service, loop_factory: LoopFactory | None) -> None:
+    _Process(service).run(loop_factory)
 
 
 class _Process:
@@ -34,9 +36,9 @@ class _Process:
         self._session: Session | None = None
         self._starting: asyncio.Timeout | None = None
 
-    def run(self) -> None:
+    def run(self, loop_factory: LoopFactory | None) -> None:
         stdin, stdout = claim_stdio()
-        runner = asyncio.Runner()
+        runner = asyncio.Runner(loop_factory=loop_factory)
         self._loop = runner.get_loop()
         with _stop_signals(self._on_signal):
             raised = self._run_to_end(self._loop.create_task(self._serve(stdin, stdout)))
@@ -131,10 +133,10 @@ class _Process:
 
 @contextlib.contextmanager
 def _stop_signals(stop: Callable[[], None]) -> Iterator[None]:
-    """Take SIGTERM and SIGINT, unless the program ignores or handles them itself."""
+    """Take the signals that ask for an exit, unless the program ignores or handles them itself."""
     taken = {}
     if threading.current_thread() is threading.main_thread():
-        for number in (signal.SIGTERM, signal.SIGINT):
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
                 taken[number] = signal.signal(number, lambda *_: stop())
 

@@ -1,9 +1,8 @@
 """Runs one provider's generator, and sends what it yields."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from types import AsyncGeneratorType
-from typing import NamedTuple
 
 from .._core import Chunk, Sender
 from .._values import ChunkError, OpenParams
@@ -17,19 +16,8 @@ _NOT_A_GENERATOR = "a provider must be an async generator: use `async def` and `
 _OnClosed = Callable[["Reply", BaseException | None], None]
 
 
-class Rendered(NamedTuple):
-    """A whole reply that is already framed, in any order. Only the demo yields one.
-
-    Credit and pacing count frames as they go, so a stream under either gets `texts` instead.
-    """
-
-    # Runs of frames, each with the number of chunks in it.
-    writes: Iterable[tuple[bytes, int]]
-    texts: Iterable[str]
-
-
 class Reply:
-    __slots__ = ("_granted", "_has_credit_limit", "_writer", "sender", "stream_id", "task")
+    __slots__ = ("_granted", "_writer", "sender", "stream_id", "task")
 
     task: asyncio.Task[None]
 
@@ -37,7 +25,6 @@ class Reply:
         self.stream_id = call.stream_id
         self.sender = Sender(writer.outbox, call.stream_id, call.seq_base, credit)
         self._writer = writer
-        self._has_credit_limit = credit is not None
         self._granted: asyncio.Future[None] | None = None
 
     async def run(self, handler: Handler, call: OpenParams, on_closed: _OnClosed) -> None:
@@ -85,12 +72,10 @@ class Reply:
             released = writer.released(self.sender.awaited_ticket())
             writer.follow(flags)
             await released
-        elif flags & Sender.NOT_SENT:
-            await self._send_other(item)
         else:
-            writer.follow(flags)
+            self._refuse(item)
 
-    async def _send_other(self, item: object) -> None:
+    def _refuse(self, item: object) -> None:
         match item:
             case _ if self.sender.ended:  # The generator caught its cancellation and went on.
                 raise asyncio.CancelledError
@@ -102,13 +87,5 @@ class Reply:
                 raise ValueError("this host does not take event chunks")
             case Chunk():
                 raise ValueError("a chunk of unknown type cannot be sent")
-            case Rendered() if self._has_credit_limit or self._writer.paced:
-                for text in item.texts:
-                    await self._follow(self.sender.send(text), text)
-            case Rendered():
-                for frames, chunks in item.writes:
-                    await self._writer.turn()
-                    self._writer.write(frames)
-                    self.sender.skip(chunks)
             case _:
                 raise TypeError(f"a provider yields str or Chunk, not {type(item).__name__}")

@@ -11,7 +11,7 @@ from .._values.checks import check_not_blank, check_type
 from .._values.limits import DEFAULT_LIMITS
 from .._values.refs import check_plugin_id, plugin_ref
 from .._wire.protocol import PLUGIN_NAME_VARIABLE
-from ._process import run_process
+from ._process import LoopFactory, run_process
 from ._service import Handler, Service
 
 _H = TypeVar("_H", bound=Handler)
@@ -63,12 +63,13 @@ class Server:
 
         return register
 
-    def run(self) -> None:
-        """Serve on stdin and stdout until the host leaves, or SIGTERM or SIGINT comes.
+    def run(self, *, loop_factory: LoopFactory | None = None) -> None:
+        """Serve on stdin and stdout until the host leaves, or SIGTERM, SIGINT or SIGHUP comes.
 
         From here on, `print` goes to stderr. The process ends soon after this returns.
+        `loop_factory` makes the event loop, as `uvloop.new_event_loop` does.
         """
-        run_process(self._service)
+        run_process(self._service, loop_factory)
 
 
 def service_of(server: Server) -> Service:

@@ -10,7 +10,7 @@ from .._transport import Transport
 from .._values import OpenParams
 from .._values.errors import SidecarError
 from .._wire import protocol
-from .._wire.extensions import CREDIT
+from .._wire.extensions import CREDIT, LEAVING
 from .._wire.protocol import Json
 from ._failure import errors_of
 from ._handshake import Handshake
@@ -71,6 +71,9 @@ class Session:
             self.stop()
         elif self._takes_opens:
             self._takes_opens = False
+            if self._handshake.host is not None:
+                self._writer.answer(protocol.notification(LEAVING, {}))
+                self._writer.flush()
             self._draining = asyncio.create_task(self._finish_streams())
 
     def stop(self) -> None:

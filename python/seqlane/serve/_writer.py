@@ -53,9 +53,9 @@ class Writer:
         if not self._transport.unsent:
             self.write()
 
-    def write(self, frames: bytes = b"") -> None:
-        """Write what is in the outbox and then `frames`, however full the transport is."""
-        if data := self.outbox.take() + frames:
+    def write(self) -> None:
+        """Write what is in the outbox, however full the transport is."""
+        if data := self.outbox.take():
             self._transport.send(data)
         self.outbox.wrote(self._transport.unsent)
         if self.paced:

@@ -130,10 +130,6 @@ impl Sender {
         Ok(self.core.grant(&mut self.outbox.try_borrow_mut(py)?.core, limit))
     }
 
-    fn skip(&mut self, chunks: u64) {
-        self.core.skip(chunks);
-    }
-
     fn awaited_ticket(&self) -> Ticket {
         self.core.awaited_ticket().unwrap_or_default()
     }

@@ -16,7 +16,7 @@ fn chunk(fields: &str) -> String {
 }
 
 fn hint(line: &str) -> Option<&'static str> {
-    general::decode(line, &mut Buffers::default()).1
+    general::decode(line, &mut Buffers::default()).1.map(|suspect| suspect.hint)
 }
 
 #[track_caller]
@@ -76,7 +76,9 @@ fn slips_in_a_chunk() {
         |more| chunk(&format!(r#""type":"tool_call","toolCall":{{"id":"c","name":"n"{more}"#));
     assert_hint(&call(r#","args":"{}"}"#), "arguments");
     assert_hint(&call(r#","thoughtSignature":"x"}"#), "thought_signature");
-    assert_hint(&call(r#"},"arg_chars":3"#), "argChars");
+    let delta = call(r#"},"arg_chars":3"#).replace("tool_call", "tool_call_args_delta");
+    assert_hint(&delta, "argChars");
+    assert_hint(&chunk(r#""type":"reasoning","text":"hi","Signature":"s""#), "signature");
     for key in ["prompt_tokens", "inputTokens", "finish_reason"] {
         assert_hint(&chunk(&format!(r#""type":"usage","usage":{{"{key}":1}}"#)), "promptTokens");
     }
@@ -85,7 +87,7 @@ fn slips_in_a_chunk() {
 #[test]
 fn slips_in_an_end() {
     assert_hint(&END.replace("lastSeq", "last_seq"), "lastSeq");
-    for key in ["Error", "error_message", "retry_after"] {
+    for key in ["Error", "error_message", "Interrupted"] {
         assert_hint(&END.replace("}}", &format!(r#","{key}":"x"}}}}"#)), "the keys of an end");
     }
 }
@@ -105,6 +107,25 @@ fn what_a_correct_or_newer_sidecar_sends_is_no_slip() {
         chunk(r#""type":"image","url":"x""#),
         chunk(r#""type":"tool_call_start","toolCall":{"id":"c","name":"n","index":0}"#),
         chunk(r#""type":"usage","usage":{"promptTokens":1,"cost":0.5}"#),
+        // The Go SDK leaves out what is empty, and a newer one may add any field beside that.
+        chunk(r#""type":"text","index":2,"traceId":"t""#),
+        chunk(r#""type":"reasoning","encrypted":"abc""#),
+        chunk(r#""type":"text""#).replace(r#""seq""#, r#""traceId":"t","seq""#),
+        chunk(r#""type":"tool_call_args_delta","argChars":5,"index":1"#),
+        chunk(r#""type":"tool_call_start""#),
+        chunk(
+            r#""type":"tool_call","toolCall":{"id":"c","name":"n","arguments":"","input":{"a":1}}"#,
+        ),
+        chunk(r#""type":"usage","usage":{"promptTokens":1,"cacheWriteTokens":2}"#),
+        chunk(r#""type":"usage","usage":{"finishReason":"stop","stopReason":"END"}"#),
+        chunk(r#""type":"none""#),
+        chunk(r#""type":"next","page":2"#),
+        END.replace("}}", r#","Error":"","Interrupted":false}}"#),
+        END.replace("}}", r#","error":"no","errorMessage":"No.","retry_after":1}}"#),
+        END.replace("/end", "/checkpoint"),
+        CHUNK.replace("provider", "tool"),
+        r#"{"level":"info","msg":"ended","streamId":"s","lastSeq":1}"#.into(),
+        r#"{"jsonrpc":"2.0","method":"seqlane/leaving","params":{}}"#.into(),
         r#"{"jsonrpc":"2.0","id":1,"result":{}}"#.into(),
         r#"{"jsonrpc":"2.0","id":1,"method":"host/ui/append","params":{}}"#.into(),
         r#"{"jsonrpc":"2.0","method":"$/progress/end","params":{"streamId":"s"}}"#.into(),

@@ -149,11 +149,6 @@ impl Sender {
         !self.credit.is_holding()
     }
 
-    /// Counts chunks that the caller has numbered and written itself.
-    pub fn skip(&mut self, chunks: u64) {
-        self.last_seq += chunks;
-    }
-
     pub fn awaited_ticket(&self) -> Option<Ticket> {
         self.awaited_ticket
     }

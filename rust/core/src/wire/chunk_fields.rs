@@ -47,37 +47,59 @@ impl<'a> ChunkFields<'a> {
                 "usage" => self.usage = usage(reader, other, hint)?,
                 "error" => self.error = error(reader, other)?,
                 "generation" | "epoch" => _ = reader.skip()?,
-                key => {
-                    self.has_unknown_key |= fields::raw(reader)?.is_some();
-                    if hints::respells(key, &["signature", "toolCall", "argChars"]) {
-                        hint.get_or_insert(hints::CHUNK_KEYS);
-                    }
-                }
+                _ => self.has_unknown_key |= fields::raw(reader)?.is_some(),
             }
         }
         self.json = reader.since(start);
         Ok(())
     }
 
-    /// `unknown_key_outside` says that the params have a key which may hold the missing text.
+    /// `outside` is the params, if they have an unknown key, which may hold the missing text.
     #[inline(always)]
-    pub fn hint(&self, unknown_key_outside: bool) -> Option<Hint> {
+    pub fn hint(&self, outside: Option<&str>) -> Option<Hint> {
         let Some(kind) = self.kind else {
-            return hints::resembles_a_type(&self.type_name).then_some(hints::WRONG_TYPE);
+            let resembles = hints::resembles_a_type(&self.type_name, |kind| self.carries(kind));
+            return resembles.then_some(hints::WRONG_TYPE);
+        };
+        let inside = self.has_unknown_key.then_some(self.json);
+        if inside.is_none() && outside.is_none() || kind == Kind::Text && self.text.is_present() {
+            return self.hint;
+        }
+        let stands_in = |is_present: bool, names: &[&str]| {
+            let mut objects = inside.iter().chain(&outside);
+            !is_present && objects.any(|object| hints::has_stand_in(object, names))
         };
         match kind {
             Kind::Text | Kind::Reasoning
-                if (self.has_unknown_key || unknown_key_outside)
-                    && !(self.text.is_present() || self.signature.is_present()) =>
+                if stands_in(self.text.is_present(), hints::TEXT_NAMES) =>
             {
                 Some(hints::NO_TEXT)
             }
             Kind::ToolCallStart | Kind::ToolCallArgsDelta | Kind::ToolCall
-                if !self.tool_call.is_present() =>
+                if stands_in(self.tool_call.is_present(), hints::TOOL_CALL_NAMES) =>
             {
                 Some(hints::NO_TOOL_CALL)
             }
+            Kind::Reasoning if stands_in(self.signature.is_present(), &["signature"]) => {
+                Some(hints::CHUNK_KEYS)
+            }
+            Kind::ToolCallArgsDelta if stands_in(self.arg_chars.is_present(), &["argChars"]) => {
+                Some(hints::CHUNK_KEYS)
+            }
             _ => self.hint,
+        }
+    }
+
+    /// Whether the chunk has what one of this kind is sent for.
+    fn carries(&self, kind: Kind) -> bool {
+        match kind {
+            Kind::Text | Kind::Reasoning => self.text.is_present(),
+            Kind::ToolCallStart | Kind::ToolCallArgsDelta | Kind::ToolCall => {
+                self.tool_call.is_present()
+            }
+            Kind::Usage => self.usage.is_present(),
+            Kind::Error => self.error.is_present(),
+            _ => false,
         }
     }
 

@@ -23,7 +23,7 @@ pub(super) fn tool_call(
         return fields::mismatch(reader);
     }
     let [mut id, mut name, mut arguments, mut signature] = [const { Field::Absent }; 4];
-    let mut has_other_arguments = false;
+    let (start, mut has_unknown_key) = (reader.offset(), false);
     reader.begin_object()?;
     while let Some(key) = reader.next_field(&["id", "name", "arguments"])? {
         match &*key {
@@ -31,17 +31,14 @@ pub(super) fn tool_call(
             "name" => name = fields::string(reader, scratch)?,
             "arguments" => arguments = fields::string(reader, scratch)?,
             "thought_signature" => signature = fields::string(reader, scratch)?,
-            key => {
-                reader.skip()?;
-                let names = ["arguments", "args", "input", "parameters", "params", "function"];
-                has_other_arguments |= hints::respells(key, &names);
-                if hints::respells(key, &["thought_signature"]) {
-                    hint.get_or_insert(hints::TOOL_CALL_KEYS);
-                }
-            }
+            _ => has_unknown_key |= fields::raw(reader)?.is_some(),
         }
     }
-    if has_other_arguments && !arguments.is_present() {
+    let stands_in = |field: &Field<String>, names| {
+        has_unknown_key && !field.is_present() && hints::has_stand_in(reader.since(start), names)
+    };
+    if stands_in(&arguments, hints::ARGUMENTS_NAMES) || stands_in(&signature, &["thoughtSignature"])
+    {
         hint.get_or_insert(hints::TOOL_CALL_KEYS);
     }
     let checked = || {
@@ -64,7 +61,7 @@ pub(super) fn usage(
         return fields::mismatch(reader);
     }
     let (mut counts, mut finish_reason) = ([Field::Absent; 6], Field::Absent);
-    let mut has_other_count = false;
+    let (start, mut has_unknown_key) = (reader.offset(), false);
     reader.begin_object()?;
     while let Some(key) = reader.next_field(&COUNTS)? {
         if let Some(index) = COUNTS.iter().position(|name| *name == key) {
@@ -72,17 +69,20 @@ pub(super) fn usage(
         } else if key == "finishReason" {
             finish_reason = fields::string(reader, scratch)?;
         } else {
-            reader.skip()?;
-            has_other_count |= hints::ends_like(&key, &["tokens", "token", "tokenCount"]);
-            if hints::respells(&key, &["finishReason", "stopReason"]) {
-                hint.get_or_insert(hints::USAGE_KEYS);
-            }
+            has_unknown_key |= fields::raw(reader)?.is_some();
         }
     }
-    if has_other_count && !counts.iter().all(Field::is_present) {
+    let [prompt, completion, total, cache_hit, cache_miss, reasoning] = counts;
+    let stands_in = |is_present: bool, names| {
+        has_unknown_key && !is_present && hints::has_stand_in(reader.since(start), names)
+    };
+    if counts.iter().zip(COUNTS.chunks(1)).any(|(count, name)| stands_in(count.is_present(), name))
+        || stands_in(prompt.is_present(), &["inputTokens", "promptTokenCount"])
+        || stands_in(completion.is_present(), &["outputTokens", "candidatesTokenCount"])
+        || stands_in(finish_reason.is_present(), &["finishReason", "stopReason"])
+    {
         hint.get_or_insert(hints::USAGE_KEYS);
     }
-    let [prompt, completion, total, cache_hit, cache_miss, reasoning] = counts;
     let checked = || {
         Some(Usage {
             prompt_tokens: prompt.or_default()?,

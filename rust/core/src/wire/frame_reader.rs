@@ -7,6 +7,7 @@ use super::envelope::Envelope;
 use super::fields::Buffers;
 use super::framer::{Framer, Line, trim};
 use super::general::{self, Frame};
+use super::hints::Suspect;
 use super::tuned;
 use crate::Time;
 use crate::json::{self, Reader};
@@ -140,9 +141,19 @@ fn route_line(
     other: &mut dyn FnMut(Other<'_>),
 ) -> bool {
     let text = json::lossy(line);
-    let (frame, hint) = general::decode(&text, buffers);
-    if let Some(hint) = hint {
+    let (mut frame, suspect) = general::decode(&text, buffers);
+    if let Some(Suspect { hint, stream_id }) = suspect {
         router.count_suspect(hint);
+        match (&frame, stream_id) {
+            (Frame::Chunk { .. } | Frame::End { .. }, Some(id)) => {
+                frame = Frame::Bad { id, fault: hint };
+            }
+            // It goes on as what it is too, since a request is owed its answer.
+            (Frame::Rpc(_) | Frame::Noise, Some(id)) => {
+                router.route_bad_frame(id.as_bytes(), hint, now);
+            }
+            _ => {}
+        }
     }
     match frame {
         Frame::Chunk { id, seq, chunk } => {

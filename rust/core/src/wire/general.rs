@@ -7,7 +7,7 @@ use std::borrow::Cow;
 
 use super::envelope::{CHUNK_METHOD, END_METHOD, Envelope, EnvelopeFields};
 use super::fields::{Buffers, Fault, Field};
-use super::hints::{self, Hint};
+use super::hints::{self, Hint, Suspect};
 use super::params::Params;
 use crate::chunk::{Chunk, End};
 use crate::json::Reader;
@@ -35,9 +35,9 @@ pub enum Frame<'a> {
     Noise,
 }
 
-/// Decodes a line, and gives a hint if it was probably meant as something else.
+/// Decodes a line, and says if it is suspect.
 #[inline]
-pub fn decode<'a>(line: &'a str, buffers: &'a mut Buffers) -> (Frame<'a>, Option<Hint>) {
+pub fn decode<'a>(line: &'a str, buffers: &'a mut Buffers) -> (Frame<'a>, Option<Suspect<'a>>) {
     let mut message = EnvelopeFields::default();
     let is_object = message.read(line, buffers).is_ok();
     let is_chunk = message.method() == CHUNK_METHOD;
@@ -50,23 +50,32 @@ pub fn decode<'a>(line: &'a str, buffers: &'a mut Buffers) -> (Frame<'a>, Option
 
     let params = &mut message.params;
     let Field::Valid(id) = params.stream_id.take() else {
-        return (Frame::Noise, Some(hints::NO_STREAM_ID));
+        return (Frame::Noise, nameless(hints::NO_STREAM_ID));
     };
-    if !message.is_version_2 {
-        return (Frame::Bad { id, fault: NOT_JSON_RPC }, Some(hints::NO_VERSION));
-    }
-    if is_chunk {
-        let hint = params.chunk_hint();
+    let hint = match (message.is_version_2, is_chunk) {
+        (false, _) => Some(hints::NO_VERSION),
+        (true, true) => params.chunk_hint(),
+        (true, false) => params.end_hint(),
+    };
+    let suspect = hint.map(|hint| Suspect { hint, stream_id: Some(id.clone()) });
+    let frame = if !message.is_version_2 {
+        Frame::Bad { id, fault: NOT_JSON_RPC }
+    } else if is_chunk {
         match params.take_chunk(&buffers.text) {
-            Ok((seq, chunk)) => (Frame::Chunk { id, seq, chunk }, hint),
-            Err(fault) => (Frame::Bad { id, fault }, hint),
+            Ok((seq, chunk)) => Frame::Chunk { id, seq, chunk },
+            Err(fault) => Frame::Bad { id, fault },
         }
     } else {
         match params.take_end() {
-            Ok(end) => (Frame::End { id, end }, params.end_hint()),
-            Err(fault) => (Frame::Bad { id, fault }, params.end_hint()),
+            Ok(end) => Frame::End { id, end },
+            Err(fault) => Frame::Bad { id, fault },
         }
-    }
+    };
+    (frame, suspect)
+}
+
+fn nameless(hint: Hint) -> Option<Suspect<'static>> {
+    Some(Suspect { hint, stream_id: None })
 }
 
 /// A chunk or end whose JSON is malformed.
@@ -75,7 +84,7 @@ fn broken_frame<'a>(
     line: &'a str,
     params: &mut Params<'a>,
     buffers: &mut Buffers,
-) -> (Frame<'a>, Option<Hint>) {
+) -> (Frame<'a>, Option<Suspect<'a>>) {
     // The fault may come before the params, and leave them intact.
     let id = params.stream_id.take().valid().or_else(|| {
         let json = line.split_once(r#""params""#)?.1.trim_start().strip_prefix(':')?;
@@ -83,27 +92,33 @@ fn broken_frame<'a>(
     });
     match id {
         Some(id) => (Frame::Bad { id, fault: NOT_JSON_RPC }, None),
-        None => (Frame::Noise, Some(hints::NOT_ONE_OBJECT)),
+        None => (Frame::Noise, nameless(hints::NOT_ONE_OBJECT)),
     }
 }
 
 #[inline(never)]
 fn not_a_frame<'a>(
-    line: &str,
+    line: &'a str,
     message: &mut EnvelopeFields<'a>,
     is_object: bool,
     buffers: &mut Buffers,
-) -> (Frame<'a>, Option<Hint>) {
+) -> (Frame<'a>, Option<Suspect<'a>>) {
     if !is_object {
-        return (Frame::Noise, hints::mentions_jsonrpc(line).then_some(hints::NOT_ONE_OBJECT));
+        let suspect = nameless(hints::NOT_ONE_OBJECT).filter(|_| hints::mentions_jsonrpc(line));
+        return (Frame::Noise, suspect);
     }
-    let hint = method_hint(message);
+    let suspect = method_hint(message)
+        .map(|hint| Suspect { hint, stream_id: message.params.stream_id.take().valid() });
     if message.is_version_2 {
-        return (Frame::Rpc(message.take_envelope()), hint);
+        return (Frame::Rpc(message.take_envelope()), suspect);
+    }
+    if suspect.is_some() || message.looks_like_rpc() {
+        return (Frame::Noise, suspect.or(nameless(hints::NO_VERSION)));
     }
     // Params may also have been sent with no envelope around them.
-    let lacks_version = message.looks_like_rpc() || read_params(line, buffers).look_like_a_frame();
-    (Frame::Noise, hint.or(lacks_version.then_some(hints::NO_VERSION)))
+    let bare = Some(read_params(line, buffers)).filter(Params::are_only_a_frame);
+    let hint = hints::NO_VERSION;
+    (Frame::Noise, bare.map(|params| Suspect { hint, stream_id: params.stream_id.valid() }))
 }
 
 /// The hint for a message that resembles a chunk or end without being one.
@@ -112,10 +127,11 @@ fn method_hint(message: &EnvelopeFields<'_>) -> Option<Hint> {
     if method == CHUNK_METHOD || method == END_METHOD {
         return Some(hints::HAS_ID);
     }
-    let resembles = params.look_like_a_frame()
-        || hints::ends_like(method, &["stream/chunk", "stream/end"])
-        || params.stream_id.is_present() && hints::ends_like(method, &["chunk"]);
-    resembles.then_some(hints::WRONG_METHOD)
+    let last_words = ["chunk", "chunks", "delta", "end", "done", "finish", "complete"];
+    let resembles = hints::ends_like(method, &["stream/chunk", "stream/end"])
+        || params.look_like_a_frame()
+            && (method.is_empty() || hints::ends_like(method, &last_words));
+    (resembles && !hints::is_of_other_streams(method)).then_some(hints::WRONG_METHOD)
 }
 
 /// The fields that `json` has, up to its first fault.

@@ -1,13 +1,24 @@
-//! What to tell a sidecar's author about a frame that was probably meant as something else.
+//! Frames that are suspect: well-formed, but almost surely meant as something else.
 //!
-//! Unknown methods, fields and chunk types are legal, so a slip would otherwise show only as a
-//! long wait or an empty reply. A hint never changes what is delivered, nor quotes the frame.
+//! Passing over such a frame would lose part of a reply in silence, so it ends the stream that it
+//! names. But a newer sidecar may add any method, field or chunk type. So a key is suspect only if
+//! it has a value, resembles one of ours, and ours is absent. A hint never quotes the frame.
+
+use std::borrow::Cow;
 
 use memchr::memmem;
 
 use crate::chunk::Kind;
+use crate::json::Reader;
 
+/// What to tell the sidecar's author.
 pub type Hint = &'static str;
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Suspect<'a> {
+    pub hint: Hint,
+    pub stream_id: Option<Cow<'a, str>>,
+}
 
 pub(super) const NOT_ONE_OBJECT: Hint =
     "a JSON-RPC message must be one valid JSON object, alone on one line";
@@ -45,8 +56,44 @@ const FOREIGN_TYPES: [&str; 9] = [
     "tool_use",
 ];
 
+/// What our keys are likely to be called by mistake, besides their own names in another style.
+pub(super) const TEXT_NAMES: &[&str] = &[
+    "text",
+    "content",
+    "delta",
+    "data",
+    "token",
+    "value",
+    "message",
+    "output",
+    "thinking",
+    "reasoning",
+    "reasoningContent",
+];
+pub(super) const TOOL_CALL_NAMES: &[&str] =
+    &["toolCall", "toolCalls", "call", "tool", "function", "name", "arguments"];
+pub(super) const ARGUMENTS_NAMES: &[&str] =
+    &["arguments", "args", "input", "parameters", "params", "function"];
+pub(super) const ERROR_NAMES: &[&str] = &["error", "errors", "err", "errorMessage"];
+
+/// Whether `object`, which lacks one of our fields, has a value under one of its `names`.
+#[cold]
+pub(super) fn has_stand_in(object: &str, names: &[&str]) -> bool {
+    let mut reader = Reader::new(object);
+    _ = reader.begin_object();
+    while let Ok(Some(key)) = reader.next_field(&[])
+        && let Ok(value) = reader.skip()
+    {
+        let is_empty = matches!(value, "null" | "false" | "0" | r#""""# | "[]" | "{}");
+        if !is_empty && respells(&key, names) {
+            return true;
+        }
+    }
+    false
+}
+
 /// Whether `word` is one of `names`, but for case and punctuation.
-pub(super) fn respells(word: &str, names: &[&str]) -> bool {
+fn respells(word: &str, names: &[&str]) -> bool {
     names.iter().any(|name| letters(word).eq(letters(name)))
 }
 
@@ -58,11 +105,21 @@ pub(super) fn ends_like(word: &str, names: &[&str]) -> bool {
     })
 }
 
-/// Whether an unknown chunk type was probably meant as a known one.
-pub(super) fn resembles_a_type(word: &str) -> bool {
+/// Whether an unknown chunk type was meant as a known one. Real words are a typo away from ours
+/// (`next`, `none`), so a typo counts only if the chunk `carries` what that type does.
+pub(super) fn resembles_a_type(word: &str, carries: impl Fn(Kind) -> bool) -> bool {
     let mut known =
         Kind::ALL.into_iter().filter(|kind| !matches!(kind, Kind::Event | Kind::Unknown));
-    respells(word, &FOREIGN_TYPES) || known.any(|kind| within_one_typo(word, kind.name()))
+    respells(word, &FOREIGN_TYPES)
+        || known.any(|kind| {
+            respells(word, &[kind.name()]) || carries(kind) && within_one_typo(word, kind.name())
+        })
+}
+
+/// Whether a method belongs to the streams of something other than a provider.
+pub(super) fn is_of_other_streams(method: &str) -> bool {
+    let parts = method.strip_prefix("extension/").and_then(|rest| rest.split_once("/stream/"));
+    parts.is_some_and(|(owner, _)| !within_one_typo(owner, "provider"))
 }
 
 /// Whether a line that is no JSON object holds a message or a part of one: it may be indented over

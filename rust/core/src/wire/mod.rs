@@ -19,3 +19,4 @@ pub use envelope::Envelope;
 pub use fields::Buffers;
 pub use frame_reader::{FrameReader, Other};
 pub use framer::{Framer, Line};
+pub use hints::Suspect;

@@ -22,7 +22,8 @@ pub(super) struct Params<'a> {
     status: Field<u64>,
     retry_after: Field<f64>,
     has_unknown_key: bool,
-    has_misspelt_end_key: bool,
+    /// Empty if the JSON broke off.
+    json: &'a str,
 }
 
 impl<'a> Params<'a> {
@@ -33,6 +34,7 @@ impl<'a> Params<'a> {
         reader: &mut Reader<'a>,
         buffers: &mut Buffers,
     ) -> Result<(), Malformed> {
+        let start = reader.offset();
         reader.begin_object()?;
         while let Some(key) = reader.next_field(&["streamId", "seq", "chunk"])? {
             match &*key {
@@ -49,6 +51,7 @@ impl<'a> Params<'a> {
                 key => self.read_end_field(key, reader, &mut buffers.other)?,
             }
         }
+        self.json = reader.since(start);
         Ok(())
     }
 
@@ -65,13 +68,7 @@ impl<'a> Params<'a> {
             "code" => self.code = fields::string(reader, scratch)?,
             "status" => self.status = fields::int(reader)?,
             "retryAfter" => self.retry_after = fields::float(reader)?,
-            _ if fields::raw(reader)?.is_none() => {}
-            _ => {
-                self.has_unknown_key = true;
-                let names =
-                    ["lastSeq", "error", "err", "errorMessage", "interrupted", "retryAfter"];
-                self.has_misspelt_end_key |= hints::respells(key, &names);
-            }
+            _ => self.has_unknown_key |= fields::raw(reader)?.is_some(),
         }
         Ok(())
     }
@@ -82,13 +79,24 @@ impl<'a> Params<'a> {
         has_chunk && (has_id || self.seq.is_present()) || has_id && self.last_seq.is_present()
     }
 
+    /// Whether these are a frame's params and nothing more, as a line of a log would be.
+    pub fn are_only_a_frame(&self) -> bool {
+        self.look_like_a_frame() && !self.has_unknown_key
+    }
+
     #[inline(always)]
     pub fn chunk_hint(&self) -> Option<Hint> {
-        self.chunk_fields.hint(self.has_unknown_key)
+        self.chunk_fields.hint(self.has_unknown_key.then_some(self.json))
     }
 
     pub fn end_hint(&self) -> Option<Hint> {
-        self.has_misspelt_end_key.then_some(hints::END_KEYS)
+        let stands_in = |is_present: bool, names| {
+            self.has_unknown_key && !is_present && hints::has_stand_in(self.json, names)
+        };
+        let is_suspect = stands_in(self.last_seq.is_present(), &["lastSeq"])
+            || stands_in(self.error.is_present(), hints::ERROR_NAMES)
+            || stands_in(self.interrupted.is_present(), &["interrupted"]);
+        is_suspect.then_some(hints::END_KEYS)
     }
 
     /// The seq and the chunk.

@@ -1,0 +1,51 @@
+"""A sidecar that answers any prompt with generated text.
+
+Given `--reply-bytes`, it sends that much instead, shuffled and with repeats. The prompt `checksum`
+then asks for the CRC-32 of that text.
+"""
+
+import argparse
+import itertools
+from collections.abc import AsyncIterator
+
+from .._core import VERSION, Chunk
+from .._values import OpenParams, Usage
+from ..serve import Server
+from ._shuffler import Shuffler
+from ._text import sentences
+
+server = Server("demo", VERSION)
+
+
+@server.provider("fake/x", display_name="Generated text", efforts=["low", "high"])
+async def reply(call: OpenParams) -> AsyncIterator[str | Chunk]:
+    prompt = call.request.messages[-1].content if call.request.messages else ""
+    words = "".join(itertools.islice(sentences(prompt), 3)).split()
+    sent = words[: call.request.max_tokens or None]
+    for index, word in enumerate(sent):
+        yield f" {word}" if index else word
+    asked = len(prompt.split())
+    usage = Usage(
+        prompt_tokens=asked,
+        completion_tokens=len(sent),
+        total_tokens=asked + len(sent),
+        finish_reason="stop" if sent == words else "length",
+    )
+    yield Chunk("usage", usage=usage)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m seqlane.demo", description=__doc__)
+    parser.add_argument("--reply-bytes", type=int)
+    parser.add_argument("--chunk-bytes", type=int, default=256)
+    options = parser.parse_args()
+    if options.chunk_bytes < 1 or (options.reply_bytes or 0) < 0:
+        parser.error("sizes must be above zero")
+    if options.reply_bytes is None:
+        server.run()
+    else:
+        Shuffler(options.reply_bytes, options.chunk_bytes).run()
+
+
+if __name__ == "__main__":
+    main()

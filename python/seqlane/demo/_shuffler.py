@@ -1,0 +1,150 @@
+"""A sidecar that sends one long reply, shuffled and with repeats.
+
+`serve` never reorders, so this speaks the protocol itself, with credit as its only extension. It
+renders its frames only once, so that it is never the slower side.
+"""
+
+import contextlib
+import functools
+import io
+import itertools
+import json
+import math
+import os
+import random
+import threading
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from .._core import VERSION, dumps
+from .._transport import claim_stdio
+from .._values.limits import DEFAULT_LIMITS
+from .._values.refs import plugin_ref
+from .._wire import protocol
+from .._wire.extensions import CAPABILITY, CREDIT
+from .._wire.protocol import Json
+from ._text import long_text, pieces
+
+_PLACEHOLDER_ID = "es_" + "0" * 24
+_SHUFFLED_CHUNKS = 64
+_SHUFFLED_BYTES = 4 << 20
+_REPEAT_CHANCE = 0.02
+_WRITE_BYTES = 256 << 10
+
+# Runs of frames, each with the number of distinct chunks in it.
+_Runs = list[tuple[bytes, int]]
+
+
+@dataclass
+class _Credit:
+    limit: float
+    offset: int = 0
+
+
+class Shuffler:
+    """Answers requests on the main thread, and sends each reply from a thread of its own."""
+
+    def __init__(self, reply_bytes: int, chunk_bytes: int) -> None:
+        self._reply_bytes = reply_bytes
+        self._chunk_bytes = chunk_bytes
+        self._live: dict[str, _Credit] = {}
+        self._changed = threading.Condition()
+        self._writing = threading.Lock()
+
+    def run(self) -> None:
+        stdin, self._stdout = claim_stdio()
+        for message in map(json.loads, io.BufferedReader(stdin)):
+            method, params = message["method"], message.get("params", {})
+            with self._changed:
+                if "id" in message:
+                    self._answer(message["id"], method, params)
+                elif method == CREDIT and (credit := self._live.get(params["streamId"])):
+                    credit.limit = max(credit.limit, params["limit"])
+                self._changed.notify_all()
+
+    def _answer(self, call_id: object, method: str, params: Json) -> None:
+        ref = plugin_ref(os.environ.get(protocol.PLUGIN_NAME_VARIABLE, "demo"), "fake/x")
+        result: Json = {"providers": [{"ref": ref, "model": "x"}]}
+        match method:
+            case protocol.INITIALIZE:
+                result |= {"protocolVersion": params["protocolVersion"], "stateSchemaVersion": 0}
+                result |= {"name": "demo", "version": VERSION}
+                if CAPABILITY in params["manifest"].get("capabilities", ()):
+                    frame_bytes = DEFAULT_LIMITS.max_frame_bytes
+                    result["seqlane"] = {"extensions": ["credit"], "maxFrameBytes": frame_bytes}
+            case protocol.OPEN | protocol.SHUTDOWN:
+                result = {"accepted": True}
+            case protocol.CANCEL:
+                result = {"cancelled": self._live.pop(params["streamId"], None) is not None}
+            case _ if method != protocol.CATALOG:
+                return self._write(protocol.refusal(call_id, "unknown_method", "not offered"))
+        self._write(protocol.answer(call_id, result))
+        if method == protocol.OPEN:
+            prompts = [message.get("content") for message in params["request"]["messages"]]
+            credit = self._live[params["streamId"]] = _Credit(params.get("credit", math.inf))
+            reply = (params["streamId"], self._rendered[prompts[-1:] == ["checksum"]], credit)
+            threading.Thread(target=self._send_reply, args=reply, daemon=True).start()
+
+    @functools.cached_property
+    def _rendered(self) -> tuple[_Runs, _Runs]:
+        """The long reply, and the reply that gives its checksum."""
+        text = long_text(self._reply_bytes)
+        [checksum] = _frames([str(zlib.crc32(text))])
+        group_size = max(min(_SHUFFLED_CHUNKS, _SHUFFLED_BYTES // self._chunk_bytes), 2)
+        return _shuffled(_frames(pieces(text, self._chunk_bytes)), group_size), [(checksum, 1)]
+
+    def _send_reply(self, stream_id: str, runs: _Runs, credit: _Credit) -> None:
+        end: Json = {"streamId": stream_id, "lastSeq": 0}
+        for frames, chunks in _within(credit, stream_id, runs):
+            with self._changed:
+                self._changed.wait_for(
+                    lambda: credit.offset < credit.limit or stream_id not in self._live
+                )
+            if stream_id not in self._live:
+                end["interrupted"] = True
+                break
+            self._write(frames)
+            credit.offset += len(frames)
+            end["lastSeq"] += chunks
+        self._live.pop(stream_id, None)
+        self._write(protocol.notification(protocol.END, end))
+
+    def _write(self, frames: bytes) -> None:
+        with self._writing, contextlib.suppress(BrokenPipeError):  # Stdin ends next.
+            rest = memoryview(frames)
+            while rest:
+                rest = rest[self._stdout.write(rest) :]
+
+
+def _within(credit: _Credit, stream_id: str, runs: _Runs) -> Iterator[tuple[bytes, int]]:
+    """Whole runs while they fit. One that does not goes in order, so as to wait at no gap."""
+    for run, chunks in runs:
+        frames = run.replace(dumps(_PLACEHOLDER_ID), dumps(stream_id))
+        if credit.offset + len(frames) <= credit.limit:
+            yield frames, chunks
+        else:
+            distinct = set(frames.splitlines(keepends=True))
+            for frame in sorted(distinct, key=lambda frame: json.loads(frame)["params"]["seq"]):
+                yield frame, 1
+
+
+def _frames(texts: Iterable[str]) -> Iterator[bytes]:
+    params = {"streamId": _PLACEHOLDER_ID, "seq": 0, "chunk": {"type": "text", "text": ""}}
+    template = protocol.notification(protocol.CHUNK, params)
+    template = template.replace(b":0,", b":%d,").replace(b'""', b"%b")
+    return (template % (seq, dumps(text)) for seq, text in enumerate(texts, 1))
+
+
+def _shuffled(frames: Iterator[bytes], group_size: int) -> _Runs:
+    rng = random.Random(0)
+    runs, run, chunks = [], bytearray(), 0
+    while group := list(itertools.islice(frames, group_size)):
+        chunks += len(group)
+        group += [frame for frame in group if rng.random() < _REPEAT_CHANCE]
+        rng.shuffle(group)
+        run += b"".join(group)
+        if len(run) >= _WRITE_BYTES:
+            runs.append((bytes(run), chunks))
+            run, chunks = bytearray(), 0
+    return [*runs, (bytes(run), chunks)]
