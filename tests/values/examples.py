@@ -1,10 +1,12 @@
-"""One of each public value, using only what 0.1.0 had."""
+"""One of each public value and error for each release, using only what that release had."""
+
+from dataclasses import replace
 
 import seqlane
 from seqlane import Chunk, Message, Tool, ToolCall
 
 
-def examples():
+def of_0_1_0():
     call = ToolCall("c1", "ls", "{}", "sig")
     usage = seqlane.Usage(prompt_tokens=1, total_tokens=3, finish_reason="stop")
     reply = seqlane.Reply(text="é", reasoning="r", signature="s", tool_calls=(call,), usage=usage)
@@ -46,4 +48,37 @@ def examples():
         seqlane.ChunkError("provider_failed", "no"),
         Chunk("tool_call", tool_call=call),
     ]
-    return {type(value).__name__: value for value in values}
+    cut = seqlane.StreamInterruptedError(
+        "cut", reason="gap", stream_id="s", plugin_id="a", delivered=2
+    )
+    cut.partial = reply
+    errors = [
+        cut,
+        seqlane.ProviderFailedError("no", reason="declined"),
+        seqlane.SidecarError("refused", reason="internal"),
+        seqlane.UnknownProviderError("unknown"),
+        seqlane.ProviderConflictError("both"),
+    ]
+    return {type(each).__name__: each for each in values + errors}
+
+
+def of_0_2_0():
+    before = of_0_1_0()
+    request = replace(
+        before["OpenParams"].request,
+        tools=[Tool("ls", "lists", {"type": "object"}, strict=True)],
+        options={"stop": ["x"]},
+        metadata={"tenant": "t"},
+    )
+    failed = seqlane.ProviderFailedError("no", code="quota", status=429, retry_after=2.0)
+    changed = [
+        replace(before["OpenParams"], request=request),
+        replace(before["Limits"], read_ahead_bytes=8),
+        replace(before["RouterStats"], suspect_frames=11),
+        replace(before["Summary"], plugin_id="a", ref="plugin/a/b", metadata={"a": "b"}, attempt=2),
+        failed,
+    ]
+    return before | {type(each).__name__: each for each in changed}
+
+
+RELEASES = {"0.1.0": of_0_1_0, "0.2.0": of_0_2_0}

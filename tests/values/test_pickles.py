@@ -3,6 +3,7 @@
 import base64
 import copy
 import dataclasses
+import functools
 import json
 import pickle
 import pickletools
@@ -11,34 +12,62 @@ from pathlib import Path
 import pytest
 
 from seqlane import Request
+from seqlane._values.pickles import added_fields
 
 from ..support import run_python
-from .examples import examples
-
-# `examples()` as 0.1.0 pickled them, under every protocol that it could use.
-RELEASED = Path(__file__).with_name("pickles-0.1.0.jsonl")
-RECORDS = [json.loads(line) for line in RELEASED.read_text().splitlines()]
+from .examples import RELEASES, of_0_1_0, of_0_2_0
 
 
-@pytest.mark.parametrize("name", examples())
-def test_released_pickles_load_with_defaults_for_new_fields(name):
-    stored = [base64.b64decode(record["base64"]) for record in RECORDS if record["name"] == name]
-    assert len(stored) >= 4
-    assert [pickle.loads(each) for each in stored] == [examples()[name]] * len(stored)
+@functools.cache
+def pickles_of(release, name):
+    """An example as that release pickled it, under every protocol that it could use."""
+    lines = Path(__file__).with_name(f"pickles-{release}.jsonl").read_text().splitlines()
+    return [record["base64"] for record in map(json.loads, lines) if record["name"] == name]
+
+
+def comparable(value):
+    """An error has no equality of its own, so every public attribute is read."""
+    if not isinstance(value, Exception):
+        return value
+    public = {name: getattr(value, name) for name in dir(value) if not name.startswith("_")}
+    return type(value), {name: each for name, each in public.items() if not callable(each)}
+
+
+@pytest.mark.parametrize("name", of_0_1_0())
+@pytest.mark.parametrize("release", RELEASES)
+def test_released_pickles_load_with_defaults_for_new_fields(release, name):
+    loaded = [pickle.loads(base64.b64decode(each)) for each in pickles_of(release, name)]
+    assert len(loaded) >= 4
+    assert list(map(comparable, loaded)) == [comparable(RELEASES[release]()[name])] * len(loaded)
 
 
 @pytest.mark.parametrize("name", ["Reply", "Limits", "Summary"])
 def test_a_released_pickle_loads_before_seqlane_is_imported(name):
-    record = next(record for record in RECORDS if record["name"] == name)
     source = "import base64, pickle, sys; print(ascii(pickle.loads(base64.b64decode(sys.argv[1]))))"
-    assert run_python(source, record["base64"]).stdout.strip() == ascii(examples()[name])
+    loaded = run_python(source, pickles_of("0.1.0", name)[0])
+    assert loaded.stdout.strip() == ascii(of_0_1_0()[name])
 
 
 def test_new_pickles_name_only_the_package():
-    data = pickle.dumps(examples(), 3)
+    values = list(of_0_2_0().values())
+    data = pickle.dumps(values, 3)
     names = [name for op, name, _ in pickletools.genops(data) if op.name == "GLOBAL"]
     assert {name.split()[0] for name in names} - {"builtins", "copyreg", "functools"} == {"seqlane"}
-    assert pickle.loads(data) == examples()
+    assert list(map(comparable, pickle.loads(data))) == list(map(comparable, values))
+
+
+@pytest.mark.parametrize("stored", [[1], [1, 2], [1, 2, 3]])
+def test_a_pickle_lacks_only_the_fields_that_were_added_after_it(stored):
+    @added_fields("second", "third")
+    @dataclasses.dataclass(frozen=True, slots=True)
+    class Grown:
+        first: int
+        second: int = 0
+        third: int = 0
+
+    loaded = Grown.__new__(Grown)
+    loaded.__setstate__(stored)
+    assert loaded == Grown(*stored)
 
 
 @pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))

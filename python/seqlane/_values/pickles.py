@@ -8,14 +8,14 @@ _T = TypeVar("_T")
 
 
 def added_fields(*names: str) -> Callable[[type[_T]], type[_T]]:
-    """Give the fields `names` their defaults when a pickle lacks them.
+    """Give the fields `names`, oldest first, their defaults when a pickle lacks them.
 
     A slots dataclass is pickled as a bare list of its fields' values, so only the length tells.
     """
 
     def set_state(self: Any, state: list[Any]) -> None:
         fields = dataclasses.fields(self)
-        missing = names if len(state) < len(fields) else ()
+        missing = names[len(names) - (len(fields) - len(state)) :]
         stored = iter(state)
         for field in fields:
             value = _default(field) if field.name in missing else next(stored)
