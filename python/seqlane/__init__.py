@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from ._connection.client import Client
 from ._connection.sidecar import Sidecar
 from ._core import VERSION as _VERSION
-from ._core import Chunk
+from ._core import Chunk, Opening
 from ._redaction import redact
 from ._streams.router import Router
 from ._streams.stream import Stream
 from ._targets.base_pool import BasePool
+from ._targets.fallback import Fallback
 from ._targets.pool import Pool
-from ._targets.provider import Opening, Provider
+from ._targets.provider import Provider
 from ._targets.resolver import BaseResolver, Resolver
 from ._values import (
     ChunkError,
@@ -50,6 +51,7 @@ __all__ = [
     "ChunkType",
     "Client",
     "Descriptor",
+    "Fallback",
     "Limits",
     "Message",
     "OpenParams",

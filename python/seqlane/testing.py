@@ -4,7 +4,6 @@ import random
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 
-from ._connection.client_ids import free_id
 from ._core import Chunk
 from ._streams.router import Router, table_of
 from ._values import Descriptor, OpenParams
@@ -127,8 +126,6 @@ class FakeClient:
         self.opens.append(params)
         if not self._scripts:
             raise RuntimeError("this open has no script; call reply() or another script first")
-        # A script sends all that it has at once, so the id needs no end to be used again.
-        free_id(table_of(self.router), params.stream_id)
         return self._scripts.popleft()(params.stream_id)
 
     def _describe(self, name: str, provider: str | Descriptor) -> Descriptor:

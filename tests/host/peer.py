@@ -6,7 +6,9 @@ import json
 
 from seqlane import Descriptor, Limits, Provider
 from seqlane._connection.connection import Connection
+from seqlane._redaction import Errors
 from seqlane._streams.table import StreamTable
+from seqlane._targets.choice import Candidate
 
 from ..children.strict import check_message, verb
 from ..support import REF, asking, chunk_frame, end_frame, turns
@@ -53,15 +55,6 @@ def ignore(call):
     return b""
 
 
-class DirectProvider(Provider):
-    def __init__(self, connection):
-        super().__init__("demo", Descriptor(ref=REF), "", None)
-        self._connection = connection
-
-    def _open(self, used, call):
-        return self._connection.open(call)
-
-
 class Peer:
     """`replies` maps a verb to a function that gives the bytes to send back.
 
@@ -82,9 +75,10 @@ class Peer:
         self._is_strict = seqlane is None
         self._unfinished_line = b""
         self.hosts_end, self.transport = memory_pair()
-        self.table = StreamTable("demo", limits, (), None, on_done)
+        self.table = StreamTable(limits, Errors("demo"), on_done)
         self.connection = Connection(self.table, self.hosts_end)
-        self.provider = DirectProvider(self.connection)
+        candidates = [Candidate(self.connection)]
+        self.provider = Provider("demo", Descriptor(ref=REF), "", lambda: candidates)
         self.send = self.transport.send
         self.transport.start(self)
 
@@ -125,4 +119,4 @@ async def connected(seqlane=None, limits=None, on_done=None, **replies):
         yield peer
     finally:
         peer.transport.abort()
-        await peer.connection.gone.wait()
+        await peer.connection.wait_gone()

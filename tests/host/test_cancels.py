@@ -1,4 +1,4 @@
-"""Cancels on a connection, and using a stream's id again."""
+"""Cancels on a connection."""
 
 import asyncio
 import tracemalloc
@@ -35,10 +35,11 @@ async def test_exactly_one_cancel_reaches_the_sidecar(how):
         await asyncio.wait([asyncio.create_task(read())])
         await done.wait()
         assert await peer.verbs() == ["open", "cancel"]
-        assert peer.table.core.stats()["backlog_bytes"] == 0
+        assert peer.table.stats["backlog_bytes"] == 0
 
 
 @pytest.mark.parametrize("give_up", ["cancel", "timeout"])
+@pytest.mark.virtual_time
 async def test_a_cancel_lost_during_a_slow_open_is_sent_once_more(give_up):
     limits = Limits(open_timeout=0.02 if give_up == "timeout" else 30)
     async with connected(limits=limits, open=ignore) as peer:
@@ -86,91 +87,3 @@ async def test_the_refusals_of_cancels_are_not_kept():
         finally:
             tracemalloc.stop()
         assert held < 1_000_000
-
-
-async def old_stream_cancelled(peer):
-    (await peer.open("stall", stream_id="s")).cancel()
-
-
-async def old_open_abandoned(peer):
-    peer.replies["open"] = ignore
-    opening = peer.open(stream_id="s")
-    await peer.verbs()
-    opening.cancel()
-    await peer.verbs()
-    peer.send(accept(peer.got("open")[0]))
-
-
-def old_stream_after(frames):
-    async def finish(peer):
-        peer.replies["open"] = lambda call: accept(call) + frames(call)
-        stream = await peer.open(stream_id="s")
-        stream.cancel()
-
-    return finish
-
-
-@pytest.mark.parametrize(
-    "give_up",
-    [
-        old_stream_cancelled,
-        old_open_abandoned,
-        old_stream_after(lambda call: chunk(call, 999)),
-        old_stream_after(lambda call: chunk(call, 1, type="error", error={"message": "no"})),
-        old_stream_after(lambda call: chunk(call, 1, type=5)),
-    ],
-    ids=["cancelled", "abandoned", "out of the window", "error chunk", "bad frame"],
-)
-async def test_an_open_waits_for_the_end_of_an_old_stream_with_its_id(give_up):
-    async with connected() as peer:
-        await give_up(peer)
-        peer.replies["open"] = echo
-        opening = peer.open("new", stream_id="s")
-        assert (await peer.verbs()).count("open") == 1
-        [old] = peer.got("open")
-        peer.send(chunk(old, 1, "OLD") + chunk(old, 2, "OLD") + end(old, 2))
-        assert await read_all(await opening) == (["new"], None)
-
-
-async def test_chunks_that_an_old_end_overtook_never_land_in_a_new_stream():
-    async with connected(limits=Limits(open_timeout=0.2)) as peer:
-        await old_stream_after(lambda call: end(call, 1))(peer)
-        [old] = peer.got("open")
-        peer.replies["open"] = lambda call: chunk(old, 1, "OLD") + echo(call)
-        with interrupted("busy"):
-            await peer.ask("new", stream_id="s")
-
-
-async def test_an_id_whose_old_stream_never_ends_is_refused():
-    async with connected(limits=Limits(open_timeout=0.2)) as peer:
-        await old_stream_cancelled(peer)
-        with interrupted("busy", "use a new id"):
-            await peer.open(stream_id="s")
-        assert await peer.verbs() == ["open", "cancel"]
-
-
-@pytest.mark.parametrize("first", [echo, refusal, answer], ids=["complete", "refused", "declined"])
-async def test_an_id_is_free_when_no_old_stream_runs(first):
-    async with connected(open=first) as peer:
-        await asyncio.gather(peer.ask(stream_id="s"), return_exceptions=True)
-        peer.replies["open"] = echo
-        assert await peer.ask("new", stream_id="s") == "new"
-
-
-async def test_an_open_that_waits_for_an_id_learns_of_a_lost_connection_at_once():
-    async with connected() as peer:
-        await old_stream_cancelled(peer)
-        opening = peer.open(stream_id="s")
-        await peer.verbs()
-    await turns(5)
-    error = opening.exception()
-    assert (isinstance(error, StreamError), error.reason) == (True, "disconnected")
-
-
-async def test_an_end_that_overtakes_the_news_of_another_threads_cancel_frees_the_id():
-    async with connected() as peer:
-        stream = await peer.open("stall", stream_id="s")
-        with ThreadPoolExecutor() as threads:
-            threads.submit(stream.cancel)
-        peer.connection.received(end(peer.got("open")[0], 0))
-        assert await peer.ask("new", stream_id="s") == "new"

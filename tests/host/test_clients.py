@@ -23,6 +23,8 @@ from seqlane import (
 from seqlane.testing import FakeClient
 
 from ..support import (
+    child,
+    ask,
     CHILDREN,
     KEY,
     REF,
@@ -86,53 +88,40 @@ async def test_options_and_metadata_pass_through_a_wrapper_to_a_sidecar_that_tak
     assert repr(asked) in reply.text
 
 
-@pytest.mark.parametrize("wrap", [lambda sidecar: sidecar, Wrapper], ids=["direct", "wrapped"])
-@pytest.mark.parametrize("how", ["cancel", "drop", "thread"])
-async def test_an_id_that_is_used_again_at_once_waits_for_the_old_end(wrap, how):
+async def test_a_wrapper_cannot_mix_two_replies_with_one_id():
     script = """
-        def on_cancel(call):
-            write(answer(call, cancelled=True) + chunk(call, 1, "OLD") + end(call, 1))
-
         def on_open(call):
-            if "cancel" not in map(verb, received) and prompt(call) == "new":
-                write(chunk(call, 1, "OLD") + end(call, 1))
+            if prompt(call) == "new":
+                old = next(each for each in received if verb(each) == "open")
+                write(chunk(old, 1, "OLD") + end(old, 1))
             echo(call)
     """
     async with puppet(script) as sidecar:
-        provider = provider_of(wrap(sidecar))
-        old = await provider.stream(asking("stall"), stream_id="s")
-        with pytest.raises(ValueError, match="already open"):
-            await provider.stream(asking(), stream_id="s")
-        if how == "cancel":
-            old.cancel()
-        elif how == "thread":
-            with ThreadPoolExecutor() as threads:
-                threads.submit(old.cancel)
-        del old
-        assert await read_all(await provider.stream(asking("new"), stream_id="s")) == (
-            ["new"],
-            None,
-        )
-
-
-async def test_an_id_that_a_thread_has_just_cancelled_is_refused_to_a_bare_open():
-    params = seqlane.OpenParams(stream_id="s", provider_ref=REF, request=asking())
-    async with puppet() as sidecar:
-        old = await provider_of(sidecar).stream(asking("stall"), stream_id="s")
-        with ThreadPoolExecutor() as threads:
-            threads.submit(old.cancel)
-        async with sidecar.router.open("s"):
-            with interrupted("busy", "use a new id"):
-                await sidecar.open(params)
-
-
-async def test_a_wrapper_cannot_mix_two_replies_with_one_id():
-    async with puppet(limits=Limits(open_timeout=0.5)) as sidecar:
         provider = provider_of(Wrapper(sidecar))
         (await provider.stream(asking("stall"), stream_id="s")).cancel()
-        with interrupted("busy", "use a new id"):
-            await provider.stream(asking(), stream_id="s")
-        assert await report_of(sidecar) == ["open", "cancel"]
+        stream = await provider.stream(asking("new"), stream_id="s")
+        assert await read_all(stream) == (["new"], None)
+
+
+async def test_a_seq_base_that_the_router_would_not_honour_is_refused():
+    params = seqlane.OpenParams(stream_id="s", provider_ref=REF, request=asking(), seq_base=5)
+    async with puppet() as sidecar, sidecar.router.open("s"):
+        with pytest.raises(ValueError, match="seq_base must be 1"):
+            await sidecar.open(params)
+        assert await report_of(sidecar) == []
+
+
+@pytest.mark.parametrize("is_pooled", [False, True])
+async def test_a_subclass_of_sidecar_takes_the_same_path_alone_and_in_a_pool(is_pooled):
+    class Subclass(seqlane.Sidecar):
+        async def open(self, params):
+            raise AssertionError("a provider's open goes straight to the connection")
+
+    def make():
+        return Subclass("demo", child("puppet", ""))
+
+    async with seqlane.Pool(make) if is_pooled else make() as client:
+        assert (await ask(client)).text == "hi"
 
 
 async def test_a_sidecar_that_stays_busy_is_busy_through_a_wrapper_too():

@@ -2,14 +2,13 @@
 
 import asyncio
 import logging
-import time
 
 import pytest
 
 from seqlane import Limits, SidecarError
-from seqlane._wire import calls
 
-from ..support import REF, assert_interrupted, counted, interrupted, read_all, turns
+from ..support import REF, assert_interrupted, interrupted, read_all, turns
+from ..virtual import block_loop
 from .peer import EXTENSIONS, answer, chunk, connected, echo, end, ignore, line, refusal
 
 
@@ -31,7 +30,7 @@ async def test_the_answer_to_the_hello_is_found_behind_text(before):
     def hello(call):
         return before + answer(call, protocolVersion="2", providers=[{"ref": REF}])
 
-    async with connected(limits=Limits(start_timeout=2), initialize=hello) as peer:
+    async with connected(initialize=hello) as peer:
         assert await peer.ask() == "hi"
 
 
@@ -49,6 +48,7 @@ async def test_a_version_1_sidecar_gets_a_hint(reply):
             pass
 
 
+@pytest.mark.virtual_time
 async def test_a_slow_reader_is_not_timed_out_while_it_makes_progress():
     async with connected(limits=Limits(write_timeout=0.15)) as peer:
         peer.transport.pause_reading()
@@ -61,6 +61,7 @@ async def test_a_slow_reader_is_not_timed_out_while_it_makes_progress():
 
 
 @pytest.mark.parametrize("abandoned", [False, True])
+@pytest.mark.virtual_time
 async def test_a_peer_that_reads_nothing_is_given_up(abandoned):
     async with connected(limits=Limits(write_timeout=0.05)) as peer:
         peer.transport.pause_reading()
@@ -68,12 +69,13 @@ async def test_a_peer_that_reads_nothing_is_given_up(abandoned):
         await turns(2)
         if abandoned:
             opening.cancel()
-        await peer.connection.gone.wait()
+        await peer.connection.wait_gone()
         await asyncio.gather(opening, return_exceptions=True)
         assert "Limits.write_timeout=0.05" in peer.connection.cause
 
 
 @pytest.mark.parametrize("blocks", [[0.38], [0.5], [0.25, 0.25]], ids=str)
+@pytest.mark.virtual_time
 async def test_time_in_which_the_host_is_blocked_counts_against_no_deadline(blocks):
     timeouts = dict.fromkeys(["open_timeout", "idle_timeout", "gap_timeout", "write_timeout"], 0.4)
     async with connected(limits=Limits(**timeouts)) as peer:
@@ -84,7 +86,7 @@ async def test_time_in_which_the_host_is_blocked_counts_against_no_deadline(bloc
         unread = peer.open()
         await turns(3)
         for seconds in blocks:
-            time.sleep(seconds)
+            block_loop(seconds)
             await asyncio.sleep(0.03)
         peer.transport.resume_reading()
         peer.send(end(first, 0) + chunk(second, 1, "a"))
@@ -100,14 +102,12 @@ async def test_one_stream_goes_idle_while_another_flows():
         await assert_interrupted(silent, "idle")
 
 
-@pytest.mark.one_loop
-async def test_only_a_silent_peer_with_work_and_no_extensions_is_pinged(monkeypatch):
-    monkeypatch.setattr("seqlane._wire.liveness._FIRST_PROBE", 0.01)
-    quick = Limits(gap_timeout=0.04)
+@pytest.mark.virtual_time
+async def test_only_a_silent_peer_with_work_and_no_extensions_is_pinged():
     async with (
-        connected(limits=quick) as unused,
-        connected(EXTENSIONS, quick) as extended,
-        connected(limits=quick) as plain,
+        connected() as unused,
+        connected(EXTENSIONS) as extended,
+        connected() as plain,
     ):
         await unused.ask()
         with_work = [await each.open("stall") for each in (extended, plain)]
@@ -116,15 +116,13 @@ async def test_only_a_silent_peer_with_work_and_no_extensions_is_pinged(monkeypa
         assert (await unused.verbs(), await extended.verbs()) == (["open"], ["open"])
 
 
-async def test_a_wedged_peer_is_given_up_though_its_callers_leave_first(monkeypatch):
-    monkeypatch.setattr("seqlane._wire.cancels._CANCEL_TIMEOUT", 0.25)
-    async with connected(
-        EXTENSIONS, Limits(gap_timeout=0.04), cancel=ignore, catalog=ignore
-    ) as peer:
-        peer.connection.fail_if_silent_for(0.3)
+@pytest.mark.virtual_time
+async def test_a_wedged_peer_is_given_up_though_its_callers_leave_first():
+    async with connected(EXTENSIONS, cancel=ignore, catalog=ignore) as peer:
+        peer.connection.fail_if_silent_for(12)
         (await peer.open("stall")).cancel()
         assert peer.connection.load == 1
-        await peer.connection.gone.wait()
+        await peer.connection.wait_gone()
         assert "health_timeout" in peer.connection.cause
 
 
@@ -159,17 +157,45 @@ async def test_a_peer_that_asks_and_never_reads_the_answers_is_given_up():
         while peer.connection.alive:
             peer.send(line(id="x" * 1_000_000, method="host/other"))
             await turns(2)
-        await peer.connection.gone.wait()
+        await peer.connection.wait_gone()
         assert "answers unread" in peer.connection.cause
 
 
-async def test_noise_and_unwanted_messages_are_not_parsed_again(monkeypatch):
+@pytest.mark.virtual_time
+async def test_a_peer_that_is_reading_a_large_request_is_not_silent():
+    content = "x" * 7_000_000
+    async with connected(EXTENSIONS) as peer:
+        peer.connection.fail_if_silent_for(1.5)
+        peer.transport.pause_reading()
+        asking = asyncio.create_task(peer.ask(content))
+        while not asking.done():
+            await asyncio.sleep(0.2)
+            peer.transport.take(200_000)
+        assert asking.result() == content
+
+
+@pytest.mark.virtual_time
+async def test_a_peer_that_reads_each_probe_and_answers_none_is_silent():
+    async with connected(EXTENSIONS, catalog=ignore) as peer:
+        peer.connection.fail_if_silent_for(30)
+        await assert_interrupted(await peer.open("stall"), "disconnected", saying="health_timeout")
+
+
+@pytest.mark.virtual_time
+async def test_timeouts_run_on_the_loops_own_clock():
+    loop = asyncio.get_running_loop()
+    async with connected(EXTENSIONS, Limits(idle_timeout=2000)) as peer:
+        stream, began = await peer.open("stall"), loop.time()
+        await assert_interrupted(stream, "idle")
+        assert 2000 <= loop.time() - began <= 2000.25
+
+
+async def test_noise_and_unwanted_messages_of_any_depth_harm_no_stream():
     nested = b"[" * 100_000 + b"]" * 100_000
     unwanted = line(id=999, result="@") + line(method="log", params="@")
     async with connected() as peer:
-        parsed = counted(monkeypatch, calls, "loads")
         peer.send(nested + b"\n" + unwanted.replace(b'"@"', nested))
-        assert (await peer.ask(), len(parsed)) == ("hi", 1)
+        assert await peer.ask() == "hi"
 
 
 async def test_the_first_suspect_frame_is_logged(caplog):
@@ -180,10 +206,11 @@ async def test_the_first_suspect_frame_is_logged(caplog):
         assert "streamId" in caplog.text
 
 
+@pytest.mark.virtual_time
 async def test_closing_sends_no_queued_open_and_no_cancel():
     async with connected(open=ignore) as peer:
         tasks = [peer.open() for _ in range(10)]
-        await asyncio.sleep(0)
+        await peer.verbs()
         await peer.connection.aclose()
         assert await peer.verbs() == ["open"] * 4 + ["shutdown"]
     for task in tasks:

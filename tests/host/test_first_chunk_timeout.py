@@ -1,42 +1,35 @@
 """A `first_chunk_timeout` that is shorter than any of the connection's own timeouts."""
 
-import time
+import asyncio
 
 import pytest
 
 from seqlane import Limits
-from seqlane._streams.alarm import Alarm
 
-from ..support import (
-    asking,
-    assert_interrupted,
-    chunk_frame,
-    counted,
-    interrupted,
-    provider_of,
-    puppet,
-    turns,
-    waiting,
-)
+from ..support import assert_interrupted, counted, interrupted, turns
+from ..virtual import block_loop
+from .peer import EXTENSIONS, chunk, connected
 
 
-@pytest.mark.one_loop
+@pytest.mark.virtual_time
 async def test_a_blocked_loop_does_not_use_up_a_short_first_chunk_timeout():
-    async with puppet() as sidecar:
-        stream_of = provider_of(sidecar).stream
-        opening = await waiting(stream_of(asking("stall"), stream_id="s", first_chunk_timeout=0.12))
-        time.sleep(0.3)
+    async with connected() as peer:
+        opening = peer.open("stall", first_chunk_timeout=0.12)
+        await peer.verbs()
+        block_loop(0.3)
         await turns(2)
-        sidecar.router.feed(chunk_frame("s", 1, "in time"))
+        peer.send(chunk(peer.got("open")[0], 1, "in time"))
         assert (await anext(await opening)).text == "in time"
 
 
-@pytest.mark.one_loop
-async def test_a_short_first_chunk_timeout_does_not_speed_up_the_ticks_for_good(monkeypatch):
-    async with puppet(limits=Limits(idle_timeout=1)) as sidecar:
-        provider = provider_of(sidecar)
+@pytest.mark.virtual_time
+async def test_a_short_first_chunk_timeout_is_on_time_and_speeds_no_later_tick_up(monkeypatch):
+    loop = asyncio.get_running_loop()
+    async with connected(EXTENSIONS, Limits(idle_timeout=2)) as peer:
+        stream, began = await peer.open("stall"), loop.time()
         with interrupted("idle"):
-            await provider.stream(asking("stall"), first_chunk_timeout=0.02)
-        ticks = counted(monkeypatch, Alarm, "_ring")
-        await assert_interrupted(await provider.stream(asking("stall")), "idle")
-    assert len(ticks) < 15
+            await peer.open("stall", first_chunk_timeout=0.02)
+        assert loop.time() - began == pytest.approx(0.02, abs=0.001)
+        timers = counted(monkeypatch, loop.clock, "select")
+        await assert_interrupted(stream, "idle")
+        assert len(timers) < 20

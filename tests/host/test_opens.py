@@ -6,7 +6,6 @@ import tracemalloc
 import pytest
 
 from seqlane import Limits, Message, ProviderFailedError, Request, SeqlaneError, SidecarError, Tool
-from seqlane._connection import opens
 
 from ..support import counted, interrupted, no_collector, turns
 from .peer import EXTENSIONS, accept, answer, chunk, connected, echo, end, ignore, line, refusal
@@ -23,6 +22,7 @@ async def test_a_busy_sidecar_is_asked_again():
         assert await asyncio.gather(*map(peer.ask, prompts)) == prompts
 
 
+@pytest.mark.virtual_time
 async def test_a_sidecar_that_stays_busy_is_busy_for_queued_opens_too():
     limits = Limits(open_timeout=0.2)
     async with connected(limits=limits, open=lambda call: refusal(call, BUSY)) as peer:
@@ -30,10 +30,11 @@ async def test_a_sidecar_that_stays_busy_is_busy_for_queued_opens_too():
         assert {(error.reason, error.retryable) for error in errors} == {("busy", True)}
 
 
+@pytest.mark.virtual_time
 async def test_an_open_abandoned_while_queued_sends_nothing():
     async with connected(open=ignore) as peer:
         tasks = [peer.open() for _ in range(30)]
-        await asyncio.sleep(0)
+        await peer.verbs()
         for queued in tasks[4:]:
             queued.cancel()
         await asyncio.wait(tasks[4:])
@@ -42,6 +43,7 @@ async def test_an_open_abandoned_while_queued_sends_nothing():
         assert await peer.verbs() == ["open"] * 4
 
 
+@pytest.mark.virtual_time
 async def test_time_in_the_queue_counts_and_timed_out_slots_come_back():
     async with connected(limits=Limits(open_timeout=0.2), open=ignore) as peer:
         errors = await asyncio.gather(*(peer.ask() for _ in range(200)), return_exceptions=True)
@@ -50,29 +52,25 @@ async def test_time_in_the_queue_counts_and_timed_out_slots_come_back():
         assert (await peer.ask("later"), len(peer.got("open")) < 200) == ("later", True)
 
 
+@pytest.mark.virtual_time
 @pytest.mark.parametrize("seqlane", [None, EXTENSIONS], ids=["plain", "extended"])
-async def test_opens_of_a_large_request_are_encoded_as_the_sidecar_reads(seqlane, monkeypatch):
-    encoded, request = counted(monkeypatch, opens, "open_frame"), Request([Message("user", "x")])
-    async with connected(seqlane, open=ignore) as peer:
+async def test_large_requests_are_encoded_only_as_the_sidecar_reads(seqlane):
+    content = "x" * 600_000
+    async with connected(seqlane, open=accept) as peer:
         peer.transport.pause_reading()
-        tasks = [asyncio.create_task(peer.provider.stream(request)) for _ in range(200)]
-        for read in range(1, 4):
+        tasks = [peer.open(content) for _ in range(20)]
+        while not all(task.done() for task in tasks):
             await turns(3)
-            assert len(encoded) == read
+            assert peer.hosts_end.unsent < 3 * len(content)
             peer.transport.take(peer.hosts_end.unsent)
-    await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def test_a_queue_of_large_requests_is_encoded_over_many_turns(monkeypatch):
-    encoded, content = counted(monkeypatch, opens, "open_frame"), "x" * 600_000
+async def test_the_opens_of_one_turn_share_a_write(monkeypatch):
     async with connected(EXTENSIONS, open=accept) as peer:
-        peer.transport.pause_reading()
-        tasks = [peer.open(content) for _ in range(12)]
-        await turns(2)
-        peer.transport.resume_reading()
-        await turns(1)
-        assert len(encoded) <= 3
-        await asyncio.gather(*tasks)
+        async with peer.provider.stream(Request()):
+            writes = counted(monkeypatch, peer.hosts_end, "send")
+            streams = await asyncio.gather(*(peer.open() for _ in range(100)))
+            assert (len(streams), len(writes)) == (100, 1)
 
 
 @pytest.mark.parametrize(
@@ -136,7 +134,7 @@ async def test_an_open_leaves_nothing_large_to_the_collector(reply):
                 peer.messages.clear()
             held, _ = tracemalloc.get_traced_memory()
             tracemalloc.stop()
-            assert (held < 2 * size, peer.table.core.stats()["backlog_bytes"]) == (True, 0)
+            assert (held < 2 * size, peer.table.stats["backlog_bytes"]) == (True, 0)
 
 
 async def test_a_request_too_large_for_a_frame_fails_alone_with_nothing_sent():
@@ -181,4 +179,23 @@ async def test_thousands_of_streams_share_a_connection_with_no_task_of_their_own
 async def test_an_open_that_is_turned_down_and_ended_at_once_gives_no_empty_reply(order, no, kind):
     async with connected(open=lambda call: b"".join([no(call), end(call, 0)][::order])) as peer:
         with pytest.raises(kind):
+            await peer.open()
+
+
+async def test_an_end_with_no_chunks_and_then_a_refusal_is_the_refusal():
+    done = []
+    async with connected(on_done=done.append, open=lambda call: end(call, 0)) as peer:
+        opening = peer.open()
+        await peer.verbs()
+        assert (opening.done(), done) == (False, [])
+        peer.send(refusal(peer.got("open")[0], message="over quota"))
+        with pytest.raises(SidecarError, match="over quota"):
+            await opening
+        assert [type(each.error) for each in done] == [SidecarError]
+
+
+@pytest.mark.virtual_time
+async def test_a_whole_reply_whose_open_is_never_answered_is_not_complete():
+    async with connected(open=lambda call: chunk(call, 1, "a") + end(call, 1)) as peer:
+        with interrupted("open_timeout"):
             await peer.open()

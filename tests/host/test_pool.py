@@ -10,7 +10,7 @@ import weakref
 import pytest
 
 from seqlane import Limits, Pool, Resolver, Sidecar, SidecarError
-from seqlane._targets import supervisor
+from seqlane._targets import pool as pool_module
 
 from ..support import (
     KEY,
@@ -43,7 +43,7 @@ pytestmark = pytest.mark.one_loop
 @pytest.fixture
 def long_backoff(monkeypatch):
     """After the first restart, the next is too far off to wait for."""
-    monkeypatch.setattr(supervisor, "_FIRST_BACKOFF", 20)
+    monkeypatch.setattr(pool_module, "_FIRST_BACKOFF", 20)
 
 
 def warnings_in(caplog):
@@ -142,7 +142,7 @@ async def test_otherwise_it_fails_with_the_delay_and_the_last_cause():
         error = caught.value
         assert 1 < error.retry_after <= 20 and error.retryable and error.plugin_id == "demo"
         assert error.stderr == "private words\n"
-        assert await Resolver([pool]).catalog() == []
+        assert [each.ref for each in await Resolver([pool]).catalog()] == [REF]
 
 
 @pytest.mark.parametrize(
@@ -188,15 +188,15 @@ async def test_drain_waits_for_every_member_and_replaces_none():
 
 
 def test_restarts_come_at_once_and_then_back_off_with_jitter():
-    assert supervisor.restart_delay(1) == 0
+    assert pool_module.restart_delay(1) == 0
     for failures, longest in [(2, 0.1), (3, 0.2), (10, 25.6), (11, 30), (10**6, 30)]:
-        delays = {supervisor.restart_delay(failures) for _ in range(20)}
+        delays = {pool_module.restart_delay(failures) for _ in range(20)}
         assert len(delays) > 1 and longest / 2 < min(delays) <= max(delays) <= longest
 
 
 @pytest.mark.parametrize(("healthy_seconds", "counts"), [(0, "11"), (60, "12")])
 async def test_a_healthy_spell_resets_the_backoff(healthy_seconds, counts, monkeypatch, caplog):
-    monkeypatch.setattr(supervisor, "_HEALTHY_SECONDS", healthy_seconds)
+    monkeypatch.setattr(pool_module, "_HEALTHY_SECONDS", healthy_seconds)
     async with Pool(Factory()) as pool:
         for _ in range(2):
             await kill(pool.sidecars[0])
@@ -206,7 +206,7 @@ async def test_a_healthy_spell_resets_the_backoff(healthy_seconds, counts, monke
 
 
 async def test_a_crash_loop_is_outlasted_and_does_not_flood_the_log(monkeypatch, caplog):
-    monkeypatch.setattr(supervisor, "_LONGEST_BACKOFF", 0.001)
+    monkeypatch.setattr(pool_module, "_LONGEST_BACKOFF", 0.001)
     caplog.set_level(logging.DEBUG, "seqlane")
     factory = Factory("", DIES_AT_START, *[lambda: {}["model"]] * 97, "")
     async with Pool(factory) as pool:

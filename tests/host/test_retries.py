@@ -2,7 +2,7 @@
 
 import asyncio
 import dataclasses
-import types
+import math
 
 import pytest
 
@@ -15,7 +15,8 @@ from seqlane import (
     StreamInterruptedError,
     Usage,
 )
-from seqlane._targets import retries
+
+from seqlane._targets import choice
 from seqlane.testing import FakeClient
 
 from ..support import (
@@ -36,13 +37,14 @@ pytestmark = pytest.mark.one_loop
 @pytest.fixture(autouse=True)
 def delays(monkeypatch):
     """The waits between attempts, which are noted and skipped."""
-    noted = []
+    noted, retry_at = [], choice._retry_at  # noqa: SLF001
 
-    async def sleep(seconds):
-        noted.append(seconds)
-        await asyncio.sleep(0)
+    def at_once(*arguments):
+        now, due = asyncio.get_running_loop().time(), retry_at(*arguments)
+        noted.append(round(due - now, 2))
+        return due if due == math.inf else now
 
-    monkeypatch.setattr(retries, "asyncio", types.SimpleNamespace(sleep=sleep))
+    monkeypatch.setattr(choice, "_retry_at", at_once)
     return noted
 
 
@@ -209,7 +211,7 @@ async def test_a_lone_sidecar_that_has_crashed_uses_up_the_retries(delays):
     async with puppet("def on_open(call): os._exit(3)") as sidecar:
         with interrupted("disconnected", "code 3"):
             await text_from(sidecar, retries=3)
-    assert len(delays) == 3
+    assert len(delays) == 4
 
 
 @pytest.mark.parametrize(

@@ -63,8 +63,7 @@ async def test_a_storm_of_opens_and_cancels_is_queued_and_none_is_lost():
     assert (peaks["open"] <= 24, peaks["cancel"] <= 8, refused) == (True, True, 0)
 
 
-async def test_a_wedged_sidecar_is_found_out_by_a_ping(monkeypatch):
-    monkeypatch.setattr("seqlane._wire.liveness._FIRST_PROBE", 0.01)
+async def test_a_wedged_sidecar_is_found_out_by_a_ping():
     script = "def on_ping(call): os._exit(2)"
     async with puppet(script) as sidecar:
         stream = await provider_of(sidecar).stream(asking("stall"))

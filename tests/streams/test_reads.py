@@ -92,18 +92,10 @@ async def test_a_read_is_awaited_once_and_starts_with_none():
 async def test_closing_a_view_ends_it_alone(view):
     stream = complete([text("a")])
     async with contextlib.aclosing(view(stream)) as reader:
-        assert isinstance(reader, collections.abc.AsyncGenerator)
+        assert isinstance(reader, collections.abc.AsyncIterator)
     assert await anext(reader, "over") == "over"
     await reader.aclose()
     assert await read_all(stream) == (["a"], None)
-
-
-async def test_a_view_takes_asend_and_athrow():
-    pieces = complete([text("a")]).text()
-    assert await pieces.asend(None) == "a"
-    with pytest.raises(KeyError, match="k"):
-        await pieces.athrow(KeyError("k"))
-    assert await anext(pieces, "over") == "over"
 
 
 @pytest.mark.parametrize("view", [aiter, Stream.batches])

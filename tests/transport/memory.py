@@ -57,6 +57,8 @@ class _Lane:
 class MemoryTransport:
     """One end of a `memory_pair`."""
 
+    in_reach = True
+
     def __init__(self, incoming: _Lane, outgoing: _Lane) -> None:
         self._incoming = incoming
         self._outgoing = outgoing

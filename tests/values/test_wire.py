@@ -1,5 +1,6 @@
 """The values as the wire's objects: what a host writes, and what a sidecar makes of it."""
 
+import asyncio
 import json
 
 import pytest
@@ -7,8 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seqlane import Chunk, Descriptor, Message, OpenParams, Request, Tool, ToolCall, Usage
-from seqlane._core import RequestReader, dumps, open_frame, option_names, read_descriptors
+from seqlane._core import RequestReader, dumps, option_names, read_descriptors
 
+from seqlane._streams.call import Call
+
+from ..host.peer import connected
 from ..seeded import SEEDED
 from ..support import run_python
 from .strategies import NAME, REQUESTS, TEXT
@@ -18,8 +22,24 @@ OPEN = "extension/provider/stream/open"
 LIMIT = 8 << 20
 
 
-def frame_of(request, *, with_metadata=True, credit=None):
-    return open_frame(7, "s", "r", "", "", request, 1, with_metadata, credit)
+def frame_of(request, *, with_metadata=True, stream_id="s", ref="r", model="", effort=""):
+    """The open that a connection writes."""
+
+    async def capture():
+        names = ["options", "metadata"] if with_metadata else ["options"]
+        async with connected({"extensions": names, "maxFrameBytes": LIMIT}) as peer:
+            await peer.verbs()
+            peer.received = frames.append
+            call = Call(request, {}, None, stream_id, ref, model, effort)
+            opening = asyncio.ensure_future(peer.connection.open(call))
+            await peer.verbs()
+        [error] = await asyncio.gather(opening, return_exceptions=True)
+        if not frames:
+            raise error
+
+    frames = []
+    asyncio.run(capture())
+    return frames[0]
 
 
 def line(**message):
@@ -28,12 +48,12 @@ def line(**message):
 
 def open_line(request, **params):
     params = {"streamId": "s", "providerRef": "r", "request": request, **params}
-    return line(id=7, method=OPEN, params=params)
+    return line(id=2, method=OPEN, params=params)
 
 
 def params_in(data):
     [(call_id, method, params)] = RequestReader(LIMIT).feed(data)
-    assert (call_id, method) == (7, OPEN)
+    assert (call_id, method) == (2, OPEN)
     return params
 
 
@@ -43,7 +63,7 @@ def served(**request):
 
 def test_a_minimal_open_has_only_the_required_fields():
     assert frame_of(Request()) == (
-        b'{"jsonrpc":"2.0","id":7,"method":"extension/provider/stream/open","params":{"streamId":'
+        b'{"jsonrpc":"2.0","id":2,"method":"extension/provider/stream/open","params":{"streamId":'
         b'"s","providerRef":"r","request":{"messages":[],"tools":[],"maxTokens":0},"seqBase":1}}\n'
     )
 
@@ -58,7 +78,7 @@ def test_a_full_open_uses_the_names_of_the_wire():
         metadata={"tenant": "t"},
     )
     calls = [{"id": "c", "name": "f", "arguments": ""}]
-    assert json.loads(open_frame(7, "s", "r", "m", "low", request, 2, True, 0))["params"] == {
+    assert json.loads(frame_of(request, model="m", effort="low"))["params"] == {
         "streamId": "s",
         "providerRef": "r",
         "model": "m",
@@ -72,8 +92,7 @@ def test_a_full_open_uses_the_names_of_the_wire():
             "options": {"seed": None},
             "metadata": {"tenant": "t"},
         },
-        "seqBase": 2,
-        "credit": 0,
+        "seqBase": 1,
     }
     assert b"tenant" not in frame_of(request, with_metadata=False)
     assert (option_names(request), option_names(Request())) == (["seed", "strict"], [])
@@ -103,17 +122,17 @@ def test_the_deepest_json_that_a_host_takes_is_served():
 
 
 @SEEDED
-@given(NAME, TEXT, REQUESTS, st.none() | st.integers(0, 2**63 - 1), st.integers(1, 99))
-def test_an_open_arrives_as_it_was_sent(name, text, request, credit, piece):
-    frame = open_frame(7, name, name, text, text, request, 3, True, credit)
+@given(NAME, TEXT, REQUESTS, st.integers(1, 99))
+def test_an_open_arrives_as_it_was_sent(name, text, request, piece):
+    frame = frame_of(request, ref=name, model=text, effort=text)
     call = OpenParams(
-        stream_id=name, provider_ref=name, model=text, effort=text, request=request, seq_base=3
+        stream_id="s", provider_ref=name, model=text, effort=text, request=request
     )
     reader = RequestReader(len(frame))
     pieces = [frame[start : start + piece] for start in range(0, len(frame), piece)]
-    assert [each for data in pieces for each in reader.feed(data)] == [(7, OPEN, (call, credit))]
+    assert [each for data in pieces for each in reader.feed(data)] == [(2, OPEN, (call, None))]
     backwards = json.loads(frame, object_hook=lambda members: dict(reversed(members.items())))
-    assert params_in(json.dumps(backwards).encode() + b"\n") == (call, credit)
+    assert params_in(json.dumps(backwards).encode() + b"\n") == (call, None)
 
 
 def test_chunks_and_descriptors_leave_out_what_is_empty():
@@ -189,8 +208,8 @@ def test_tool_calls_without_ids_get_ids_that_their_answers_share():
 @pytest.mark.parametrize(
     ("data", "saying"),
     [
-        (line(id=7, method=OPEN), "stream_id is missing"),
-        (line(id=7, method=OPEN, params=[]), "params must be an object"),
+        (line(id=2, method=OPEN), "stream_id is missing"),
+        (line(id=2, method=OPEN, params=[]), "params must be an object"),
         (open_line({}, streamId=" "), "stream_id must not be blank"),
         (open_line({}, credit=-1), "credit"),
         (open_line([]), "request must be Request"),
@@ -238,14 +257,14 @@ def test_a_last_line_needs_no_newline():
 @pytest.mark.parametrize("piece", [1, 7, 100, 101, 10_000])
 @pytest.mark.parametrize("order", [("id", "method", "params"), ("params", "method", "id")])
 def test_an_oversized_line_costs_only_its_own_call(order, piece):
-    members = {"id": 7, "method": OPEN, "params": {"id": 8, "text": '"}\\' * 200}}
+    members = {"id": 2, "method": OPEN, "params": {"id": 8, "text": '"}\\' * 200}}
     after = line(id=9, method="m")
     data = after + line(**{key: members[key] for key in order}) + after
     reader = RequestReader(100)
     pieces = [data[start : start + piece] for start in range(0, len(data), piece)]
     first, (call_id, method, error), last = [each for p in pieces for each in reader.feed(p)]
     assert first == last == (9, "m", {})
-    assert (call_id, method, type(error)) == (7, OPEN, OverflowError)
+    assert (call_id, method, type(error)) == (2, OPEN, OverflowError)
     assert "max_frame_bytes of 100" in str(error)
 
 

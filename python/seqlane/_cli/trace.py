@@ -60,8 +60,8 @@ class TracedTransport:
         return self._transport.unsent
 
     @property
-    def written(self) -> int:
-        return self._transport.written
+    def in_reach(self) -> bool:
+        return self._transport.in_reach
 
     @property
     def consumed(self) -> int:

@@ -1,286 +1,210 @@
 """The host's side of the protocol, over any transport.
 
-It runs on callbacks and has no task. If `shake_hands` or `aclose` is cancelled, its owner ends the
-transport.
+The core has the calls in flight and the connection's stages. This has the handshake, and turns what
+the core reports into errors and log records. It runs on callbacks and has no task: if `shake_hands`
+or `aclose` is cancelled, its owner ends the transport.
 """
 
 import asyncio
-import contextlib
+import itertools
 import logging
-import os
-import weakref
-from collections.abc import Callable
-from typing import cast
+from collections.abc import Awaitable, Callable
 
-from .._core import MAX_INT
+from .._core import MAX_INT, NativeConnection, Report, dumps, loads
 from .._log import log
+from .._streams.call import Call, Unsent
 from .._streams.stream import Stream
 from .._streams.table import StreamTable
+from .._streams.waits import Deadline, Signal, resolve
 from .._transport import Transport
 from .._values import Descriptor, OpenParams
-from .._values.checks import check_str
-from .._values.errors import StreamError, StreamInterruptedError
+from .._values.errors import StreamError
 from .._wire import handshake, protocol
-from .._wire.call import Failure
-from .._wire.extensions import LEAVING, announce, read_extensions
-from .channel import Channel
-from .health import Health
-from .life import Life
-from .opens import Opens
+from .._wire.extensions import announce, read_extensions
+from .._wire.protocol import Failure, Json
 from .output import Output
-from .refusals import failed_call
-from .target import Call, Unsent, why_not_this_loop
+from .target import refuse_options, why_not_this_loop
 
 CATALOG_TIMEOUT = 10.0
 
+_STAGES_UP = ("ready", "draining", "leaving")
+_WHY_NO_OPEN = {"leaving": "is shutting down", "closing": "was closed", "failed": "has failed"}
 
-class Connection:
+
+class Connection(NativeConnection):
     """A `Target`, and its transport's `Receiver`."""
 
     def __init__(
-        self, table: StreamTable, transport: Transport, output: Output | None = None
+        self, table: StreamTable, transport: Transport, output: Output | None = None, /
     ) -> None:
-        self.table = table
-        self.errors, self.limits = table.errors, table.limits
-        self.life = Life.STARTING
+        self.errors = table.errors
+        self.loop = self.scheduler.loop
         self.providers: tuple[Descriptor, ...] = ()
-        self.gone = asyncio.Event()
+        self.takes_options = False
         # Why the connection ended; empty until then. Safe to log, as it does not quote the peer.
         self.cause = ""
-        # Called after each change of `life`.
+        # Whether its owner ended it.
+        self.is_closed = False
+        # Fired, and called, at each new stage. The signal also tells of a drain that is done.
+        self.changed = Signal()
         self.on_change: Callable[[Connection], None] | None = None
-        self._transport = transport
         self._output = output or Output(table.errors.redactor)
-        self._has_warned = False
+        self._request_keys = itertools.count(1)
+        self._requests: dict[int, asyncio.Future[Json | Failure]] = {}
         # A drain may come during the handshake.
         self._was_drained = False
-        self._no_streams = asyncio.Event()
-        self._alarm = alarm = table.alarm()
-        self.loop, self._pid = alarm.loop, os.getpid()
-        # Weak, so that a lost connection and its buffers do not wait for the garbage collector.
-        this = weakref.proxy(self)
-        self._channel = Channel(transport, alarm, table.limits, lambda fault: this.fail(fault))
-        self._opens = Opens(table, transport, self._channel, alarm, self._no_streams.set)
-        table.listener = self._opens
-        self._health = Health(self._channel, lambda: this.load > 0, lambda fault: this.fail(fault))
-        alarm.timed.update({self._channel: None, self._health: None})
-        alarm.catch_up = transport.catch_up
+        self._attach()
         transport.start(self)
 
     @property
     def alive(self) -> bool:
-        is_up = self.life in (Life.READY, Life.DRAINING)
-        return is_up and self.table.connected and not self.loop.is_closed()
+        return self.stage in _STAGES_UP and not self.loop.is_closed()
 
-    @property
-    def available(self) -> bool:
-        return self.life is Life.READY
-
-    @property
-    def is_leaving(self) -> bool:
-        """Whether the peer has said that it is shutting down."""
-        return self._opens.peer_is_leaving
-
-    @property
-    def load(self) -> int:
-        return self._opens.load
-
-    @property
-    def takes_options(self) -> bool:
-        return self._opens.takes_options
-
-    def fail_if_silent_for(self, seconds: float) -> None:
-        self._health.fail_after(seconds)
-        self._alarm.tick_within(seconds)
-
-    async def shake_hands(
-        self, version: int, workspace: str, declared: protocol.Json | None = None
-    ) -> None:
+    async def shake_hands(self, version: int, workspace: str, declared: Json | None = None) -> None:
         """Raises `SidecarError`, and leaves it to the caller to end the connection."""
-        limits, errors = self.table.limits, self.table.errors
+        limits = self.table.limits
         params = handshake.initialize_params(version, workspace, declared)
-        call = await self._channel.call(protocol.INITIALIZE, params, limits.start_timeout)
-        result = call.result or {}
-        providers = call.failure or handshake.declared_providers(result, version, errors.plugin_id)
+        result = await self._call(protocol.INITIALIZE, params, limits.start_timeout)
+        providers = handshake.declared_providers(result, version, self.errors.plugin_id)
         if isinstance(providers, Failure):
-            hint = handshake.version_hint(providers.reason, version)
-            hint = " (Limits.start_timeout)" if call.expired else hint
-            failure = Failure(providers.fault + hint, providers.reason)
-            raise failed_call(errors, failure, self._output.quote())
-        self.providers, agreed = providers, {}
-        if extensions := read_extensions(result.get("seqlane")):
-            agreed = {"seqlane": announce(limits.max_frame_bytes)}
-            self._channel.calls.agree(extensions.max_frame_bytes)
-            self._opens.agree(extensions)
-            self._health.pings = False
-        self._channel.notify(protocol.INITIALIZED, agreed)
+            fault = providers.fault + handshake.hint_after(providers, version)
+            raise self.errors.failed_call(fault, providers.reason, self._output.quote())
+        assert not isinstance(result, Failure)
+        self.providers, peer = providers, read_extensions(result.get("seqlane"))
+        self.takes_options = peer is not None and peer.options
+        agreed = {"seqlane": announce(limits.max_frame_bytes)} if peer else {}
+        self._notify(protocol.INITIALIZED, dumps(agreed))
         self._output.forget_noise()
-        self._enter(Life.READY)
+        self._start(peer and (peer.credit, peer.metadata, min(peer.max_frame_bytes, MAX_INT)))
         if self._was_drained:
             self.refuse_opens()
 
     async def catalog(self) -> list[Descriptor]:
-        self._check_not_gone()
-        call = await self._channel.call(protocol.CATALOG, {}, CATALOG_TIMEOUT)
-        providers = call.failure or handshake.listed_providers(call.result or {})
+        result = await self._call(protocol.CATALOG, {}, CATALOG_TIMEOUT)
+        providers = handshake.listed_providers(result)
         if isinstance(providers, Failure):
-            raise failed_call(self.table.errors, providers)
+            raise self.errors.failed_call(providers.fault, providers.reason)
         return list(providers)
 
-    async def open(self, call: Call) -> Stream:
-        try:
-            if call.stream_id is not None and self.life is Life.READY:
-                self._check_loop(check_str("stream_id", call.stream_id))
-                await self._opens.wait_until_free(self.table, call.stream_id)
-            if self.life is not Life.READY or not self._is_on_own_loop():
-                self._check_open(call.stream_id)
-            delivery = self._opens.start(call)
-        except StreamError as error:
-            self._notice_disconnect()
-            if error.reason == "disconnected":
-                raise Unsent(error) from None
-            raise
-        try:
-            # An end in the same read as a refusal makes the stream look accepted.
-            if await delivery.accepted() and delivery.open_error is None:
-                return Stream(delivery)
-        except BaseException:
-            delivery.cancel()
-            raise
-        if delivery.unsent_after is not None:
-            raise Unsent(cast(StreamError, delivery.take_open_error()), delivery.unsent_after)
-        raise delivery.take_open_error()
+    def open(self, call: Call) -> Awaitable[Stream]:
+        if not (self.available and self.is_on_own_loop()):
+            raise Unsent(self._why_no_open(call.stream_id), call.spent)
+        if not self.takes_options:
+            refuse_options(call.request, self.errors)
+        return self._open(call, self.table.watcher(call))
 
     async def ask(self, params: OpenParams) -> bool:
         """Open a stream that the caller has registered, as `Client.open` does."""
-        if self.table.connected:
-            self._check_open(params.stream_id)
-        else:
-            self._check_not_gone()
-        return await self._opens.ask(params)
+        errors, stream_id, timeout = self.errors, params.stream_id, self.table.limits.open_timeout
+        if params.seq_base != 1:
+            raise ValueError("seq_base must be 1, as a router counts every stream from there")
+        if self.cause:
+            raise errors.failed_call(self.cause)
+        if not self.available:
+            raise self._why_no_open(stream_id)
+        if not self.takes_options:
+            refuse_options(params.request, errors)
+        call = Call(params.request, {}, None, None, params.provider_ref, params.model, params.effort)
+        answer: asyncio.Future[Report | None] = self.loop.create_future()
+        # Without a registered stream, nothing could cancel the reply. It may have timed out.
+        if not self._open_registered(stream_id, call, lambda report: resolve(answer, report)):
+            raise errors.sidecar(f"the router has no stream {stream_id!r} that waits for its open")
+        deadline = Deadline(timeout, lambda: resolve(answer, None))
+        try:
+            report = await answer
+        finally:
+            deadline.cancel()
+        if report is None:
+            detail = f"no answer to the open within Limits.open_timeout={timeout} s"
+            raise self.table.refusal("open_timeout", detail, stream_id)
+        if report.open_state in ("accepted", "declined"):
+            return report.open_state == "accepted"
+        if failure := report.refusal or (self.cause and (self.cause, None)):
+            raise errors.failed_call(*failure)
+        raise self.table.error_for(report)
 
     async def drain(self, timeout: float | None) -> bool:
         """Refuse new opens and wait for the unfinished streams; return whether all finished."""
-        if self.life is Life.GONE:
-            return True
         self._was_drained = True
         self.refuse_opens()
-        self.table.dispatch(self.table.core.lift_read_ahead())
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(timeout):
-                while self.table.core.active():
-                    self._no_streams.clear()
-                    await self._no_streams.wait()
-        return not self.table.core.active()
+        self.table.lift_read_ahead()
+        return await self.changed.until(lambda: not self.table.active, timeout)
 
     async def aclose(self) -> None:
         """Interrupt the streams, ask the peer to stop, and wait for the transport to end."""
-        if self._enter(Life.CLOSING):
-            self._transport.catch_up()
-            self.table.disconnect(self.table.errors.about("was closed"))
-            self._channel.calls.withdraw_all()
+        self.is_closed = True
+        if self.expect_loss():
+            self._flush()
+            self.transport.catch_up()
+            self._close(self._about("was closed"))
             timeout = self.table.limits.shutdown_timeout
             params = {"timeoutMillis": int(min(timeout * 1000, MAX_INT))}
-            await self._channel.call(protocol.SHUTDOWN, params, timeout)
-            self._transport.close()
-        await self.gone.wait()
+            await self._call(protocol.SHUTDOWN, params, timeout)
+            self.transport.close()
+        await self.wait_gone()
 
-    def refuse_opens(self) -> None:
-        self._enter(Life.DRAINING)
-
-    def let_peer_leave(self) -> None:
-        """The peer has said that it will finish its streams and turn new opens away."""
-        self._opens.peer_is_leaving = True
-        self.refuse_opens()
-        self.table.dispatch(self.table.core.lift_read_ahead())
-
-    def expect_loss(self) -> None:
-        """The owner is about to end the transport itself, so the loss logs no warning."""
-        self._enter(Life.CLOSING)
+    async def wait_gone(self) -> None:
+        await self.changed.until(lambda: self.cause)
 
     def abandon(self) -> None:
         """End a connection whose loop will not run again, and whose transport is gone."""
-        if self.life is not Life.GONE:
+        self.is_closed = True
+        if not self.cause:
             self.cause = "belonged to an event loop that is closed"
-            self._enter(Life.GONE)
-            self.table.disconnect(self.table.errors.about(self.cause))
-            self.gone.set()
-
-    def fail(self, fault: str) -> None:
-        """Give up on a peer that can no longer be talked to."""
-        self._enter(Life.FAILED)
-        self._transport.abort(fault)
-
-    def received(self, data: bytes | None) -> None:
-        if (received := self.table.core.receive(data, self._alarm.scheduler)) is None:
-            self._health.silence.heard = True
-            return
-        messages, noise, notices = received
-        if messages or notices or not noise:
-            self._health.silence.heard = True
-        if noise and self.life is Life.STARTING:
-            self._output.add_noise(noise)
-            messages += [each for line in noise for each in handshake.messages_behind_text(line)]
-        # Answers first: a stream that finishes in this read may have been accepted in it too.
-        if messages:
-            if any(message[1] == LEAVING for message in messages):
-                self.let_peer_leave()
-            self._channel.receive(messages)
-        self.table.dispatch(notices)
-        if not self._has_warned and (hint := self.table.core.first_hint()):
-            self._has_warned = True
-            log.warning("sidecar %r sent a suspect frame: %s", self.table.errors.plugin_id, hint)
-        self._notice_disconnect()
-
-    def drained(self) -> None:
-        self._channel.flush()
+            self._lose(self.cause, self._about(self.cause))
 
     def lost(self, cause: str) -> None:
-        self.received(None)
         self._output.flush()
-        plugin_id = self.table.errors.plugin_id
         # A failed start is raised to its caller, and a pool logs its own losses.
-        is_reported = self.life in (Life.STARTING, Life.CLOSING) or self.on_change is not None
-        log.log(logging.INFO if is_reported else logging.WARNING, "sidecar %r %s", plugin_id, cause)
+        is_reported = self.stage in ("starting", "closing") or self.on_change is not None
+        level = logging.INFO if is_reported else logging.WARNING
+        log.log(level, "sidecar %r %s", self.errors.plugin_id, cause)
         self.cause = cause
-        self._enter(Life.GONE)
-        self.table.disconnect(self.table.errors.about(cause))
-        self._channel.calls.close(Failure(cause))
-        self._alarm.timed.pop(self._channel, None)
-        self._alarm.timed.pop(self._health, None)
-        self._alarm.catch_up = self.table.listener = None
-        self.gone.set()
+        self._lose(cause, self._about(cause))
 
-    def _enter(self, stage: Life) -> bool:
-        if not self.life.leads_to(stage):
-            return False
-        self.life = stage
+    async def _call(self, method: str, params: Json, timeout: float) -> Json | Failure:
+        """The result. If this is cancelled, the request frees its slot, or is never sent."""
+        if self.cause:
+            return Failure(self.cause)
+        key = next(self._request_keys)
+        answer = self._requests[key] = self.loop.create_future()
+        try:
+            self._request(key, method, dumps(params), timeout)
+            return await answer
+        finally:
+            del self._requests[key]
+            self._withdraw(key)
+
+    def _about(self, fault: str) -> str:
+        return self.errors.redactor.line(self.errors.about(fault))
+
+    def _why_no_open(self, stream_id: str | None) -> StreamError:
+        if loss := self.table.loss:
+            return self.table.refusal("disconnected", loss, stream_id)
+        if not self.is_on_own_loop():
+            return self.errors.disconnected(why_not_this_loop(self.loop), stream_id)
+        why = _WHY_NO_OPEN.get(self.stage, f"is {self.stage}")
+        return self.errors.disconnected(f"the sidecar {why}", stream_id)
+
+    # The core calls the rest.
+
+    def _answered(self, key: int, result: bytes) -> None:
+        resolve(self._requests[key], loads(result))
+
+    def _failed(self, key: int, fault: str, reason: str | None, timed_out: bool) -> None:
+        if not self.loop.is_closed():
+            resolve(self._requests[key], Failure(fault, reason, timed_out))
+
+    def _changed(self) -> None:
+        self.changed.fire()
         if self.on_change is not None:
             self.on_change(self)
-        return True
 
-    def _is_on_own_loop(self) -> bool:
-        """A forked process may run its copy of the loop."""
-        return self.loop is asyncio.get_running_loop() and self._pid == os.getpid()
+    def _emptied(self) -> None:
+        self.changed.fire()
 
-    def _notice_disconnect(self) -> None:
-        """The table disconnects by itself on an oversized frame, and its user may tell it to."""
-        if (loss := self.table.core.loss()) and self.life.leads_to(Life.FAILED):
-            self._channel.calls.close(Failure(loss))
-            self.fail("was disconnected")
+    def _printed(self, line: bytes) -> None:
+        self._output.add_noise(line)
 
-    def _check_not_gone(self) -> None:
-        if self.life is Life.GONE:
-            raise failed_call(self.table.errors, Failure(self.cause))
-
-    def _check_open(self, stream_id: str | None) -> None:
-        self._check_loop(stream_id)
-        if self.life is Life.READY:
-            return
-        if loss := self.table.core.loss():
-            raise self.table.errors.stream(StreamInterruptedError, "disconnected", loss, stream_id)
-        raise self.table.errors.disconnected(f"the sidecar {self.life.value}", stream_id)
-
-    def _check_loop(self, stream_id: str | None) -> None:
-        if not self._is_on_own_loop() and self.table.connected:
-            raise self.table.errors.disconnected(why_not_this_loop(self.loop), stream_id)
+    def _suspect(self, hint: str) -> None:
+        log.warning("sidecar %r sent a suspect frame: %s", self.errors.plugin_id, hint)

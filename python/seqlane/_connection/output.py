@@ -31,8 +31,8 @@ class Output:
             self._lines = self._lines or StderrLines(self._redactor, self._on_stderr)
             self._lines.add(data)
 
-    def add_noise(self, lines: list[bytes]) -> None:
-        self._noise.add(b"\n".join(lines) + b"\n")
+    def add_noise(self, line: bytes) -> None:
+        self._noise.add(line + b"\n")
 
     def forget_noise(self) -> None:
         self._noise = Tail(self._redactor)

@@ -16,7 +16,6 @@ from .._values.limits import DEFAULT_LIMITS
 from .._values.refs import check_plugin_id
 from .._wire import protocol
 from .connection import Connection
-from .life import Life
 from .output import Output
 from .target import why_not_this_loop
 
@@ -130,7 +129,7 @@ class Sidecar:
 
     async def start(self) -> Self:
         """Spawn the child and shake hands. If that fails or is cancelled, no child is left."""
-        if self._connection is not None or not self._table.connected:
+        if self._connection is not None or self._table.loss:
             raise RuntimeError("a Sidecar starts once, on one event loop; make a new one")
         child, connection = self._spawn()
         try:
@@ -139,7 +138,7 @@ class Sidecar:
             except SidecarError:
                 connection.expect_loss()
                 child.abort()
-                await connection.gone.wait()
+                await connection.wait_gone()
                 raise
         except BaseException:
             self.kill()
@@ -152,7 +151,7 @@ class Sidecar:
         return await self._started().catalog()
 
     async def open(self, params: OpenParams) -> bool:
-        """Send an open for a stream that `router` has. Hosts use `Provider.stream`."""
+        """For a `Client` that wraps this one: send an open for a stream that `router` has."""
         return await self._started().ask(params)
 
     async def drain(self, timeout: float | None = None) -> bool:
@@ -162,9 +161,7 @@ class Sidecar:
 
     async def wait(self) -> int | None:
         """Wait until the child is gone, and return `returncode`."""
-        connection = self._started()
-        if connection.life is not Life.GONE:
-            await connection.gone.wait()
+        await self._started().wait_gone()
         return self.returncode
 
     async def aclose(self) -> None:
@@ -175,7 +172,7 @@ class Sidecar:
         connection = self._connection
         if connection is None:
             self._table.disconnect(self._table.errors.about("was closed"))
-        elif self._inherited or connection.life is Life.GONE:
+        elif self._inherited or connection.cause:
             return
         elif not connection.loop.is_running():
             self.kill()

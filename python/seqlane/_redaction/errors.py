@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Self, TypeVar
 
+from .._core import Report
 from .._values.errors import (
     HTTP_STATUSES,
     ProviderFailedError,
@@ -17,8 +18,11 @@ from .public import fixed_words, is_for_caller
 from .redactor import Redactor
 
 _MAX_CODE_CHARS = 256
-# What the core puts before the words of a provider that was interrupted.
-_INTERRUPTED = "interrupted by the provider"
+# The protocol's reasons for refusing an open that become a `StreamError`.
+_STREAM_ERRORS: dict[str | None, type[StreamError]] = {
+    "provider_interrupted": StreamInterruptedError,
+    "provider_failed": ProviderFailedError,
+}
 # The host's own decisions, which nothing on stderr explains.
 _HOSTS_REASONS = ("cancelled", "busy", "overflow")
 
@@ -32,10 +36,16 @@ class Errors:
     The owner of a child process sets `read_stderr`, which gives the redacted tail.
     """
 
-    def __init__(self, plugin_id: str, secrets: Iterable[str] = ()) -> None:
+    def __init__(self, plugin_id: str, secrets: Iterable[str] = (), source: str = "") -> None:
         self.plugin_id = plugin_id
+        self._source = source
         self.redactor = Redactor(secrets)
         self.read_stderr: Callable[[], str] = str
+
+    @property
+    def source(self) -> str:
+        """Whose streams these are, for a message."""
+        return self._source or (self.plugin_id and f"plugin {self.plugin_id}")
 
     def for_plugin(self, plugin_id: str) -> Self:
         """The same secrets, under another name."""
@@ -65,7 +75,7 @@ class Errors:
         `said` is the provider's own words, which become `public_message` if they are meant for it.
         """
         subject = f"stream {self._printable(stream_id)}" if stream_id else "stream"
-        origin = f" from plugin {self.plugin_id}" if self.plugin_id else ""
+        origin = f" from {self.source}" if self.source else ""
         is_delay = retry_after is not None and 0 <= retry_after <= sys.float_info.max
         error = kind(
             f"{subject}{origin}: {self.redactor.line(detail)}",
@@ -85,27 +95,48 @@ class Errors:
             error.stderr = self.read_stderr()
         return error
 
-    def outcome(
-        self,
-        fields: tuple[str | None, str, str, int | None, float | None],
-        stream_id: str,
-        delivered: int,
-    ) -> StreamError:
-        """The error of a stream that the core has finished. No reason is a provider's failure."""
-        reason, detail, code, status, retry_after = fields
-        said = detail
-        if reason:
-            said = detail.removeprefix(_INTERRUPTED)[2:] if reason == "provider" else ""
+    def outcome(self, report: Report) -> StreamError:
+        """The error of a stream that has failed or was interrupted."""
+        said, code, status, retry_after = report.said
+        reason, detail = report.interruption or ("provider", f"the provider failed: {said}")
         return self.stream(
-            StreamInterruptedError if reason else ProviderFailedError,
-            reason or "provider",
-            detail if reason else f"the provider failed: {detail}",
-            stream_id,
-            delivered=delivered,
+            StreamInterruptedError if report.interruption else ProviderFailedError,
+            reason,
+            detail,
+            report.id,
+            delivered=report.delivered,
             code=code,
             status=status,
             retry_after=retry_after,
             said=said,
+        )
+
+    def declined(self, stream_id: str) -> ProviderFailedError:
+        detail = "the provider declined the request"
+        return self.stream(ProviderFailedError, "declined", detail, stream_id)
+
+    def failed_call(self, fault: str, reason: str | None = None, output: str = "") -> SidecarError:
+        return self.sidecar(self.about(fault), reason=reason, output=output)
+
+    def refused_open(self, stream_id: str, fault: str, reason: str | None) -> SeqlaneError:
+        if kind := _STREAM_ERRORS.get(reason):
+            return self.stream(kind, "provider", self.about(fault), stream_id)
+        return self.failed_call(fault, reason)
+
+    def raised_by_client(self, stream_id: str, error: SeqlaneError) -> SeqlaneError:
+        """A host's own client may have quoted a secret, in the message or in a cause."""
+        if (kind := _STREAM_ERRORS.get(getattr(error, "reason", None))) is None:
+            return self.redact(error)
+        given = error if isinstance(error, StreamError) else StreamError()
+        return self.stream(
+            kind,
+            "provider",
+            str(error),
+            stream_id,
+            code=given.code,
+            status=given.status,
+            retry_after=given.retry_after,
+            said=str(given),
         )
 
     def disconnected(self, why: str, stream_id: str | None) -> StreamInterruptedError:

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Iterable
 
-from .._core import ChunkRouter
+from .._core import NativeRouter
+from .._redaction import Errors
 from .._values import Limits, RouterStats, Summary
+from .._values.checks import check_str
 from .._values.limits import DEFAULT_LIMITS
 from .stream import Stream
 from .table import StreamTable
 
 
-class Router(ChunkRouter):
+class Router(NativeRouter):
     """Turns one connection's frames into streams.
 
     Call `open` on the loop that will read the stream. The routing methods may be called from any
@@ -26,8 +28,9 @@ class Router(ChunkRouter):
         on_cancel: Callable[[str], object] | None = None,
         on_done: Callable[[Summary], object] | None = None,
     ) -> None:
-        self._table = StreamTable(plugin_id, limits, secrets, on_cancel, on_done)
-        self._attach(self._table.core, self._table.dispatch)
+        errors = Errors(check_str("plugin_id", plugin_id), secrets)
+        self._table = StreamTable(limits, errors, on_done, on_cancel)
+        self._attach(self._table)
 
     @property
     def plugin_id(self) -> str:
@@ -40,25 +43,23 @@ class Router(ChunkRouter):
     @property
     def active(self) -> int:
         """The number of unfinished streams."""
-        return self._table.core.active()
+        return self._table.active
 
     @property
     def connected(self) -> bool:
         """False after `disconnect`, and after a frame over `Limits.max_frame_bytes`."""
-        return self._table.connected
+        return self._table.loss is None
 
     @property
     def stats(self) -> RouterStats:
-        return RouterStats(**self._table.core.stats())
+        return RouterStats(**self._table.stats)
 
     def open(self, stream_id: str | None = None) -> Stream:
         """Register a stream. Do so before asking for the reply, so that early chunks count.
 
-        Frames are told apart by their id alone, so use an id again only after its last frame.
+        Frames are told apart by their id alone, so one whose last stream got no end is refused.
         """
-        delivery = self._table.register(stream_id, self._table.alarm())
-        delivery.reader.accept()
-        return Stream(delivery)
+        return self._table.register(stream_id, None, self._table.watcher(None))
 
     def route_end(
         self, stream_id: str, last_seq: int, *, error: str = "", interrupted: bool = False
@@ -75,13 +76,9 @@ class Router(ChunkRouter):
 
     def feed_frame(self, message: bytes | bytearray | memoryview | str) -> bool:
         """Route one whole frame; return whether it was a chunk or an end."""
-        routed, notices = self._table.core.feed_frame(
-            message.encode(errors="backslashreplace")
-            if isinstance(message, str)
-            else _to_bytes(message)
-        )
-        self._table.dispatch(notices)
-        return routed
+        if isinstance(message, str):
+            message = message.encode(errors="backslashreplace")
+        return self._table.feed_frame(_to_bytes(message))
 
     def disconnect(self, detail: str = "") -> None:
         """Interrupt every unfinished stream and refuse later opens. Backlogs stay readable."""

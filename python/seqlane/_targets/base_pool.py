@@ -2,24 +2,22 @@
 
 import asyncio
 import os
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from typing import Self
 
-from .._connection.health import check_health_timeout
 from .._values import Descriptor
-from .._values.checks import check_number
+from .._values.checks import check_number, check_seconds
 from .members import Members
 
 
-# Not an `ABC`: every open asks `isinstance`, which is several times slower with one.
-class BasePool:
+class BasePool(ABC):
     """Several connections to one plugin. A `Resolver` takes it in place of a `Client`.
 
     `Pool` and `seqlane.nats.Remote` are its kinds. It is not for subclassing elsewhere.
     """
 
     def __init__(self, health_timeout: float | None) -> None:
-        self._health_timeout = check_health_timeout(health_timeout)
+        self._health_timeout = check_seconds("health_timeout", health_timeout)
         self._members = Members(self._next_start_here)
         # Where it was started.
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -31,7 +29,7 @@ class BasePool:
 
     @property
     def providers(self) -> tuple[Descriptor, ...]:
-        """The providers that the newest member declared in its handshake."""
+        """The providers that the members declared in their handshakes."""
         return self._members.providers
 
     @property
@@ -46,21 +44,20 @@ class BasePool:
     async def aclose(self) -> None: ...
 
     async def catalog(self) -> list[Descriptor]:
-        """Ask a member for its providers. `Resolver.catalog` caches this."""
+        """Ask the members for their providers. While none is up, this gives what they last had."""
         self._check_loop()
         members = self._members
-        up = (member for member in members.connections if member.alive)
-        if member := members.least_loaded() or next(up, None):
-            return await member.catalog()
-        message = f"plugin {self.plugin_id} has no member that is up: {members.last_cause}"
-        raise members.errors.sidecar(message)
+        if not self.alive and (members.is_closed or self._loop is None):
+            message = f"plugin {self.plugin_id} has no member that is up: {members.last_cause}"
+            raise members.errors.sidecar(message)
+        return await members.catalog(afresh=True)
 
     async def drain(self, timeout: float | None = None) -> bool:
         """Refuse new opens and wait for the unfinished streams; return whether all finished."""
         if timeout is not None:
             check_number("timeout", timeout)
         self._check_loop()
-        if self._members.takes_opens:
+        if not self._members.is_closed:
             self._members.refuse_opens("the pool is draining")
         if not self._is_loop_running():
             return True
@@ -69,7 +66,7 @@ class BasePool:
 
     async def __aenter__(self) -> Self:
         self._check_loop()
-        return self if self._loop and self._members.takes_opens else await self.start()
+        return self if self._loop and not self._members.is_closed else await self.start()
 
     async def __aexit__(self, *exc_info: object) -> None:
         await self.aclose()
@@ -88,7 +85,7 @@ class BasePool:
         return self._next_start() if is_own_loop else None
 
     def _bind_to_loop(self) -> None:
-        if self._loop or not self._members.takes_opens:
+        if self._loop or self._members.is_closed:
             raise RuntimeError(f"a {type(self).__name__} starts once; make a new one")
         self._loop, self._pid = asyncio.get_running_loop(), os.getpid()
 
@@ -103,7 +100,7 @@ class BasePool:
             return
         if not self._loop.is_closed():
             raise RuntimeError("this pool belongs to another event loop; start a new one")
-        if self._members.takes_opens:
+        if not self._members.is_closed:
             self._members.refuse_opens("the pool belongs to an event loop that is closed")
 
 

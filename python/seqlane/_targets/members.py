@@ -1,127 +1,164 @@
-"""The connections of a pool, as one `Target`. Its owner adds them; they leave by themselves."""
+"""The connections of a pool, and what they offer. The pool adds them; they leave by themselves."""
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import Context
 
 from .._connection.connection import Connection
-from .._connection.target import Call, Unsent
+from .._core import Scheduler
+from .._log import log
 from .._redaction import Errors
-from .._streams.alarm import Deadline
+from .._streams.call import Call, Unsent
 from .._streams.stream import Stream
-from .._streams.table import StreamTable
+from .._streams.waits import Signal
 from .._values import Descriptor
-from .._values.errors import StreamError, StreamInterruptedError
+from .._values.errors import SidecarError, StreamError, StreamInterruptedError
 from .._values.limits import DEFAULT_LIMITS
+from .choice import Candidate
+from .standing import Standing
 
 # An open waits for a member that is due this soon, and otherwise fails at once.
 _LONGEST_WAIT_FOR_START = 1.0
+# Once one member has given its catalog, the others get this long: one may be frozen.
+_CATALOG_GRACE = 1.0
 
 
 class Members:
-    """`next_start()` gives the seconds until a member is next started: 0 while one is starting,
-    and `None` if none will be. The owner calls `changed` when that start may have been put off."""
+    """A pool's members, and the `Target` that stands in for them while none can take an open.
+
+    `next_start()` gives the seconds until a member is next started: 0 while one is starting, and
+    `None` if none will be. The pool fires `changed` when that start may have been put off.
+    """
 
     def __init__(self, next_start: Callable[[], float | None]) -> None:
         self.errors = Errors("")
+        # What the members that are up have declared, and have listed. While none is, what last were.
         self.providers: tuple[Descriptor, ...] = ()
-        # Goes up whenever the catalog may have changed.
-        self.catalog_version = 0
+        self.listed: tuple[Descriptor, ...] = ()
         # Why there is no member, if there is none.
         self.last_cause = "the pool has not been started"
-        self.takes_opens = True
+        self.is_closed = False
         # Whether members with the same load get opens in turn. If not, the oldest gets them.
         self.take_turns = False
+        self.changed = Signal()
         # Draining ones too.
-        self.connections: dict[Connection, None] = {}
-        self._ready: list[Connection] = []
+        self.connections: dict[Connection, Candidate] = {}
+        self._by_ref: dict[str, deque[Candidate]] = {}
+        self._catalogs: dict[Connection, list[Descriptor]] = {}
+        self._fetches: dict[Connection, asyncio.Task[None]] = {}
+        self._wants_catalogs = False
         self._open_timeout = DEFAULT_LIMITS.open_timeout
         self._next_start = next_start
-        # It has no streams: only its alarm is used, which leaves out blocked time.
-        self._timers = StreamTable("", DEFAULT_LIMITS, (), None, None)
-        self._waiters: set[asyncio.Event] = set()
+        self._vacancy = [Candidate(self, self.changed, is_vacancy=True)]
 
     @property
     def available(self) -> bool:
-        return bool(self._ready)
+        return bool(self._ready())
 
     def add(self, connection: Connection) -> None:
         """Take in a connection that has shaken hands."""
-        if connection.providers != self.providers:
-            self.providers = connection.providers
-            self.catalog_version += 1
-        self.errors = connection.errors
-        self._open_timeout = connection.limits.open_timeout
-        self.connections[connection] = None
-        connection.on_change = self._update
-        self._update(connection)
+        self.errors, self._open_timeout = connection.errors, connection.table.limits.open_timeout
+        self.connections[connection] = Candidate(connection, self.changed, connection, Standing())
+        connection.on_change = self.update
+        if self._wants_catalogs:
+            self._fetch(connection)
+        self.update(connection)
 
     def refuse_opens(self, cause: str) -> None:
-        self.takes_opens, self.last_cause = False, cause
-        self._ready.clear()
-        self.changed()
+        self.is_closed, self.last_cause = True, cause
+        self.update()
 
-    def changed(self) -> None:
-        for waiter in self._waiters:
-            waiter.set()
+    def candidates(self, ref: str) -> Sequence[Candidate]:
+        if (members := self._by_ref.get(ref)) is None:
+            return self._vacancy
+        if self.take_turns:
+            members.rotate(-1)
+        return members
 
-    def least_loaded(self, avoid: object = None) -> Connection | None:
-        """The member for the next open. It is `avoid` only if there is no other."""
-        if len(self._ready) == 1:
-            return self._ready[0]
-        best, least = None, 0
-        for member in self._ready:
-            if member is not avoid:
-                if not (load := member.load):
-                    return member
-                if best is None or load < least:
-                    best, least = member, load
-        return best
+    async def catalog(self, *, afresh: bool) -> list[Descriptor]:
+        """What the members list. From now on, each new member is asked when it joins."""
+        self._wants_catalogs = True
+        up = self._ready() or [each for each in self.connections if each.alive]
+        unknown = [each for each in up if afresh or each not in self._catalogs]
+        if len(unknown) < len(up):
+            unknown = [each for each in unknown if each not in self._fetches]
+        if fetches := [self._fetch(each) for each in unknown]:
+            if len(fetches) == len(up):
+                await asyncio.wait(fetches, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(fetches, timeout=_CATALOG_GRACE)
+        return list(self.listed)
 
-    async def open(self, call: Call, used: list[Connection]) -> Stream:
-        """What is spent on waiting and moving comes off the call's timeouts."""
-        call = call._replace(movable=True)
-        while True:
-            if (member := self.least_loaded(used[-1] if used else None)) is None:
-                call = call._replace(spent=call.spent + await self._wait_for_member(call))
-                continue
-            used.append(member)
-            if self.take_turns:
-                self._ready.remove(member)
-                self._ready.append(member)
-            try:
-                return await member.open(call)
-            except Unsent as unsent:
-                if member.available:
-                    raise
-                call = call._replace(spent=call.spent + unsent.seconds)
-
-    async def _wait_for_member(self, call: Call) -> float:
+    async def open(self, call: Call) -> Stream:
+        """Wait for a member that has the call's ref. The wait comes off the call's timeouts."""
         timeout = min(call.first_chunk_timeout or math.inf, self._open_timeout)
-        alarm, woken = self._timers.alarm(), asyncio.Event()
-        alarm.hurry_for(timeout)
-        deadline = Deadline(alarm, timeout - call.spent, woken.set)
-        began = alarm.now()
-        self._waiters.add(woken)
+        clock = Scheduler.running()
+        began = clock.now() - call.spent
+        await self.changed.until(
+            lambda: call.ref in self._by_ref or not self._is_member_due(), timeout - call.spent
+        )
+        error = None if call.ref in self._by_ref else self._no_member(call, timeout)
         try:
-            while not self._ready and self._is_member_due() and not deadline.expired:
-                await woken.wait()
-                woken.clear()
+            raise Unsent(error, clock.now() - began)
         finally:
-            self._waiters.remove(woken)
-            deadline.cancel()
-        if not self._ready:
-            raise Unsent(self._no_member(call.stream_id, timeout))
-        return alarm.now() - began
+            del error
+
+    def update(self, connection: Connection | None = None) -> None:
+        """Look again at who takes opens, and for what."""
+        if connection is not None and connection.cause:
+            self.connections.pop(connection, None)
+            self._catalogs.pop(connection, None)
+        ready, self._by_ref = self._ready(), {}
+        for member in ready:
+            for ref in {each.ref for each in (*member.providers, *self._catalogs.get(member, ()))}:
+                self._by_ref.setdefault(ref, deque()).append(self.connections[member])
+        if ready:
+            self._note_offers(ready[::-1])
+        self.changed.fire()
+
+    def _ready(self) -> list[Connection]:
+        if self.is_closed:
+            return []
+        return [each for each in self.connections if each.available and each.transport.in_reach]
+
+    def _note_offers(self, members: list[Connection]) -> None:
+        """The newest member's word counts, and comes first."""
+        declared = {each.ref for each in self.providers}
+        # A new member may yet list what its predecessor did.
+        is_asked = any(each in self._fetches and each not in self._catalogs for each in members)
+        carried = [each for each in self.listed if is_asked and each.ref not in declared]
+        self.providers = _distinct(member.providers for member in members)
+        lists = [self._catalogs.get(member, member.providers) for member in members]
+        self.listed = _distinct([*lists, carried])
+
+    def _fetch(self, member: Connection) -> asyncio.Task[None]:
+        async def fetch() -> None:
+            try:
+                self._catalogs[member] = await member.catalog()
+            except SidecarError as error:
+                log.warning("no catalog from plugin %r: %s", self.errors.plugin_id, error.reason)
+            finally:
+                del self._fetches[member]
+                self.update(member)
+
+        if member not in self._fetches:
+            self._fetches[member] = asyncio.create_task(fetch(), context=Context())
+        return self._fetches[member]
 
     def _is_member_due(self) -> bool:
-        seconds = self._next_start() if self.takes_opens else None
-        return seconds is not None and seconds <= _LONGEST_WAIT_FOR_START
+        if self.is_closed:
+            return False
+        seconds = self._next_start()
+        is_asked = any(each not in self._catalogs for each in self._fetches)
+        return is_asked or (seconds is not None and seconds <= _LONGEST_WAIT_FOR_START)
 
-    def _no_member(self, stream_id: str | None, timeout: float) -> StreamError:
-        reason, detail, retry_after = "disconnected", "disconnected: no member is up", None
+    def _no_member(self, call: Call, timeout: float) -> StreamError:
+        reason, retry_after, cause = "disconnected", None, f"no member is up: {self.last_cause}"
+        if self.available:
+            cause = f"no member that is up offers {call.ref}"
         if not self._is_member_due():
-            retry_after = self._next_start() if self.takes_opens else None
+            detail, retry_after = "disconnected", None if self.is_closed else self._next_start()
         elif timeout < self._open_timeout:
             reason, detail = "idle", f"no member within first_chunk_timeout={timeout} s"
         else:
@@ -129,13 +166,15 @@ class Members:
         return self.errors.stream(
             StreamInterruptedError,
             reason,
-            f"{detail}: {self.last_cause}",
-            stream_id,
+            f"{detail}: {cause}",
+            call.stream_id,
             retry_after=retry_after,
         )
 
-    def _update(self, connection: Connection) -> None:
-        if connection.cause:
-            self.connections.pop(connection, None)
-        self._ready = [each for each in self.connections if each.available and self.takes_opens]
-        self.changed()
+
+def _distinct(lists: Iterable[Iterable[Descriptor]]) -> tuple[Descriptor, ...]:
+    by_ref: dict[str, Descriptor] = {}
+    for descriptors in lists:
+        for descriptor in descriptors:
+            by_ref.setdefault(descriptor.ref, descriptor)
+    return tuple(by_ref.values())

@@ -1,79 +1,104 @@
-"""One of a resolver's clients, with its catalog."""
+"""One of a resolver's clients: what it offers, and the candidates for an open."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from .._connection.adapter import ClientTarget
 from .._connection.client import Client
 from .._connection.connection import CATALOG_TIMEOUT
+from .._connection.sidecar import Sidecar
 from .._log import log
 from .._redaction import Errors
-from .._streams.alarm import Deadline
 from .._streams.router import table_of
+from .._streams.waits import Deadline
 from .._values import Descriptor
 from .._values.refs import plugin_of
 from .base_pool import BasePool, members_of
+from .choice import Candidate
 
 
-class Plugin:
-    """The catalog is fetched once, and shared by concurrent callers."""
+class PoolPlugin:
+    """A pool, which keeps track of its members' catalogs itself."""
 
-    def __init__(self, client: Client | BasePool) -> None:
+    def __init__(self, pool: BasePool) -> None:
+        self.client = pool
+        self._members = members_of(pool)
+        self.candidates = self._members.candidates
+
+    @property
+    def errors(self) -> Errors:
+        return self._members.errors
+
+    def known(self) -> list[Descriptor]:
+        return _own(self.client.plugin_id, [*self._members.providers, *self._members.listed])
+
+    async def catalog(self) -> list[Descriptor]:
+        is_foreign = not all(each.is_on_own_loop() for each in self._members.connections)
+        if is_foreign or (self._members.is_closed and not self.client.alive):
+            return []
+        return _own(self.client.plugin_id, await self._members.catalog(afresh=False))
+
+
+class LonePlugin:
+    """A single client. Its catalog is fetched once, and shared by concurrent callers."""
+
+    def __init__(self, client: Client) -> None:
         self.client = client
-        self._members = members_of(client) if isinstance(client, BasePool) else None
+        self._candidates: Sequence[Candidate] = ()
         self._listed: list[Descriptor] | None = None
-        self._listed_version = 0
         self._fetch: asyncio.Task[None] | None = None
         self._fetched: asyncio.Event | None = None
 
     @property
     def errors(self) -> Errors:
+        return table_of(self.client.router).errors
+
+    def candidates(self, ref: str) -> Sequence[Candidate]:
         client = self.client
-        return (
-            members_of(client) if isinstance(client, BasePool) else table_of(client.router)
-        ).errors
+        if not isinstance(client, Sidecar):
+            # A client may have changed its router, as at a reconnect.
+            known = self._candidates and self._candidates[0].target
+            if not (isinstance(known, ClientTarget) and known.router is client.router):
+                self._candidates = [Candidate(ClientTarget(client))]
+        elif not self._candidates:
+            if (connection := client.connection) is None:
+                return [Candidate(ClientTarget(client))]
+            self._candidates = [Candidate(connection, connection.changed)]
+        return self._candidates
 
     def known(self) -> list[Descriptor]:
-        return self._own([*self.client.providers, *(self._current_list() or ())])
+        return _own(self.client.plugin_id, [*self.client.providers, *(self._listed or ())])
 
     async def catalog(self) -> list[Descriptor]:
-        if self._current_list() is None and self.client.alive:
+        if self._listed is None and self.client.alive:
             if self._fetched is None or self._fetched.is_set():
                 self._fetched = self._start_fetch()
             await self._fetched.wait()
         return (self._listed or []) if self.client.alive else []
 
-    def _version(self) -> int:
-        return self._members.catalog_version if self._members else 0
-
-    def _current_list(self) -> list[Descriptor] | None:
-        return self._listed if self._listed_version == self._version() else None
-
     def _start_fetch(self) -> asyncio.Event:
         """The event is set when the fetch is over, or has been given up."""
-        over = asyncio.Event()
+
+        def give_up() -> None:
+            self._warn("no answer in time")
+            fetch.cancel()
+            over.set()
+
+        over, deadline = asyncio.Event(), Deadline(CATALOG_TIMEOUT, give_up)
         fetch = self._fetch = asyncio.create_task(self._fetch_catalog())
         fetch.add_done_callback(lambda _: over.set())
-        # A pool's members have deadlines of their own.
-        if not isinstance(self.client, BasePool):
-
-            def give_up() -> None:
-                self._warn("no answer in time")
-                fetch.cancel()
-                over.set()
-
-            deadline = Deadline(table_of(self.client.router).alarm(), CATALOG_TIMEOUT, give_up)
-            fetch.add_done_callback(lambda _: deadline.cancel())
+        fetch.add_done_callback(lambda _: deadline.cancel())
         return over
 
     async def _fetch_catalog(self) -> None:
-        version = self._version()
         try:
-            self._listed, self._listed_version = self._own(await self.client.catalog()), version
+            self._listed = _own(self.client.plugin_id, await self.client.catalog())
         except Exception as error:
             self._warn(type(error).__name__)
 
     def _warn(self, cause: str) -> None:
         log.warning("no catalog from plugin %r: %s", self.client.plugin_id, cause)
 
-    def _own(self, descriptors: Iterable[Descriptor]) -> list[Descriptor]:
-        return [each for each in descriptors if plugin_of(each.ref) == self.client.plugin_id]
+
+def _own(plugin_id: str, descriptors: Iterable[Descriptor]) -> list[Descriptor]:
+    return [each for each in descriptors if plugin_of(each.ref) == plugin_id]

@@ -1,15 +1,26 @@
 """Several sidecars of one plugin, which are replaced when they are lost."""
 
 import asyncio
+import inspect
+import logging
+import weakref
 from collections.abc import Callable
+from contextvars import Context
 from typing import Self
 
 from .._connection.sidecar import Sidecar
+from .._log import log
 from .._redaction import Errors
 from .._values.checks import check_number, check_type
+from .._values.errors import SidecarError
+from .backoff import backoff
 from .base_pool import BasePool
-from .factory import Factory
-from .supervisor import Supervisor
+
+_Factory = Callable[[], Sidecar]
+
+_FIRST_BACKOFF = 0.1
+_LONGEST_BACKOFF = 30.0
+_HEALTHY_SECONDS = 60.0
 
 
 class Pool(BasePool):
@@ -20,27 +31,36 @@ class Pool(BasePool):
     """
 
     def __init__(
-        self, factory: Callable[[], Sidecar], *, size: int = 1, health_timeout: float | None = 30.0
+        self, factory: _Factory, *, size: int = 1, health_timeout: float | None = 30.0
     ) -> None:
         super().__init__(health_timeout)
-        self._factory = Factory(factory)
+        self._factory = _check_factory(factory)
         if not check_number("size", check_type("size", size, int)):
             raise ValueError("size must be above zero")
         self._size = size
-        self._serving: list[Supervisor] = []
-        # Those, and the ones that a reload is starting or draining.
-        self._owned: set[Supervisor] = set()
+        self._plugin_id: str | None = None
+        self._made: weakref.WeakSet[Sidecar] = weakref.WeakSet()
+        # Made only to learn the plugin id, and kept for the start.
+        self._spare: Sidecar | None = None
+        self._serving: list[Sidecar] = []
+        # Those, and the ones that a reload is starting or draining; each with its task.
+        self._owned: dict[Sidecar, asyncio.Task[object]] = {}
+        # When each place in `_serving` whose member is down will next be filled.
+        self._start_at: dict[int, float] = {}
         self._starting = asyncio.Lock()
         self._restarts = 0
 
     @property
     def plugin_id(self) -> str:
-        return self._factory.plugin_id
+        if self._plugin_id is None:
+            self._spare = self._make(self._factory)
+            return self._spare.plugin_id
+        return self._plugin_id
 
     @property
     def sidecars(self) -> tuple[Sidecar, ...]:
         """The members that are up."""
-        return tuple(each.sidecar for each in self._serving if each.sidecar.alive)
+        return tuple(each for each in self._serving if each.alive)
 
     @property
     def restarts(self) -> int:
@@ -53,15 +73,13 @@ class Pool(BasePool):
         self._members.last_cause = "the pool is starting"
         try:
             self._members.errors = Errors(self.plugin_id)
-            await self._replace_members(self._factory)
+            await self._replace_members(None)
         except BaseException:
             self._members.refuse_opens("the pool did not start")
             raise
         return self
 
-    async def reload(
-        self, factory: Callable[[], Sidecar] | None = None, *, drain_timeout: float = 30.0
-    ) -> None:
+    async def reload(self, factory: _Factory | None = None, *, drain_timeout: float = 30.0) -> None:
         """Start new members, and then drain and close the old ones. No open fails meanwhile.
 
         If the new ones do not start, this raises, and the old members and factory stay. If it is
@@ -71,10 +89,9 @@ class Pool(BasePool):
         if self._loop is None:
             raise RuntimeError("the pool has not been started")
         self._check_loop()
-        new_factory = None if factory is None else Factory(factory, self.plugin_id)
-        old = await self._replace_members(new_factory)
+        old = await self._replace_members(None if factory is None else _check_factory(factory))
         try:
-            await asyncio.gather(*(each.drain(drain_timeout) for each in old))
+            await asyncio.gather(*(each.drain(drain_timeout) for each in old if each.alive))
         except BaseException:
             await self._kill(old)
             raise
@@ -93,36 +110,47 @@ class Pool(BasePool):
     def _next_start(self) -> float | None:
         if self._starting.locked():
             return 0.0
-        delays = [supervisor.next_start() for supervisor in self._serving]
-        return min((delay for delay in delays if delay is not None), default=None)
+        now = asyncio.get_running_loop().time()
+        down = [place for place, each in enumerate(self._serving) if not _takes_opens(each)]
+        return min((max(self._start_at.get(place, now) - now, 0.0) for place in down), default=None)
 
-    async def _replace_members(self, factory: Factory | None) -> list[Supervisor]:
+    def _make(self, factory: _Factory) -> Sidecar:
+        spare, self._spare = self._spare, None
+        if spare is not None:
+            return spare
+        sidecar: Sidecar = check_type("the factory's result", factory(), Sidecar)
+        if sidecar.connection or not sidecar.router.connected or sidecar in self._made:
+            raise ValueError("the factory must return a new Sidecar, and not start it")
+        if self._plugin_id not in (None, sidecar.plugin_id):
+            change = f"from {self._plugin_id!r} to {sidecar.plugin_id!r}"
+            raise ValueError(f"the factory changed the plugin id {change}")
+        self._plugin_id = sidecar.plugin_id
+        self._made.add(sidecar)
+        return sidecar
+
+    async def _replace_members(self, factory: _Factory | None) -> list[Sidecar]:
         """Start a full set and send every later open to it. Returns the set that it replaces."""
         async with self._starting:
             factory = factory or self._factory
             try:
                 new = await self._start_all(factory)
             finally:
-                self._members.changed()
-            old, self._serving, self._factory = self._serving, new, factory
-            for supervisor in old:
-                supervisor.retire()
-            for supervisor in new:
-                supervisor.serve()
-            self._members.catalog_version += 1
+                self._members.changed.fire()
+            old, self._serving, self._factory, self._start_at = self._serving, new, factory, {}
+            self._retire(old)
+            for place, sidecar in enumerate(new):
+                self._admit(sidecar)
+                self._owned[sidecar] = asyncio.create_task(self._keep(place), context=Context())
             return old
 
-    async def _start_all(self, factory: Factory) -> list[Supervisor]:
+    async def _start_all(self, factory: _Factory) -> list[Sidecar]:
         """All or none."""
         self._check_running()
-        new = [
-            Supervisor(factory, self._members, self._health_timeout, self._count_restart)
-            for _ in range(self._size)
-        ]
-        self._owned.update(new)
+        new = [self._make(factory) for _ in range(self._size)]
+        starts = {sidecar: asyncio.create_task(sidecar.start()) for sidecar in new}
+        self._owned.update(starts)
         try:
-            starts = [supervisor.start() for supervisor in new]
-            done, _ = await asyncio.wait(starts, return_when=asyncio.FIRST_EXCEPTION)
+            done, _ = await asyncio.wait(starts.values(), return_when=asyncio.FIRST_EXCEPTION)
             self._check_running()
             for start in done:
                 start.result()
@@ -135,26 +163,98 @@ class Pool(BasePool):
         return new
 
     def _check_running(self) -> None:
-        if not self._members.takes_opens:
+        if self._members.is_closed:
             raise RuntimeError(f"no member can be started: {self._members.last_cause}")
 
-    def _count_restart(self) -> None:
-        self._restarts += 1
+    def _admit(self, sidecar: Sidecar) -> None:
+        assert sidecar.connection is not None
+        if self._health_timeout is not None:
+            sidecar.connection.fail_if_silent_for(self._health_timeout)
+        self._members.add(sidecar.connection)
 
-    async def _close(self, supervisors: list[Supervisor]) -> None:
-        for supervisor in supervisors:
-            supervisor.retire()
+    async def _keep(self, place: int) -> None:
+        """Replace the member in one place whenever it is lost."""
+        loop, members, failures = asyncio.get_running_loop(), self._members, 0
+        while True:
+            started_at, sidecar = loop.time(), self._serving[place]
+            await sidecar.wait()
+            if loop.time() - started_at >= _HEALTHY_SECONDS:
+                failures = 0
+            assert sidecar.connection is not None
+            # The cause is for the log, and so quotes no message of a sidecar's. An error may.
+            cause, detail = f"its sidecar {sidecar.connection.cause}", sidecar.connection.table.loss
+            del sidecar
+            while cause and not members.is_closed:
+                failures += 1
+                delay = restart_delay(failures)
+                self._start_at[place], members.last_cause = loop.time() + delay, detail or cause
+                members.changed.fire()
+                # Only the 1st, 2nd, 4th, 8th and so on are warnings, so a crash loop floods no log.
+                level = logging.WARNING if failures.bit_count() == 1 else logging.INFO
+                message = "pool %r: %s; restarting in %.1f s (failure %d in a row)"
+                log.log(level, message, self._plugin_id, cause, delay, failures)
+                await asyncio.sleep(delay)
+                cause, detail = "closed" if members.is_closed else await self._restart(place), None
+            if cause:
+                return
+
+    async def _restart(self, place: int) -> str:
+        """Returns why the new member did not start, if it did not."""
+        redact = self._members.errors.redactor.line
         try:
-            closes = [each.sidecar.aclose() for each in supervisors]
-            await asyncio.gather(*closes, return_exceptions=True)
-        finally:
-            await self._kill(supervisors)
+            sidecar = self._make(self._factory)
+        except Exception as error:
+            return f"its factory failed with {redact(f'{type(error).__name__}: {error}')}"
+        self._owned[sidecar] = self._owned.pop(self._serving[place])
+        self._serving[place] = sidecar
+        try:
+            await sidecar.start()
+        except Exception as error:
+            if (connection := sidecar.connection) is None:
+                return redact(str(error))
+            self._members.errors = connection.errors  # For its stderr.
+            if isinstance(error, SidecarError) and error.reason:
+                return f"its sidecar's handshake failed ({error.reason})"
+            return f"its sidecar did not shake hands, and {connection.cause}"
+        self._admit(sidecar)
+        self._restarts += 1
+        return ""
 
-    async def _kill(self, supervisors: list[Supervisor]) -> None:
+    def _retire(self, sidecars: list[Sidecar]) -> None:
+        """From now on these are given no open, and are not replaced."""
+        for sidecar in sidecars:
+            if (task := self._owned.get(sidecar)) and not task.get_loop().is_closed():
+                task.cancel()
+            if sidecar.connection is not None:
+                sidecar.connection.refuse_opens()
+
+    async def _close(self, sidecars: list[Sidecar]) -> None:
+        self._retire(sidecars)
+        try:
+            await asyncio.gather(*(each.aclose() for each in sidecars), return_exceptions=True)
+        finally:
+            await self._kill(sidecars)
+
+    async def _kill(self, sidecars: list[Sidecar]) -> None:
         """The children are gone before the first await, so a cancellation cannot leave one."""
-        for supervisor in supervisors:
-            supervisor.retire()
-            supervisor.sidecar.kill()
-        self._owned.difference_update(supervisors)
-        for supervisor in supervisors:
-            await supervisor.wait_retired()
+        self._retire(sidecars)
+        for sidecar in sidecars:
+            sidecar.kill()
+        tasks = [self._owned.pop(each) for each in sidecars if each in self._owned]
+        if self._loop is asyncio.get_running_loop():
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def restart_delay(failures: int) -> float:
+    return backoff(failures - 1, _FIRST_BACKOFF, _LONGEST_BACKOFF) if failures > 1 else 0.0
+
+
+def _takes_opens(sidecar: Sidecar) -> bool:
+    """A member that is leaving is about to be replaced, as one that is down is."""
+    return sidecar.connection is not None and sidecar.connection.available
+
+
+def _check_factory(factory: _Factory) -> _Factory:
+    if not callable(factory) or inspect.iscoroutinefunction(factory):
+        raise TypeError("factory must be a plain function that returns a Sidecar")
+    return factory

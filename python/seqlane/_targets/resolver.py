@@ -1,17 +1,22 @@
 """From a ref to a provider, across plugins and the host's own providers."""
 
 import asyncio
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 from .._connection.client import Client
+from .._connection.target import not_running
 from .._redaction import Errors
+from .._streams.call import Call
+from .._streams.stream import Stream
 from .._values import Descriptor
 from .._values.checks import check_type
 from .._values.errors import ProviderConflictError, SeqlaneError, UnknownProviderError
 from .._values.refs import check_plugin_id, plugin_of
 from .base_pool import BasePool
-from .plugin import Plugin
+from .choice import Candidate
+from .plugin import LonePlugin, PoolPlugin
 from .provider import Provider
 
 
@@ -40,7 +45,7 @@ class Resolver:
         self._base = base
         self._claims = dict(claims or {})
         self._base_refs: set[str] = set()
-        self._plugins: dict[str, Plugin] = {}
+        self._plugins: dict[str, LonePlugin | PoolPlugin] = {}
         for client in clients:
             if self.add(client) is not None:
                 raise ValueError(f"two clients have the plugin id {client.plugin_id!r}")
@@ -50,9 +55,10 @@ class Resolver:
         if not isinstance(client, BasePool):
             _check_client(client)
         check_plugin_id(client.plugin_id)
-        replaced = self._client(client.plugin_id)
-        self._plugins[client.plugin_id] = Plugin(client)
-        return replaced
+        replaced = self._plugins.get(client.plugin_id)
+        plugin = PoolPlugin(client) if isinstance(client, BasePool) else LonePlugin(client)
+        self._plugins[client.plugin_id] = plugin
+        return replaced.client if replaced else None
 
     def remove(self, plugin_id: str) -> Client | BasePool | None:
         """Forget a plugin. Return its client, unclosed, if it had one."""
@@ -77,7 +83,8 @@ class Resolver:
             matches += [each for each in known if each.ref.startswith(ref + "/")]
             if matches:
                 self._check_claim(matches[0].ref, plugin_id)
-                return Provider(plugin_id, matches[0], effort or "", self._client)
+                candidates = functools.partial(self._candidates, plugin_id, matches[0].ref)
+                return Provider(plugin_id, matches[0], effort or "", candidates)
         refs = sorted({each.ref for plugin in self._plugins.values() for each in plugin.known()})
         message = f"unknown provider {ref!r}; known: {', '.join(refs) or 'none'}"
         raise self._redact(UnknownProviderError(message))
@@ -98,9 +105,9 @@ class Resolver:
                 merged.setdefault(descriptor.ref, descriptor)
         return list(merged.values())
 
-    def _client(self, plugin_id: str) -> Client | BasePool | None:
+    def _candidates(self, plugin_id: str, ref: str) -> Sequence[Candidate]:
         plugin = self._plugins.get(plugin_id)
-        return plugin.client if plugin else None
+        return plugin.candidates(ref) if plugin else _removed(plugin_id)
 
     def _redact(self, error: SeqlaneError) -> SeqlaneError:
         for errors in [each.errors for each in self._plugins.values()] or [Errors("")]:
@@ -114,6 +121,24 @@ class Resolver:
                 f"pass claims={{{ref!r}: {plugin_id!r}}} to let the plugin have it"
             )
             raise self._redact(ProviderConflictError(message))
+
+
+class _Removed:
+    """The `Target` of a plugin that a resolver no longer has."""
+
+    is_closed = False
+
+    def __init__(self, plugin_id: str) -> None:
+        self._errors = Errors(plugin_id)
+
+    async def open(self, call: Call) -> Stream:
+        raise not_running(self._errors, call)
+
+
+@functools.lru_cache
+def _removed(plugin_id: str) -> Sequence[Candidate]:
+    """The same each time, so that a retry waits as it does for any target that it has tried."""
+    return [Candidate(_Removed(plugin_id))]
 
 
 def _check_client(client: object) -> None:

@@ -63,6 +63,8 @@ class ChildTransport(PipeWriter):
         self._large_reads = large_reads
         self._state = _State.RUNNING
         self._fault: str | None = None
+        # What was still in its stdin when it died.
+        self._never_read = 0
         self._next_step: asyncio.TimerHandle | None = None
         self._next_poll: asyncio.TimerHandle | None = None
         self._receiver: Receiver | None = None
@@ -82,7 +84,7 @@ class ChildTransport(PipeWriter):
 
     @property
     def consumed(self) -> int:
-        return self.written - unread_bytes(self._process.stdin)
+        return self.written - (unread_bytes(self._process.stdin) or self._never_read)
 
     def start(self, receiver: Receiver) -> None:
         self._receiver = receiver
@@ -147,6 +149,10 @@ class ChildTransport(PipeWriter):
         self._next_step = self._loop.call_later(grace, then, context=Context())
         return True
 
+    def _break(self) -> None:
+        self._never_read = unread_bytes(self._process.stdin)
+        super()._break()
+
     def _pipe_drained(self) -> None:
         if self._receiver is not None:
             self._receiver.drained()
@@ -182,6 +188,8 @@ class ChildTransport(PipeWriter):
         self._finalizer.detach()
         self._process.signal_group(signal.SIGKILL)
         ending = self._process.describe_exit()
+        if self._process.poll():
+            self._never_read = self.written - self.consumed
         self._stop_writing()
         try:
             self.catch_up_stderr()

@@ -27,12 +27,15 @@ class Transport(Protocol):
         """Bytes given to `send` that have not left yet."""
 
     @property
-    def written(self) -> int:
-        """Bytes that have left in all, and that the peer may have."""
+    def consumed(self) -> int:
+        """Bytes that the peer has read in all, or that have left where that cannot be told.
+
+        After `lost`, it is all that the peer may have read.
+        """
 
     @property
-    def consumed(self) -> int:
-        """Those of `written` that the peer has read, or all of them where that cannot be told."""
+    def in_reach(self) -> bool:
+        """False while the way to the peer is down, and may come back."""
 
     def start(self, receiver: Receiver) -> None:
         """Begin to deliver. This comes before any other call."""

@@ -122,6 +122,8 @@ class PipeWriter(ABC):
     No caller can leave half a frame behind, as none waits for the pipe.
     """
 
+    in_reach = True
+
     def __init__(self, pipe: FileIO, *, resize: bool = False) -> None:
         self.unsent = 0
         self.written = 0

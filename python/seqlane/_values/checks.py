@@ -10,6 +10,7 @@ __all__ = [
     "check_items",
     "check_not_blank",
     "check_number",
+    "check_seconds",
     "check_str",
     "check_type",
 ]
@@ -17,6 +18,13 @@ __all__ = [
 
 def check_str(name: str, value: Any) -> Any:
     return check_type(name, value, str)
+
+
+def check_seconds(name: str, value: float | None) -> float | None:
+    """A timeout or an interval, which `None` turns off."""
+    if value is not None and not check_number(name, value):
+        raise ValueError(f"{name} must be above zero")
+    return value
 
 
 def check_callback(name: str, value: object) -> None:

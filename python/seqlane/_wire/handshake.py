@@ -1,21 +1,12 @@
 """What the host says first, and what it checks in the answer."""
 
 import os
-import re
-from collections.abc import Iterator
-from itertools import islice
 
-from .._core import read_descriptors, read_message
+from .._core import read_descriptors
 from .._values import Descriptor
 from .._values.refs import plugin_of, plugin_ref
-from .call import Failure
 from .extensions import CAPABILITY
-from .protocol import Json, protocol_id, version_fault
-
-Message = tuple[bytes | None, str | None, bytes | None, bytes | None]
-
-_MESSAGE_START = re.compile(rb'\{\s*"(?:jsonrpc|id|result|error)"')
-_MAX_STARTS_TRIED = 8
+from .protocol import Failure, Json, protocol_id, version_fault
 
 
 def initialize_params(version: int, workspace: str, declared: Json | None = None) -> Json:
@@ -42,23 +33,12 @@ def initialize_params(version: int, workspace: str, declared: Json | None = None
     }
 
 
-def messages_behind_text(line: bytes) -> Iterator[Message]:
-    """The message at the end of a line, where a sidecar printed something without a line break."""
-    if not line.endswith(b"}"):
-        return
-    starts = [each.start() for each in islice(_MESSAGE_START.finditer(line, 1), _MAX_STARTS_TRIED)]
-    # The text may itself be full of JSON.
-    starts.append(line.rfind(b'{"jsonrpc"'))
-    for start in starts:
-        if start > 0 and (message := read_message(line[start:])):
-            yield message
-            return
-
-
 def declared_providers(
-    result: Json, version: int, plugin_id: str
+    result: Json | Failure, version: int, plugin_id: str
 ) -> tuple[Descriptor, ...] | Failure:
     """Check the answer to `initialize`."""
+    if isinstance(result, Failure):
+        return result
     theirs = result.get("protocolVersion")
     if theirs != str(version):
         fault = f"answered with protocol version {theirs!r}, not '{version}'"
@@ -73,11 +53,17 @@ def declared_providers(
     return providers
 
 
-def listed_providers(result: Json) -> tuple[Descriptor, ...] | Failure:
+def listed_providers(result: Json | Failure) -> tuple[Descriptor, ...] | Failure:
+    if isinstance(result, Failure):
+        return result
     try:
         return read_descriptors(result.get("providers") or ())
     except (TypeError, ValueError) as error:
         return Failure(f"listed an invalid provider: {error}", "protocol_error")
+
+
+def hint_after(failure: Failure, version: int) -> str:
+    return " (Limits.start_timeout)" if failure.timed_out else version_hint(failure.reason, version)
 
 
 def version_hint(reason: str | None, version: int) -> str:

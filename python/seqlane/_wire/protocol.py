@@ -1,7 +1,6 @@
 """The Reasonix Extension Protocol's names, and its JSON-RPC frames."""
 
-import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._core import dumps
 
@@ -17,32 +16,15 @@ OPEN = "extension/provider/stream/open"
 CANCEL = "extension/provider/stream/cancel"
 CHUNK = "extension/provider/stream/chunk"
 END = "extension/provider/stream/end"
-PING = "$/ping"
 
 PLUGIN_NAME_VARIABLE = "REASONIX_PLUGIN_NAME"
-BUSY_CODE = -32099
-# All that is read of an error, and of its `data`.
-ERROR_FIELDS = ("code", "message", "data", "reason", "retryable")
 
-_ERROR_CODES = {
-    "protocol_error": -32600,
-    "unknown_method": -32601,
-    "invalid_params": -32602,
-    "internal": -32603,
-}
-_OTHER_ERROR_CODE = -32000
-_RETRYABLE_REASONS = frozenset(
-    {
-        "cleanup_failed",
-        "content_ref_expired",
-        "intercept_timeout",
-        "internal",
-        "provider_failed",
-        "provider_interrupted",
-        "shutdown_timeout",
-        "stream_gap",
-    }
-)
+class Failure(NamedTuple):
+    """Why a call has no result. `fault` is not redacted, and follows the sidecar's name."""
+
+    fault: str
+    reason: str | None = None
+    timed_out: bool = False
 
 
 def protocol_id(version: int) -> str:
@@ -59,35 +41,5 @@ def notification(method: str, params: Json) -> bytes:
     return dumps({"jsonrpc": "2.0", "method": method, "params": params}) + b"\n"
 
 
-def request(call_id: int, method: str, params: Json) -> bytes:
-    return dumps({"jsonrpc": "2.0", "id": call_id, "method": method, "params": params}) + b"\n"
-
-
 def answer(call_id: object, result: Json) -> bytes:
     return dumps({"jsonrpc": "2.0", "id": call_id, "result": result}) + b"\n"
-
-
-def refusal(call_id: object, reason: str, message: str) -> bytes:
-    error = {
-        "code": _ERROR_CODES.get(reason, _OTHER_ERROR_CODE),
-        "message": message,
-        "data": {"reason": reason, "retryable": reason in _RETRYABLE_REASONS},
-    }
-    return dumps({"jsonrpc": "2.0", "id": call_id, "error": error}) + b"\n"
-
-
-def reason_of(error: Json) -> str | None:
-    """An error's reason, which counts only if its `retryable` flag is the one that goes with it."""
-    match error.get("data"):
-        case {"reason": str(reason), "retryable": bool(retryable)} if re.fullmatch(
-            "[a-z_]{1,40}", reason
-        ):
-            return reason if retryable == (reason in _RETRYABLE_REASONS) else None
-    return None
-
-
-def describe(method: str, error: Json) -> str:
-    """A peer's refusal in words, not yet redacted."""
-    code, message = error.get("code"), error.get("message")
-    label = reason_of(error) or (code if isinstance(code, int | str) else None)
-    return f"refused {method} ({label}): {message if isinstance(message, str) else None}"

@@ -17,7 +17,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from .._core import VERSION, dumps
+from .._core import VERSION, dumps, refusal
 from .._transport import claim_stdio
 from .._values.limits import DEFAULT_LIMITS
 from .._values.refs import plugin_ref
@@ -78,7 +78,7 @@ class Shuffler:
             case protocol.CANCEL:
                 result = {"cancelled": self._live.pop(params["streamId"], None) is not None}
             case _ if method != protocol.CATALOG:
-                return self._write(protocol.refusal(call_id, "unknown_method", "not offered"))
+                return self._write(refusal(call_id, "unknown_method", "not offered"))
         self._write(protocol.answer(call_id, result))
         if method == protocol.OPEN:
             prompts = [message.get("content") for message in params["request"]["messages"]]

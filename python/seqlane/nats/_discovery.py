@@ -50,7 +50,7 @@ class Discovery:
         with contextlib.suppress(NatsError):  # The client is closed, and nothing will be found.
             subscription = await self._nc.subscribe(inbox, cb=self._answered)
             try:
-                while self._members.takes_opens:
+                while not self._members.is_closed:
                     await self._ask(inbox)
                     await self._pause()
             finally:
@@ -66,7 +66,7 @@ class Discovery:
             await asyncio.sleep(_URGENT_SEARCH_SECONDS)
             if not self._members.available:
                 # Wakes the waiting opens, which fail if no worker is due.
-                return self._members.changed()
+                return self._members.changed.fire()
 
     async def _answered(self, message: Msg) -> None:
         if address := address_in(message.data, self._plugin):

@@ -59,13 +59,11 @@ class Link:
     def unsent(self) -> int:
         return self._flow.unsent
 
-    @property
-    def written(self) -> int:
-        return self._flow.written
+    in_reach = True
 
     @property
     def consumed(self) -> int:
-        return self.written
+        return self._flow.written
 
     def start(self, receiver: Receiver) -> None:
         self._receiver = receiver

@@ -13,7 +13,7 @@ from nats.aio.client import Client
 from .._connection.connection import Connection
 from .._log import log
 from .._redaction import Errors, secrets_in
-from .._streams.alarm import Deadline
+from .._streams.waits import Deadline
 from .._streams.table import StreamTable
 from .._targets.base_pool import BasePool
 from .._transport import Transport
@@ -146,12 +146,12 @@ class Remote(BasePool):
             news.set()
 
         async def until(condition: Callable[[], bool]) -> None:
-            while members.takes_opens and not condition():
+            while not members.is_closed and not condition():
                 news.clear()
                 await news.wait()
 
         # On a table's clock, which stands still while the loop is blocked.
-        deadline = Deadline(self._new_table().alarm(), timeout, give_up)
+        deadline = Deadline(timeout, give_up)
         try:
             await until(lambda: members.available)
             deadline.cancel()
@@ -162,7 +162,7 @@ class Remote(BasePool):
         finally:
             deadline.cancel()
             self._news = None
-        if not members.takes_opens:
+        if members.is_closed:
             message = f"plugin {self._plugin_id} has no worker: {members.last_cause}"
             raise members.errors.sidecar(message)
 
@@ -171,10 +171,10 @@ class Remote(BasePool):
             self._news.set()
 
     def _new_table(self) -> StreamTable:
-        return StreamTable(self._plugin_id, self._limits, self._secrets, None, self._on_done)
+        return StreamTable(self._limits, Errors(self._plugin_id, self._secrets), self._on_done)
 
     def _found(self, address: Address) -> None:
-        if address in self._workers or not self._members.takes_opens:
+        if address in self._workers or self._members.is_closed:
             return
         link_id = os.urandom(LINK_ID_BYTES)
         route = address.host_route(link_id)
@@ -190,14 +190,14 @@ class Remote(BasePool):
         except SidecarError as error:
             fault = link.cause or f"failed its handshake ({error.reason or 'no answer'})"
             self._warn(f"a worker {fault}")
-        if connection.available and self._members.takes_opens and not link.is_leaving:
+        if connection.available and not self._members.is_closed and not link.is_leaving:
             link.on_leaving = lambda: self._worker_left(link, connection)
             self._members.add(connection)
             self._tell_start()
         else:
             connection.expect_loss()
             link.abort()
-        await connection.gone.wait()
+        await connection.wait_gone()
         await link.wait_closed()
 
     def _worker_left(self, link: Link, connection: Connection) -> None:
@@ -215,7 +215,7 @@ class Remote(BasePool):
         self._warned_at = {cause: now} | recent
 
     def _note(self, level: int, cause: str) -> None:
-        if self._members.takes_opens:
+        if not self._members.is_closed:
             log.log(level, "remote %r: %s", self._plugin_id, cause)
             self._members.last_cause = cause
 

@@ -6,9 +6,8 @@ from typing import NamedTuple
 from nats.aio.client import Client
 from nats.micro.request import Request
 
-from .._connection.health import check_health_timeout
 from .._log import log
-from .._values.checks import check_type
+from .._values.checks import check_seconds, check_type
 from ..serve._server import Server, service_of
 from ..serve._service import Service
 from ..serve._session import Session
@@ -34,7 +33,7 @@ async def serve(
     check_connected(check_client(nc))
     if not is_token(check_type("name", name, str)):
         raise ValueError("name must be 1 to 256 ASCII letters, digits, '-' and '_'")
-    worker = _Worker(service, nc, check_health_timeout(health_timeout), name)
+    worker = _Worker(service, nc, check_seconds("health_timeout", health_timeout), name)
     async with service.lifespan():
         worker.start()
         try:

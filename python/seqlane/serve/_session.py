@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from .._core import MAX_INT, RequestReader, dumps
+from .._core import MAX_INT, RequestReader, dumps, refusal
 from .._transport import Transport
 from .._values import OpenParams
 from .._values.errors import SidecarError
@@ -123,7 +123,7 @@ class Session:
                 self._called(call_id, method, params)
             except SidecarError as error:
                 reason, message = error.reason or "internal", self._redactor.line(str(error))
-                self._writer.answer(protocol.refusal(call_id, reason, message))
+                self._writer.answer(refusal(call_id, reason, message))
         # Before any generator starts, as one may block the loop or end the process.
         if requests:
             self._writer.flush()

@@ -16,6 +16,8 @@ pub fn now_nanos() -> u64 {
     now().as_nanos() as u64
 }
 
+/// Capped, so that no sum of times can overflow.
 pub fn seconds(seconds: f64) -> Duration {
-    Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX)
+    const CENTURY: f64 = 100.0 * 365.0 * 86_400.0;
+    Duration::try_from_secs_f64(seconds.clamp(0.0, CENTURY)).unwrap_or_default()
 }

@@ -2,16 +2,18 @@
 
 use crate::Key;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
+    /// The sender has taken the stream's open.
+    Accepted(Key),
+    /// A stream has released its first chunk, and its opener asked to be told.
+    Started(Key),
     /// A stream whose reader was told to wait has a chunk for it.
     Readable(Key),
     /// Once for each stream.
     Finished(Key, SenderState),
     /// The stream's sender may be due more credit: see [`Router::grant`](crate::Router::grant).
     CreditDue(Key),
-    /// An end came for this id, which no unfinished stream has.
-    StrayEnd(Box<[u8]>),
 }
 
 /// What is known of a stream's sender when the stream finishes.

@@ -5,7 +5,8 @@
 //! redacts them.
 //!
 //! A [`wire::FrameReader`] turns reads into calls on a [`Router`], which keeps each stream's reorder
-//! window and delivery ring within the [`Limits`].
+//! window and delivery ring within the [`Limits`]. A [`conn::Connection`] puts the host's calls
+//! around the two, and an [`outbox::Outbox`] is the sidecar's half.
 
 #![forbid(unsafe_code)]
 
@@ -13,10 +14,12 @@ mod allowance;
 mod budget;
 mod chunk;
 mod clock;
+pub mod conn;
 mod deadlines;
 mod event;
 mod eviction;
 mod gather;
+mod ids;
 pub mod json;
 mod limits;
 pub mod outbox;
@@ -37,19 +40,23 @@ mod wtf8;
 pub use chunk::{
     Chunk, ChunkError, End, ErrorDetails, Extras, Kind, MAX_INT, ToolCall, Usage, is_blank,
 };
-pub use deadlines::OpenTimeouts;
+pub use clock::{Clock, tick_interval};
+pub use deadlines::Timing;
 pub use event::{Event, SenderState};
 pub use gather::{LongText, Reply};
 pub use limits::Limits;
-pub use outcome::{Interruption, MAX_ERROR_CHARS, Outcome, ProviderError};
-pub use router::{OpenError, Router};
+pub use outcome::{Failure, Interruption, MAX_ERROR_CHARS, Outcome, ProviderError};
+pub use router::{IdChoice, OpenError, Router};
 pub use stats::{RouterStats, StreamStats};
-pub use stream::{Readiness, Stream};
+pub use stream::{OpenState, Readiness, Stream};
 pub use surrogates::SurrogateJoiner;
 pub use wtf8::repair;
 
 /// A moment, as the time since any origin that the caller keeps fixed.
 pub type Time = std::time::Duration;
+
+/// A moment by a loop's [`Clock`]. Deadlines use it, and statistics use [`Time`].
+pub type LoopTime = std::time::Duration;
 
 /// The caller's name for a stream, used once. Unlike the id, it outlives the stream's finish.
 pub type Key = u64;

@@ -27,6 +27,22 @@ pub struct ProviderError {
     pub details: ErrorDetails,
 }
 
+/// Why a call has no result.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    /// What the peer did, to follow its name. It may quote the peer.
+    pub fault: String,
+    /// The protocol's reason, if there is one.
+    pub reason: Option<String>,
+    pub timed_out: bool,
+}
+
+impl Failure {
+    pub fn new(fault: impl Into<String>, reason: Option<&str>) -> Self {
+        Self { fault: fault.into(), reason: reason.map(Into::into), timed_out: false }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Interruption {
     Gap {
@@ -58,6 +74,8 @@ pub enum Interruption {
     Idle(Duration),
     NoFirstChunk(Duration),
     NoAnswer(Duration),
+    /// The open ran out of time while the peer turned calls away as busy.
+    PeerBusy(Duration),
     BadFrame(&'static str),
     /// Holds the caller's detail, shared by every stream of the connection.
     Disconnected(Arc<str>),
@@ -85,7 +103,7 @@ impl Interruption {
             Self::Disconnected(_) | Self::FrameTooLarge { .. } => "disconnected",
             Self::Cancelled => "cancelled",
             Self::Provider(_) => "provider",
-            Self::Busy { .. } => "busy",
+            Self::Busy { .. } | Self::PeerBusy(_) => "busy",
         }
     }
 }
@@ -123,7 +141,12 @@ impl fmt::Display for Interruption {
                 write!(f, "no chunk within first_chunk_timeout={} s", timeout.as_secs_f64())
             }
             Self::NoAnswer(timeout) => {
-                write!(f, "no answer within Limits.open_timeout={} s", timeout.as_secs_f64())
+                let seconds = timeout.as_secs_f64();
+                write!(f, "no answer to the open within Limits.open_timeout={seconds} s")
+            }
+            Self::PeerBusy(timeout) => {
+                let seconds = timeout.as_secs_f64();
+                write!(f, "the sidecar was too busy for the open within Limits.open_timeout={seconds} s")
             }
             Self::ChunkLost => f.write_str("a chunk was lost, as its object could not be built"),
             Self::BadFrame(fault) => write!(f, "invalid frame: {fault}"),

@@ -6,14 +6,14 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
-use crate::Time;
+use crate::{LoopTime, Time};
 use crate::allowance::Allowance;
 use crate::budget::Claim;
 use crate::chunk::{Chunk, End, Usage};
-use crate::deadlines::Watch;
+use crate::deadlines::Timers;
 use crate::event::SenderState;
 use crate::limits::Limits;
-use crate::outcome::{self, Interruption, Outcome};
+use crate::outcome::{self, Failure, Interruption, Outcome};
 use crate::queue::Queue;
 use crate::reorder::{Place, Reorder};
 use crate::slab::Spares;
@@ -36,6 +36,21 @@ pub enum Readiness {
     Over,
 }
 
+/// What has become of a stream's open.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum OpenState {
+    /// It has no answer. The stream can fail, but cannot end complete.
+    #[default]
+    Pending,
+    /// The sender said so, or its own frames have failed the stream.
+    Accepted,
+    /// It was answered with no.
+    Declined,
+    Refused(Box<Failure>),
+    /// The connection went before its peer could begin the stream, so another may be asked.
+    Unsent,
+}
+
 #[derive(Debug, Default)]
 pub struct Stream {
     pub(crate) id: Box<str>,
@@ -43,7 +58,11 @@ pub struct Stream {
     surrogates: SurrogateJoiner,
     pub(crate) queue: Queue,
     outcome: Option<Outcome>,
-    pub(crate) accepted: bool,
+    pub(crate) open: OpenState,
+    /// A connection has sent its open, so the peer is owed a cancel if it finishes early.
+    pub(crate) was_sent: bool,
+    /// Its first chunk is still to cause an [`Event::Started`](crate::Event::Started).
+    pub(crate) announces_start: bool,
     /// Any end counts, even one that is refused: its sender needs no cancel.
     heard_end: bool,
     pub(crate) reader_waits: bool,
@@ -51,7 +70,7 @@ pub struct Stream {
     usage: Option<(u64, Usage)>,
     stats: StreamStats,
     opened_at: Time,
-    pub(crate) watch: Watch,
+    pub(crate) timers: Timers,
     /// Present while it is under flow control.
     pub(crate) allowance: Option<Box<Allowance>>,
     pub(crate) claim: Claim,
@@ -60,8 +79,8 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub(crate) fn new(id: &str, now: Time) -> Self {
-        Self { id: id.into(), opened_at: now, ..Self::default() }
+    pub(crate) fn new(id: Box<str>, timers: Timers, now: Time) -> Self {
+        Self { id, timers, opened_at: now, ..Self::default() }
     }
 
     /// Takes a chunk in, and says where it stood.
@@ -103,8 +122,12 @@ impl Stream {
     }
 
     #[inline]
-    fn check_end(&self) -> Progress {
-        self.reorder.reached_end().map_or(Continue(()), |end| Break(end.into()))
+    pub(crate) fn check_end(&self) -> Progress {
+        match self.reorder.reached_end().map(Outcome::from) {
+            // The open may yet be refused.
+            Some(Outcome::Complete) if self.open == OpenState::Pending => Continue(()),
+            outcome => outcome.map_or(Continue(()), Break),
+        }
     }
 
     fn note_usage(&mut self, seq: u64, usage: &Usage) {
@@ -134,7 +157,7 @@ impl Stream {
         self.reserve(self.queue.cost(&chunk), limits)?;
         if self.stats.chunks == 0 {
             self.stats.first_chunk = Some(now.saturating_sub(self.opened_at));
-            self.watch.timeouts.first_chunk = None;
+            self.timers.first_chunk = None;
         }
         self.enqueue(chunk, spares);
         Continue(())
@@ -185,7 +208,7 @@ impl Stream {
 
     /// The interruption that an end with chunks still missing amounts to.
     pub(crate) fn gap(&self) -> Option<Interruption> {
-        let end = self.reorder.end()?.clone();
+        let end = self.reorder.end().filter(|_| self.reorder.reached_end().is_none())?.clone();
         Some(Interruption::Gap { missing: self.reorder.next(), end })
     }
 
@@ -205,6 +228,11 @@ impl Stream {
         (self.reorder, self.allowance) = Default::default();
         self.stats.duration = Some(now.saturating_sub(self.opened_at));
         self.outcome = Some(outcome);
+    }
+
+    /// Gives a finished stream a more exact reason.
+    pub(crate) fn explain(&mut self, why: Interruption) {
+        self.outcome = Some(why.into());
     }
 
     /// Throws away a finished stream's unread chunks. Its reader must then learn why, whatever
@@ -234,9 +262,18 @@ impl Stream {
         self.outcome.as_ref()
     }
 
-    /// Whether the sender took the open: it said so, or its own frames finished the stream.
-    pub fn is_accepted(&self) -> bool {
-        self.accepted
+    /// The id that its frames have.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// When its open's timeouts began to run.
+    pub fn timed_from(&self) -> LoopTime {
+        self.timers.opened_at
+    }
+
+    pub fn open_state(&self) -> &OpenState {
+        &self.open
     }
 
     pub fn usage(&self) -> Option<&Usage> {

@@ -1,4 +1,4 @@
-//! Seeded properties of the router.
+//! Seeded properties of the router and the connection.
 
 #[allow(dead_code, reason = "the codec has its own tests")]
 mod checks;
@@ -18,6 +18,11 @@ proptest! {
     #[test]
     fn streams_stay_honest_under_any_operations(script in vec(any::<u8>(), 0..300)) {
         checks::router::streams_stay_honest(&script);
+    }
+
+    #[test]
+    fn a_connection_keeps_its_promises_under_any_peer(script in vec(any::<u8>(), 0..400)) {
+        checks::conn::promises_hold(&script);
     }
 
     #[test]

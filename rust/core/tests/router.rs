@@ -7,9 +7,12 @@ use std::iter;
 use std::time::Duration;
 
 use seqlane_core::{
-    Chunk, End, Event, Extras, Interruption, Kind, Limits, OpenTimeouts, Outcome, Router,
-    SenderState, Time,
+    Chunk, End, Event, Extras, Interruption, Kind, Limits, Outcome, Router, SenderState, Time,
+    Timing,
 };
+
+/// A timer that a frame starts runs from the next tick.
+const TICK: u64 = 250;
 
 fn at(millis: u64) -> Time {
     Duration::from_millis(millis)
@@ -17,11 +20,16 @@ fn at(millis: u64) -> Time {
 
 fn router_with_one_stream() -> Router {
     let mut router = Router::new(checks::roomy_limits());
-    router.open(0, "a", at(0)).unwrap();
+    checks::open(&mut router, 0, "a", Timing::default());
     router
 }
 
+fn tick(router: &mut Router, millis: u64) {
+    router.expire(0, at(millis), at(millis));
+}
+
 fn send(router: &mut Router, seq: u64, text: &str, now: Time) {
+    router.expire(0, now, now);
     router.route_chunk(b"a", seq, Chunk::plain(Kind::Text, text), 100, now);
 }
 
@@ -33,24 +41,23 @@ fn reason(router: &Router) -> Option<&'static str> {
 }
 
 fn assert_expires_at(router: &mut Router, millis: u64, expected: &str) {
-    router.expire(0, at(millis - 1));
+    tick(router, millis - 1);
     assert_eq!(reason(router), None);
-    router.expire(0, at(millis));
+    tick(router, millis);
     assert_eq!((router.next_deadline(0), reason(router)), (None, Some(expected)));
 }
 
 fn events(router: &mut Router) -> Vec<Event> {
-    router.take_events().collect()
+    router.take_events().filter(|event| !matches!(event, Event::Accepted(_))).collect()
 }
 
 #[test]
 fn idle_time_starts_when_the_open_is_accepted() {
     let mut router = router_with_one_stream();
     send(&mut router, 1, "early", at(5));
-    router.expire(0, at(900_000));
-    assert_eq!((router.next_deadline(0), reason(&router)), (None, None));
+    tick(&mut router, 900_000);
     router.accept(0, at(900_000));
-    assert_expires_at(&mut router, 1_200_000, "idle");
+    assert_expires_at(&mut router, 1_200_000 + TICK, "idle");
 }
 
 #[test]
@@ -61,29 +68,40 @@ fn new_chunks_reset_idle_time_and_repeats_do_not() {
     send(&mut router, 3, "held", at(200_000));
     send(&mut router, 1, "repeat", at(250_000));
     send(&mut router, 3, "repeat", at(250_000));
-    assert_expires_at(&mut router, 500_000, "idle");
+    assert_expires_at(&mut router, 500_000 + TICK, "idle");
 }
 
 #[test]
 fn the_gap_timer_runs_from_the_first_end_whatever_follows() {
     let mut router = router_with_one_stream();
     let end = End { last_seq: 3, ..End::default() };
-    router.route_end(b"a", end.clone(), at(2000));
-    router.route_end(b"a", end, at(2500));
+    for millis in [2000, 2500] {
+        tick(&mut router, millis);
+        router.route_end(b"a", end.clone(), at(millis));
+    }
     send(&mut router, 1, "progress", at(2900));
-    assert_expires_at(&mut router, 3000, "gap");
+    assert_expires_at(&mut router, 3000 + TICK, "gap");
     assert_eq!(events(&mut router), [Event::Finished(0, SenderState::Unknown)]);
 }
 
 #[test]
+fn a_clean_end_waits_for_the_open_to_be_accepted() {
+    let mut router = router_with_one_stream();
+    router.route_end(b"a", End::default(), at(0));
+    tick(&mut router, 60_000);
+    assert_eq!(reason(&router), None);
+    router.accept(0, at(60_000));
+    assert_eq!(router.stream(0).unwrap().outcome(), Some(&Outcome::Complete));
+}
+
+#[test]
 fn an_open_and_a_first_chunk_have_deadlines_until_they_come() {
-    let timeouts =
-        OpenTimeouts { answer: Some(at(1000)), first_chunk: Some(at(2000)), spent: at(0) };
+    let timing = Timing { answer: Some(at(1000)), first_chunk: Some(at(2000)), ..Timing::default() };
     for (steps, millis, expected) in
-        [(0, 1000, "open_timeout"), (1, 2000, "idle"), (2, 300_020, "idle")]
+        [(0, 1000, "open_timeout"), (1, 2000, "idle"), (2, 300_020 + TICK, "idle")]
     {
-        let mut router = router_with_one_stream();
-        router.watch(0, 0, timeouts, at(0));
+        let mut router = Router::new(checks::roomy_limits());
+        checks::open(&mut router, 0, "a", timing);
         if steps > 0 {
             router.accept(0, at(10));
         }
@@ -95,16 +113,13 @@ fn an_open_and_a_first_chunk_have_deadlines_until_they_come() {
 }
 
 #[test]
-fn time_in_which_a_loop_was_blocked_does_not_count_for_that_loop_alone() {
+fn each_loop_has_its_own_time() {
     let mut router = router_with_one_stream();
-    router.open(1, "b", at(0)).unwrap();
-    router.watch(1, 1, OpenTimeouts::default(), at(0));
-    router.tick(0, at(0), at(250));
+    checks::open(&mut router, 1, "b", Timing { owner: 1, ..Timing::default() });
     [0, 1].into_iter().for_each(|key| router.accept(key, at(0)));
-    router.tick(0, at(400_250), Duration::MAX);
-    router.expire(1, at(400_250));
+    router.expire(1, at(400_000), at(400_000));
     assert_eq!(events(&mut router), [Event::Finished(1, SenderState::Running)]);
-    assert_expires_at(&mut router, 700_000, "idle");
+    assert_expires_at(&mut router, 300_000 + TICK, "idle");
 }
 
 #[test]
@@ -113,25 +128,24 @@ fn credit_comes_back_by_quarters_and_a_paused_stream_is_not_idle() {
     router.accept(0, at(0));
     assert_eq!(router.control_flow(0, Some(4000)), Some(4000));
     (1..=40).for_each(|seq| send(&mut router, seq, "x", at(0)));
-    assert_eq!((events(&mut router), router.grant(0, at(0))), (vec![Event::CreditDue(0)], None));
-    router.expire(0, at(900_000));
+    assert_eq!((events(&mut router), router.grant(0)), (vec![Event::CreditDue(0)], None));
+    tick(&mut router, 1_000_000);
     assert_eq!((events(&mut router), reason(&router)), (vec![], None));
     let reads = (1..).find(|_| router.pop(0, |_| ()).is_none() || router.has_events());
     assert_eq!((reads, events(&mut router)), (Some(12), vec![Event::CreditDue(0)]));
-    assert_eq!(router.grant(0, at(1_000_000)), Some(5200));
-    assert_eq!(router.grant(0, at(1_000_000)), None);
-    assert_expires_at(&mut router, 1_300_000, "idle");
+    assert_eq!((router.grant(0), router.grant(0)), (Some(5200), None));
+    assert_expires_at(&mut router, 1_300_000 + TICK, "idle");
 }
 
 #[test]
 fn a_lifted_window_fills_most_of_the_budget_and_never_overflows_it() {
     let mut router = Router::new(Limits { max_stream_bytes: 1 << 20, ..checks::roomy_limits() });
-    router.open(0, "a", at(0)).unwrap();
+    checks::open_accepted(&mut router, 0, "a");
     let mut limit = router.control_flow(0, Some(4000)).unwrap();
     router.lift_read_ahead();
     for seq in 1.. {
         if events(&mut router).contains(&Event::CreditDue(0)) {
-            limit = router.grant(0, at(0)).unwrap_or(limit);
+            limit = router.grant(0).unwrap_or(limit);
         }
         if (seq - 1) * 100 >= limit {
             break;
@@ -145,7 +159,7 @@ fn a_lifted_window_fills_most_of_the_budget_and_never_overflows_it() {
 #[test]
 fn tiny_chunks_that_are_more_than_text_fit_the_budget_under_the_widest_window() {
     let mut router = Router::new(Limits { max_stream_bytes: 1 << 20, ..checks::roomy_limits() });
-    router.open(0, "a", at(0)).unwrap();
+    checks::open_accepted(&mut router, 0, "a");
     let (limit, frame_bytes) = (router.control_flow(0, Some(usize::MAX)).unwrap(), 130);
     for seq in 1..=limit.div_ceil(frame_bytes) {
         let extras = Extras { signature: "s".into(), ..Extras::default() };
@@ -159,7 +173,7 @@ fn tiny_chunks_that_are_more_than_text_fit_the_budget_under_the_widest_window() 
 fn eviction_takes_the_largest_backlog_and_not_one_that_once_was() {
     let mut router = Router::new(Limits { max_total_bytes: 10_000, ..checks::roomy_limits() });
     let mut fill = |key, id: &str, bytes| {
-        router.open(key, id, at(0)).unwrap();
+        checks::open_accepted(&mut router, key, id);
         router.route_chunk(id.as_bytes(), 1, Chunk::plain(Kind::Text, "x".repeat(bytes)), 0, at(0));
         (key == 1).then(|| router.pop(key, |_| ()));
     };

@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 
-use pyo3::exceptions::PySystemError;
+use pyo3::exceptions::{PyStopIteration, PySystemError};
 use pyo3::prelude::*;
 use pyo3::pyclass::boolean_struct::True;
 use pyo3::types::PyTuple;
@@ -15,6 +15,16 @@ pub enum Step {
     Return(Py<PyAny>),
     /// What the task should wait on.
     Yield(Py<PyAny>),
+}
+
+impl Step {
+    /// As the result of a coroutine's `send` method.
+    pub fn into_result(self) -> PyResult<Py<PyAny>> {
+        match self {
+            Self::Return(item) => Err(PyStopIteration::new_err((item,))),
+            Self::Yield(awaited) => Ok(awaited),
+        }
+    }
 }
 
 /// A class that is its own `__await__` iterator.
@@ -84,4 +94,16 @@ unsafe extern "C" fn next<T: Coroutine>(coroutine: *mut ffi::PyObject) -> *mut f
 pub fn reference_count<T>(object: &Bound<'_, T>) -> isize {
     // SAFETY: `object` is alive, and the thread is attached.
     unsafe { ffi::Py_REFCNT(object.as_ptr()) }
+}
+
+/// Resumes any coroutine as `await` does, with no `StopIteration` for its result.
+pub fn resume(coroutine: &Bound<'_, PyAny>, value: &Bound<'_, PyAny>) -> SlimResult<Step> {
+    let (py, mut result) = (coroutine.py(), ptr::null_mut());
+    // SAFETY: both objects are alive. `result` is a new reference, or null with an error set.
+    unsafe {
+        let status = ffi::PyIter_Send(coroutine.as_ptr(), value.as_ptr(), &mut result);
+        let result = Bound::from_owned_ptr_or_err(py, result)?.unbind();
+        let has_returned = status == ffi::PySendResult::PYGEN_RETURN;
+        Ok(if has_returned { Step::Return(result) } else { Step::Yield(result) })
+    }
 }

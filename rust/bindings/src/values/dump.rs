@@ -56,8 +56,7 @@ impl Writer {
         if self.long_strings.is_empty() {
             return Ok(PyBytes::new(py, &self.out));
         }
-        let long_bytes: usize = self.long_strings.iter().map(|(_, text)| text.len()).sum();
-        PyBytes::new_with_writer(py, self.out.len() + long_bytes, |bytes| {
+        PyBytes::new_with_writer(py, self.len(), |bytes| {
             let mut copied = 0;
             for (place, text) in &self.long_strings {
                 bytes.write_bytes(&self.out[copied..*place])?;
@@ -71,6 +70,40 @@ impl Writer {
     #[inline]
     pub fn raw(&mut self, json: &str) {
         self.out.extend_from_slice(json.as_bytes());
+    }
+
+    /// Appends whole frames that were written elsewhere.
+    pub fn frames(&mut self, frames: &[u8]) {
+        self.out.extend_from_slice(frames);
+    }
+
+    pub fn int(&mut self, value: u64) {
+        write_int(&mut self.out, value);
+    }
+
+    pub fn text(&mut self, text: &str) {
+        write_string(&mut self.out, text.as_bytes());
+    }
+
+    /// How many bytes have been written.
+    pub fn len(&self) -> usize {
+        self.out.len() + self.long_strings.iter().map(|(_, text)| text.len()).sum::<usize>()
+    }
+
+    /// Runs `write`, and takes back what it wrote unless `keeps` its size or its error.
+    pub fn attempt(
+        &mut self,
+        write: impl FnOnce(&mut Self) -> PyResult<()>,
+        keeps: impl FnOnce(PyResult<usize>) -> bool,
+    ) -> bool {
+        let (out, long_strings, start) = (self.out.len(), self.long_strings.len(), self.len());
+        let is_kept = keeps(write(self).map(|()| self.len() - start));
+        if !is_kept {
+            self.out.truncate(out);
+            self.long_strings.truncate(long_strings);
+            (self.open, self.max_open) = (Vec::new(), MAX_DEPTH);
+        }
+        is_kept
     }
 
     /// Starts an object's member, whose `key` needs no escapes.

@@ -1,15 +1,17 @@
 //! Writes the dataclasses as the wire's objects, with as few fields as may be: real peers refuse
 //! nulls and fields that they do not know.
 
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyString};
+use seqlane_core::wire::rpc;
 
 use super::checks::Check;
 use super::chunk::Chunk;
 use super::class::{Class, Field, FieldDefault};
 use super::classes::classes;
 use super::dump::{Writer, not_json, refuse};
-use super::{MAX_DEPTH, OPEN};
+use super::{MAX_DEPTH, wtf8};
 
 /// Compact JSON of plain values, the wire's dataclasses and chunks.
 #[pyfunction]
@@ -18,43 +20,47 @@ pub fn dumps<'py>(value: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
     Writer::run(value.py(), |writer| writer.value(value, wire_object))
 }
 
-/// The whole frame that opens a stream, with its LF.
+/// The frame that refuses a request.
 #[pyfunction]
-#[pyo3(signature = (
-    call_id, stream_id, provider_ref, model, effort, request, seq_base, with_metadata, credit, /
-))]
-#[expect(clippy::too_many_arguments, reason = "an open needs no `OpenParams` to be made for it")]
-pub fn open_frame<'py>(
-    call_id: &Bound<'py, PyAny>,
-    stream_id: &Bound<'py, PyString>,
-    provider_ref: &Bound<'py, PyString>,
-    model: &Bound<'py, PyString>,
-    effort: &Bound<'py, PyString>,
-    request: &Bound<'py, PyAny>,
-    seq_base: &Bound<'py, PyAny>,
+#[pyo3(signature = (call_id, reason, message, /))]
+pub fn refusal(
+    call_id: &Bound<'_, PyAny>,
+    reason: &str,
+    message: &Bound<'_, PyString>,
+) -> PyResult<Vec<u8>> {
+    let mut frame = Vec::new();
+    rpc::write_refusal(&mut frame, dumps(call_id)?.as_bytes(), reason, &wtf8(message)?);
+    Ok(frame)
+}
+
+/// Writes the whole frame that opens a stream for a Python `Call`.
+pub fn write_open(
+    writer: &mut Writer,
+    call: &Bound<'_, PyAny>,
+    (call_id, stream_id): (u64, &str),
     with_metadata: bool,
-    credit: Option<&Bound<'py, PyAny>>,
-) -> PyResult<Bound<'py, PyBytes>> {
-    let class = &classes(request.py())?.request;
-    Writer::run(request.py(), |writer| {
-        writer.raw(r#"{"jsonrpc":"2.0""#);
-        member(writer, "id", call_id)?;
-        for part in [r#","method":""#, OPEN, r#"","params":{"#] {
-            writer.raw(part);
-        }
-        member(writer, "streamId", stream_id)?;
-        member(writer, "providerRef", provider_ref)?;
-        member_if_true(writer, "model", model)?;
-        member_if_true(writer, "effort", effort)?;
-        writer.key("request");
-        fields(writer, class, request, |field| with_metadata || field.key != "metadata")?;
-        member(writer, "seqBase", seq_base)?;
-        if let Some(credit) = credit {
-            member(writer, "credit", credit)?;
-        }
-        writer.raw("}}\n");
-        Ok(())
-    })
+    credit: Option<u64>,
+) -> PyResult<()> {
+    let py = call.py();
+    writer.raw(r#"{"jsonrpc":"2.0","id":"#);
+    writer.int(call_id);
+    for part in [r#","method":""#, rpc::OPEN, r#"","params":{"streamId":"#] {
+        writer.raw(part);
+    }
+    writer.text(stream_id);
+    member(writer, "providerRef", &call.getattr(intern!(py, "ref"))?)?;
+    member_if_true(writer, "model", &call.getattr(intern!(py, "model"))?)?;
+    member_if_true(writer, "effort", &call.getattr(intern!(py, "effort"))?)?;
+    writer.key("request");
+    let (class, request) = (&classes(py)?.request, call.getattr(intern!(py, "request"))?);
+    fields(writer, class, &request, |field| with_metadata || field.key != "metadata")?;
+    writer.raw(r#","seqBase":1"#);
+    if let Some(credit) = credit {
+        writer.key("credit");
+        writer.int(credit);
+    }
+    writer.raw("}}\n");
+    Ok(())
 }
 
 /// What a sidecar must take options for: the keys of `options`, and `strict` if a tool has it.

@@ -2,7 +2,6 @@
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList};
 use seqlane_core::json::{self, Malformed, Number, Reader, Scratch, Type};
 
@@ -18,29 +17,9 @@ const MAX_DIGITS: usize = 4300;
 #[pyfunction]
 #[pyo3(signature = (data, /))]
 pub fn loads<'py>(py: Python<'py>, data: &[u8]) -> PyResult<Bound<'py, PyAny>> {
-    load(py, data, |loader| loader.value())
-}
-
-/// Like [`loads`], but builds only the values of `keys`, in an object and in the objects directly
-/// under it. Any other container is `None`. So padding costs no memory.
-#[pyfunction]
-#[pyo3(signature = (data, keys, /))]
-pub fn load_fields<'py>(
-    py: Python<'py>,
-    data: &[u8],
-    keys: Vec<PyBackedStr>,
-) -> PyResult<Bound<'py, PyAny>> {
-    load(py, data, |loader| loader.fields(&keys, 2))
-}
-
-fn load<'py>(
-    py: Python<'py>,
-    data: &[u8],
-    read: impl FnOnce(&mut Loader<'_, 'py>) -> Loaded<'py>,
-) -> PyResult<Bound<'py, PyAny>> {
     let (text, mut scratch) = (json::lossy(data), Scratch::default());
     let mut loader = Loader::new(py, &text, &mut scratch);
-    let loaded = read(&mut loader).and_then(|value| Ok(loader.reader.end().map(|()| value)?));
+    let loaded = loader.value().and_then(|value| Ok(loader.reader.end().map(|()| value)?));
     loaded.map_err(|error| match error {
         Error::Malformed => PyValueError::new_err("the data is not JSON"),
         Error::Python(error) => *error,
@@ -113,21 +92,6 @@ impl<'a, 'py> Loader<'a, 'py> {
                 dict.into_any()
             }
         })
-    }
-
-    fn fields(&mut self, keys: &[PyBackedStr], depth_left: usize) -> Loaded<'py> {
-        if depth_left == 0 || !self.reader.is_next(Type::Object) {
-            return self.nested(0);
-        }
-        let dict = PyDict::new(self.py);
-        self.reader.begin_object()?;
-        while let Some(key) = self.reader.next_key()? {
-            match keys.iter().find(|wanted| wanted.as_bytes() == &*key) {
-                Some(key) => dict.set_item(key, self.fields(keys, depth_left - 1)?)?,
-                None => _ = self.reader.skip()?,
-            }
-        }
-        Ok(dict.into_any())
     }
 
     fn number(&mut self) -> Loaded<'py> {

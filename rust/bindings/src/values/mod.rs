@@ -9,6 +9,7 @@ mod copy;
 mod decode;
 mod dump;
 mod encode;
+mod gather;
 mod load;
 mod outline;
 mod request_reader;
@@ -22,11 +23,12 @@ use seqlane_core::repair;
 
 use crate::raw::untracked::untrack;
 
-pub use checks::int;
+pub use checks::{check_not_blank, int};
 pub use chunk::{Chunk, Popped};
+pub use dump::Writer;
+pub use encode::write_open;
 pub use convert::{reply_to_python, usage_to_python};
 
-const OPEN: &str = "extension/provider/stream/open";
 
 /// How deeply JSON may be nested. Reading and writing it recurse.
 const MAX_DEPTH: usize = 512;
@@ -44,9 +46,9 @@ pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(classes::install_constructors, module)?)?;
     module.add_function(wrap_pyfunction!(decode::read_descriptors, module)?)?;
     module.add_function(wrap_pyfunction!(encode::dumps, module)?)?;
-    module.add_function(wrap_pyfunction!(encode::open_frame, module)?)?;
+    module.add_function(wrap_pyfunction!(encode::refusal, module)?)?;
     module.add_function(wrap_pyfunction!(encode::option_names, module)?)?;
-    module.add_function(wrap_pyfunction!(load::load_fields, module)?)?;
+    module.add_function(wrap_pyfunction!(gather::reply_fields, module)?)?;
     module.add_function(wrap_pyfunction!(load::loads, module)?)
 }
 

@@ -4,9 +4,9 @@ use pyo3::exceptions::PyOverflowError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyInt, PyString};
 use seqlane_core::json::{self, Scratch};
+use seqlane_core::wire::rpc::OPEN;
 use seqlane_core::wire::{Framer, Line};
 
-use super::OPEN;
 use super::decode::read_open;
 use super::load::{Error, Loaded, Loader};
 use super::outline::Outline;

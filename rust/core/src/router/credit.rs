@@ -10,7 +10,7 @@ use crate::budget::Claim;
 use crate::event::Event;
 use crate::limits::Limits;
 use crate::stream::Stream;
-use crate::{Key, Time};
+use crate::Key;
 
 /// What a byte of credit may add to a backlog: a tiny chunk that is more than text takes nearly
 /// three times its frame.
@@ -43,10 +43,10 @@ impl Router {
     }
 
     /// The limit to send after an [`Event::CreditDue`], if there is a higher one.
-    pub fn grant(&mut self, key: Key, now: Time) -> Option<u64> {
+    pub fn grant(&mut self, key: Key) -> Option<u64> {
         let stream = self.streams.get_mut(&key)?;
         if stream.is_paused() {
-            self.deadlines.reset_idle(&mut stream.watch, now);
+            self.deadlines.reset_idle(&mut stream.timers);
         }
         self.review(key, self.even_share())
     }

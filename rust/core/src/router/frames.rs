@@ -8,13 +8,14 @@ use crate::chunk::{Chunk, End};
 use crate::event::Event;
 use crate::outcome::{Interruption, Outcome};
 use crate::reorder::Place;
-use crate::stream::Readiness;
+use crate::stream::{OpenState, Readiness};
 use crate::{Key, Time};
 
 impl Router {
     /// `cost` is what flow control charges for the chunk: its frame's bytes, LF included.
     #[inline(always)]
     pub fn route_chunk(&mut self, id: &[u8], seq: u64, chunk: Chunk<'_>, cost: usize, now: Time) {
+        self.has_heard = true;
         // Frames come in runs for one stream, and comparing an id is cheaper than hashing it.
         let stream = match self.streams.get_mut(&self.recent) {
             Some(stream) if stream.id.as_bytes() == id && stream.outcome().is_none() => stream,
@@ -31,6 +32,10 @@ impl Router {
         let backlog = stream.backlog_bytes();
         self.stats.backlog_bytes = self.stats.backlog_bytes - before + backlog;
         self.backlogs.cover(key, &mut stream.backlog_bound, backlog);
+        if stream.announces_start && stream.stats().chunks > 0 {
+            stream.announces_start = false;
+            self.events.push(Event::Started(key));
+        }
         if stream.reader_waits && stream.readiness() == Readiness::Readable {
             stream.reader_waits = false;
             self.events.push(Event::Readable(key));
@@ -49,7 +54,7 @@ impl Router {
         }
         match progress {
             Continue(_) if is_repeat => self.stats.repeats += 1,
-            Continue(_) => self.deadlines.reset_idle(&mut stream.watch, now),
+            Continue(_) => self.deadlines.reset_idle(&mut stream.timers),
             Break(outcome) => self.finish_by_frame(key, outcome, now),
         }
         if self.stats.backlog_bytes > self.limits.max_total_bytes {
@@ -58,13 +63,12 @@ impl Router {
     }
 
     pub fn route_end(&mut self, id: &[u8], end: End, now: Time) {
-        let Some(key) = self.route(id) else {
-            return self.events.push(Event::StrayEnd(id.into()));
-        };
+        self.has_heard = true;
+        let Some(key) = self.route(id) else { return self.ids.note_late_end(id) };
         let Some(stream) = self.streams.get_mut(&key) else { return };
         let is_controlled = stream.allowance.is_some();
         match stream.receive_end(end) {
-            Continue(()) => self.deadlines.start_gap(key, &mut stream.watch, now),
+            Continue(()) => self.deadlines.start_gap(key, &mut stream.timers),
             Break(outcome) => self.finish_by_frame(key, outcome, now),
         }
         self.evict(is_controlled, now);
@@ -98,7 +102,9 @@ impl Router {
     /// A sender that gets this far has taken the open, even if its answer is still on the way.
     #[cold]
     fn finish_by_frame(&mut self, key: Key, outcome: Outcome, now: Time) {
+        if let Some(stream) = self.streams.get_mut(&key) {
+            stream.open = OpenState::Accepted;
+        }
         self.finish(key, outcome, now);
-        self.accept(key, now);
     }
 }

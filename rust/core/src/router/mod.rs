@@ -8,25 +8,38 @@ mod frames;
 mod reads;
 mod timers;
 
+use std::ops::ControlFlow::Break;
 use std::vec::Drain;
 
 use foldhash::HashMap;
 
 use crate::budget::Budget;
-use crate::deadlines::Deadlines;
+use crate::deadlines::{Deadlines, Timing};
 use crate::event::{Event, SenderState};
 use crate::eviction::Backlogs;
+use crate::ids::Ids;
 use crate::limits::Limits;
 use crate::outcome::{Interruption, Outcome};
 use crate::slab::Spares;
 use crate::stats::RouterStats;
-use crate::stream::Stream;
+use crate::stream::{OpenState, Stream};
 use crate::{Key, Time};
+
+/// How a new stream gets its id.
+#[derive(Clone, Copy, Debug)]
+pub enum IdChoice<'a> {
+    /// This one, for a caller who puts it on the wire.
+    Exact(&'a str),
+    /// One that was never used: `wanted`, with a suffix if need be. `process` is the process's id.
+    Fresh { wanted: Option<&'a str>, process: u32 },
+}
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum OpenError {
     /// An unfinished stream has this id, or any stream this key.
     Duplicate,
+    /// The last stream with this id never got its end, so its frames may still come.
+    Unended,
     Refused(Interruption),
 }
 
@@ -39,6 +52,9 @@ pub struct Router {
     routes: HashMap<Box<[u8]>, Key>,
     /// The stream that the last chunk went to.
     recent: Key,
+    /// Set by every chunk and end, for whoever watches the sender for silence.
+    pub(crate) has_heard: bool,
+    ids: Ids,
     deadlines: Deadlines,
     backlogs: Backlogs,
     budget: Budget,
@@ -56,6 +72,8 @@ impl Router {
             streams: HashMap::default(),
             routes: HashMap::default(),
             recent: 0,
+            has_heard: false,
+            ids: Ids::default(),
             backlogs: Backlogs::default(),
             budget: Budget::default(),
             spares: Spares::default(),
@@ -65,11 +83,22 @@ impl Router {
         }
     }
 
-    /// Registers a stream. Its idle timer waits for [`Self::accept`].
-    pub fn open(&mut self, key: Key, id: &str, now: Time) -> Result<(), OpenError> {
+    /// Registers a stream, and returns its id. Its idle timer waits for [`Self::accept`].
+    pub fn open(
+        &mut self,
+        key: Key,
+        id: IdChoice<'_>,
+        timing: Timing,
+        now: Time,
+    ) -> Result<&str, OpenError> {
         if let Some(loss) = &self.loss {
             return Err(OpenError::Refused(loss.clone()));
         }
+        let id = match id {
+            IdChoice::Exact(id) if !self.ids.reuse(id) => return Err(OpenError::Unended),
+            IdChoice::Exact(id) => id.to_owned(),
+            IdChoice::Fresh { wanted, process } => self.ids.fresh(wanted, process),
+        };
         if self.routes.contains_key(id.as_bytes()) || self.streams.contains_key(&key) {
             return Err(OpenError::Duplicate);
         }
@@ -78,17 +107,28 @@ impl Router {
             return Err(OpenError::Refused(Interruption::Busy { max_streams }));
         }
         self.routes.insert(id.as_bytes().into(), key);
-        self.streams.insert(key, Box::new(Stream::new(id, now)));
         self.stats.opened += 1;
-        Ok(())
+        let stream = Stream::new(id.into(), self.deadlines.start(key, timing), now);
+        Ok(&self.streams.entry(key).or_insert(Box::new(stream)).id)
+    }
+
+    /// Asks for an [`Event::Started`] at the stream's first chunk.
+    pub fn announce_start(&mut self, key: Key) {
+        if let Some(stream) = self.streams.get_mut(&key) {
+            stream.announces_start = true;
+        }
     }
 
     /// Notes that the sender has taken the open.
     pub fn accept(&mut self, key: Key, now: Time) {
-        let Some(stream) = self.streams.get_mut(&key) else { return };
-        stream.accepted = true;
-        if stream.outcome().is_none() {
-            self.deadlines.start_idle(key, &mut stream.watch, now);
+        let Some(stream) = self.streams.get_mut(&key).filter(|s| s.outcome().is_none()) else {
+            return;
+        };
+        stream.open = OpenState::Accepted;
+        self.deadlines.start_idle(key, &mut stream.timers);
+        self.events.push(Event::Accepted(key));
+        if let Break(outcome) = stream.check_end() {
+            self.finish(key, outcome, now);
         }
     }
 
@@ -149,7 +189,8 @@ impl Router {
         }
         let sender = if self.loss.is_some() { SenderState::Unknown } else { stream.sender() };
         self.routes.remove(stream.id.as_bytes());
-        self.deadlines.stop(key, &mut stream.watch);
+        self.ids.note_finish(&stream.id, sender);
+        self.deadlines.stop(key, &mut stream.timers);
         self.stats.backlog_bytes -= stream.backlog_bytes();
         stream.finish(outcome, &mut self.spares, now);
         let backlog = stream.backlog_bytes();
@@ -178,6 +219,10 @@ impl Router {
     #[inline]
     pub fn stream(&self, key: Key) -> Option<&Stream> {
         self.streams.get(&key).map(Box::as_ref)
+    }
+
+    pub(crate) fn stream_mut(&mut self, key: Key) -> Option<&mut Stream> {
+        self.streams.get_mut(&key).map(Box::as_mut)
     }
 
     /// The unfinished stream with this id.

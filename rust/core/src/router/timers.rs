@@ -1,49 +1,36 @@
 //! Runs the streams' deadlines. Each event loop that reads streams has a clock of its own.
 
-use std::time::Duration;
-
 use super::Router;
-use crate::deadlines::{Expiry, OpenTimeouts};
+use crate::deadlines::Expiry;
 use crate::outcome::Interruption;
-use crate::{Key, LoopId, Time};
+use crate::{LoopId, LoopTime, Time};
 
 impl Router {
-    /// Puts a stream that has just been opened on the clock of the loop that reads it.
-    pub fn watch(&mut self, key: Key, owner: LoopId, timeouts: OpenTimeouts, now: Time) {
-        if let Some(stream) = self.streams.get_mut(&key) {
-            stream.watch = self.deadlines.start(key, owner, timeouts, now);
-        }
-    }
-
-    /// Notes that a loop is running and will tick again within `interval`. If it is later than
-    /// that, its clock stands still meanwhile.
-    pub fn tick(&mut self, owner: LoopId, now: Time, interval: Duration) {
-        self.deadlines.tick(owner, now, interval);
-    }
-
-    pub fn clock(&self, owner: LoopId, now: Time) -> Time {
-        self.deadlines.clock(owner, now)
-    }
-
-    /// When one of the loop's streams may next expire, by its clock.
-    pub fn next_deadline(&self, owner: LoopId) -> Option<Time> {
+    /// When to call [`Self::expire`] for this loop. An open or a frame may bring it forward, but
+    /// only an open by more than a tick.
+    pub fn next_deadline(&self, owner: LoopId) -> Option<LoopTime> {
         self.deadlines.next(owner)
     }
 
-    /// Drops the clock of a loop that has no unfinished stream.
-    pub fn forget_loop(&mut self, owner: LoopId) {
-        self.deadlines.forget_loop(owner);
+    /// Whether [`Self::expire`] might finish a stream, so that its input is worth reading first.
+    pub fn may_expire(&self, owner: LoopId, loop_time: LoopTime) -> bool {
+        self.deadlines.first_expiry(owner).is_some_and(|time| time <= loop_time)
     }
 
     /// Fires the loop's deadlines that have passed.
-    pub fn expire(&mut self, owner: LoopId, now: Time) {
-        while let Some(key) = self.deadlines.pop_due(owner, now) {
+    pub fn expire(&mut self, owner: LoopId, loop_time: LoopTime, now: Time) {
+        self.deadlines.tick(owner, loop_time);
+        while let Some(key) = self.deadlines.pop_due(owner, loop_time) {
             let Some(stream) = self.streams.get_mut(&key) else { continue };
-            if stream.is_paused() {
-                self.deadlines.reset_idle(&mut stream.watch, now);
+            let gap = stream.gap();
+            if gap.is_none() {
+                stream.timers.ended_at = None;
             }
-            let interruption = match self.deadlines.check(key, &mut stream.watch, now) {
-                Some(Expiry::Gap) => stream.gap(),
+            if stream.is_paused() {
+                self.deadlines.reset_idle(&mut stream.timers);
+            }
+            let interruption = match self.deadlines.check(key, &mut stream.timers, loop_time) {
+                Some(Expiry::Gap) => gap,
                 Some(Expiry::Answer(timeout)) => Some(Interruption::NoAnswer(timeout)),
                 Some(Expiry::FirstChunk(timeout)) => Some(Interruption::NoFirstChunk(timeout)),
                 Some(Expiry::Idle(timeout)) => Some(Interruption::Idle(timeout)),

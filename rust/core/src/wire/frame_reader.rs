@@ -38,7 +38,7 @@ impl FrameReader {
         data: &[u8],
         router: &mut Router,
         now: Time,
-        mut other: impl FnMut(Other<'_>),
+        mut other: impl FnMut(&mut Router, Other<'_>),
     ) {
         if self.broken {
             return;
@@ -69,7 +69,7 @@ impl FrameReader {
         match tuned::decode_one(Level::new(), frame, &mut self.buffers.text) {
             Some(text) => router.route_chunk(text.id, text.seq, text.chunk, cost, now),
             None => {
-                _ = route_line(trim(frame), cost, &mut self.buffers, router, now, &mut |_| {
+                _ = route_line(trim(frame), cost, &mut self.buffers, router, now, &mut |_, _| {
                     routed = false
                 })
             }
@@ -79,7 +79,7 @@ impl FrameReader {
     }
 
     /// Treats a last line without LF as whole, unless its JSON was cut short.
-    pub fn finish(&mut self, router: &mut Router, now: Time, other: impl FnMut(Other<'_>)) {
+    pub fn finish(&mut self, router: &mut Router, now: Time, other: impl FnMut(&mut Router, Other<'_>)) {
         let line = json::lossy(self.framer.unfinished());
         let mut reader = Reader::new(&line);
         if reader.skip().is_ok() && reader.end().is_ok() {
@@ -102,7 +102,7 @@ fn route_lines(
     buffers: &mut Buffers,
     router: &mut Router,
     now: Time,
-    other: &mut dyn FnMut(Other<'_>),
+    other: &mut dyn FnMut(&mut Router, Other<'_>),
 ) -> bool {
     let limit = router.limits().max_frame_bytes;
     // A sender keeps to one layout, so one that the tuned decoder declines is not offered again.
@@ -138,7 +138,7 @@ fn route_line(
     buffers: &mut Buffers,
     router: &mut Router,
     now: Time,
-    other: &mut dyn FnMut(Other<'_>),
+    other: &mut dyn FnMut(&mut Router, Other<'_>),
 ) -> bool {
     let text = json::lossy(line);
     let (mut frame, suspect) = general::decode(&text, buffers);
@@ -163,10 +163,10 @@ fn route_line(
         }
         Frame::End { id, end } => router.route_end(id.as_bytes(), end, now),
         Frame::Bad { id, fault } => router.route_bad_frame(id.as_bytes(), fault, now),
-        Frame::Rpc(envelope) => other(Other { line, envelope: Some(envelope) }),
+        Frame::Rpc(envelope) => other(router, Other { line, envelope: Some(envelope) }),
         Frame::Noise => {
             router.count_noise();
-            other(Other { line, envelope: None });
+            other(router, Other { line, envelope: None });
         }
     }
     false

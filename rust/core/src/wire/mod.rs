@@ -13,6 +13,7 @@ mod framer;
 pub mod general;
 mod hints;
 mod params;
+pub mod rpc;
 pub mod tuned;
 
 pub use envelope::Envelope;

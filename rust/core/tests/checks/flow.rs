@@ -76,8 +76,7 @@ pub fn no_reply_is_lost(script: &[u8]) {
 impl Model {
     fn open(&mut self, chunks: u64, size: u8) {
         let key = self.lanes.len() as Key;
-        self.router.open(key, &key.to_string(), NOW).unwrap();
-        self.router.accept(key, NOW);
+        super::open_accepted(&mut self.router, key, &key.to_string());
         let limit = self.router.control_flow(key, self.read_ahead_bytes).unwrap();
         let chunk_bytes = self.largest_chunk * usize::from(size).pow(2) / (255 * 255);
         self.lanes.push(Lane { chunks, chunk_bytes, limit, ..Lane::default() });
@@ -116,7 +115,7 @@ impl Model {
         while self.router.has_events() {
             for event in self.router.take_events().collect::<Vec<_>>() {
                 if let Event::CreditDue(key) = event {
-                    self.lanes[key as usize].grants.extend(self.router.grant(key, NOW));
+                    self.lanes[key as usize].grants.extend(self.router.grant(key));
                 }
             }
         }

@@ -1,5 +1,6 @@
 //! Properties that hold for any bytes at all. The property tests and the fuzz targets share them.
 
+pub mod conn;
 pub mod encode;
 pub mod flow;
 pub mod json;
@@ -8,7 +9,7 @@ pub mod wire;
 
 use std::time::Duration;
 
-use seqlane_core::Limits;
+use seqlane_core::{IdChoice, Key, Limits, Router, Time, Timing};
 
 pub fn roomy_limits() -> Limits {
     Limits {
@@ -21,4 +22,15 @@ pub fn roomy_limits() -> Limits {
         gap_timeout: Some(Duration::from_secs(1)),
         idle_timeout: Some(Duration::from_secs(300)),
     }
+}
+
+/// Opens a stream with this very id, on a loop whose clock starts at 0.
+pub fn open(router: &mut Router, key: Key, id: &str, timing: Timing) {
+    router.open(key, IdChoice::Exact(id), timing, Time::ZERO).unwrap();
+}
+
+/// The same, for a stream that is accepted at once.
+pub fn open_accepted(router: &mut Router, key: Key, id: &str) {
+    open(router, key, id, Timing::default());
+    router.accept(key, Time::ZERO);
 }

@@ -2,8 +2,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use seqlane_core::{
-    Chunk, End, Event, Extras, Interruption, Key, Kind, Limits, OpenTimeouts, Outcome, Readiness,
-    Router, Time,
+    Chunk, End, Event, Extras, Interruption, Key, Kind, Limits, Outcome, Readiness,
+    Router, Time, Timing,
 };
 
 /// How a stream's reader takes its chunks.
@@ -52,8 +52,7 @@ pub fn streams_stay_honest(script: &[u8]) {
     let styles = [Style::Chunks, Style::Text, Style::Collect, Style::Chunks];
     let mut ledgers = styles.map(|style| Ledger { style, ..Ledger::default() });
     for (key, ledger) in (0..).zip(&mut ledgers) {
-        router.open(key, &key.to_string(), now).unwrap();
-        router.watch(key, key % 2, OpenTimeouts::default(), now);
+        super::open(&mut router, key, &key.to_string(), Timing { owner: key % 2, ..Timing::default() });
         router.accept(key, now);
         if key < 3 && read_ahead < 128 {
             let window = (read_ahead < 96).then(|| usize::from(read_ahead).pow(2));
@@ -97,7 +96,7 @@ fn play(
             router.route_chunk(id.as_bytes(), seq, chunk_of(seq), cost, *now);
         }
         34..40 if ledger.owed => {
-            if let Some(limit) = router.grant(key, *now) {
+            if let Some(limit) = router.grant(key) {
                 assert!(Some(limit) > ledger.limit);
                 ledger.limit = Some(limit);
             }
@@ -113,8 +112,7 @@ fn play(
         }
         58..62 => {
             *now += Duration::from_millis(u64::from(argument) * 8);
-            router.tick(key % 2, *now, Duration::from_millis(if verb == 58 { 250 } else { 5000 }));
-            router.expire(key % 2, *now);
+            router.expire(key % 2, *now, *now);
         }
         62 => router.abort(key, Interruption::Cancelled.into(), *now),
         _ => router.route_bad_frame(id.as_bytes(), "scripted", *now),
@@ -163,7 +161,7 @@ fn audit(router: &mut Router, ledgers: &mut [Ledger], limits: &Limits) {
                 ledgers[key as usize].finishes += 1;
             }
             Event::CreditDue(key) => ledgers[key as usize].owed = true,
-            Event::StrayEnd(_) => {}
+            Event::Accepted(_) | Event::Started(_) => {}
         }
     }
     let (mut total, mut total_slack) = (0, 1);

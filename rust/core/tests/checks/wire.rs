@@ -92,12 +92,12 @@ fn feed<'a>(pieces: impl Iterator<Item = &'a [u8]>, max_frame_bytes: usize) -> S
     let (mut frames, mut others, now) = (FrameReader::default(), Vec::new(), Time::ZERO);
     let streams = [(0, "a"), (1, "b")];
     for (key, id) in streams {
-        router.open(key, id, now).unwrap();
+        super::open_accepted(&mut router, key, id);
     }
     for piece in pieces {
-        frames.feed(piece, &mut router, now, |other| others.push(format!("{other:?}")));
+        frames.feed(piece, &mut router, now, |_, other| others.push(format!("{other:?}")));
     }
-    frames.finish(&mut router, now, |other| others.push(format!("{other:?}")));
+    frames.finish(&mut router, now, |_, other| others.push(format!("{other:?}")));
     router.disconnect(Interruption::Disconnected("".into()), now);
     let stats = router.stats().clone();
     let read = streams.map(|(key, _)| {

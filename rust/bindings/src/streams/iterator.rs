@@ -1,0 +1,55 @@
+//! The async iterator that hands out a stream's reads.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use pyo3::prelude::*;
+use pyo3::{PyTraverseError, PyVisit};
+
+use super::opening::Done;
+use super::read::{Mode, Read};
+use crate::raw::send::reference_count;
+
+/// One way of reading a stream. Closing it ends this iterator alone, and leaves the stream open.
+#[pyclass(frozen, module = "seqlane._core")]
+pub struct StreamIterator {
+    /// Handed out again whenever nobody else holds it, so that `async for` allocates no awaitable.
+    read: Py<Read>,
+    closed: AtomicBool,
+}
+
+impl StreamIterator {
+    pub fn new(py: Python<'_>, read: Read) -> PyResult<Self> {
+        Ok(Self { read: Py::new(py, read)?, closed: false.into() })
+    }
+}
+
+#[pymethods]
+impl StreamIterator {
+    fn __aiter__(slf: Py<Self>) -> Py<Self> {
+        slf
+    }
+
+    fn __anext__(&self, py: Python<'_>) -> PyResult<Py<Read>> {
+        let read = self.read.get();
+        if self.closed.load(Relaxed) {
+            return Py::new(py, Read::new(read.stream.clone_ref(py), Mode::Closed));
+        }
+        // Cloned before the count is read, so that at most one thread can reuse it.
+        let reused = self.read.bind(py).clone();
+        if reference_count(&reused) > 2 {
+            return Py::new(py, Read::new(read.stream.clone_ref(py), read.mode));
+        }
+        read.renew();
+        Ok(reused.unbind())
+    }
+
+    fn aclose(&self) -> Done {
+        self.closed.store(true, Relaxed);
+        Done
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.read)
+    }
+}

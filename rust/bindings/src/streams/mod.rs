@@ -1,0 +1,33 @@
+//! The host's streams: their table, the connection that feeds it, and the ways to read one.
+
+mod access;
+mod connection;
+mod iterator;
+mod opening;
+mod read;
+mod report;
+mod router;
+mod state;
+mod stream;
+mod table;
+mod take;
+mod thrown;
+
+use pyo3::prelude::*;
+
+use crate::raw::send::install_send;
+
+pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<connection::NativeConnection>()?;
+    module.add_class::<iterator::StreamIterator>()?;
+    module.add_class::<opening::Done>()?;
+    install_send::<opening::Done>(module.py());
+    module.add_class::<opening::Opening>()?;
+    install_send::<opening::Opening>(module.py());
+    module.add_class::<read::Read>()?;
+    install_send::<read::Read>(module.py());
+    module.add_class::<report::Report>()?;
+    module.add_class::<router::NativeRouter>()?;
+    module.add_class::<stream::NativeStream>()?;
+    module.add_class::<table::NativeTable>()
+}

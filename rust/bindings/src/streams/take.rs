@@ -1,0 +1,128 @@
+//! Takes chunks from a stream without waiting, and builds Python's objects of them.
+
+use std::mem;
+use std::sync::atomic::Ordering::Relaxed;
+
+use pyo3::prelude::*;
+use pyo3::types::PyList;
+use seqlane_core::Router;
+
+use super::stream::NativeStream;
+use crate::SlimResult;
+use crate::raw::exact_str;
+use crate::time::now;
+use crate::values::{self, Popped};
+
+/// A batch or a piece of text closes at either bound, so that one read never holds up the loop.
+const PIECE_BYTES: usize = 16 << 10;
+const PIECE_CHUNKS: usize = 512;
+
+pub struct Taken {
+    /// `None` if there was nothing to give.
+    pub item: Option<Py<PyAny>>,
+    /// The router has events, such as a grant that is due.
+    pub has_events: bool,
+}
+
+#[inline(always)]
+pub fn chunk(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
+    let (popped, has_events) = {
+        let router = &mut stream.table().lock().router;
+        (router.pop(stream.key, |chunk| Popped::new(py, chunk)), router.has_events())
+    };
+    let item = popped.map(|popped| or_report_lost(stream, 1, || popped.into_chunk(py)));
+    Ok(Taken { item: item.transpose()?, has_events })
+}
+
+#[inline(never)]
+pub fn batch(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
+    let (mut popped, mut bytes) = (Vec::new(), 0);
+    let (count, has_events) = counted(stream, |router| {
+        while popped.len() < PIECE_CHUNKS
+            && bytes < PIECE_BYTES
+            && let Some((size, chunk)) =
+                router.pop(stream.key, |chunk| (chunk.payload_bytes(), Popped::new(py, chunk)))
+        {
+            bytes += size;
+            popped.push(chunk);
+        }
+    });
+    let build = || {
+        // PyO3's own constructors of a list panic when memory runs out.
+        let list = py.get_type::<PyList>().call0()?.cast_into::<PyList>().map_err(PyErr::from)?;
+        for popped in popped {
+            list.append(popped.into_chunk(py)?.into_bound(py))?;
+        }
+        SlimResult::Ok(list.into_any().unbind())
+    };
+    let item = (count > 0).then(|| or_report_lost(stream, count, build));
+    Ok(Taken { item: item.transpose()?, has_events })
+}
+
+#[inline(never)]
+pub fn text(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
+    let (mut merged, mut whole_piece) = (String::new(), None);
+    let (count, has_events) = counted(stream, |router| {
+        router.pop_text(stream.key, |text| {
+            if merged.is_empty() && text.len() >= PIECE_BYTES {
+                whole_piece = Some(exact_str(py, text));
+                return true;
+            }
+            merged.push_str(text);
+            merged.len() >= PIECE_BYTES
+        });
+    });
+    let item = whole_piece.or_else(|| (!merged.is_empty()).then(|| exact_str(py, &merged)));
+    let item =
+        item.map(|text| or_report_lost(stream, count, || text.ok_or_else(|| PyErr::fetch(py))));
+    Ok(Taken { item: item.transpose()?.map(|text| text.into_any().unbind()), has_events })
+}
+
+/// Gives nothing: the chunks go to the reply.
+pub fn gather(stream: &NativeStream) -> Taken {
+    Taken { item: None, has_events: counted(stream, |router| router.gather(stream.key)).1 }
+}
+
+/// Says whether any chunk has been gathered.
+#[inline(never)]
+pub fn pause_gathering(stream: &NativeStream) -> bool {
+    stream.table().lock().router.pause_gathering(stream.key)
+}
+
+/// The `Reply` that has been gathered.
+pub fn reply(py: Python<'_>, stream: &NativeStream) -> PyResult<Py<PyAny>> {
+    let reply = stream.table().lock().router.take_reply(stream.key);
+    or_report_lost(stream, u64::MAX, || values::reply_to_python(py, reply))
+}
+
+/// Runs a read of many chunks. Returns how many it delivered, and whether it caused events.
+fn counted(stream: &NativeStream, read: impl FnOnce(&mut Router)) -> (u64, bool) {
+    stream.turn.look_next_time();
+    let router = &mut stream.table().lock().router;
+    let delivered = |router: &Router| router.stream(stream.key).map_or(0, |s| s.delivered());
+    let before = delivered(router);
+    read(router);
+    (delivered(router) - before, router.has_events())
+}
+
+/// The chunks have left the queue. So if `build` fails or panics, the stream must not go on as if
+/// they had been read.
+#[inline(always)]
+fn or_report_lost<T, E>(
+    stream: &NativeStream,
+    chunks: u64,
+    build: impl FnOnce() -> Result<T, E>,
+) -> Result<T, E> {
+    struct Unbuilt<'a>(&'a NativeStream, u64);
+
+    impl Drop for Unbuilt<'_> {
+        #[cold]
+        fn drop(&mut self) {
+            self.0.table().lock().router.report_lost_chunks(self.0.key, self.1, now());
+            self.0.left_events.store(true, Relaxed);
+        }
+    }
+
+    let unbuilt = Unbuilt(stream, chunks);
+    build().inspect(|_| mem::forget(unbuilt))
+}

@@ -1,0 +1,37 @@
+//! The stages of a connection's life.
+
+/// A connection only moves down this list, and may skip any step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    /// The handshake is under way.
+    Starting,
+    Ready,
+    /// The host lets its streams finish, and opens no more.
+    Draining,
+    /// The peer has said that it does the same.
+    Leaving,
+    /// The host has asked the peer to stop, or is ending the transport itself.
+    Closing,
+    /// The host has given up on the peer, and waits for the transport to report the loss.
+    Failed,
+    Gone,
+}
+
+impl Stage {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Starting => "starting",
+            Self::Ready => "ready",
+            Self::Draining => "draining",
+            Self::Leaving => "leaving",
+            Self::Closing => "closing",
+            Self::Failed => "failed",
+            Self::Gone => "gone",
+        }
+    }
+
+    /// Whether its streams go on.
+    pub fn is_up(self) -> bool {
+        (Self::Ready..=Self::Leaving).contains(&self)
+    }
+}
