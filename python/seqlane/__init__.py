@@ -93,6 +93,6 @@ if _TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        if name in ("nats", "openai", "serve", "testing"):
+        if name in ("http", "nats", "openai", "redis", "serve", "sse", "starlette", "testing"):
             return _importlib.import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -2,14 +2,13 @@
 
 import asyncio
 import tracemalloc
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from seqlane import Limits, StreamError
+from seqlane import Limits
 
-from ..support import asking, assert_interrupted, interrupted, read_all, turns
-from .peer import EXTENSIONS, accept, answer, chunk, connected, echo, end, ignore, refusal
+from ..support import asking, assert_interrupted, turns
+from .peer import EXTENSIONS, accept, answer, chunk, connected, ignore, refusal
 
 
 @pytest.mark.parametrize("how", ["break", "cancel", "drop", "idle", "thread"])

@@ -4,7 +4,6 @@ import asyncio
 import contextvars
 import sys
 import weakref
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -23,14 +22,13 @@ from seqlane import (
 from seqlane.testing import FakeClient
 
 from ..support import (
-    child,
-    ask,
     CHILDREN,
     KEY,
     REF,
     ask,
     asking,
     assert_hides,
+    child,
     interrupted,
     no_collector,
     provider_of,

@@ -177,7 +177,12 @@ async def filled(sidecar):
 
 @pytest.mark.parametrize(
     ("readers", "mebibytes", "window", "reloads"),
-    [(1500, 1, None, False), (20, 32, None, True), (600, 2, 1 << 20, False), (40, 16, 1 << 20, True)],
+    [
+        (1500, 1, None, False),
+        (20, 32, None, True),
+        (600, 2, 1 << 20, False),
+        (40, 16, 1 << 20, True),
+    ],
 )
 @pytest.mark.hang_seconds(110)
 async def test_late_readers_of_more_than_the_total_all_finish(readers, mebibytes, window, reloads):

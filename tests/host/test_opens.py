@@ -66,11 +66,10 @@ async def test_large_requests_are_encoded_only_as_the_sidecar_reads(seqlane):
 
 
 async def test_the_opens_of_one_turn_share_a_write(monkeypatch):
-    async with connected(EXTENSIONS, open=accept) as peer:
-        async with peer.provider.stream(Request()):
-            writes = counted(monkeypatch, peer.hosts_end, "send")
-            streams = await asyncio.gather(*(peer.open() for _ in range(100)))
-            assert (len(streams), len(writes)) == (100, 1)
+    async with connected(EXTENSIONS, open=accept) as peer, peer.provider.stream(Request()):
+        writes = counted(monkeypatch, peer.hosts_end, "send")
+        streams = await asyncio.gather(*(peer.open() for _ in range(100)))
+        assert (len(streams), len(writes)) == (100, 1)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,6 @@ from seqlane import (
     StreamInterruptedError,
     Usage,
 )
-
 from seqlane._targets import choice
 from seqlane.testing import FakeClient
 

@@ -10,8 +10,8 @@ from seqlane import (
     StreamInterruptedError,
     UnknownProviderError,
 )
+from seqlane._dialects.errors import event_error, http_error
 from seqlane.openai import error_response
-from seqlane.openai._errors import event_error, http_error
 
 from ..support import KEY
 

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from seqlane import Chunk, Descriptor, Message, OpenParams, Request, Tool, ToolCall, Usage
 from seqlane._core import RequestReader, dumps, option_names, read_descriptors
-
 from seqlane._streams.call import Call
 
 from ..host.peer import connected
@@ -125,9 +124,7 @@ def test_the_deepest_json_that_a_host_takes_is_served():
 @given(NAME, TEXT, REQUESTS, st.integers(1, 99))
 def test_an_open_arrives_as_it_was_sent(name, text, request, piece):
     frame = frame_of(request, ref=name, model=text, effort=text)
-    call = OpenParams(
-        stream_id="s", provider_ref=name, model=text, effort=text, request=request
-    )
+    call = OpenParams(stream_id="s", provider_ref=name, model=text, effort=text, request=request)
     reader = RequestReader(len(frame))
     pieces = [frame[start : start + piece] for start in range(0, len(frame), piece)]
     assert [each for data in pieces for each in reader.feed(data)] == [(2, OPEN, (call, None))]

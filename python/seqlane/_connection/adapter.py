@@ -77,7 +77,9 @@ class ClientTarget:
             request=call.request,
         )
         timeout, deadlines = asyncio.timeout(None), []
-        watcher.on_finish = lambda: deadlines.append(Deadline(_GRACE, lambda: timeout.reschedule(0)))
+        watcher.on_finish = lambda: deadlines.append(
+            Deadline(_GRACE, lambda: timeout.reschedule(0))
+        )
         try:
             async with timeout:
                 accepted = await self._client.open(params)

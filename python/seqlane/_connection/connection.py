@@ -104,7 +104,9 @@ class Connection(NativeConnection):
             raise self._why_no_open(stream_id)
         if not self.takes_options:
             refuse_options(params.request, errors)
-        call = Call(params.request, {}, None, None, params.provider_ref, params.model, params.effort)
+        call = Call(
+            params.request, {}, None, None, params.provider_ref, params.model, params.effort
+        )
         answer: asyncio.Future[Report | None] = self.loop.create_future()
         # Without a registered stream, nothing could cancel the reply. It may have timed out.
         if not self._open_registered(stream_id, call, lambda report: resolve(answer, report)):

@@ -31,7 +31,7 @@ class Call:
 class Unsent(Exception):
     """The call never left, or a leaving peer did not begin it. Users get `error`, never this.
 
-    With no `error`, there is another target to ask by now. `spent` is the call's, brought up to date.
+    With no `error`, there is another target to ask by now. `spent` is the call's, as of now.
     """
 
     def __init__(self, error: StreamError | None, spent: float = 0.0) -> None:

@@ -34,7 +34,7 @@ class Members:
 
     def __init__(self, next_start: Callable[[], float | None]) -> None:
         self.errors = Errors("")
-        # What the members that are up have declared, and have listed. While none is, what last were.
+        # What the members that are up have declared and listed; while none is, the last ones' word.
         self.providers: tuple[Descriptor, ...] = ()
         self.listed: tuple[Descriptor, ...] = ()
         # Why there is no member, if there is none.

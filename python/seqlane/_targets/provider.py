@@ -69,7 +69,7 @@ class Provider(Routed):
             return Opening(open_stream(self._routes, call, 1, False))
         check_retries(retries, first_chunk_timeout)
         if retries and stream_id is not None:
-            raise ValueError("each retry is a stream of its own, so stream_id cannot go with retries")
+            raise ValueError("stream_id cannot go with retries, as each is a stream of its own")
         return Opening(open_stream(self._routes, call, 1 + retries, True))
 
     def __repr__(self) -> str:

@@ -19,6 +19,7 @@ END = "extension/provider/stream/end"
 
 PLUGIN_NAME_VARIABLE = "REASONIX_PLUGIN_NAME"
 
+
 class Failure(NamedTuple):
     """Why a call has no result. `fault` is not redacted, and follows the sidecar's name."""
 

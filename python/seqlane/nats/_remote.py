@@ -13,8 +13,8 @@ from nats.aio.client import Client
 from .._connection.connection import Connection
 from .._log import log
 from .._redaction import Errors, secrets_in
-from .._streams.waits import Deadline
 from .._streams.table import StreamTable
+from .._streams.waits import Deadline
 from .._targets.base_pool import BasePool
 from .._transport import Transport
 from .._values import Limits, Summary

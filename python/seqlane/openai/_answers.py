@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, Coroutine
 from typing import Any
 
 from .._core import Chunk, dumps
+from .._dialects.refusals import error_response
 from .._streams.stream import Stream
 from .._values import ChunkType, Reply, Usage
 from .._values.checks import check_number, check_str, check_type
@@ -15,7 +16,6 @@ from .._wire.protocol import Json
 from ._calls import write_call
 from ._content import signed_detail
 from ._finish_reasons import write_finish_reason
-from ._refusals import error_response
 from ._usage import write_usage
 
 _HEARTBEAT = b": heartbeat\n\n"

@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .._core import Chunk, dumps
+from .._dialects.loose import as_object, as_text, parse
 from .._values import ChunkType, ToolCall
 from .._values.errors import ProviderFailedError
 from .._wire.protocol import Json
 from ._calls import pack, read_arguments, read_thought_signature
-from ._loose import as_object, as_text, parse
 
 # Charged against the limit for each call, so that it bounds their number too.
 _CALL_OVERHEAD = 512

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from .._core import dumps
+from .._dialects.loose import as_object, as_objects, as_text, parse
 from .._values import ToolCall
 from .._wire.protocol import Json
-from ._loose import as_object, as_objects, as_text, parse
 
 # Marks a thought signature that holds OpenRouter's encrypted reasoning. Base64 has no colon.
 _PACKED = "reasoning_details:"

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from .._dialects.loose import as_objects, as_text
 from .._wire.protocol import Json
-from ._loose import as_objects, as_text
 
 THOUGHT_PARTS = ("thinking", "reasoning", "redacted_thinking")
 _THOUGHT_KEYS = ("text", "thinking", "summary")

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator
 
 from .._core import Chunk
+from .._dialects.errors import event_error, excerpt, is_error
+from .._dialects.loose import as_object, as_objects, as_text, parse
 from .._values import ChunkType
 from .._values.errors import ProviderFailedError, StreamError, StreamInterruptedError
 from .._wire.protocol import Json
 from ._call_deltas import CallAssembler
 from ._content import read_encrypted, read_reasoning, read_text
-from ._errors import event_error, excerpt, is_error
 from ._finish_reasons import check_finish_reason, is_cut, is_natural
-from ._loose import as_object, as_objects, as_text, parse
 from ._sse import Event, EventParser
 from ._usage import read_usage
 

@@ -8,12 +8,12 @@ import urllib.request
 from collections.abc import AsyncGenerator, AsyncIterator
 
 from .._core import VERSION, Chunk, dumps
+from .._dialects.errors import MAX_BODY_BYTES, http_error, is_retried
 from .._redaction import Errors
 from .._values import Limits, OpenParams
 from .._values.errors import ProviderFailedError, StreamError, StreamInterruptedError
 from ._body import spelling_of, to_body
 from ._deltas import ReplyParser
-from ._errors import MAX_BODY_BYTES, http_error, is_retried
 
 try:
     import aiohttp

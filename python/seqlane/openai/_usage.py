@@ -1,9 +1,9 @@
 """Token counts, read in any provider's words and written in OpenAI's."""
 
 from .._core import MAX_INT
+from .._dialects.loose import as_object
 from .._values import Usage
 from .._wire.protocol import Json
-from ._loose import as_object
 
 
 def read_usage(counts: Json, finish_reason: str) -> Usage:

@@ -49,7 +49,7 @@ def ending_for(error: BaseException, redactor: Redactor, with_details: bool) -> 
     with contextlib.suppress(Exception):  # A broken subclass must not cost the stream its end.
         ending = Ending(interrupted, _words(cause, redactor) or ending.error)
         if with_details:
-            # A host resends a request at most once after a crash, also of a sidecar behind this one.
+            # A host resends a request at most once after a crash, also of a sidecar behind us.
             is_crash = cause.reason == "disconnected" and cause.retry_after is None
             code = redactor.line(cause.code) or ("disconnected" if is_crash else "")
             ending = ending._replace(code=code, status=cause.status, retry_after=cause.retry_after)

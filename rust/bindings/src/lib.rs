@@ -4,7 +4,11 @@
 
 use pyo3::prelude::*;
 
+mod chat;
 mod event_loop;
+mod http;
+mod kept;
+mod link;
 #[allow(unsafe_code)]
 mod raw;
 mod sender;
@@ -18,6 +22,10 @@ type SlimResult<T> = Result<T, Box<PyErr>>;
 
 #[pymodule]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    chat::add_to(module)?;
+    http::add_to(module)?;
+    kept::add_to(module)?;
+    link::add_to(module)?;
     streams::add_to(module)?;
     values::add_to(module)?;
     module.add_class::<event_loop::Scheduler>()?;

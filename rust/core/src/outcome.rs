@@ -146,7 +146,10 @@ impl fmt::Display for Interruption {
             }
             Self::PeerBusy(timeout) => {
                 let seconds = timeout.as_secs_f64();
-                write!(f, "the sidecar was too busy for the open within Limits.open_timeout={seconds} s")
+                write!(
+                    f,
+                    "the sidecar was too busy for the open within Limits.open_timeout={seconds} s"
+                )
             }
             Self::ChunkLost => f.write_str("a chunk was lost, as its object could not be built"),
             Self::BadFrame(fault) => write!(f, "invalid frame: {fault}"),

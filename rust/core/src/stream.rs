@@ -6,10 +6,10 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
-use crate::{LoopTime, Time};
 use crate::allowance::Allowance;
 use crate::budget::Claim;
 use crate::chunk::{Chunk, End, Usage};
+use crate::cursor::{Bookmark, Cursor};
 use crate::deadlines::Timers;
 use crate::event::SenderState;
 use crate::limits::Limits;
@@ -19,6 +19,7 @@ use crate::reorder::{Place, Reorder};
 use crate::slab::Spares;
 use crate::stats::StreamStats;
 use crate::surrogates::SurrogateJoiner;
+use crate::{LoopTime, Time};
 
 /// The stream's copy of its usage is outside every budget.
 const MAX_FINISH_REASON_CHARS: usize = 1024;
@@ -74,6 +75,8 @@ pub struct Stream {
     /// Present while it is under flow control.
     pub(crate) allowance: Option<Box<Allowance>>,
     pub(crate) claim: Claim,
+    /// Present if it reads a kept reply.
+    pub(crate) bookmark: Option<Box<Bookmark>>,
     /// Kept for [`Backlogs`](crate::eviction::Backlogs).
     pub(crate) backlog_bound: usize,
 }
@@ -132,9 +135,13 @@ impl Stream {
 
     fn note_usage(&mut self, seq: u64, usage: &Usage) {
         if self.usage.as_ref().is_none_or(|(highest, _)| seq > *highest) {
-            let finish_reason = outcome::cut(&usage.finish_reason, MAX_FINISH_REASON_CHARS);
-            self.usage = Some((seq, Usage { finish_reason, ..*usage }));
+            self.replace_usage(seq, usage);
         }
+    }
+
+    pub(crate) fn replace_usage(&mut self, seq: u64, usage: &Usage) {
+        let finish_reason = outcome::cut(&usage.finish_reason, MAX_FINISH_REASON_CHARS);
+        self.usage = Some((seq, Usage { finish_reason, ..*usage }));
     }
 
     #[inline(always)]
@@ -287,6 +294,16 @@ impl Stream {
     /// How long the stream ran, or has run so far.
     pub fn age(&self, now: Time) -> Duration {
         self.stats.duration.unwrap_or_else(|| now.saturating_sub(self.opened_at))
+    }
+
+    /// How far its reader is in a kept reply. `saw_outcome` says that it has had the outcome too.
+    pub fn cursor(&self, saw_outcome: bool) -> Option<Cursor> {
+        Some(self.bookmark.as_ref()?.cursor(self.queue.taken(), saw_outcome))
+    }
+
+    /// Whether it was attached to a kept reply that had nothing left to tell it.
+    pub fn had_everything(&self) -> bool {
+        self.bookmark.as_ref().is_some_and(|bookmark| bookmark.had_everything)
     }
 
     /// Chunks that the reader got.

@@ -96,7 +96,8 @@ fn a_clean_end_waits_for_the_open_to_be_accepted() {
 
 #[test]
 fn an_open_and_a_first_chunk_have_deadlines_until_they_come() {
-    let timing = Timing { answer: Some(at(1000)), first_chunk: Some(at(2000)), ..Timing::default() };
+    let timing =
+        Timing { answer: Some(at(1000)), first_chunk: Some(at(2000)), ..Timing::default() };
     for (steps, millis, expected) in
         [(0, 1000, "open_timeout"), (1, 2000, "idle"), (2, 300_020 + TICK, "idle")]
     {

@@ -74,7 +74,10 @@ impl Scheduler {
 
     /// Runs `wake`, and then the readers that it has woken, without waiting for the loop to turn.
     /// They are scheduled as usual if it fails, or if this is inside a task.
-    pub fn run_woken_by(slf: &Bound<'_, Self>, wake: impl FnOnce() -> PyResult<()>) -> PyResult<()> {
+    pub fn run_woken_by(
+        slf: &Bound<'_, Self>,
+        wake: impl FnOnce() -> PyResult<()>,
+    ) -> PyResult<()> {
         let (py, this) = (slf.py(), slf.get());
         if std::mem::replace(&mut this.lock().scheduled, true) {
             return wake();

@@ -167,7 +167,8 @@ impl NativeConnection {
     ) -> PyResult<Self> {
         let limits = table.getattr("limits")?;
         let write_timeout = seconds(limits.getattr("write_timeout")?.extract()?);
-        let connection = Connection::new(write_timeout, limits.getattr("read_ahead_bytes")?.extract()?);
+        let connection =
+            Connection::new(write_timeout, limits.getattr("read_ahead_bytes")?.extract()?);
         table.get().lock().connection = Some(connection.into());
         let scheduler = Scheduler::running(table.py())?.unbind();
         Ok(Self { table: table.unbind(), transport, scheduler, process: std::process::id() })
@@ -235,8 +236,11 @@ impl NativeConnection {
 
     /// Ends the handshake. `extensions` are the peer's `credit`, `metadata` and frame limit.
     fn _start(&self, py: Python<'_>, extensions: Option<(bool, bool, usize)>) -> PyResult<()> {
-        let extensions = extensions
-            .map(|(credit, metadata, max_frame_bytes)| Extensions { credit, metadata, max_frame_bytes });
+        let extensions = extensions.map(|(credit, metadata, max_frame_bytes)| Extensions {
+            credit,
+            metadata,
+            max_frame_bytes,
+        });
         self.update(py, |connection, _| connection.start(extensions))
     }
 
@@ -250,11 +254,12 @@ impl NativeConnection {
         let stream_id = call.getattr(intern!(py, "stream_id"))?.extract()?;
         let scheduler = this.scheduler.bind(py);
         let registration = Registration { scheduler, stream_id, call: Some(call), watcher };
-        let (stream, is_alone) = NativeTable::add(this.table.bind(py), registration, |state, key| {
-            state.queue_open(key, call);
-            // With no other stream, no other frame is likely to share the write.
-            state.router.active() == 1 && !std::mem::replace(&mut state.will_flush, true)
-        })?;
+        let (stream, is_alone) =
+            NativeTable::add(this.table.bind(py), registration, |state, key| {
+                state.queue_open(key, call);
+                // With no other stream, no other frame is likely to share the write.
+                state.router.active() == 1 && !std::mem::replace(&mut state.will_flush, true)
+            })?;
         if is_alone {
             Self::_flush(slf)?;
         }

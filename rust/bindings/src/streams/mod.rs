@@ -16,6 +16,10 @@ mod thrown;
 use pyo3::prelude::*;
 
 use crate::raw::send::install_send;
+pub use iterator::StreamIterator;
+pub use read::{Mode, Read};
+pub use stream::NativeStream;
+pub use table::NativeTable;
 
 pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<connection::NativeConnection>()?;

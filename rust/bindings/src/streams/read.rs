@@ -105,7 +105,9 @@ impl Read {
             Mode::Accepted | Mode::Ready => stream.access.enter(false),
             Mode::Collect => {
                 stream.access.enter(false)?;
-                if !stream.has_partial() && stream.inspect(Stream::is_partly_read).unwrap_or_default() {
+                if !stream.has_partial()
+                    && stream.inspect(Stream::is_partly_read).unwrap_or_default()
+                {
                     stream.access.leave();
                     let refusal = "collect() cannot follow another read; see Reply.from_chunks";
                     return Err(PyRuntimeError::new_err(refusal).into());

@@ -75,11 +75,14 @@ impl State {
                 self.stream_event(py, event, &mut effects);
             }
         }
-        while let Some(event) = self.connection.as_mut().and_then(|c| c.poll_event(&mut self.router))
+        while let Some(event) =
+            self.connection.as_mut().and_then(|c| c.poll_event(&mut self.router))
         {
             match (event, &self.owner) {
                 (conn::Event::Stream(event), _) => self.stream_event(py, event, &mut effects),
-                (event, Some(owner)) => effects.push(Effect::Owner(owner.clone_ref(py), event.into())),
+                (event, Some(owner)) => {
+                    effects.push(Effect::Owner(owner.clone_ref(py), event.into()))
+                }
                 (_, None) => {}
             }
         }
@@ -97,7 +100,8 @@ impl State {
     fn stream_event(&mut self, py: Python<'_>, event: Event, effects: &mut Vec<Effect>) {
         match event {
             Event::Readable(key) => {
-                effects.extend(self.entries.get(&key).map(|e| Effect::Wake(e.waiter.clone_ref(py))));
+                effects
+                    .extend(self.entries.get(&key).map(|e| Effect::Wake(e.waiter.clone_ref(py))));
             }
             Event::Started(key) => effects.extend(self.tell_watcher(py, key, News::Started)),
             Event::CreditDue(key) => {
@@ -134,7 +138,11 @@ impl State {
         {
             let mut report = Report::new(entry.id.clone_ref(py), stream);
             report.needs_cancel = sender == SenderState::Running;
-            out.push(Effect::Tell(entry.waiter.clone_ref(py), watcher, News::Finished(report).into()));
+            out.push(Effect::Tell(
+                entry.waiter.clone_ref(py),
+                watcher,
+                News::Finished(report).into(),
+            ));
         }
         self.open_settled(py, key, out);
         let Some(entry) = self.entries.remove(&key) else { return };
@@ -178,9 +186,10 @@ fn tell(waiter: &Waiter, listener: &Bound<'_, PyAny>, news: News) -> PyResult<()
     let (py, scheduler) = (listener.py(), waiter.scheduler.get());
     let (function, argument) = match news {
         News::Started => (listener.getattr(intern!(py, "started"))?, py.None()),
-        News::Granted(limit) => {
-            (listener.getattr(intern!(py, "granted"))?, limit.into_pyobject(py)?.into_any().unbind())
-        }
+        News::Granted(limit) => (
+            listener.getattr(intern!(py, "granted"))?,
+            limit.into_pyobject(py)?.into_any().unbind(),
+        ),
         News::Answered(report) => (listener.clone(), Py::new(py, report)?.into_any()),
         News::Finished(report) => {
             (listener.getattr(intern!(py, "finished"))?, Py::new(py, report)?.into_any())

@@ -131,7 +131,18 @@ impl NativeStream {
     ) -> PyResult<Self> {
         let (id, turn, access, left_events, raised, partial) = Default::default();
         let waiter = Py::new(py, Waiter::new(scheduler))?;
-        Ok(Self { table, key, id, provider_ref, waiter, turn, access, left_events, raised, partial })
+        Ok(Self {
+            table,
+            key,
+            id,
+            provider_ref,
+            waiter,
+            turn,
+            access,
+            left_events,
+            raised,
+            partial,
+        })
     }
 
     /// The id that it was given, or else `es_` and 24 random hex digits.
@@ -152,6 +163,13 @@ impl NativeStream {
     fn usage(&self, py: Python<'_>) -> PyResult<Option<Py<PyAny>>> {
         let usage = self.inspect(|stream| stream.usage().cloned())?;
         usage.map(|usage| values::usage_to_python(py, usage)).transpose()
+    }
+
+    /// What has been read so far, for `ReplyStore.attach`. `None` unless the stream was attached.
+    #[getter]
+    fn cursor(&self) -> PyResult<Option<String>> {
+        let saw_outcome = self.raised().is_some();
+        Ok(self.inspect(|stream| stream.cursor(saw_outcome))?.map(|cursor| cursor.to_string()))
     }
 
     fn __aiter__(slf: Py<Self>, py: Python<'_>) -> PyResult<StreamIterator> {

@@ -81,7 +81,8 @@ impl NativeTable {
         let id = id.unwrap_or_else(|| IdChoice::Fresh { wanted, process: std::process::id() });
         let key = this.keys.fetch_add(1, Relaxed);
         let class = slf.getattr(intern!(py, "stream_class"))?;
-        let stream = class.call1((slf, key, scheduler, provider_ref))?.cast_into::<NativeStream>()?;
+        let stream =
+            class.call1((slf, key, scheduler, provider_ref))?.cast_into::<NativeStream>()?;
         let added = this.update(py, |state| {
             let wire_id = state.router.open(key, id, timing, now())?;
             let id = stream_id.clone().unwrap_or_else(|| PyString::new(py, wire_id));
@@ -179,7 +180,11 @@ impl NativeTable {
     }
 
     /// Routes the stream frames, and returns the other lines. `None` is the end of the input.
-    fn feed<'py>(&self, py: Python<'py>, data: Option<&[u8]>) -> PyResult<Vec<Bound<'py, PyBytes>>> {
+    fn feed<'py>(
+        &self,
+        py: Python<'py>,
+        data: Option<&[u8]>,
+    ) -> PyResult<Vec<Bound<'py, PyBytes>>> {
         self.update(py, |State { router, frames, .. }| {
             let mut lines = Vec::new();
             let keep = |_: &mut Router, other: Other<'_>| lines.push(PyBytes::new(py, other.line));

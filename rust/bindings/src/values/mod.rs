@@ -25,10 +25,9 @@ use crate::raw::untracked::untrack;
 
 pub use checks::{check_not_blank, int};
 pub use chunk::{Chunk, Popped};
+pub use convert::{reply_to_python, usage_from_python, usage_to_python};
 pub use dump::Writer;
 pub use encode::write_open;
-pub use convert::{reply_to_python, usage_to_python};
-
 
 /// How deeply JSON may be nested. Reading and writing it recurse.
 const MAX_DEPTH: usize = 512;

@@ -65,7 +65,11 @@ pub enum Event {
 pub enum Transmit {
     Frames(Vec<u8>),
     /// The caller encodes the request, and passes the size to [`Connection::open_encoded`].
-    Open { key: Key, call_id: u64, credit: Option<u64> },
+    Open {
+        key: Key,
+        call_id: u64,
+        credit: Option<u64>,
+    },
 }
 
 #[derive(Debug)]
@@ -313,7 +317,8 @@ impl Connection {
     fn expire(&mut self, key: CallKey, call: Call) {
         match key {
             CallKey::Request(request) => {
-                let fault = if call.busy_answers > 0 { "was too busy for" } else { "did not answer" };
+                let fault =
+                    if call.busy_answers > 0 { "was too busy for" } else { "did not answer" };
                 let seconds = call.timeout.unwrap_or_default().as_secs_f64();
                 let fault = format!("{fault} {} within {seconds} s", call.method);
                 self.settle(request, Err(Failure { fault, reason: None, timed_out: true }));

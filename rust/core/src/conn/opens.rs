@@ -197,7 +197,9 @@ fn is_interruption(failure: &Failure) -> bool {
 fn refuse(router: &mut Router, key: Key, state: OpenState, now: Time) {
     let Some(stream) = router.stream_mut(key).filter(|s| s.outcome().is_none()) else { return };
     let outcome = match &state {
-        OpenState::Unsent => Interruption::Disconnected("the sidecar is shutting down".into()).into(),
+        OpenState::Unsent => {
+            Interruption::Disconnected("the sidecar is shutting down".into()).into()
+        }
         OpenState::Refused(failure) if is_interruption(failure) => {
             Interruption::Provider(ProviderError::default()).into()
         }

@@ -5,12 +5,12 @@
 //! - A waiting reader is always granted one more chunk, so no stream can hold up another.
 
 use super::Router;
+use crate::Key;
 use crate::allowance::Allowance;
 use crate::budget::Claim;
 use crate::event::Event;
 use crate::limits::Limits;
 use crate::stream::Stream;
-use crate::Key;
 
 /// What a byte of credit may add to a backlog: a tiny chunk that is more than text takes nearly
 /// three times its frame.

@@ -14,6 +14,8 @@ use std::vec::Drain;
 use foldhash::HashMap;
 
 use crate::budget::Budget;
+use crate::chunk::Usage;
+use crate::cursor::Bookmark;
 use crate::deadlines::{Deadlines, Timing};
 use crate::event::{Event, SenderState};
 use crate::eviction::Backlogs;
@@ -139,6 +141,26 @@ impl Router {
             self.finish(key, loss.clone().into(), now);
         }
         self.spares = Spares::default();
+    }
+
+    /// Finishes a stream whose sender is in this process. Its backlog stays readable.
+    pub fn end_with(&mut self, key: Key, outcome: Outcome, now: Time) {
+        self.accept(key, now);
+        self.finish(key, outcome, now);
+    }
+
+    /// Gives a stream a usage that came in no chunk.
+    pub fn set_usage(&mut self, key: Key, usage: &Usage) {
+        if let Some(stream) = self.streams.get_mut(&key) {
+            stream.replace_usage(0, usage);
+        }
+    }
+
+    /// Makes a stream a reader of a kept reply, which has a cursor.
+    pub fn set_bookmark(&mut self, key: Key, bookmark: Bookmark) {
+        if let Some(stream) = self.streams.get_mut(&key) {
+            stream.bookmark = Some(bookmark.into());
+        }
     }
 
     /// Finishes a stream and frees its backlog, unless its reader has had everything.

@@ -79,7 +79,12 @@ impl FrameReader {
     }
 
     /// Treats a last line without LF as whole, unless its JSON was cut short.
-    pub fn finish(&mut self, router: &mut Router, now: Time, other: impl FnMut(&mut Router, Other<'_>)) {
+    pub fn finish(
+        &mut self,
+        router: &mut Router,
+        now: Time,
+        other: impl FnMut(&mut Router, Other<'_>),
+    ) {
         let line = json::lossy(self.framer.unfinished());
         let mut reader = Reader::new(&line);
         if reader.skip().is_ok() && reader.end().is_ok() {

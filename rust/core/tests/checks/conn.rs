@@ -224,7 +224,8 @@ impl Model {
             ..=CHUNKS => ("chunk", json!({"streamId": id, "seq": seq, "chunk": chunk})),
             _ => ("end", json!({"streamId": id, "lastSeq": CHUNKS})),
         };
-        let frame = json!({"method": format!("extension/provider/stream/{method}"), "params": params});
+        let frame =
+            json!({"method": format!("extension/provider/stream/{method}"), "params": params});
         (0..=u8::from(repeats)).for_each(|_| self.say(&frame));
     }
 

@@ -2,8 +2,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use seqlane_core::{
-    Chunk, End, Event, Extras, Interruption, Key, Kind, Limits, Outcome, Readiness,
-    Router, Time, Timing,
+    Chunk, End, Event, Extras, Interruption, Key, Kind, Limits, Outcome, Readiness, Router, Time,
+    Timing,
 };
 
 /// How a stream's reader takes its chunks.
@@ -52,7 +52,12 @@ pub fn streams_stay_honest(script: &[u8]) {
     let styles = [Style::Chunks, Style::Text, Style::Collect, Style::Chunks];
     let mut ledgers = styles.map(|style| Ledger { style, ..Ledger::default() });
     for (key, ledger) in (0..).zip(&mut ledgers) {
-        super::open(&mut router, key, &key.to_string(), Timing { owner: key % 2, ..Timing::default() });
+        super::open(
+            &mut router,
+            key,
+            &key.to_string(),
+            Timing { owner: key % 2, ..Timing::default() },
+        );
         router.accept(key, now);
         if key < 3 && read_ahead < 128 {
             let window = (read_ahead < 96).then(|| usize::from(read_ahead).pow(2));

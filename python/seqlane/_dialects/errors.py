@@ -10,7 +10,7 @@ from typing import Any
 
 from .._values.errors import HTTP_STATUSES, ProviderFailedError, StreamError, StreamInterruptedError
 from .._wire.protocol import Json
-from ._loose import as_object, as_text, parse
+from .loose import as_object, as_text, parse
 
 # More than a message will show, so that the redactor sees the whole of a key at the cut.
 MAX_BODY_BYTES = 64 << 10

@@ -6,7 +6,7 @@ from http import HTTPStatus
 from .._redaction import Redactor
 from .._values.errors import SeqlaneError, SidecarError, StreamError, UnknownProviderError
 from .._wire.protocol import Json
-from ._errors import is_retried
+from .errors import is_retried
 
 # By a retryable `StreamError`'s reason. Any other is a bad gateway.
 _INTERRUPTIONS = {

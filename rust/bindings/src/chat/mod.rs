@@ -1,0 +1,7 @@
+//! The native half of `seqlane.openai`.
+
+use pyo3::prelude::*;
+
+pub fn add_to(_module: &Bound<'_, PyModule>) -> PyResult<()> {
+    Ok(())
+}

@@ -1,0 +1,1 @@
+//! What each model API's events mean for a reply's outcome.

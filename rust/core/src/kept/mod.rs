@@ -1,0 +1,1 @@
+//! Replies that outlive their readers.
