@@ -39,6 +39,7 @@ from ._values.errors import (
     StreamError,
     StreamInterruptedError,
     UnknownProviderError,
+    UnknownReplyError,
 )
 
 __version__ = _VERSION
@@ -76,6 +77,7 @@ __all__ = [
     "Tool",
     "ToolCall",
     "UnknownProviderError",
+    "UnknownReplyError",
     "Usage",
     "redact",
 ]

@@ -12,6 +12,7 @@ from .._values.errors import (
     SidecarError,
     StreamError,
     UnknownProviderError,
+    UnknownReplyError,
 )
 from .redactor import Redactor
 
@@ -72,6 +73,8 @@ def fixed_words(error: SeqlaneError) -> str:
             return _BY_REASON.get(error.reason or "", _FAILED)
         case UnknownProviderError():
             return _UNKNOWN_MODEL
+        case UnknownReplyError():
+            return "the reply was not found"
     return _FAILED
 
 

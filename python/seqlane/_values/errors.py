@@ -94,6 +94,10 @@ class UnknownProviderError(SeqlaneError):
     """No provider has this ref."""
 
 
+class UnknownReplyError(SeqlaneError):
+    """No reply is kept under this owner and id, or the cursor is from another one."""
+
+
 class ProviderConflictError(SeqlaneError):
     """The host and a plugin both offer a ref, and the plugin has no claim to it."""
 
