@@ -7,11 +7,11 @@ import sys
 
 import pytest
 
-from seqlane import Sidecar
+from seqlane import Sidecar, StreamInterruptedError
 
 from .nats.broker import Broker
 from .nats.cluster import Cluster, open_on
-from .support import KEY, ROOT, ask, run_python
+from .support import KEY, ROOT, ask, child, run_python
 
 pytestmark = pytest.mark.one_loop
 
@@ -41,6 +41,17 @@ async def test_the_worker_relays_a_sidecar_and_finishes_its_streams_on_sigterm()
             worker.terminate()
             assert await stream.collect() == expected
             assert await asyncio.to_thread(worker.wait) == 0
+
+
+async def test_a_request_that_crashes_the_workers_sidecar_is_resent_at_most_once(tmp_path):
+    journal = tmp_path / "crashes"
+    crashes = f"def on_open(call): open({str(journal)!r}, 'ab', 0).write(b'x'); os._exit(3)"
+    with Broker() as broker, start_worker(broker, *child("puppet", crashes)) as worker:
+        async with Cluster(broker) as cluster:
+            cluster.callback(worker.terminate)
+            with pytest.raises(StreamInterruptedError, match="code 3"):
+                await open_on(await cluster.remote(), "hi", retries=4)
+    assert journal.read_text() == "xx"
 
 
 async def test_ask_tries_a_worker():

@@ -18,7 +18,7 @@ import nats
 
 import seqlane
 
-# With a sidecar that has flow control, a slow host slows its stream and fills no memory here.
+# A slow host then slows its stream, and holds little memory here.
 LIMITS = seqlane.Limits(read_ahead_bytes=1 << 20)
 
 
@@ -45,7 +45,7 @@ async def main(url: str, plugin_id: str, *command: str) -> None:
     # A cancelled worker finishes its streams first.
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, asyncio.current_task().cancel)
     async with (
-        await nats.connect(url, max_reconnect_attempts=-1) as nc,
+        await nats.connect(url, max_reconnect_attempts=-1, ping_interval=5) as nc,
         seqlane.Pool(lambda: seqlane.Sidecar(plugin_id, command, limits=LIMITS)) as pool,
     ):
         await seqlane.nats.serve(await relay_to(pool), nc)

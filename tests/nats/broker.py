@@ -6,7 +6,9 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
+import time
 
 SERVER = shutil.which("nats-server", path=os.environ["PATH"] + ":/usr/sbin")
 
@@ -24,7 +26,8 @@ class Broker:
             command + self._arguments, stderr=subprocess.PIPE, text=True
         )
         log = ""
-        while "Server is ready" not in log:
+        last_words = ["Server is ready"] + ["route connections"] * ("--cluster" in self._arguments)
+        while not all(each in log for each in last_words):
             log += (line := self.process.stderr.readline())
             assert line, log
         self._port = re.search(r"client connections on \S+:(\d+)", log)[1]
@@ -53,3 +56,35 @@ class Broker:
 
     def __exit__(self, *exc_info):
         self.kill()
+
+
+class Nodes(contextlib.ExitStack):
+    """Brokers that form one cluster."""
+
+    def __init__(self, count, folder):
+        super().__init__()
+        self.brokers = []
+        self._config = folder / "node.conf"
+        self._config.write_text('lame_duck_grace_period: "10ms"')
+        for _ in range(count):
+            self.add()
+
+    def add(self):
+        arguments = ["--config", self._config, "--cluster_name", "test"]
+        arguments += ["--cluster", "nats://127.0.0.1:-1"]
+        if self.brokers:
+            ports = [each.report("varz")["cluster"]["cluster_port"] for each in self.brokers]
+            arguments += ["--routes", ",".join(f"nats://127.0.0.1:{port}" for port in ports)]
+        self.brokers.append(self.enter_context(Broker(*arguments)))
+        while any(each.report("routez")["num_routes"] < len(self.brokers) - 1 for each in self):
+            time.sleep(0.01)
+
+    def replace_oldest(self):
+        """As an upgrade does: the node sheds its clients in lame-duck mode, and then exits."""
+        oldest = self.brokers.pop(0)
+        oldest.process.send_signal(signal.SIGUSR2)
+        assert "lame duck" in oldest.process.communicate()[1]
+        self.add()
+
+    def __iter__(self):
+        return iter(self.brokers)

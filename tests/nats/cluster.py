@@ -10,6 +10,7 @@ import seqlane
 from seqlane.serve import Server
 
 from ..support import asking, provider_of, until
+from ..virtual import VirtualLoop, block_loop, real_waits
 from .broker import SERVER
 
 nats = pytest.importorskip("nats")
@@ -22,12 +23,16 @@ def pieces(count, size):
 
 
 class Worker:
-    """Its prompts are `who`, `hold`, `pieces COUNT SIZE`, `fail TEXT`, and any other to echo."""
+    """Its prompts are `who`, `hold`, `pieces COUNT SIZE`, `fail TEXT`, and any other to echo.
 
-    def __init__(self, nc, label, plugin_id="demo", version="1", **options):
+    `hold` and `later COUNT SIZE` wait for `release`.
+    """
+
+    def __init__(self, nc, label, models, plugin_id="demo", version="1", **options):
         self.nc, self.label = nc, label
         self.server = Server(plugin_id, version, **options)
-        self.server.provider("fake/x")(self._reply)
+        for model in models:
+            self.server.provider(model)(self._reply)
         self.release = asyncio.Event()
         self.opens = self.running = self.yielded = 0
 
@@ -42,7 +47,9 @@ class Worker:
                     yield self.label
                     await self.release.wait()
                     yield "released"
-                case ["pieces", count, size]:
+                case ["pieces" | "later" as kind, count, size]:
+                    if kind == "later":
+                        await self.release.wait()
                     for piece in pieces(int(count), int(size)):
                         self.yielded += 1
                         yield piece
@@ -65,18 +72,31 @@ class Cluster(contextlib.AsyncExitStack):
         self.broker = broker
         # What nats-py has reported.
         self.errors = []
+        self.clients = []
+        if isinstance(asyncio.get_running_loop(), VirtualLoop):
+            self.enter_context(real_waits())
 
-    async def client(self, **options):
+    async def pass_time(self, seconds, is_broker_up=True):
+        """On a virtual clock. After each of the links' ticks, their packets get their answers."""
+        for _ in range(int(seconds * 4)):
+            block_loop(0.25)
+            await asyncio.sleep(0.001)
+            for nc in self.clients * 3 * is_broker_up:
+                if nc.is_connected:
+                    await nc.flush()
+
+    async def client(self, servers=None, **options):
         async def note(error):
             self.errors.append(error)
 
         options |= {"error_cb": note, "reconnect_time_wait": 0.05, "max_reconnect_attempts": -1}
-        nc = await nats.connect(self.broker.url, **options)
+        nc = await nats.connect(servers or self.broker.url, **options)
+        self.clients.append(nc)
         self.push_async_callback(nc.close)
         return nc
 
-    async def worker(self, label="a", nc=None, serving=None, **options):
-        worker = Worker(nc or await self.client(), label, **options)
+    async def worker(self, label="a", nc=None, serving=None, models=("fake/x",), **options):
+        worker = Worker(nc or await self.client(), label, models, **options)
         services = self._services()
         serve = seqlane.nats.serve(worker.server, worker.nc, **serving or {})
         worker.task = asyncio.create_task(serve)
@@ -100,6 +120,7 @@ class Tap:
 
     def __init__(self, nc):
         self.messages = []
+        self.dropped = 0
         self.drops = lambda payload: False
         self._publish, nc.publish = nc.publish, self._pass_on
 
@@ -112,7 +133,9 @@ class Tap:
         self.drops = drops
 
     async def _pass_on(self, subject, payload=b"", **options):
-        if not self.drops(payload):
+        if self.drops(payload):
+            self.dropped += 1
+        else:
             self.messages.append((subject, payload))
             await self._publish(subject, payload, **options)
 

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import signal
-import time
 import weakref
 
 import pytest
@@ -12,40 +11,55 @@ import seqlane
 from seqlane import Limits
 from seqlane._targets.base_pool import members_of
 
-from ..support import ask, assert_interrupted, interrupted, no_collector, read_all, until
+from ..support import (
+    REF,
+    ask,
+    assert_interrupted,
+    interrupted,
+    no_collector,
+    read_all,
+    until,
+    waiting,
+)
+from ..virtual import block_loop
 from .broker import Broker
 from .cluster import Cluster, Tap, held, open_on, pieces
 
 pytestmark = pytest.mark.one_loop
 
-# It makes a link tick every 50 ms.
-QUICK = {"health_timeout": 0.2}
+PING = 1
 
 
 def everything(payload):
     return True
 
 
-async def test_a_message_lost_in_the_middle_interrupts_after_an_exact_prefix(broker):
+async def test_a_message_lost_in_the_middle_is_sent_again(broker):
     async with Cluster(broker) as cluster:
-        worker = await cluster.worker()
-        Tap(worker.nc).drop_one('é2500"'.encode())
-        remote = await cluster.remote()
-        texts, error = await read_all(await open_on(remote, "pieces 5000 500"))
-        assert 0 < len(texts) <= 2500 and texts == pieces(len(texts), 500)
-        assert (error.reason, error.retryable) == ("disconnected", True)
-        assert "lost a message" in str(error)
-        assert (await ask(remote, "who")).text == "a"
-        await until(lambda: not worker.running)
+        (tap := Tap((await cluster.worker()).nc)).drop_one('é2500"'.encode())
+        stream = await open_on(await cluster.remote(), "pieces 5000 500")
+        assert await read_all(stream) == (pieces(5000, 500), None)
+        assert tap.dropped == 1
 
 
-async def test_the_loss_of_the_last_message_is_noticed(broker):
+async def test_so_is_the_last_message(broker):
     async with Cluster(broker) as cluster:
         worker = await cluster.worker()
         stream, _ = await held(await cluster.remote(health_timeout=None))
-        Tap(worker.nc).drop_one(b"released")
+        (tap := Tap(worker.nc)).drop_one(b"released")
         worker.release.set()
-        await assert_interrupted(stream, "disconnected", saying="lost a message")
+        assert (await read_all(stream), tap.dropped) == ((["released"], None), 1)
+
+
+async def test_so_is_the_last_message_of_a_worker_that_shuts_down(broker):
+    async with Cluster(broker) as cluster:
+        worker = await cluster.worker(limits=Limits(shutdown_timeout=600))
+        stream, _ = await held(remote := await cluster.remote())
+        worker.task.cancel()
+        await until(lambda: not remote.workers)
+        (tap := Tap(worker.nc)).drop_one(b"released")
+        worker.release.set()
+        assert (await read_all(stream), tap.dropped) == ((["released"], None), 1)
 
 
 async def test_a_lost_open_is_sent_again_and_runs_once(broker):
@@ -70,14 +84,17 @@ async def test_a_lost_first_packet_or_acknowledgement_only_delays(broker):
         assert await read_all(stream) == (pieces(200, 4000), None)
 
 
+@pytest.mark.virtual_time
 async def test_a_gone_worker_interrupts_only_its_own_streams(broker, caplog):
     async with Cluster(broker) as cluster:
         workers = {label: await cluster.worker(label) for label in "ab"}
         remote = await cluster.remote(health_timeout=None)
         streams = {label: stream for stream, label in [await held(remote), await held(remote)]}
         await workers["a"].nc.close()
-        await assert_interrupted(streams["a"], "disconnected", saying="no responders")
+        await until(lambda: remote.workers == 1)
         assert [(await ask(remote, "who")).text for _ in range(2)] == ["b", "b"]
+        await cluster.pass_time(4)
+        await assert_interrupted(streams["a"], "disconnected", saying="no responders")
         workers["b"].release.set()
         assert await read_all(streams["b"]) == (["released"], None)
         assert await workers["a"].task is None
@@ -101,25 +118,43 @@ async def test_with_no_worker_opens_fail_and_then_work_again(broker):
         assert (await ask(remote, "who")).text == "b"
 
 
+@pytest.mark.virtual_time
 async def test_a_worker_cancels_the_streams_of_a_gone_host(broker):
     async with Cluster(broker) as cluster:
         worker = await cluster.worker(serving={"health_timeout": None})
         stream, _ = await held(await cluster.remote(nc := await cluster.client()))
         await nc.close()
+        await cluster.pass_time(5)
         await until(lambda: not worker.running)
-        await assert_interrupted(stream, "disconnected", saying="connection to NATS was lost")
+        await assert_interrupted(stream, "disconnected", saying="NATS client is closed")
 
 
-async def test_a_lost_broker_interrupts_and_opens_work_once_it_is_back(broker):
+async def test_while_the_broker_is_away_opens_fail_at_once_and_streams_wait(broker):
     async with Cluster(broker) as cluster:
-        worker = await cluster.worker(serving={"health_timeout": None})
-        remote = await cluster.remote(health_timeout=None)
-        stream, _ = await held(remote)
+        worker = await cluster.worker()
+        stream, _ = await held(remote := await cluster.remote())
+        broker.kill()
+        worker.release.set()
+        await until(lambda: not remote.alive)
+        with interrupted("disconnected", "connection to NATS was lost") as caught:
+            await ask(remote)
+        assert (caught.value.retry_after, remote.workers) == (2, 0)
+        assert [each.ref for each in await remote.catalog()] == [REF]
+        broker.start()
+        assert await read_all(stream) == (["released"], None)
+        assert (await ask(remote, "who")).text == "a"
+
+
+@pytest.mark.virtual_time
+async def test_an_outage_longer_than_health_timeout_interrupts_and_leaves_nothing(broker):
+    async with Cluster(broker) as cluster:
+        worker = await cluster.worker()
+        stream, _ = await held(remote := await cluster.remote())
         subjects = len(broker.subjects())
         broker.kill()
+        await until(lambda: not remote.alive)
+        await cluster.pass_time(31, is_broker_up=False)
         await assert_interrupted(stream, "disconnected", saying="connection to NATS was lost")
-        with interrupted("disconnected", "connection to NATS was lost"):
-            await ask(remote)
         await until(lambda: not worker.running)
         broker.start()
         await until(lambda: remote.alive)
@@ -127,14 +162,16 @@ async def test_a_lost_broker_interrupts_and_opens_work_once_it_is_back(broker):
         await until(lambda: len(broker.subjects()) == subjects)
 
 
-async def test_silence_counts_on_both_sides_after_health_timeout(broker):
+@pytest.mark.virtual_time
+async def test_a_frozen_broker_is_named_and_counts_on_both_sides(broker):
     async with Cluster(broker) as cluster:
-        worker = await cluster.worker(serving=QUICK)
-        remote = await cluster.remote(**QUICK)
-        stream, _ = await held(remote)
+        worker = await cluster.worker()
+        stream, _ = await held(remote := await cluster.remote())
         broker.process.send_signal(signal.SIGSTOP)
         try:
-            await assert_interrupted(stream, "disconnected", saying="health_timeout=0.2")
+            await cluster.pass_time(31, is_broker_up=False)
+            saying = "the NATS server did not answer for health_timeout=30"
+            await assert_interrupted(stream, "disconnected", saying=saying)
             await until(lambda: not worker.running)
             # Neither waits for the broker for ever.
             await asyncio.gather(remote.aclose(), worker.stop())
@@ -142,31 +179,46 @@ async def test_silence_counts_on_both_sides_after_health_timeout(broker):
             broker.process.send_signal(signal.SIGCONT)
 
 
+@pytest.mark.virtual_time
+async def test_a_worker_is_blamed_for_a_silence_if_the_broker_answers(broker):
+    async with Cluster(broker) as cluster:
+        worker = await cluster.worker()
+        stream, _ = await held(await cluster.remote())
+        Tap(worker.nc).drops = everything
+        await cluster.pass_time(31)
+        await assert_interrupted(stream, "disconnected", saying="was silent for health_timeout=30")
+
+
+@pytest.mark.virtual_time
 async def test_neither_a_thinking_model_nor_our_own_blocked_loop_is_silence(broker):
     async with Cluster(broker) as cluster:
-        worker = await cluster.worker(serving=QUICK)
-        stream, _ = await held(await cluster.remote(**QUICK))
-        await asyncio.sleep(0.5)
-        time.sleep(0.5)
-        await asyncio.sleep(0.1)
+        worker = await cluster.worker()
+        stream, _ = await held(await cluster.remote())
+        block_loop(60)
+        await cluster.pass_time(35)
         worker.release.set()
         assert await read_all(stream) == (["released"], None)
 
 
 async def test_many_streams_together_wait_for_the_hosts_acknowledgement(tmp_path):
+    def is_stalled():
+        """The worker asks for an acknowledgement, and has sent a whole window."""
+        packet = sent.messages[-1][1]
+        return packet[12] & PING and int.from_bytes(packet[13:21]) >= 1 << 20
+
     (config := tmp_path / "nats.conf").write_text("max_pending: 2MB")
     with Broker("--config", config) as broker:
         async with Cluster(broker) as cluster:
             worker = await cluster.worker()
             remote = await cluster.remote(nc := await cluster.client())
-            tap = Tap(nc)
-            # From the last open on, the worker hears no acknowledgement.
-            tap.drops = lambda payload: worker.opens == 40 and b"{" not in payload
-            streams = await asyncio.gather(*(open_on(remote, "pieces 50 5000") for _ in range(40)))
-            await until(lambda: worker.nc.stats["out_bytes"] >= 1 << 20)
-            await asyncio.sleep(0.1)
-            assert worker.nc.stats["out_bytes"] < 3 << 20 and worker.yielded < 600
-            tap.drops = lambda payload: False
+            streams = await asyncio.gather(*(open_on(remote, "later 50 5000") for _ in range(40)))
+            sent, acknowledgements = Tap(worker.nc), Tap(nc)
+            acknowledgements.drops = everything
+            worker.release.set()
+            await until(lambda: sent.messages and is_stalled())
+            assert sum(len(payload[33:]) for _, payload in sent.messages) <= 1 << 20
+            assert worker.yielded < 600
+            acknowledgements.drops = lambda payload: False
             replies = await asyncio.gather(*map(read_all, streams))
             assert replies == [(pieces(50, 5000), None)] * 40
             assert (cluster.errors, broker.report("varz")["slow_consumers"]) == ([], 0)
@@ -178,17 +230,20 @@ async def test_the_windows_of_one_client_have_a_bounded_sum(broker):
         tap = Tap(nc := await cluster.client())
         remotes = await asyncio.gather(*(cluster.remote(nc) for _ in range(64)))
         await ask(remotes[0])
-        assert int.from_bytes(tap.messages[-1][1][29:33]) * 64 == 16 << 20
+        [*_, last] = (payload for _, payload in tap.messages if payload)
+        assert int.from_bytes(last[29:33]) * 64 == 16 << 20
 
 
 async def test_a_cancelled_worker_finishes_its_streams_and_takes_no_more(broker):
     async with Cluster(broker) as cluster:
-        leaving = await cluster.worker("a")
+        leaving = await cluster.worker("a", limits=Limits(shutdown_timeout=600))
         remote = await cluster.remote()
         stream, _ = await held(remote)
         unread = await open_on(remote, "pieces 500 4000")
         leaving.task.cancel()
+        await until(lambda: not remote.workers)
         await cluster.worker("b")
+        await until(lambda: remote.workers)
         assert [(await ask(remote, "who")).text for _ in range(3)] == ["b"] * 3
         leaving.release.set()
         await asyncio.wait([leaving.task])
@@ -210,6 +265,28 @@ async def test_opens_that_cross_a_shutdown_move_and_cost_no_attempt(broker, is_b
         leaving.release.set()
         staying.release.set()
         assert [await read_all(stream) for stream, _ in busy] == [(["released"], None)] * len(busy)
+
+
+@pytest.mark.parametrize("is_busy", [False, True])
+async def test_so_does_a_large_open_that_is_half_way_to_the_worker(broker, is_busy):
+    summaries, prompt = [], "x" * 7_000_000
+    async with Cluster(broker) as cluster:
+        leaving = await cluster.worker("a", limits=Limits(shutdown_timeout=600))
+        tap = Tap(nc := await cluster.client())
+        remote = await cluster.remote(nc, on_done=summaries.append)
+        busy = [await held(remote) for _ in range(is_busy)]
+        tap.drops = lambda payload: b"xxx" in payload and nc.stats["out_bytes"] > 3_000_000
+        asking = asyncio.create_task(ask(remote, prompt))
+        await until(lambda: tap.dropped)
+        staying = await cluster.worker("b")
+        await until(lambda: remote.workers == 2)
+        leaving.task.cancel()
+        await until(lambda: remote.workers == 1)
+        tap.drops = lambda payload: False
+        assert (await asking).text == prompt
+        assert [(each.error, each.attempt) for each in summaries] == [(None, 1)]
+        assert (leaving.opens, staying.opens) == (len(busy), 1)
+        leaving.release.set()
 
 
 @pytest.mark.parametrize("cancels, shutdown_timeout", [(1, 0.05), (2, 600)])
@@ -248,11 +325,16 @@ async def test_a_start_that_finds_no_worker_leaves_nothing(broker, how):
             await remote.start()
 
 
+@pytest.mark.virtual_time
 async def test_a_worker_whose_handshake_fails_is_reported_once(broker, caplog):
     async with Cluster(broker) as cluster:
         await cluster.worker(limits=Limits(max_frame_bytes=200))
+        start = asyncio.create_task(cluster.remote(limits=Limits(start_timeout=3)))
+        await until(lambda: caplog.records)
+        while not start.done():
+            await cluster.pass_time(0.25)
         with pytest.raises(seqlane.SidecarError, match=r"handshake \(frame_too_large\)"):
-            await cluster.remote(limits=Limits(start_timeout=0.8))
+            await start
     assert len([each for each in caplog.records if each.levelno >= logging.WARNING]) == 1
 
 
@@ -292,6 +374,7 @@ async def test_a_worker_that_stops_while_the_broker_is_frozen_is_not_listed_afte
         assert broker.subjects() == []
 
 
+@pytest.mark.virtual_time
 async def test_workers_that_keep_failing_in_different_ways_are_reported_once_each(broker, caplog):
     caplog.set_level(logging.DEBUG, "seqlane")
 
@@ -301,13 +384,15 @@ async def test_workers_that_keep_failing_in_different_ways_are_reported_once_eac
 
     async with Cluster(broker) as cluster:
         await cluster.worker(limits=Limits(max_frame_bytes=200))
-        Tap((await cluster.worker()).nc).drops = lambda payload: b"accepted" in payload
-        remote = await cluster.remote(**QUICK)
+        tap = Tap((await cluster.worker()).nc)
+        remote = await cluster.remote(health_timeout=2)
         for _ in range(2):
-            await until(lambda: remote.workers)
-            with interrupted("disconnected", "lost a message"):
-                await ask(remote)
-    for saying in ("frame_too_large", "lost a message"):
+            tap.drops = everything
+            await cluster.pass_time(3)
+            tap.drops = lambda payload: False
+            while not remote.workers:
+                await cluster.pass_time(0.25)
+    for saying in ("frame_too_large", "was silent"):
         first, *later = levels(saying)
         assert (first, set(later)) == (logging.WARNING, {logging.DEBUG})
 
@@ -330,3 +415,41 @@ async def test_a_lost_workers_connection_is_let_go_without_the_collector(broker)
         with no_collector():
             await worker.stop()
             await until(lambda: connection() is None)
+
+
+async def test_a_start_during_a_reconnects_handshake_waits(broker):
+    async with Cluster(broker) as cluster:
+        nc = await cluster.client(connect_timeout=60)
+        await cluster.worker()
+        # A frozen broker's socket still accepts, and then says nothing.
+        broker.process.send_signal(signal.SIGSTOP)
+        try:
+            await nc.force_reconnect()
+            await until(lambda: nc.is_connecting)
+            start = await waiting(cluster.remote(nc))
+        finally:
+            broker.process.send_signal(signal.SIGCONT)
+        assert (await ask(await start, "who")).text == "a"
+
+
+def limited_account(folder, max_payload):
+    users = '[{user: me, password: "test-only"}]'
+    account = f"accounts {{ A {{ users: {users}, limits {{ max_payload: {max_payload} }} }} }}"
+    (config := folder / "nats.conf").write_text(f"{account}\nno_auth_user: me")
+    return Broker("--config", config)
+
+
+async def test_an_account_may_allow_smaller_messages_than_its_server(tmp_path):
+    with limited_account(tmp_path, 65536) as broker:
+        async with Cluster(broker) as cluster:
+            await cluster.worker()
+            assert (await ask(await cluster.remote(), "x" * 100_000)).text == "x" * 100_000
+            assert cluster.errors == []
+
+
+async def test_the_cause_says_why_the_server_closed_the_client(tmp_path):
+    with limited_account(tmp_path, 4096) as broker:
+        async with Cluster(broker) as cluster:
+            await cluster.worker(limits=Limits(shutdown_timeout=0.05))
+            with interrupted("disconnected", "NATS client is closed .*maximum payload"):
+                await ask(await cluster.remote(), "x" * 10_000)

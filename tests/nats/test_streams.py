@@ -11,7 +11,7 @@ import pytest
 import seqlane
 from seqlane import Limits, Message, Request, Resolver
 
-from ..support import KEY, REF, ask, assert_hides, provider_of, read_all, run_python, until
+from ..support import KEY, REF, ask, asking, assert_hides, provider_of, read_all, run_python, until
 from .broker import Broker
 from .cluster import Cluster, Tap, held, open_on, pieces
 
@@ -109,6 +109,26 @@ async def test_a_later_worker_is_used(broker):
         assert {(await ask(remote, "who")).text for _ in range(2)} == {"a", "b"}
 
 
+@pytest.mark.one_loop
+async def test_each_worker_is_asked_only_for_the_models_that_it_lists(broker):
+    async def who(model):
+        provider = resolver.resolve(f"plugin/demo/{model}")
+        return {(await (await provider.stream(asking("who"))).collect()).text for _ in range(4)}
+
+    async with Cluster(broker) as cluster:
+        await cluster.worker("old")
+        resolver = Resolver([remote := await cluster.remote()])
+        await cluster.worker("new", models=["fake/x", "added"])
+        canary = await cluster.worker("canary", models=["trial"])
+        await until(lambda: remote.workers == 3)
+        assert [await who(each) for each in ("added", "trial")] == [{"new"}, {"canary"}]
+        assert await who("fake/x") == {"old", "new"}
+        await canary.stop()
+        await until(lambda: remote.workers == 2)
+        assert sorted(each.model for each in await resolver.catalog()) == ["added", "x"]
+        assert await who("fake/x") == {"old", "new"}
+
+
 async def test_hosts_share_one_lifespan_and_may_use_the_same_stream_id(broker):
     events, resource = [], contextvars.ContextVar("resource")
 
@@ -183,12 +203,8 @@ async def test_links_that_have_ended_are_freed_on_both_sides(broker):
 
     async with Cluster(broker) as cluster:
         worker = await cluster.worker()
-        tap = Tap(nc := await cluster.client())
-        remote = await cluster.remote(nc)
         before = links()
         for _ in range(2):
-            tap.drop_one(b"stream/cancel")
-            (await held(remote))[0].cancel()
-            await until(lambda: not worker.running)
-            await ask(remote)
+            async with seqlane.nats.Remote(worker.nc, "demo") as remote:
+                await ask(remote)
         await until(lambda: links() <= before)

@@ -35,7 +35,7 @@ class BasePool(ABC):
     @property
     def alive(self) -> bool:
         """Whether any member is up."""
-        return not self._inherited and any(member.alive for member in self._members.connections)
+        return not self._inherited and bool(self._members.up())
 
     @abstractmethod
     async def start(self) -> Self: ...

@@ -115,7 +115,7 @@ async def open_stream(
             # After a crash a request is resent at most once, as it may be the cause.
             if call.attempt >= attempts or (has_crashed and was_sent):
                 break
-            has_crashed |= was_sent and _is_crash(error)
+            has_crashed |= was_sent and not route.dialect and _is_crash(error)
             call.attempt, call.spent = call.attempt + 1, 0.0
         raise _verdict([failure.error for failure in failures.values()])
     finally:

@@ -57,6 +57,9 @@ class Members:
     def available(self) -> bool:
         return bool(self._ready())
 
+    def up(self) -> list[Connection]:
+        return [each for each in self.connections if each.alive and each.transport.in_reach]
+
     def add(self, connection: Connection) -> None:
         """Take in a connection that has shaken hands."""
         self.errors, self._open_timeout = connection.errors, connection.table.limits.open_timeout
@@ -80,7 +83,7 @@ class Members:
     async def catalog(self, *, afresh: bool) -> list[Descriptor]:
         """What the members list. From now on, each new member is asked when it joins."""
         self._wants_catalogs = True
-        up = self._ready() or [each for each in self.connections if each.alive]
+        up = self._ready() or self.up()
         unknown = [each for each in up if afresh or each not in self._catalogs]
         if len(unknown) < len(up):
             unknown = [each for each in unknown if each not in self._fetches]

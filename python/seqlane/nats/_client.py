@@ -15,8 +15,13 @@ def check_client(nc: Client) -> Client:
 
 
 def check_connected(nc: Client) -> None:
-    if not (nc.is_connected or nc.is_reconnecting):
+    """A client that is reconnecting will do. During that handshake it says `is_connecting`."""
+    if not (nc.is_connected or nc.is_reconnecting or nc.is_connecting):
         raise ValueError("nc must be connected")
+
+
+def why_closed(nc: Client) -> str:
+    return "its NATS client is closed" + (f" ({nc.last_error})" if nc.last_error else "")
 
 
 def is_no_responders(message: Msg) -> bool:

@@ -10,9 +10,9 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
 
+from .._core import LinkState
 from .._targets.members import Members
 from ._client import is_no_responders, wait_briefly
-from ._flow import LINK_ID_BYTES
 from ._service import address_in
 from ._subjects import Address, found_subject, ping_subject
 
@@ -46,7 +46,7 @@ class Discovery:
         await wait_briefly(self._task)
 
     async def _run(self) -> None:
-        inbox = found_subject(self._plugin, os.urandom(LINK_ID_BYTES))
+        inbox = found_subject(self._plugin, os.urandom(LinkState.ID_BYTES))
         with contextlib.suppress(NatsError):  # The client is closed, and nothing will be found.
             subscription = await self._nc.subscribe(inbox, cb=self._answered)
             try:

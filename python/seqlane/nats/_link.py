@@ -1,8 +1,7 @@
-"""The transport between one host and one worker: a `Flow` on a pair of subjects."""
+"""The transport between one host and one worker. It carries the packets of a `LinkState`."""
 
 import asyncio
 import contextlib
-import math
 import weakref
 from collections.abc import Callable
 from contextvars import Context
@@ -11,16 +10,12 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
 
+from .._core import LinkState
 from .._transport import Receiver
-from ._client import is_no_responders, wait_briefly
-from ._flow import MAX_WINDOW, Flag, Flow, Packet
-from ._subjects import Route
+from ._client import is_no_responders, wait_briefly, why_closed
+from ._subjects import Subjects
 
-_TICK_SECONDS = 0.5
-# The windows of one client's links share this. A server drops a client that has 64 MiB pending,
-# and its framing of small packets can double their size.
-_CLIENT_WINDOW = 16 << 20
-_BROKER_LOST = "is out of reach: the connection to NATS was lost"
+_BROKER_CHECK_SECONDS = 2
 
 _links_on: weakref.WeakKeyDictionary[Client, int] = weakref.WeakKeyDictionary()
 
@@ -33,50 +28,48 @@ class Link:
         self,
         nc: Client,
         link_id: bytes,
-        route: Route,
+        subjects: Subjects,
         health_timeout: float | None,
         on_dropped: Callable[[], None],
     ) -> None:
-        # Why the link ended, once it has.
-        self.cause = ""
-        # Whether the peer has said that it is leaving, or the link has ended.
-        self.is_leaving = False
-        # Called when that becomes true.
-        self.on_leaving: Callable[[], None] | None = None
+        # Why the link has ended; and why the peer is out of reach for now.
+        self.cause = self.obstacle = ""
+        self.peer_is_leaving = False
+        # Called when any of those changes.
+        self.on_change: Callable[[], None] | None = None
+        # How long `close` goes on sending what the peer has not acknowledged.
+        self.linger = 0.0
         self._nc = nc
-        self._flow = Flow(link_id)
-        self._route = route
-        self._target = route.first
+        self._subjects = subjects
         self._on_dropped = on_dropped
-        self._health_timeout = health_timeout or math.inf
-        self._tick_seconds = min(self._health_timeout / 4, _TICK_SECONDS)
-        # Counted in ticks, as those stop while our own loop is blocked.
-        self._silent_ticks = 0
+        is_host = subjects.first != subjects.peer
+        self._state = LinkState(link_id, is_host, health_timeout, self._broker_connection())
         self._loop = asyncio.get_running_loop()
-        self._has_packet = asyncio.Event()
+        self._has_work = asyncio.Event()
+        self._ended = asyncio.Event()
 
     @property
     def unsent(self) -> int:
-        return self._flow.unsent
-
-    in_reach = True
+        return self._state.unsent
 
     @property
     def consumed(self) -> int:
-        return self._flow.written
+        return self._state.consumed
+
+    @property
+    def in_reach(self) -> bool:
+        return not self.obstacle
 
     def start(self, receiver: Receiver) -> None:
         self._receiver = receiver
         _links_on[self._nc] = _links_on.get(self._nc, 0) + 1
         self._task = self._loop.create_task(self._run(), context=Context())
         self._task.add_done_callback(lambda _: self.abort())
-        self._timer = self._loop.call_later(self._tick_seconds, self._tick, context=Context())
-        self._signal(Flag.PING)
+        self._timer = self._loop.call_soon(self._tick, context=Context())
 
     def send(self, data: bytes) -> None:
-        if not self.cause:
-            self._flow.write(data)
-            self._has_packet.set()
+        self._state.write(data)
+        self._has_work.set()
 
     def catch_up(self) -> None:
         """Nothing can be done here: only nats-py's own task reads the socket."""
@@ -85,101 +78,112 @@ class Link:
         """The peer waits for our acknowledgements, so it needs no more room."""
 
     def close(self) -> None:
-        if not self.cause:
-            self._flow.close()
-            self._end("was closed")
+        self._state.close(self.linger)
+        self._follow()
 
     def abort(self, fault: str | None = None) -> None:
-        if not self.cause:
-            self._flow.abort()
-            self._end(fault or "was closed")
+        self._state.abort()
+        self._follow(fault)
 
     def announce_leaving(self) -> None:
-        self._signal(Flag.LEAVING)
+        self._state.announce_leaving()
+        self._follow()
+
+    def peer_is_listed(self) -> None:
+        self._state.peer_is_listed()
 
     async def wait_closed(self) -> None:
         """After `close` or `abort`: wait until the subscription and the task are gone."""
-        await wait_briefly(self._task)
+        try:
+            await self._ended.wait()
+        finally:
+            self.abort()
+            await wait_briefly(self._task)
 
     async def _run(self) -> None:
         with contextlib.suppress(NatsError, OSError):
-            subscription = await self._nc.subscribe(self._route.inbox, cb=self._receive)
+            subscription = await self._nc.subscribe(self._subjects.inbox, cb=self._receive)
             try:
                 await self._publish()
             finally:
                 await subscription.unsubscribe()
-        self.abort(_BROKER_LOST)
+        self._give_up_client()
 
     async def _publish(self) -> None:
-        nc, flow = self._nc, self._flow
-        while nc.is_connected:
-            # A peer that has never answered has no link to be told about.
-            if self.cause and (not flow.has_packet or self._target != self._route.peer):
+        nc, state, (inbox, peer, first) = self._nc, self._state, self._subjects
+        while True:
+            self._see_broker()
+            if packet := state.poll_transmit(_links_on[nc], nc.max_payload):
+                await nc.publish(peer if state.peer_has_answered else first, packet, reply=inbox)
+            elif state.has_ended:
                 return
-            if flow.has_packet:
-                window = min(_CLIENT_WINDOW // max(_links_on[nc], 1), MAX_WINDOW)
-                packet = flow.next_packet(window, nc.max_payload)
-                await nc.publish(self._target, packet, reply=self._route.inbox)
+            elif state.take_broker_check():
+                with contextlib.suppress(NatsError, OSError):
+                    await nc.flush(_BROKER_CHECK_SECONDS)
+                    state.broker_answered()
             else:
-                self._has_packet.clear()
-                await self._has_packet.wait()
+                self._has_work.clear()
+                await self._has_work.wait()
 
     async def _receive(self, message: Msg) -> None:
-        if self.cause:
-            return
+        state, was_full = self._state, self._state.unsent
+        self._see_broker()
         if is_no_responders(message):
-            self.abort("is gone: NATS has no responders on its subject")
-        elif (packet := Packet.decode(message.data)) and self._flow.could_be_next(packet):
-            self._silent_ticks, self._target = 0, self._route.peer
-            self._take(packet)
-        else:
+            state.no_responders()
+        elif (data := state.receive(message.data)) is None:
             self._on_dropped()
-
-    def _take(self, packet: Packet) -> None:
-        flow, was_full = self._flow, self._flow.unsent
-        if packet.flags & Flag.LEAVING:
-            self._report_leaving()
-        if not flow.take(packet):
-            return self.abort("was cut off: NATS lost a message")
-        if packet.data and not self.cause:
-            self._receiver.received(packet.data)
-        if self.cause:
-            return
-        if packet.flags & Flag.CLOSE:
-            flow.abort(packet.received)
-            return self._end("closed the connection")
-        if flow.has_packet:
-            self._has_packet.set()
-        if was_full and not flow.unsent:
+        else:
+            # A refusal in this data may be a leaving worker's.
+            self._report_news()
+            if data and not self.cause:
+                self._receiver.received(data)
+        self._follow()
+        if was_full and not state.unsent and not self.cause:
             self._receiver.drained()
 
     def _tick(self) -> None:
-        self._timer = self._loop.call_later(self._tick_seconds, self._tick)
-        if not self._nc.is_connected:
-            self.abort(_BROKER_LOST)
-        elif self._silent_ticks * self._tick_seconds >= self._health_timeout:
-            self.abort(f"was silent for health_timeout={self._health_timeout} s")
-        elif self._silent_ticks:
-            self._signal(Flag.PING)
-        self._silent_ticks += 1
+        self._timer = self._loop.call_later(self._state.tick_interval, self._tick)
+        self._see_broker()
+        self._state.tick()
+        self._has_work.set()
+        self._follow()
 
-    def _signal(self, flag: Flag) -> None:
-        if not self.cause:
-            self._flow.signal(flag)
-            self._has_packet.set()
+    def _broker_connection(self) -> int | None:
+        """nats-py's callbacks are the user's, so we look for ourselves."""
+        return self._nc.stats["reconnects"] if self._nc.is_connected else None
 
-    def _end(self, cause: str) -> None:
-        self.cause = cause
-        _links_on[self._nc] -= 1
-        self._timer.cancel()
-        self._has_packet.set()
-        self._loop.call_soon(self._receiver.lost, cause, context=Context())
-        # It holds this link, and would otherwise wait for the garbage collector.
+    def _see_broker(self) -> None:
+        if (connection := self._broker_connection()) is None and self._nc.is_closed:
+            self._give_up_client()
+        elif self._state.see_broker(connection):
+            self._follow()
+
+    def _give_up_client(self) -> None:
+        self.abort(f"is out of reach: {why_closed(self._nc)}")
+
+    def _follow(self, fault: str | None = None) -> None:
+        """Act on what the state has come to."""
+        state = self._state
+        if state.has_packet:
+            self._has_work.set()
+        if state.has_ended and not self._ended.is_set():
+            _links_on[self._nc] -= 1
+            self._timer.cancel()
+            self._ended.set()
+            self._has_work.set()
+        if self.cause or not state.cause:
+            return self._report_news()
+        self.cause = fault or state.cause
+        self._loop.call_soon(self._receiver.lost, self.cause, context=Context())
+        # Both hold this link, and would otherwise wait for the garbage collector.
         del self._receiver
-        self._report_leaving()
+        on_change, self.on_change = self.on_change, None
+        if on_change is not None:
+            on_change()
 
-    def _report_leaving(self) -> None:
-        self.is_leaving = True
-        on_leaving, self.on_leaving = self.on_leaving, None
-        if on_leaving is not None:
-            on_leaving()
+    def _report_news(self) -> None:
+        news = self._state.obstacle, self._state.peer_is_leaving
+        if news != (self.obstacle, self.peer_is_leaving):
+            self.obstacle, self.peer_is_leaving = news
+            if self.on_change is not None:
+                self.on_change()

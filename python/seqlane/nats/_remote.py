@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 from nats.aio.client import Client
 
 from .._connection.connection import Connection
+from .._core import LinkState
 from .._log import log
 from .._redaction import Errors, secrets_in
 from .._streams.table import StreamTable
@@ -23,9 +24,8 @@ from .._values.errors import SidecarError
 from .._values.limits import DEFAULT_LIMITS
 from .._values.refs import check_plugin_id
 from .._wire import protocol
-from ._client import check_client, check_connected
+from ._client import check_client, check_connected, why_closed
 from ._discovery import SEARCH_SECONDS, Discovery
-from ._flow import LINK_ID_BYTES
 from ._link import Link
 from ._subjects import Address, ping_subject, plugin_token
 
@@ -88,7 +88,7 @@ class Remote(BasePool):
     @property
     def workers(self) -> int:
         """How many workers take opens now."""
-        return sum(member.available for member in self._members.connections)
+        return sum(member.available for member in self._members.up())
 
     @property
     def dropped_messages(self) -> int:
@@ -141,8 +141,10 @@ class Remote(BasePool):
         news = self._news = asyncio.Event()
 
         def give_up() -> None:
-            cause = f"none within Limits.start_timeout={timeout} s: {members.last_cause}"
-            members.refuse_opens(cause)
+            cause = members.last_cause
+            if not self._nc.is_connected:
+                cause = why_closed(self._nc) if self._nc.is_closed else "NATS is out of reach"
+            members.refuse_opens(f"none within Limits.start_timeout={timeout} s: {cause}")
             news.set()
 
         async def until(condition: Callable[[], bool]) -> None:
@@ -174,11 +176,13 @@ class Remote(BasePool):
         return StreamTable(self._limits, Errors(self._plugin_id, self._secrets), self._on_done)
 
     def _found(self, address: Address) -> None:
-        if address in self._workers or self._members.is_closed:
+        if address in self._workers:
+            return self._workers[address].link.peer_is_listed()
+        if self._members.is_closed:
             return
-        link_id = os.urandom(LINK_ID_BYTES)
-        route = address.host_route(link_id)
-        link = Link(self._nc, link_id, route, self._health_timeout, self._count_dropped)
+        link_id = os.urandom(LinkState.ID_BYTES)
+        subjects = address.host_subjects(link_id)
+        link = Link(self._nc, link_id, subjects, self._health_timeout, self._count_dropped)
         connection = Connection(self._new_table(), self._wrap(link))
         task = asyncio.create_task(self._use(link, connection))
         task.add_done_callback(lambda _: self._workers.pop(address).link.abort())
@@ -190,8 +194,10 @@ class Remote(BasePool):
         except SidecarError as error:
             fault = link.cause or f"failed its handshake ({error.reason or 'no answer'})"
             self._warn(f"a worker {fault}")
-        if connection.available and not self._members.is_closed and not link.is_leaving:
-            link.on_leaving = lambda: self._worker_left(link, connection)
+        if connection.available and not (
+            self._members.is_closed or link.cause or link.peer_is_leaving
+        ):
+            link.on_change = lambda: self._link_changed(link, connection)
             self._members.add(connection)
             self._tell_start()
         else:
@@ -200,13 +206,16 @@ class Remote(BasePool):
         await connection.wait_gone()
         await link.wait_closed()
 
-    def _worker_left(self, link: Link, connection: Connection) -> None:
+    def _link_changed(self, link: Link, connection: Connection) -> None:
         self._opens_wait_until = connection.loop.time() + _JOIN_SECONDS
-        if link.cause:
-            self._warn(f"a worker {link.cause}")
-        else:
+        if link.peer_is_leaving:
             self._note(logging.INFO, "a worker is shutting down")
             connection.let_peer_leave()
+        elif link.cause:
+            self._warn(f"a worker {link.cause}")
+        elif link.obstacle:
+            self._note(logging.INFO, f"a worker {link.obstacle}")
+        self._members.update()
 
     def _warn(self, cause: str) -> None:
         now = asyncio.get_running_loop().time()

@@ -8,7 +8,7 @@ _MAX_TOKEN_CHARS = 256
 _TOKEN = re.compile(rf"[A-Za-z0-9_-]{{1,{_MAX_TOKEN_CHARS}}}")
 
 
-class Route(NamedTuple):
+class Subjects(NamedTuple):
     """The subjects of one link, as one of its ends sees them."""
 
     inbox: str
@@ -28,13 +28,13 @@ class Address(NamedTuple):
     def endpoint(self) -> str:
         return f"seqlane.{self.plugin}.worker.{self.name}.{self.instance}"
 
-    def host_route(self, link_id: bytes) -> Route:
-        worker = self.worker_route(link_id)
-        return Route(inbox=worker.peer, peer=worker.inbox, first=self.endpoint)
+    def host_subjects(self, link_id: bytes) -> Subjects:
+        worker = self.worker_subjects(link_id)
+        return Subjects(inbox=worker.peer, peer=worker.inbox, first=self.endpoint)
 
-    def worker_route(self, link_id: bytes) -> Route:
+    def worker_subjects(self, link_id: bytes) -> Subjects:
         host = f"seqlane.{self.plugin}.host.{self.name}.{link_id.hex()}"
-        return Route(inbox=f"{self.endpoint}.{link_id.hex()}", peer=host, first=host)
+        return Subjects(inbox=f"{self.endpoint}.{link_id.hex()}", peer=host, first=host)
 
 
 def plugin_token(plugin_id: str) -> str:

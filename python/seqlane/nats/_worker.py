@@ -6,13 +6,13 @@ from typing import NamedTuple
 from nats.aio.client import Client
 from nats.micro.request import Request
 
+from .._core import LinkState
 from .._log import log
 from .._values.checks import check_seconds, check_type
 from ..serve._server import Server, service_of
 from ..serve._service import Service
 from ..serve._session import Session
-from ._client import check_client, check_connected, wait_briefly
-from ._flow import Packet
+from ._client import check_client, check_connected, wait_briefly, why_closed
 from ._link import Link
 from ._service import Listing
 from ._subjects import is_token
@@ -39,7 +39,7 @@ async def serve(
         try:
             while not nc.is_closed:
                 await asyncio.sleep(_POLL_SECONDS)
-            log.warning("worker %r stops: its NATS client is closed", service.plugin_id)
+            log.warning("worker %r stops: %s", service.plugin_id, why_closed(nc))
         finally:
             await worker.stop()
 
@@ -75,6 +75,7 @@ class _Worker:
             await self._wait_for_sessions()
         except asyncio.CancelledError:
             for host in self._hosts.values():
+                host.link.linger = 0
                 host.task.cancel()
             await self._wait_for_sessions()
             raise
@@ -87,10 +88,9 @@ class _Worker:
 
     async def _accept(self, request: Request) -> None:
         """Never raises: `nats.micro` would send the error's `repr` to whoever asked."""
-        packet = Packet.decode(request.data)
         try:
-            if packet is not None and packet.starts_a_link:
-                self._add_host(packet.link_id)
+            if link_id := LinkState.requested_link(request.data):
+                self._add_host(link_id)
             else:
                 self._count_dropped()
         except Exception as error:
@@ -100,8 +100,9 @@ class _Worker:
     def _add_host(self, link_id: bytes) -> None:
         if link_id in self._hosts or self._stopping.is_set():
             return
-        route = self._listing.address.worker_route(link_id)
-        link = Link(self._nc, link_id, route, self._health_timeout, self._count_dropped)
+        subjects = self._listing.address.worker_subjects(link_id)
+        link = Link(self._nc, link_id, subjects, self._health_timeout, self._count_dropped)
+        link.linger = self._service.limits.shutdown_timeout
         session = Session(self._service, link)
         task = asyncio.create_task(self._serve_host(link, session))
         task.add_done_callback(lambda _: self._hosts.pop(link_id).link.abort())
