@@ -14,8 +14,9 @@ from seqlane.serve._session import Session
 from ..children.strict import check_message, verb
 from ..transport.memory import memory_pair
 
-EXTENSIONS = ["options", "metadata", "errors", "credit"]
-OURS = {"extensions": EXTENSIONS, "maxFrameBytes": 8 << 20}
+EXTENSIONS = ["options", "metadata", "errors", "credit", "events", "packed"]
+# These hosts read each chunk from a frame of its own.
+OURS = {"extensions": EXTENSIONS[:-1], "maxFrameBytes": 8 << 20}
 OPEN = "extension/provider/stream/open"
 CANCEL = "extension/provider/stream/cancel"
 CATALOG = "extension/provider/catalog"

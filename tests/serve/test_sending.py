@@ -1,13 +1,12 @@
 """When a generator's chunks are written, and when it is made to wait."""
 
 import asyncio
-import time
 
 import pytest
 
 from seqlane import Chunk, ToolCall
 
-from .hosts import CANCEL, OPEN, OURS, Endless, GoHost, Host, hosting, opening, yielding
+from .hosts import CANCEL, OPEN, OURS, Endless, hosting, opening, yielding
 
 
 async def test_a_burst_shares_its_writes():
@@ -17,59 +16,13 @@ async def test_a_burst_shares_its_writes():
     assert len(host.writes) < 1000
 
 
-@pytest.mark.parametrize("kind", [Host, GoHost])
-@pytest.mark.parametrize("burst", [1, 3])
-async def test_a_generator_that_blocks_has_its_answer_and_each_token_written_first(kind, burst):
-    seen = []
-
-    async def reply(call):
-        for _ in range(8):
-            written = b"".join(host.writes)
-            seen.append((b"accepted" in written, written.count(b"token")))
-            time.sleep(0.002)
-            for _ in range(burst):
-                yield "token"
-
-    async with hosting(reply, kind) as host:
+async def test_a_short_reply_shares_one_write_with_its_answer():
+    async with hosting(yielding("a", "b")) as host:
+        await host.settle()
+        host.writes.clear()
         await host.open()
         await host.end()
-    assert seen == [(True, count * burst) for count in range(8)]
-
-
-@pytest.mark.parametrize("first_burst", [1, 50])
-async def test_a_generator_that_blocks_and_then_awaits_has_each_token_written_first(first_burst):
-    seen = []
-
-    async def reply(call):
-        for _ in range(first_burst):
-            yield "first"
-        for _ in range(8):
-            time.sleep(0.002)
-            await asyncio.sleep(0)
-            yield "token"
-            seen.append(b"".join(host.writes).count(b"token"))
-
-    async with hosting(reply) as host:
-        await host.open()
-        await host.end()
-    assert seen == list(range(1, 9))
-
-
-async def test_a_generator_that_has_blocked_may_yield_many_tokens_a_step():
-    seen = []
-
-    async def reply(call):
-        yield "first"
-        for _ in range(4):
-            time.sleep(0.002)
-            for _ in range(20):
-                yield "token"
-            seen.append(b"".join(host.writes).count(b"token"))
-
-    async with hosting(reply) as host:
-        await host.open()
-        await host.end()
-    assert seen == [20, 40, 60, 80]
+        assert b"accepted" in host.writes[0] and b'"a"' in host.writes[0]
 
 
 async def test_a_burst_is_written_when_its_generator_awaits():

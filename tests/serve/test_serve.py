@@ -12,7 +12,7 @@ import zlib
 import pytest
 
 import seqlane
-from seqlane import Message, Request, Resolver, Sidecar, Tool, ToolCall
+from seqlane import Chunk, Message, Request, Resolver, Sidecar, Tool, ToolCall
 
 from ..children.strict import check_message, verb
 from ..support import CHILDREN, KEY, REF, ask, asking, assert_hides, provider_of, read_all
@@ -256,3 +256,37 @@ async def test_the_demo_keeps_to_its_credit():
         checksum = int((await ask(sidecar, "checksum")).text)
         text = "".join([chunk.text async for chunk in stream])
     assert zlib.crc32(text.encode()) == checksum
+
+
+BLOCKING = """
+import ctypes, os, sys, seqlane
+
+server = seqlane.serve.Server("demo", "1")
+
+@server.provider("fake/x")
+async def reply(call):
+    go_on = os.open(sys.argv[1], os.O_RDWR)
+    for burst in (1, 3, 50):
+        for _ in range(burst):
+            yield "token"
+        # Blocks the loop, and keeps the GIL, until the host has read the whole burst.
+        ctypes.PyDLL(None).read(go_on, ctypes.create_string_buffer(1), 1)
+
+server.run()
+"""
+
+
+async def test_a_generator_that_blocks_still_streams_its_tokens(tmp_path):
+    os.mkfifo(fifo := tmp_path / "go_on")
+    async with Sidecar("demo", [sys.executable, "-c", BLOCKING, fifo]) as sidecar:
+        async with provider_of(sidecar).stream(asking()) as stream:
+            for burst in (1, 3, 50):
+                assert [(await anext(stream)).text for _ in range(burst)] == ["token"] * burst
+                fifo.write_text(".")
+            assert [chunk async for chunk in stream] == []
+
+
+async def test_an_event_reaches_a_host_that_has_agreed():
+    event = 'Chunk("event", "two\\nlines", name="délta")'
+    async with served() as sidecar:
+        assert (await ask(sidecar, event)).events == (Chunk("event", "two\nlines", name="délta"),)

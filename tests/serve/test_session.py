@@ -171,3 +171,9 @@ async def test_a_drain_cuts_what_outlasts_the_shutdown_timeout():
         await host.running
         assert await host.end() == {"interrupted": True, "error": "the sidecar is shutting down"}
         assert endless.closed == ["s"]
+
+
+async def test_an_event_fails_the_stream_under_a_host_that_has_not_agreed():
+    async with hosting(yielding(Chunk("event")), announcing=OURS | {"extensions": []}) as host:
+        await host.open()
+        assert await host.end() == {"error": "ValueError: this host does not take event chunks"}

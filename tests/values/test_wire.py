@@ -52,7 +52,7 @@ def open_line(request, **params):
 
 def params_in(data):
     [(call_id, method, params)] = RequestReader(LIMIT).feed(data)
-    assert (call_id, method) == (2, OPEN)
+    assert (call_id, method) == (b"2", OPEN)
     return params
 
 
@@ -127,7 +127,7 @@ def test_an_open_arrives_as_it_was_sent(name, text, request, piece):
     call = OpenParams(stream_id="s", provider_ref=name, model=text, effort=text, request=request)
     reader = RequestReader(len(frame))
     pieces = [frame[start : start + piece] for start in range(0, len(frame), piece)]
-    assert [each for data in pieces for each in reader.feed(data)] == [(2, OPEN, (call, None))]
+    assert [each for data in pieces for each in reader.feed(data)] == [(b"2", OPEN, (call, None))]
     backwards = json.loads(frame, object_hook=lambda members: dict(reversed(members.items())))
     assert params_in(json.dumps(backwards).encode() + b"\n") == (call, None)
 
@@ -230,15 +230,15 @@ def test_an_invalid_open_says_why(data, saying):
 @pytest.mark.parametrize(
     ("data", "messages"),
     [
-        (line(id="a", method="m", params={"b": 1}), [("a", "m", {"b": 1})]),
-        (line(params=[1], method="m", id=10**30), [(10**30, "m", [1])]),
-        (line(method="m"), [(..., "m", {})]),
-        (line(id=1.5, method="m"), [(None, "m", {})]),
-        (line(id=True, method="m"), [(None, "m", {})]),
+        (line(id="a", method="m", params={"b": 1}), [(b'"a"', "m", {"b": 1})]),
+        (line(params=[1], method="m", id=10**30), [(b"%d" % 10**30, "m", [1])]),
+        (line(method="m"), [(None, "m", {})]),
+        (line(id=1.5, method="m"), [(b"null", "m", {})]),
+        (line(id=True, method="m"), [(b"null", "m", {})]),
         (line(id=1, result={}) + b" \r\n", []),
-        (line(jsonrpc="1.0", id=1, method="m"), [(None, None, None)]),
-        (b"hello\n[]\n", [(None, None, None)] * 2),
-        (open_line({"maxTokens": -1})[:-2] + b"\n", [(None, None, None)]),
+        (line(jsonrpc="1.0", id=1, method="m"), [(b"null", None, None)]),
+        (b"hello\n[]\n", [(b"null", None, None)] * 2),
+        (open_line({"maxTokens": -1})[:-2] + b"\n", [(b"null", None, None)]),
     ],
 )
 def test_each_kind_of_line_is_told_apart(data, messages):
@@ -248,7 +248,7 @@ def test_each_kind_of_line_is_told_apart(data, messages):
 def test_a_last_line_needs_no_newline():
     reader = RequestReader(LIMIT)
     assert reader.feed(line(id=1, method="m").rstrip()) == []
-    assert (reader.finish(), reader.finish()) == ([(1, "m", {})], [])
+    assert (reader.finish(), reader.finish()) == ([(b"1", "m", {})], [])
 
 
 @pytest.mark.parametrize("piece", [1, 7, 100, 101, 10_000])
@@ -260,16 +260,16 @@ def test_an_oversized_line_costs_only_its_own_call(order, piece):
     reader = RequestReader(100)
     pieces = [data[start : start + piece] for start in range(0, len(data), piece)]
     first, (call_id, method, error), last = [each for p in pieces for each in reader.feed(p)]
-    assert first == last == (9, "m", {})
-    assert (call_id, method, type(error)) == (2, OPEN, OverflowError)
+    assert first == last == (b"9", "m", {})
+    assert (call_id, method, type(error)) == (b"2", None, OverflowError)
     assert "max_frame_bytes of 100" in str(error)
 
 
 def test_the_limit_counts_the_newline():
     data = line(method="m")
-    assert RequestReader(len(data)).feed(data) == [(..., "m", {})]
+    assert RequestReader(len(data)).feed(data) == [(None, "m", {})]
     [(call_id, method, error)] = RequestReader(len(data) - 1).feed(data)
-    assert (call_id, method, type(error)) == (..., "m", OverflowError)
+    assert (call_id, method, type(error)) == (None, None, OverflowError)
 
 
 def test_an_oversized_line_is_not_kept():

@@ -1,6 +1,7 @@
 """A `Target` for a user's `Client`."""
 
 import asyncio
+import functools
 from collections.abc import Callable
 
 from .._core import Report
@@ -76,10 +77,10 @@ class ClientTarget:
             effort=call.effort,
             request=call.request,
         )
-        timeout, deadlines = asyncio.timeout(None), []
-        watcher.on_finish = lambda: deadlines.append(
-            Deadline(_GRACE, lambda: timeout.reschedule(0))
-        )
+        timeout = asyncio.timeout(None)
+        deadlines: list[Deadline] = []
+        expire = functools.partial(timeout.reschedule, 0)
+        watcher.on_finish = functools.partial(_start_grace, deadlines, expire)
         try:
             async with timeout:
                 accepted = await self._client.open(params)
@@ -100,7 +101,7 @@ class ClientTarget:
             for deadline in deadlines:
                 deadline.cancel()
             # It holds the task, whose exception will hold this frame.
-            del timeout
+            del timeout, expire
 
     def _translate(self, error: Exception, report: Report) -> Exception:
         is_ours = isinstance(error, SeqlaneError)
@@ -113,3 +114,7 @@ class ClientTarget:
         if isinstance(error, SeqlaneError):
             return self._errors.raised_by_client(report.id, error)
         return error
+
+
+def _start_grace(deadlines: list[Deadline], expire: Callable[[], None]) -> None:
+    deadlines.append(Deadline(_GRACE, expire))

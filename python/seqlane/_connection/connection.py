@@ -75,7 +75,7 @@ class Connection(NativeConnection):
         agreed = {"seqlane": announce(limits.max_frame_bytes)} if peer else {}
         self._notify(protocol.INITIALIZED, dumps(agreed))
         self._output.forget_noise()
-        self._start(peer and (peer.credit, peer.metadata, min(peer.max_frame_bytes, MAX_INT)))
+        self._start(peer)
         if self._was_drained:
             self.refuse_opens()
 
@@ -169,10 +169,10 @@ class Connection(NativeConnection):
         if self.cause:
             return Failure(self.cause)
         key = next(self._request_keys)
-        answer = self._requests[key] = self.loop.create_future()
+        self._requests[key] = self.loop.create_future()
         try:
             self._request(key, method, dumps(params), timeout)
-            return await answer
+            return await self._requests[key]
         finally:
             del self._requests[key]
             self._withdraw(key)

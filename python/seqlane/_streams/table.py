@@ -76,7 +76,7 @@ class Watcher:
         self.open_error: Exception | None = None
         self._table = table
         self._context = contextvars.copy_context()
-        self._on_start = call and call.on_start
+        self._on_start = call.on_start if call else None
         self._is_movable = call is not None and call.movable
         self._labels = (call.ref, dict(call.metadata), call.attempt) if call else ("", {}, 1)
 

@@ -1,5 +1,6 @@
 """What seqlane adds to the protocol, and how two peers agree to use it."""
 
+import sys
 from dataclasses import dataclass
 
 from .protocol import Json
@@ -8,7 +9,7 @@ CAPABILITY = "seqlane/1"
 CREDIT = "seqlane/credit"
 LEAVING = "seqlane/leaving"
 
-_NAMES = ("options", "metadata", "errors", "credit")
+_NAMES = ("options", "metadata", "errors", "credit", "events", "packed")
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +20,8 @@ class Extensions:
     metadata: bool
     errors: bool
     credit: bool
+    events: bool
+    packed: bool
     max_frame_bytes: int
 
 
@@ -31,6 +34,6 @@ def read_extensions(announced: object) -> Extensions | None:
     """A peer's `seqlane` object. A malformed one counts as none."""
     match announced:
         case {"extensions": list(names), "maxFrameBytes": int(limit)} if limit > 1:
-            options, metadata, errors, credit = (name in names for name in _NAMES)
-            return Extensions(options, metadata, errors, credit, limit)
+            limit = min(limit, sys.maxsize)
+            return Extensions(**{name: name in names for name in _NAMES}, max_frame_bytes=limit)
     return None

@@ -42,5 +42,6 @@ def notification(method: str, params: Json) -> bytes:
     return dumps({"jsonrpc": "2.0", "method": method, "params": params}) + b"\n"
 
 
-def answer(call_id: object, result: Json) -> bytes:
-    return dumps({"jsonrpc": "2.0", "id": call_id, "result": result}) + b"\n"
+def answer(call_id: bytes, result: Json) -> bytes:
+    """`call_id` is JSON text."""
+    return b'{"jsonrpc":"2.0","id":%b,"result":%b}\n' % (call_id, dumps(result))

@@ -58,12 +58,12 @@ class Shuffler:
             method, params = message["method"], message.get("params", {})
             with self._changed:
                 if "id" in message:
-                    self._answer(message["id"], method, params)
+                    self._answer(dumps(message["id"]), method, params)
                 elif method == CREDIT and (credit := self._live.get(params["streamId"])):
                     credit.limit = max(credit.limit, params["limit"])
                 self._changed.notify_all()
 
-    def _answer(self, call_id: object, method: str, params: Json) -> None:
+    def _answer(self, call_id: bytes, method: str, params: Json) -> None:
         ref = plugin_ref(os.environ.get(protocol.PLUGIN_NAME_VARIABLE, "demo"), "fake/x")
         result: Json = {"providers": [{"ref": ref, "model": "x"}]}
         match method:

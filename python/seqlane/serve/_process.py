@@ -66,7 +66,7 @@ class _Process:
 
     async def _serve(self, stdin: io.FileIO, stdout: io.FileIO) -> None:
         transport = StdioTransport(stdin, stdout)
-        session = self._session = Session(self._service, transport, self._on_lost)
+        session = self._session = Session(self._service, transport, self._on_lost, stdout.fileno())
         try:
             async with contextlib.AsyncExitStack() as stack:
                 if await self._enter_lifespan(stack):

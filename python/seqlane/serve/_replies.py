@@ -6,6 +6,7 @@ from contextvars import copy_context
 from .._core import Sender
 from .._redaction import Redactor
 from .._values import OpenParams
+from .._wire.extensions import Extensions
 from ._failure import ending_for
 from ._reply import Reply
 from ._service import Handler
@@ -17,7 +18,7 @@ class Replies:
 
     def __init__(self, writer: Writer, redactor: Redactor) -> None:
         self.by_id: dict[str, Reply] = {}
-        self.sends_error_details = False
+        self.host: Extensions | None = None
         self._writer = writer
         self._redactor = redactor
         self._loop = asyncio.get_running_loop()
@@ -30,7 +31,7 @@ class Replies:
         return None if reply is None or reply.sender.ended else reply
 
     def start(self, handler: Handler, call: OpenParams, credit: int | None) -> None:
-        reply = self.by_id[call.stream_id] = Reply(self._writer, call, credit)
+        reply = self.by_id[call.stream_id] = Reply(self._writer, call, credit, self.host)
         self._running.add(reply)
         running = reply.run(handler, call, self._closed)
         reply.task = self._loop.create_task(running, context=self._context.copy())
@@ -57,9 +58,8 @@ class Replies:
 
     def _closed(self, reply: Reply, error: BaseException | None) -> None:
         self._running.discard(reply)
-        ending = (
-            () if error is None else ending_for(error, self._redactor, self.sends_error_details)
-        )
+        with_details = self.host is not None and self.host.errors
+        ending = () if error is None else ending_for(error, self._redactor, with_details)
         if not reply.sender.ended:
             self._ended(reply, reply.sender.end(*ending))
 

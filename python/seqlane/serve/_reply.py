@@ -7,6 +7,7 @@ from types import AsyncGeneratorType
 from .._core import Chunk, Sender
 from .._values import ChunkError, OpenParams
 from .._values.errors import ProviderFailedError, StreamInterruptedError
+from .._wire.extensions import Extensions
 from ._service import Handler
 from ._writer import Writer
 
@@ -17,13 +18,20 @@ _OnClosed = Callable[["Reply", BaseException | None], None]
 
 
 class Reply:
+    """One stream of a sidecar, and the task that runs its generator."""
+
     __slots__ = ("_granted", "_writer", "sender", "stream_id", "task")
 
     task: asyncio.Task[None]
 
-    def __init__(self, writer: Writer, call: OpenParams, credit: int | None) -> None:
+    def __init__(
+        self, writer: Writer, call: OpenParams, credit: int | None, host: Extensions | None
+    ) -> None:
         self.stream_id = call.stream_id
-        self.sender = Sender(writer.outbox, call.stream_id, call.seq_base, credit)
+        credit, sends_events = (
+            (credit if host.credit else None, host.events) if host else (None, False)
+        )
+        self.sender = Sender(writer.outbox, call.stream_id, call.seq_base, credit, sends_events)
         self._writer = writer
         self._granted: asyncio.Future[None] | None = None
 

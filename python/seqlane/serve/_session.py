@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from .._core import MAX_INT, RequestReader, dumps, refusal
+from .._core import MAX_INT, RequestReader, refusal
 from .._transport import Transport
 from .._values import OpenParams
 from .._values.errors import SidecarError
@@ -24,28 +24,33 @@ _CLEANUP_SECONDS = 1.0
 _FLUSH_SECONDS = 0.5
 _STOPPING = "the sidecar is shutting down"
 # Every open gets this answer, so it is rendered once, with a place for the id.
-_ACCEPTED = protocol.answer(None, {"accepted": True}).replace(b"null", b"%b")
+_ACCEPTED = protocol.answer(b"%b", {"accepted": True})
 
-_Request = tuple[Any, str | None, Any]
+_Request = tuple[bytes | None, str | None, Any]
 
 
 class Session:
     """Answers one host. Make it, await `run`, and then always await `aclose`.
 
     Requests wait until `run` begins, and a `shutdown` is answered only by `aclose`, so that a
-    lifespan fits around `run`. `on_lost` is called when the transport reports its loss.
+    lifespan fits around `run`. `on_lost` is called when the transport reports its loss, and
+    `pipe` is the descriptor that it writes to, if it has one.
     """
 
     def __init__(
-        self, service: Service, transport: Transport, on_lost: Callable[[], object] = lambda: None
+        self,
+        service: Service,
+        transport: Transport,
+        on_lost: Callable[[], object] = lambda: None,
+        pipe: int | None = None,
     ) -> None:
         self._service = service
         self._on_lost = on_lost
         self._reader = RequestReader(service.limits.max_frame_bytes)
-        self._writer = Writer(transport)
+        self._writer = Writer(transport, pipe)
         self._handshake = Handshake(service)
         self._early_requests: list[_Request] | None = []
-        self._shutdown_ids: list[object] = []
+        self._shutdown_ids: list[bytes] = []
         self._takes_opens = True
         self._draining: asyncio.Task[None] | None = None
         self._over = asyncio.Event()
@@ -116,7 +121,7 @@ class Session:
             self._early_requests += requests
             return
         for call_id, method, params in requests:
-            if call_id is ...:
+            if call_id is None:
                 self._notified(method, params)
                 continue
             try:
@@ -124,19 +129,17 @@ class Session:
             except SidecarError as error:
                 reason, message = error.reason or "internal", self._redactor.line(str(error))
                 self._writer.answer(refusal(call_id, reason, message))
-        # Before any generator starts, as one may block the loop or end the process.
-        if requests:
-            self._writer.flush()
+        # After the new generators' first steps, so that a short reply shares its answer's write.
+        self._writer.write_after_turn()
 
     def _notified(self, method: str | None, params: object) -> None:
         if method == CREDIT:
             self._grant(params)
         elif method == protocol.INITIALIZED and self._handshake.finish(params):
-            host = self._handshake.host
-            self._writer.adapt_to(host)
-            self._replies.sends_error_details = host is not None and host.errors
+            self._replies.host = self._handshake.host
+            self._writer.adapt_to(self._handshake.host)
 
-    def _called(self, call_id: object, method: str | None, params: Any) -> None:
+    def _called(self, call_id: bytes, method: str | None, params: Any) -> None:
         if isinstance(params, OverflowError):
             raise SidecarError(str(params), reason="frame_too_large")
         if method is None:
@@ -162,7 +165,7 @@ class Session:
             case _:
                 raise SidecarError("this sidecar does not offer that", reason="unknown_method")
 
-    def _open(self, call_id: object, call: OpenParams, credit: int | None) -> None:
+    def _open(self, call_id: bytes, call: OpenParams, credit: int | None) -> None:
         """Accepts before the generator's first step, so a cancel always finds its stream."""
         provider = self._service.providers.get(call.provider_ref)
         if not self._takes_opens:
@@ -174,11 +177,10 @@ class Session:
         if len(self._replies.by_id) >= (limit := self._service.limits.max_streams):
             message = f"the sidecar is at its Limits.max_streams={limit}"
             raise SidecarError(message, reason="provider_interrupted")
-        host = self._handshake.host
-        self._writer.answer(_ACCEPTED % dumps(call_id))
-        self._replies.start(provider[1], call, credit if host and host.credit else None)
+        self._writer.answer(_ACCEPTED % call_id)
+        self._replies.start(provider[1], call, credit)
 
-    def _cancel(self, call_id: object, stream_id: object) -> None:
+    def _cancel(self, call_id: bytes, stream_id: object) -> None:
         reply = self._replies.live(stream_id)
         self._answer(call_id, {"cancelled": reply is not None})
         if reply is not None:
@@ -190,7 +192,7 @@ class Session:
                 if (reply := self._replies.live(stream_id)) is not None:
                     reply.grant(min(limit, MAX_INT))
 
-    def _answer(self, call_id: object, result: Json) -> None:
+    def _answer(self, call_id: bytes, result: Json) -> None:
         self._writer.answer(protocol.answer(call_id, result))
 
 

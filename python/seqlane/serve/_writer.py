@@ -1,7 +1,6 @@
 """Moves a connection's outbox to its transport, and wakes the streams that wait on it."""
 
 import asyncio
-import sys
 from collections import deque
 from contextvars import Context
 
@@ -17,8 +16,8 @@ _MAX_ANSWER_BYTES = 32 << 20
 class Writer:
     """The outbox decides when to write and who must wait. This does it on the event loop."""
 
-    def __init__(self, transport: Transport) -> None:
-        self.outbox = Outbox(DEFAULT_LIMITS.max_frame_bytes)
+    def __init__(self, transport: Transport, pipe: int | None) -> None:
+        self.outbox = Outbox(DEFAULT_LIMITS.max_frame_bytes, pipe)
         self.paced = False
         self._transport = transport
         self._loop = asyncio.get_running_loop()
@@ -27,14 +26,14 @@ class Writer:
         self._waiting_for_pace: dict[int, asyncio.Future[None]] = {}
         self._next_ticket = 0
         self._release_timer: asyncio.TimerHandle | None = None
-        self._flushed = asyncio.Event()
+        self._flushed: asyncio.Event | None = None
 
     def adapt_to(self, host: Extensions | None) -> None:
         if host is None:
             self.paced = True
             self.outbox.pace()
         else:
-            self.outbox.set_max_frame_bytes(min(host.max_frame_bytes, sys.maxsize))
+            self.outbox.agree(host.max_frame_bytes, host.packed)
 
     def answer(self, frame: bytes) -> None:
         """Add an answer to the next flush."""
@@ -46,7 +45,7 @@ class Writer:
         if flags & Sender.WRITE:
             self.flush()
         if flags & Sender.WATCH_TURN:
-            self._watch_turn()
+            self.write_after_turn()
 
     def flush(self) -> None:
         """Write now, or once the host has taken the last write."""
@@ -55,24 +54,26 @@ class Writer:
 
     def write(self) -> None:
         """Write what is in the outbox, however full the transport is."""
-        if data := self.outbox.take():
-            self._transport.send(data)
-        self.outbox.wrote(self._transport.unsent)
+        if rest := self.outbox.write(self._transport.unsent > 0):
+            self._transport.send(rest)
+            self.outbox.set_congested(self._transport.unsent > 0)
         if self.paced:
             self._keep_pace()
 
     def drained(self) -> None:
         """Go on, now that the transport has room."""
-        self.flush()
         if not self._transport.unsent:
-            self._flushed.set()
+            self.write()
+        if not self._transport.unsent:
+            if self._flushed is not None:
+                self._flushed.set()
             if self._waiting_for_turn:
                 self._share_turn()
 
     def turn(self) -> asyncio.Future[int]:
         """Done when a stream may run again, with the number of streams that share that turn."""
         self._waiting_for_turn.append(waiter := self._loop.create_future())
-        self._watch_turn()
+        self.write_after_turn()
         return waiter
 
     def released(self, ticket: int) -> asyncio.Future[None]:
@@ -83,18 +84,21 @@ class Writer:
     async def wait_empty(self) -> None:
         """Wait until the host has taken every frame."""
         self.flush()
+        self._flushed = self._flushed or asyncio.Event()
         while self._transport.unsent or self._release_timer is not None:
             self._flushed.clear()
             await self._flushed.wait()
 
     def close(self) -> None:
         self.write()
+        self.outbox.close()
         self.paced = False
         if self._release_timer is not None:
             self._release_timer.cancel()
         self._transport.close()
 
-    def _watch_turn(self) -> None:
+    def write_after_turn(self) -> None:
+        """Write once the tasks that are ready now have had a step."""
         if self.outbox.watch_turn():
             self._loop.call_soon(self._turned, context=self._context)
 
@@ -112,7 +116,7 @@ class Writer:
         for waiter in woken:
             waiter.set_result(len(woken))
         if waiting:
-            self._watch_turn()
+            self.write_after_turn()
 
     def _keep_pace(self) -> None:
         first, self._next_ticket = self._next_ticket, self.outbox.next_ticket()

@@ -11,7 +11,7 @@ mod kept;
 mod link;
 #[allow(unsafe_code)]
 mod raw;
-mod sender;
+mod serve;
 mod streams;
 mod time;
 mod values;
@@ -26,11 +26,10 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     http::add_to(module)?;
     kept::add_to(module)?;
     link::add_to(module)?;
+    serve::add_to(module)?;
     streams::add_to(module)?;
     values::add_to(module)?;
     module.add_class::<event_loop::Scheduler>()?;
-    module.add_class::<sender::Outbox>()?;
-    module.add_class::<sender::Sender>()?;
     module.add("MAX_ERROR_CHARS", seqlane_core::MAX_ERROR_CHARS)?;
     module.add("MAX_INT", seqlane_core::MAX_INT)?;
     module.add("VERSION", env!("CARGO_PKG_VERSION"))

@@ -44,9 +44,11 @@ impl Wire {
     }
 
     fn write(&mut self) {
-        let data = self.outbox.take(self.now, |data| String::from_utf8(data.to_vec()).unwrap());
-        self.outbox.wrote(false, self.now);
-        self.written.extend(data.split_inclusive('\n').map(|line| (self.now, line.to_owned())));
+        self.outbox.take(self.now, |data| {
+            let lines = str::from_utf8(data).unwrap().split_inclusive('\n');
+            self.written.extend(lines.map(|line| (self.now, line.to_owned())));
+            data.len()
+        });
     }
 
     /// Waits for the pace once, if anything is waiting for it.
@@ -86,43 +88,11 @@ fn text_of(chunks: &[Value], kind: &str) -> String {
 }
 
 #[test]
-fn only_the_tail_of_a_burst_is_gathered() {
+fn frames_are_gathered_up_to_128_kib() {
     let (mut wire, mut sender) = (Wire::new(MAX_FRAME_BYTES), stream(None));
-    for _ in 0..3 {
-        let writes = [(); 6].map(|()| wire.send(&mut sender, "a").write);
-        assert_eq!(writes, [true, true, true, true, false, false]);
-        wire.outbox.turned();
-        wire.now += Time::from_millis(1);
-    }
-}
-
-#[test]
-fn more_is_written_at_once_after_a_block_unless_the_last_burst_was_long() {
-    let (mut wire, mut sender) = (Wire::new(MAX_FRAME_BYTES), stream(None));
-    wire.send(&mut sender, "a");
-    for eager in [32, 4] {
-        wire.now += Time::from_millis(1);
-        let writes = [(); 40].map(|()| wire.send(&mut sender, "a").write);
-        assert_eq!(writes.iter().position(|write| !write), Some(eager));
-    }
-}
-
-#[test]
-fn a_late_write_does_not_hide_a_pause() {
-    let (mut wire, mut sender) = (Wire::new(MAX_FRAME_BYTES), stream(None));
-    assert_eq!([(); 5].map(|()| wire.send(&mut sender, "a").write).last(), Some(&false));
-    wire.now += Time::from_millis(1);
-    wire.outbox.turned();
-    wire.write();
-    assert!(wire.send(&mut sender, "a").write);
-}
-
-#[test]
-fn a_burst_is_written_at_64_kib() {
-    let (mut wire, mut sender) = (Wire::new(MAX_FRAME_BYTES), stream(None));
-    let text = "x".repeat(30 << 10);
-    let writes = [(); 8].map(|()| wire.send(&mut sender, &text).write);
-    assert_eq!(writes[4..], [false, false, true, false]);
+    let text = "x".repeat(50 << 10);
+    let writes = [(); 4].map(|()| wire.send(&mut sender, &text).write);
+    assert_eq!(writes, [false, false, true, false]);
 }
 
 #[test]
@@ -161,7 +131,7 @@ fn a_stream_that_awaits_between_its_chunks_never_waits_for_a_turn() {
 #[test]
 fn a_full_pipe_stops_a_stream_after_one_chunk() {
     let (mut wire, mut sender) = (Wire::new(MAX_FRAME_BYTES), stream(None));
-    wire.outbox.wrote(true, wire.now);
+    wire.outbox.set_congested(true);
     let next = wire.send(&mut sender, "a");
     assert_eq!((next.write, next.wait), (false, Some(Wait::Turn)));
 }
@@ -178,6 +148,7 @@ fn a_chunk_larger_than_the_window_passes_and_the_end_is_free() {
 fn a_chunk_costs_its_frame_with_the_line_feed() {
     let (mut wire, mut sender) = (Wire::new(MAX_FRAME_BYTES), stream(Some(1)));
     wire.send(&mut sender, "a");
+    wire.write();
     let cost = wire.written[0].1.len() as u64;
     assert_eq!(wire.send(&mut sender, "b").wait, Some(Wait::Credit));
     let grants = [cost, 0, cost, cost + 1].map(|limit| sender.grant(&mut wire.outbox, limit));
@@ -226,6 +197,7 @@ fn an_answer_goes_before_the_frames_that_wait_for_the_pace() {
     for _ in 0..40 {
         wire.send(&mut sender, "");
     }
+    wire.write();
     wire.outbox.answer(b"{}\n", wire.now);
     wire.end(&mut sender, End::default());
     assert_eq!(wire.written[32], (Time::from_millis(8), "{}\n".to_owned()));

@@ -1,9 +1,11 @@
 //! The project's only `unsafe` code: shortcuts through CPython's C API. docs/performance.md says
 //! what each gains, and a property test compares each with the safe way.
 
+mod descriptor;
 pub mod send;
 pub mod slots;
 mod strings;
 pub mod untracked;
 
+pub use descriptor::duplicate;
 pub use strings::{exact_str, long_str};

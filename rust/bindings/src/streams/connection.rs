@@ -234,13 +234,16 @@ impl NativeConnection {
         self.update(py, |connection, _| connection.set_room(true))
     }
 
-    /// Ends the handshake. `extensions` are the peer's `credit`, `metadata` and frame limit.
-    fn _start(&self, py: Python<'_>, extensions: Option<(bool, bool, usize)>) -> PyResult<()> {
-        let extensions = extensions.map(|(credit, metadata, max_frame_bytes)| Extensions {
-            credit,
-            metadata,
-            max_frame_bytes,
+    /// Ends the handshake, with the `Extensions` of a peer that has any.
+    fn _start(&self, py: Python<'_>, peer: Option<&Bound<'_, PyAny>>) -> PyResult<()> {
+        let extensions = peer.map(|peer| {
+            PyResult::Ok(Extensions {
+                credit: peer.getattr("credit")?.extract()?,
+                metadata: peer.getattr("metadata")?.extract()?,
+                max_frame_bytes: peer.getattr("max_frame_bytes")?.extract()?,
+            })
         });
+        let extensions = extensions.transpose()?;
         self.update(py, |connection, _| connection.start(extensions))
     }
 

@@ -32,7 +32,7 @@ pub fn read_descriptors<'py>(raw: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyT
 }
 
 /// Reads an open's params as `(OpenParams, credit)`.
-pub fn read_open<'py>(json: &mut Loader<'_, 'py>) -> Loaded<'py> {
+pub fn read_open<'py>(json: &mut Loader<'_, '_, 'py>) -> Loaded<'py> {
     if json.reader.peek()? != Type::Object {
         return Err(not_an_object("params").into());
     }
@@ -52,8 +52,8 @@ fn not_an_object(name: &str) -> PyErr {
     PyTypeError::new_err(format!("{name} must be an object"))
 }
 
-struct Decoder<'l, 'a, 'py> {
-    json: &'l mut Loader<'a, 'py>,
+struct Decoder<'l, 'a, 's, 'py> {
+    json: &'l mut Loader<'a, 's, 'py>,
     classes: &'static Classes,
     credit: Option<Bound<'py, PyAny>>,
     made_ids: usize,
@@ -61,7 +61,7 @@ struct Decoder<'l, 'a, 'py> {
     unanswered: VecDeque<Bound<'py, PyAny>>,
 }
 
-impl<'py> Decoder<'_, '_, 'py> {
+impl<'py> Decoder<'_, '_, '_, 'py> {
     fn object(&mut self, class: &Class) -> Loaded<'py> {
         if self.json.reader.peek()? != Type::Object {
             return Err(not_an_object(&class.name).into());

@@ -20,16 +20,12 @@ pub fn dumps<'py>(value: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
     Writer::run(value.py(), |writer| writer.value(value, wire_object))
 }
 
-/// The frame that refuses a request.
+/// The frame that refuses a request. `call_id` is JSON text.
 #[pyfunction]
 #[pyo3(signature = (call_id, reason, message, /))]
-pub fn refusal(
-    call_id: &Bound<'_, PyAny>,
-    reason: &str,
-    message: &Bound<'_, PyString>,
-) -> PyResult<Vec<u8>> {
+pub fn refusal(call_id: &[u8], reason: &str, message: &Bound<'_, PyString>) -> PyResult<Vec<u8>> {
     let mut frame = Vec::new();
-    rpc::write_refusal(&mut frame, dumps(call_id)?.as_bytes(), reason, &wtf8(message)?);
+    rpc::write_refusal(&mut frame, call_id, reason, &wtf8(message)?);
     Ok(frame)
 }
 

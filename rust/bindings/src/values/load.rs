@@ -18,7 +18,7 @@ const MAX_DIGITS: usize = 4300;
 #[pyo3(signature = (data, /))]
 pub fn loads<'py>(py: Python<'py>, data: &[u8]) -> PyResult<Bound<'py, PyAny>> {
     let (text, mut scratch) = (json::lossy(data), Scratch::default());
-    let mut loader = Loader::new(py, &text, &mut scratch);
+    let mut loader = Loader::new(py, Reader::new(&text), &mut scratch);
     let loaded = loader.value().and_then(|value| Ok(loader.reader.end().map(|()| value)?));
     loaded.map_err(|error| match error {
         Error::Malformed => PyValueError::new_err("the data is not JSON"),
@@ -45,17 +45,17 @@ impl From<PyErr> for Error {
 
 pub type Loaded<'py> = Result<Bound<'py, PyAny>, Error>;
 
-pub struct Loader<'a, 'py> {
+pub struct Loader<'a, 's, 'py> {
     pub py: Python<'py>,
     pub reader: Reader<'a>,
     /// Why something that was read could not be kept as it was written.
     pub loss: Option<PyErr>,
-    scratch: &'a mut Scratch,
+    scratch: &'s mut Scratch,
 }
 
-impl<'a, 'py> Loader<'a, 'py> {
-    pub fn new(py: Python<'py>, text: &'a str, scratch: &'a mut Scratch) -> Self {
-        Self { py, reader: Reader::new(text), loss: None, scratch }
+impl<'a, 's, 'py> Loader<'a, 's, 'py> {
+    pub fn new(py: Python<'py>, reader: Reader<'a>, scratch: &'s mut Scratch) -> Self {
+        Self { py, reader, loss: None, scratch }
     }
 
     #[inline]

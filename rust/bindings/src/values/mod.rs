@@ -11,7 +11,6 @@ mod dump;
 mod encode;
 mod gather;
 mod load;
-mod outline;
 mod request_reader;
 mod schema;
 

@@ -16,14 +16,24 @@ impl Credit {
         Self { offset: 0, limit: limit.unwrap_or(u64::MAX), held: VecDeque::new() }
     }
 
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.offset < self.limit
+    }
+
+    #[inline]
+    pub fn charge(&mut self, cost: usize) {
+        self.offset += cost as u64;
+    }
+
     /// Charges for the frame at `buffer[start..]`, or moves it out to wait for a grant.
     #[inline]
     pub fn holds(&mut self, buffer: &mut Vec<u8>, start: usize) -> bool {
-        let spent = self.offset >= self.limit;
+        let spent = !self.has_room();
         if spent {
             self.held.push_back(buffer.split_off(start));
         } else {
-            self.offset += (buffer.len() - start) as u64;
+            self.charge(buffer.len() - start);
         }
         spent
     }
@@ -31,10 +41,10 @@ impl Credit {
     /// Keeps the largest limit, and moves the frames that it allows to `buffer`.
     pub fn grant(&mut self, limit: u64, buffer: &mut Vec<u8>) {
         self.limit = self.limit.max(limit);
-        while self.offset < self.limit
+        while self.has_room()
             && let Some(frame) = self.held.pop_front()
         {
-            self.offset += frame.len() as u64;
+            self.charge(frame.len());
             buffer.extend_from_slice(&frame);
         }
     }

@@ -7,31 +7,43 @@ mod credit;
 mod pacer;
 mod sender;
 
+use std::ops::Range;
+
 use crate::Time;
 use pacer::Pacer;
 pub use pacer::Ticket;
 pub use sender::{MAX_SHARES, Next, Outgoing, Sender, TooLarge, Wait};
 
-/// Frames are gathered up to this size.
-const WRITE_BYTES: usize = 64 << 10;
-/// A frame that comes this long after the last write begins a new burst.
-const PAUSE: Time = Time::from_millis(1);
+/// Frames are gathered until the caller's loop turns, or up to this size.
+const WRITE_BYTES: usize = 128 << 10;
 /// The buffer keeps this much room after a large frame.
 const KEPT_BYTES: usize = 512 << 10;
+/// A packed frame takes no more chunks past this size, and no text or id that is larger than these.
+const PACKED_FRAME_BYTES: usize = 16 << 10;
+const PACKED_TEXT_BYTES: usize = 4 << 10;
+const PACKED_ID_BYTES: usize = 256;
+/// The most that escaping can multiply a string by.
+const ESCAPED: usize = 6;
+
+/// What a host with seqlane's extensions has agreed to.
+#[derive(Clone, Copy, Debug)]
+pub struct Agreed {
+    pub max_frame_bytes: usize,
+    pub packed: bool,
+}
 
 /// The frames of one connection that are not yet written.
 #[derive(Debug)]
 pub struct Outbox {
     buffer: Vec<u8>,
+    /// How many bytes have left the buffer. Places below count from the connection's first byte.
+    taken: u64,
     max_frame_bytes: usize,
+    packs: bool,
+    /// The place of the last packed frame.
+    packed: Range<u64>,
     pacer: Option<Pacer>,
     answer_bytes: usize,
-    /// When a stream last sent a chunk or its end.
-    last_frame: Time,
-    /// The last write that was part of a burst.
-    last_write: Time,
-    /// The write under way began at least [`PAUSE`] after `last_frame`, so its burst is over.
-    write_is_late: bool,
     /// The peer has not taken all of the last write.
     congested: bool,
     /// Counts the turns of the caller's event loop in which something was sent.
@@ -43,20 +55,22 @@ impl Outbox {
     pub fn new(max_frame_bytes: usize) -> Self {
         Self {
             buffer: Vec::new(),
+            taken: 0,
             max_frame_bytes,
+            packs: false,
+            packed: 0..0,
             pacer: None,
             answer_bytes: 0,
-            last_frame: Time::ZERO,
-            last_write: Time::ZERO,
-            write_is_late: false,
             congested: false,
             turn: 0,
             watching_turn: false,
         }
     }
 
-    pub fn set_max_frame_bytes(&mut self, max_frame_bytes: usize) {
-        self.max_frame_bytes = max_frame_bytes;
+    pub fn agree(&mut self, Agreed { max_frame_bytes, packed }: Agreed) {
+        let largest = PACKED_FRAME_BYTES + ESCAPED * (PACKED_TEXT_BYTES + 2 * PACKED_ID_BYTES);
+        (self.max_frame_bytes, self.packs) =
+            (max_frame_bytes, packed && largest <= max_frame_bytes);
     }
 
     /// From now on, sends no faster than a Go host can take.
@@ -74,31 +88,48 @@ impl Outbox {
         self.answer_bytes
     }
 
-    /// Gives `write` all that may be written now. Call [`Self::wrote`] afterwards.
-    pub fn take<T>(&mut self, now: Time, write: impl FnOnce(&[u8]) -> T) -> T {
-        self.write_is_late = !self.congested && self.is_quiet(now);
+    /// Offers `write` all that may be written now, and drops as many bytes as it says it took.
+    pub fn take(&mut self, now: Time, write: impl FnOnce(&[u8]) -> usize) {
         self.answer_bytes = 0;
         if let Some(pacer) = &mut self.pacer {
             pacer.release(&mut self.buffer, now);
             self.answer_bytes = pacer.answer_bytes();
         }
-        let written = write(&self.buffer);
-        self.buffer.clear();
-        self.buffer.shrink_to(KEPT_BYTES);
-        written
+        self.take_buffered(write);
     }
 
-    pub fn wrote(&mut self, congested: bool, now: Time) {
-        self.congested = congested;
-        // A generator may block, let the loop turn, and then yield. That chunk must go at once.
-        if !self.write_is_late {
-            self.last_write = now;
+    /// Like [`Self::take`], but leaves what waits for the pace, whose streams have to be woken.
+    pub fn take_buffered(&mut self, write: impl FnOnce(&[u8]) -> usize) {
+        if !self.buffer.is_empty() {
+            let count = write(&self.buffer);
+            self.buffer.drain(..count);
+            self.buffer.shrink_to(KEPT_BYTES);
+            self.taken += count as u64;
         }
+    }
+
+    /// Whether the caller holds bytes that it has taken and the peer has not.
+    pub fn is_congested(&self) -> bool {
+        self.congested
+    }
+
+    pub fn set_congested(&mut self, congested: bool) {
+        self.congested = congested;
+    }
+
+    /// How many bytes it has been given in all.
+    #[inline]
+    pub fn end(&self) -> u64 {
+        self.taken + self.buffer.len() as u64
     }
 
     /// Whether the caller must arrange to call [`Self::turned`]: true once in each turn.
     pub fn watch_turn(&mut self) -> bool {
         !std::mem::replace(&mut self.watching_turn, true)
+    }
+
+    pub fn is_watching_turn(&self) -> bool {
+        self.watching_turn
     }
 
     pub fn turned(&mut self) {
@@ -116,18 +147,17 @@ impl Outbox {
         self.pacer.as_ref()?.next_release()
     }
 
+    /// Whether the buffer ends with a whole packed frame that has room.
     #[inline]
-    fn is_after_pause(&self, now: Time) -> bool {
-        now >= self.last_write + PAUSE
+    fn has_open_frame(&self) -> bool {
+        let Range { start, end } = self.packed;
+        let has_room = (1..PACKED_FRAME_BYTES as u64).contains(&(end - start));
+        has_room && start >= self.taken && end == self.end()
     }
 
-    fn is_quiet(&self, now: Time) -> bool {
-        now >= self.last_frame + PAUSE
-    }
-
     #[inline]
-    fn next(&self, urgent: bool, wait: Option<Wait>) -> Next {
-        let write = (urgent || self.buffer.len() >= WRITE_BYTES) && !self.congested;
+    fn next(&self, wait: Option<Wait>) -> Next {
+        let write = self.buffer.len() >= WRITE_BYTES && !self.congested;
         Next { write, watch_turn: !self.watching_turn, wait }
     }
 }

@@ -1,16 +1,12 @@
 //! Numbers one stream's chunks, and says when its generator must wait.
 
 use super::credit::Credit;
-use super::{Outbox, Ticket};
+use super::{Outbox, PACKED_ID_BYTES, PACKED_TEXT_BYTES, Ticket};
 use crate::Time;
 use crate::chunk::{End, Extras, Kind};
 use crate::wire::encode::{self, ChunkHead};
+use crate::wire::packed::{self, Slot};
 
-/// This many chunks are written at once at the start of a stream or a burst, as its generator may
-/// block the loop after any of them.
-const EAGER_CHUNKS: u64 = 4;
-/// A generator that has just blocked is likely to again, and a model may make many tokens a step.
-const EAGER_CHUNKS_AFTER_BLOCK: u64 = 32;
 /// What the streams that were waiting may use between them in one turn of the loop.
 const TURN_TIME: Time = Time::from_millis(1);
 const TURN_BYTES: usize = 256 << 10;
@@ -77,9 +73,8 @@ pub struct Sender {
     head: ChunkHead,
     last_seq: u64,
     credit: Credit,
-    /// How many chunks the current burst has had, and how many of them are written at once.
-    burst_chunks: u64,
-    eager_chunks: u64,
+    /// The type of its last packed run, and where in the outbox that frame ended then.
+    run: Option<(Kind, u64)>,
     slice: Slice,
     queued: Option<Queued>,
     awaited_ticket: Option<Ticket>,
@@ -100,8 +95,7 @@ impl Sender {
             head: ChunkHead::new(stream_id),
             last_seq: seq_base.saturating_sub(1),
             credit: Credit::new(credit),
-            burst_chunks: 0,
-            eager_chunks: EAGER_CHUNKS,
+            run: None,
             slice: Slice { turn: u64::MAX, until: Time::ZERO, bytes: 0 },
             queued: None,
             awaited_ticket: None,
@@ -115,26 +109,17 @@ impl Sender {
         chunk: Outgoing<'_>,
         now: Time,
     ) -> Result<Next, TooLarge> {
-        let same_turn = self.slice.turn == outbox.turn;
-        if !same_turn {
+        if self.slice.turn != outbox.turn {
             self.resume(outbox, MAX_SHARES, now);
             if outbox.congested {
                 self.slice.bytes = 0;
             }
         }
         self.awaited_ticket = None;
-        if !self.merge(outbox, chunk) {
+        if !self.pack(outbox, chunk) && !self.merge(outbox, chunk) {
             self.push(outbox, chunk, now)?;
         }
-        if outbox.is_after_pause(now) {
-            // A gap in a long burst is more likely the system running another process.
-            let was_short = std::mem::take(&mut self.burst_chunks) <= EAGER_CHUNKS_AFTER_BLOCK;
-            let blocked = was_short && same_turn && outbox.is_quiet(now);
-            self.eager_chunks = if blocked { EAGER_CHUNKS_AFTER_BLOCK } else { EAGER_CHUNKS };
-        }
-        outbox.last_frame = now;
-        self.burst_chunks += 1;
-        Ok(outbox.next(self.burst_chunks <= self.eager_chunks, self.wait(now)))
+        Ok(outbox.next(self.wait(now)))
     }
 
     /// Begins a slice of the loop's turn, which `shares` streams divide.
@@ -166,10 +151,9 @@ impl Sender {
             }
             outbox.buffer.truncate(start);
         }
-        outbox.last_frame = now;
         let Outbox { pacer, buffer, .. } = outbox;
         self.awaited_ticket = pacer.as_mut().and_then(|pacer| pacer.holds(buffer, start, now));
-        outbox.next(outbox.is_after_pause(now), self.awaited_ticket.map(|_| Wait::Pace))
+        outbox.next(self.awaited_ticket.map(|_| Wait::Pace))
     }
 
     #[inline]
@@ -181,6 +165,29 @@ impl Sender {
         } else {
             (self.slice.bytes == 0 || now >= self.slice.until).then_some(Wait::Turn)
         }
+    }
+
+    /// Sends the chunk in a packed frame, if it can.
+    #[inline]
+    fn pack(&mut self, outbox: &mut Outbox, chunk: Outgoing<'_>) -> bool {
+        let is_small =
+            chunk.text.len() <= PACKED_TEXT_BYTES && self.stream_id.len() <= PACKED_ID_BYTES;
+        let may_pack = outbox.packs && is_small && self.credit.has_room();
+        let Some(kind) = chunk.running_text().filter(|_| may_pack) else { return false };
+        let (is_new_frame, start) = (!outbox.has_open_frame(), outbox.end());
+        self.last_seq += 1;
+        let slot = match self.run == Some((kind, start)) && !is_new_frame {
+            true => Slot::Text,
+            false => {
+                Slot::Run { is_new_frame, stream_id: &self.stream_id, seq: self.last_seq, kind }
+            }
+        };
+        let cost = packed::write(&mut outbox.buffer, slot, chunk.text);
+        outbox.packed = if is_new_frame { start } else { outbox.packed.start }..outbox.end();
+        self.run = Some((kind, outbox.end()));
+        self.credit.charge(cost);
+        self.slice.bytes = self.slice.bytes.saturating_sub((outbox.end() - start) as usize);
+        true
     }
 
     /// Adds the chunk's text to this stream's frame that waits for the pace, if it can.

@@ -7,6 +7,7 @@ use super::fields::{self, Buffers, Fault, Field};
 use super::hints::{self, Hint};
 use crate::chunk::{Chunk, ChunkError, Extras, Kind, ToolCall, Usage};
 use crate::json::{Malformed, Reader, Scratch};
+use crate::wtf8::repair;
 
 #[derive(Default)]
 pub(super) struct ChunkFields<'a> {
@@ -15,6 +16,8 @@ pub(super) struct ChunkFields<'a> {
     kind: Option<Kind>,
     /// The text itself is in [`Buffers::text`].
     text: Field<()>,
+    /// Only an event's counts.
+    name: Field<String>,
     signature: Field<String>,
     tool_call: Field<ToolCall>,
     arg_chars: Field<u64>,
@@ -38,9 +41,10 @@ impl<'a> ChunkFields<'a> {
                 "type" => {
                     let name = fields::name(reader, &["text", "tool_call_args_delta"])?;
                     self.type_name = name.valid().unwrap_or_default();
-                    self.kind = Kind::named(&self.type_name).filter(|kind| *kind != Kind::Event);
+                    self.kind = Kind::named(&self.type_name);
                 }
                 "text" => self.text = fields::copy(reader, text)?,
+                "name" => self.name = fields::string(reader, other)?,
                 "signature" => self.signature = fields::string(reader, other)?,
                 "toolCall" => self.tool_call = tool_call(reader, other, hint)?,
                 "argChars" => self.arg_chars = fields::int(reader)?,
@@ -116,13 +120,28 @@ impl<'a> ChunkFields<'a> {
         }
         kind.check(self.usage.is_present(), self.error.is_present())?;
         let extras = if self.has_extras() { self.take_extras()? } else { None };
-        if self.text.optional("text is not a string")?.is_none() {
+        let has_text = self.text.optional("text is not a string")?.is_some();
+        if kind == Kind::Event {
+            return self.take_event(if has_text { text.wtf8() } else { b"" }, extras);
+        }
+        if !has_text {
             return Ok(Chunk { kind, text: "".into(), extras });
         }
         Ok(match text.utf8() {
             Some(text) => Chunk { kind, text: text.into(), extras },
             None => Chunk::from_wtf8(kind, text.wtf8(), *extras.unwrap_or_default()),
         })
+    }
+
+    #[inline(never)]
+    fn take_event(
+        &mut self,
+        data: &[u8],
+        extras: Option<Box<Extras>>,
+    ) -> Result<Chunk<'static>, Fault> {
+        let name = self.name.take().or_default().filter(|name| !name.contains(['\r', '\n']));
+        let name = name.ok_or("an event's name is not a string of one line")?;
+        Ok(Chunk { extras, ..Chunk::event(&name, &repair(data)) })
     }
 
     #[inline(always)]

@@ -3,6 +3,8 @@
 //! Keys are in wire order and empty optional fields are left out, as the Go SDK has them: a Go
 //! host refuses nulls and fields that it does not know.
 
+use memchr::memchr;
+
 use super::envelope::{CHUNK_METHOD, END_METHOD};
 use crate::chunk::{End, Extras, Kind, ToolCall, Usage};
 use crate::json::{write_int, write_string};
@@ -21,14 +23,15 @@ impl ChunkHead {
     }
 }
 
-/// Appends a chunk whose `text` is WTF-8. A sidecar sends no error or unknown chunks.
+/// Appends a chunk whose `text` is as a [`Chunk`](crate::Chunk) has it, but WTF-8.
+/// A sidecar sends no error or unknown chunks.
 #[inline]
 pub fn chunk(
     out: &mut Vec<u8>,
     head: &ChunkHead,
     seq: u64,
     kind: Kind,
-    text: &[u8],
+    mut text: &[u8],
     extras: Option<&Extras>,
 ) {
     debug_assert!(!matches!(kind, Kind::Error | Kind::Unknown));
@@ -37,6 +40,12 @@ pub fn chunk(
     write(out, r#","chunk":{"type":""#);
     write(out, kind.name());
     out.push(b'"');
+    if kind == Kind::Event
+        && let Some(line_feed) = memchr(b'\n', text)
+    {
+        optional_string(out, r#","name":"#, &text[..line_feed]);
+        text = &text[line_feed + 1..];
+    }
     optional_string(out, r#","text":"#, text);
     if let Some(extras) = extras {
         write_extras(out, extras);

@@ -100,7 +100,7 @@ impl<'a> EnvelopeFields<'a> {
     }
 }
 
-fn can_echo(id: &str) -> bool {
+pub(super) fn can_echo(id: &str) -> bool {
     id.starts_with('"')
         || id.len() <= MAX_ID_DIGITS && matches!(Reader::new(id).number(), Ok(Number::Int(_)))
 }

@@ -8,9 +8,9 @@ use super::fields::Buffers;
 use super::framer::{Framer, Line, trim};
 use super::general::{self, Frame};
 use super::hints::Suspect;
-use super::tuned;
+use super::{packed, tuned};
 use crate::Time;
-use crate::json::{self, Reader};
+use crate::json::{self, Reader, Scratch};
 use crate::outcome::Interruption;
 use crate::router::Router;
 
@@ -146,6 +146,10 @@ fn route_line(
     other: &mut dyn FnMut(&mut Router, Other<'_>),
 ) -> bool {
     let text = json::lossy(line);
+    if let Some(params) = text.strip_prefix(packed::HEAD) {
+        packed::route(params, &mut buffers.text, router, now);
+        return false;
+    }
     let (mut frame, suspect) = general::decode(&text, buffers);
     if let Some(Suspect { hint, stream_id }) = suspect {
         router.count_suspect(hint);
@@ -168,6 +172,11 @@ fn route_line(
         }
         Frame::End { id, end } => router.route_end(id.as_bytes(), end, now),
         Frame::Bad { id, fault } => router.route_bad_frame(id.as_bytes(), fault, now),
+        Frame::Rpc(Envelope { id: None, method: Some(method), params: Some(params), .. })
+            if method == packed::METHOD =>
+        {
+            packed::route(&json::lossy(params), &mut Scratch::default(), router, now);
+        }
         Frame::Rpc(envelope) => other(router, Other { line, envelope: Some(envelope) }),
         Frame::Noise => {
             router.count_noise();

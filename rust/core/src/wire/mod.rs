@@ -12,7 +12,10 @@ mod frame_reader;
 mod framer;
 pub mod general;
 mod hints;
+mod outline;
+pub mod packed;
 mod params;
+mod requests;
 pub mod rpc;
 pub mod tuned;
 
@@ -21,3 +24,4 @@ pub use fields::Buffers;
 pub use frame_reader::{FrameReader, Other};
 pub use framer::{Framer, Line};
 pub use hints::Suspect;
+pub use requests::{Body, Request, RequestHandler, RequestReader};

@@ -5,6 +5,7 @@ pub mod encode;
 pub mod flow;
 pub mod json;
 pub mod router;
+pub mod serve;
 pub mod wire;
 
 use std::time::Duration;

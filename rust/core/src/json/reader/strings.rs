@@ -44,6 +44,15 @@ impl<'a> Reader<'a> {
         Ok(repair(scratch.wtf8()).into())
     }
 
+    /// The string that starts at the very next byte, if it has no escapes. If not, nothing is read.
+    #[inline(always)]
+    pub(crate) fn plain_text(&mut self) -> Option<&'a str> {
+        let (start, opened) = (self.offset() + 1, self.rest.strip_prefix(b"\"")?);
+        let len = scan::plain_len(opened);
+        self.rest = opened[len..].strip_prefix(b"\"")?;
+        Some(&self.input[start..start + len])
+    }
+
     /// Like [`Self::text`], for a string that seldom has an escape. The `likely` ones must need
     /// none: they are compared as constants, which is faster than scanning for the quote.
     #[inline(always)]

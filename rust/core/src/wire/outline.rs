@@ -5,8 +5,8 @@ const MAX_BYTES: usize = 4096;
 
 /// The outermost level of a JSON text that comes in pieces: what is nested deeper is left out, so
 /// `{"params":{"a":[1]},"id":7}` becomes `{"params":{},"id":7}`.
-#[derive(Default)]
-pub struct Outline {
+#[derive(Debug, Default)]
+pub(super) struct Outline {
     text: Vec<u8>,
     depth: usize,
     in_string: bool,

@@ -1,0 +1,134 @@
+//! The frames of one connection that are not yet written, and the thread that writes them late.
+//!
+//! Frames wait for the loop's next turn, so that they share a write. A generator may block the loop
+//! until long after, with or without the GIL, so a thread looks in meanwhile.
+
+use std::fs::File;
+use std::io::Write;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::Duration;
+
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+use seqlane_core::outbox::{self, Agreed, Ticket};
+
+use crate::raw::duplicate;
+use crate::time::now;
+
+/// The longest that a frame waits for a blocked loop.
+const LATE_WRITE: Duration = Duration::from_millis(10);
+/// The thread ends after this many looks with nothing new, so that an idle sidecar sleeps.
+const IDLE_LOOKS: u32 = 50;
+
+pub struct Shared {
+    pub core: outbox::Outbox,
+    /// The transport's own pipe, if it has one.
+    pipe: Option<File>,
+    has_thread: bool,
+}
+
+#[pyclass(frozen, module = "seqlane._core")]
+pub struct Outbox(Arc<Mutex<Shared>>);
+
+impl Outbox {
+    #[inline]
+    pub fn lock(&self) -> MutexGuard<'_, Shared> {
+        lock(&self.0)
+    }
+}
+
+#[pymethods]
+impl Outbox {
+    #[classattr]
+    const MAX_SHARES: u32 = outbox::MAX_SHARES;
+
+    /// `pipe` is a descriptor to write to directly, while the transport holds nothing.
+    #[new]
+    fn new(max_frame_bytes: usize, pipe: Option<i32>) -> PyResult<Self> {
+        let (core, pipe) = (outbox::Outbox::new(max_frame_bytes), pipe.map(duplicate).transpose()?);
+        Ok(Self(Arc::new(Mutex::new(Shared { core, pipe, has_thread: false }))))
+    }
+
+    fn agree(&self, max_frame_bytes: usize, packed: bool) {
+        self.lock().core.agree(Agreed { max_frame_bytes, packed });
+    }
+
+    fn pace(&self) {
+        self.lock().core.pace();
+    }
+
+    fn answer(&self, frame: &[u8]) -> usize {
+        self.lock().core.answer(frame, now())
+    }
+
+    /// Writes what the pipe takes, and returns the rest. After a rest, call `set_congested`.
+    fn write<'py>(&self, py: Python<'py>, congested: bool) -> Option<Bound<'py, PyBytes>> {
+        let (Shared { core, pipe, .. }, mut rest) = (&mut *self.lock(), None);
+        core.take(now(), |frames| {
+            let written = write_some(pipe.as_ref().filter(|_| !congested), frames);
+            rest = (written < frames.len()).then(|| PyBytes::new(py, &frames[written..]));
+            frames.len()
+        });
+        core.set_congested(congested || rest.is_some());
+        rest
+    }
+
+    fn set_congested(&self, congested: bool) {
+        self.lock().core.set_congested(congested);
+    }
+
+    /// Whether to arrange a call of `turned`: true once in each turn.
+    fn watch_turn(&self) -> bool {
+        let mut shared = self.lock();
+        if shared.pipe.is_some() && !shared.has_thread {
+            let outbox = Arc::clone(&self.0);
+            let thread = thread::Builder::new().name("seqlane-writer".into());
+            shared.has_thread = thread.spawn(move || write_late(&outbox)).is_ok();
+        }
+        shared.core.watch_turn()
+    }
+
+    fn turned(&self) {
+        self.lock().core.turned();
+    }
+
+    fn next_ticket(&self) -> Ticket {
+        self.lock().core.next_ticket()
+    }
+
+    fn release_delay(&self) -> Option<f64> {
+        Some(self.lock().core.next_release()?.saturating_sub(now()).as_secs_f64())
+    }
+
+    /// Lets go of the pipe.
+    fn close(&self) {
+        self.lock().pipe = None;
+    }
+}
+
+fn write_late(outbox: &Mutex<Shared>) {
+    let (mut seen, mut idle_looks) = (0, 0);
+    loop {
+        thread::sleep(LATE_WRITE);
+        let Shared { core, pipe, has_thread } = &mut *lock(outbox);
+        if !core.is_congested() {
+            core.take_buffered(|frames| write_some(pipe.as_ref(), frames));
+        }
+        let is_idle = std::mem::replace(&mut seen, core.end()) == seen && !core.is_watching_turn();
+        idle_looks = if is_idle { idle_looks + 1 } else { 0 };
+        if idle_looks == IDLE_LOOKS || pipe.is_none() {
+            return *has_thread = false;
+        }
+    }
+}
+
+/// An error is left for the transport to meet.
+fn write_some(pipe: Option<&File>, frames: &[u8]) -> usize {
+    pipe.and_then(|mut pipe| pipe.write(frames).ok()).unwrap_or(0)
+}
+
+#[inline]
+fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,149 @@
+//! A sidecar's input: bytes go in, and the host's requests and notifications come out.
+
+use std::borrow::Cow;
+use std::mem;
+
+use memchr::memchr;
+
+use super::envelope::can_echo;
+use super::framer::{Framer, Line};
+use super::outline::Outline;
+use crate::json::{self, Malformed, Reader, Type};
+
+/// Takes the messages that a [`RequestReader`] finds.
+pub trait RequestHandler {
+    type Params;
+
+    /// Reads exactly one value, so that a large request is passed over only once.
+    fn read_params(
+        &mut self,
+        method: &str,
+        json: &mut Reader<'_>,
+    ) -> Result<Self::Params, Malformed>;
+
+    fn handle(&mut self, request: Request<'_, Self::Params>);
+}
+
+/// One line from a host. Answers are left out, as a sidecar makes no calls.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Request<'a, P> {
+    /// JSON text to answer with: `null` if the id cannot be echoed. `None` if no answer is owed.
+    pub id: Option<&'a str>,
+    pub body: Body<'a, P>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Body<'a, P> {
+    Call { method: Cow<'a, str>, params: P },
+    NotJsonRpc,
+    TooLarge { bytes: usize },
+}
+
+#[derive(Debug)]
+pub struct RequestReader {
+    max_frame_bytes: usize,
+    framer: Framer,
+    /// How much of the current line has come.
+    line_bytes: usize,
+    /// Present while the current line is over the limit.
+    oversized: Option<Outline>,
+}
+
+impl RequestReader {
+    pub fn new(max_frame_bytes: usize) -> Self {
+        Self { max_frame_bytes, framer: Framer::default(), line_bytes: 0, oversized: None }
+    }
+
+    /// Takes bytes split anywhere.
+    pub fn feed(&mut self, mut data: &[u8], handler: &mut impl RequestHandler) {
+        while !data.is_empty() {
+            let piece;
+            (piece, data) = data.split_at(memchr(b'\n', data).map_or(data.len(), |at| at + 1));
+            self.feed_piece(piece, handler);
+        }
+    }
+
+    /// Takes a line, or a part of one.
+    fn feed_piece(&mut self, piece: &[u8], handler: &mut impl RequestHandler) {
+        let mut unseen = piece;
+        self.framer.feed(piece, self.max_frame_bytes, |line| match line {
+            Line::Whole(line) => read_line(&json::lossy(line), handler),
+            Line::TooLong(start) => {
+                self.oversized.insert(Outline::default()).feed(start);
+                unseen = &piece[start.len() - self.line_bytes..];
+            }
+        });
+        self.line_bytes += piece.len();
+        self.oversized.iter_mut().for_each(|outline| outline.feed(unseen));
+        if piece.ends_with(b"\n") {
+            let bytes = mem::take(&mut self.line_bytes);
+            self.oversized.take().inspect(|outline| refuse(outline, bytes, handler));
+        }
+    }
+}
+
+fn read_line<H: RequestHandler>(line: &str, handler: &mut H) {
+    let mut fields = Fields::default();
+    let read = fields.read(line, |method, json| handler.read_params(method, json));
+    match (read, fields.method) {
+        (Ok(Some(params)), Some(method)) if fields.is_version_2 => {
+            handler.handle(Request { id: fields.id, body: Body::Call { method, params } });
+        }
+        (Ok(_), None) if fields.is_version_2 => {}
+        _ => handler.handle(Request { id: Some("null"), body: Body::NotJsonRpc }),
+    }
+}
+
+fn refuse(outline: &Outline, bytes: usize, handler: &mut impl RequestHandler) {
+    let (text, mut fields) = (json::lossy(outline.text()), Fields::default());
+    // An outline may be cut short, and what came before the cut still counts.
+    _ = fields.read(&text, |_, json| json.skip().map(drop));
+    let id = fields.id.or(fields.method.is_none().then_some("null"));
+    handler.handle(Request { id, body: Body::TooLarge { bytes } });
+}
+
+#[derive(Default)]
+struct Fields<'a> {
+    is_version_2: bool,
+    id: Option<&'a str>,
+    method: Option<Cow<'a, str>>,
+}
+
+impl<'a> Fields<'a> {
+    /// Gives the params, if there is a method. Absent ones are read as `{}`.
+    fn read<P>(
+        &mut self,
+        line: &'a str,
+        mut read_params: impl FnMut(&str, &mut Reader<'_>) -> Result<P, Malformed>,
+    ) -> Result<Option<P>, Malformed> {
+        let (json, mut params_at, mut params) = (&mut Reader::new(line), Reader::new("{}"), None);
+        json.begin_object()?;
+        while let Some(key) = json.next_field(&["jsonrpc", "id", "method", "params"])? {
+            match &*key {
+                "jsonrpc" => self.is_version_2 = string(json)?.as_deref() == Some("2.0"),
+                "id" => {
+                    self.id = json.skip().map(|id| Some(if can_echo(id) { id } else { "null" }))?
+                }
+                "method" => (self.method, params) = (string(json)?, None),
+                "params" => {
+                    params_at = json.clone();
+                    params = match &self.method {
+                        Some(method) => Some(read_params(method, json)?),
+                        None => json.skip().map(|_| None)?,
+                    };
+                }
+                _ => _ = json.skip()?,
+            }
+        }
+        json.end()?;
+        match (&self.method, params) {
+            // They are absent, or came before the method that says how to read them.
+            (Some(method), None) => read_params(method, &mut params_at).map(Some),
+            (_, params) => Ok(params),
+        }
+    }
+}
+
+fn string<'a>(json: &mut Reader<'a>) -> Result<Option<Cow<'a, str>>, Malformed> {
+    if json.is_next(Type::String) { json.name(&[]).map(Some) } else { json.skip().map(|_| None) }
+}
