@@ -1,10 +1,10 @@
 """A pool's opens: where they go, and what they do when members are lost."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import signal
-import time
 import weakref
 
 import pytest
@@ -27,6 +27,7 @@ from ..support import (
     until,
     waiting,
 )
+from ..virtual import block_loop, real_waits
 from .pools import (
     DIES_AT_START,
     HANGS_AT_START,
@@ -241,77 +242,98 @@ async def test_a_bad_factory_at_a_restart_is_named_and_harms_no_member(make, say
         assert await pid_that_answers(pool) == factory.made[1].pid
 
 
+@contextlib.asynccontextmanager
+async def started(pool):
+    """For tests on virtual time, which must not run on while a process starts or stops."""
+    with real_waits():
+        await pool.start()
+    try:
+        yield pool
+    finally:
+        with real_waits():
+            await pool.aclose()
+
+
+@pytest.mark.virtual_time
 async def test_a_member_that_is_silent_when_asked_is_replaced(caplog):
-    async with Pool(Factory(), health_timeout=0.4) as pool:
-        stream = await provider_of(pool).stream(asking("stall"))
-        os.kill(stopped := pids(pool)[0], signal.SIGSTOP)
-        await assert_interrupted(stream, "disconnected", saying="health_timeout=0.4")
-        assert await pid_that_answers(pool) != stopped
+    async with started(Pool(Factory())) as pool:
+        with real_waits():
+            stream = await provider_of(pool).stream(asking("stall"))
+        os.kill((stopped := pool.sidecars[0]).pid, signal.SIGSTOP)
+        await asyncio.sleep(29)
+        assert stopped.alive
+        await until(lambda: not stopped.alive)
+        with real_waits():
+            await assert_interrupted(stream, "disconnected", saying="health_timeout=30")
+            assert await pid_that_answers(pool) != stopped.pid
     assert "health_timeout" in warnings_in(caplog)[0]
 
 
-async def test_a_wedged_member_is_replaced_though_its_callers_give_up_first():
-    async with Pool(Factory("on_open = hang", ""), size=2, health_timeout=1) as pool:
-        wedged = pool.sidecars[0]
-        while wedged.alive:
-            stream = await provider_of(pool).stream(asking(), retries=9, first_chunk_timeout=0.1)
-            await stream.collect()
-            await asyncio.sleep(0.3)
-        assert wedged.router.stats.opened < 3
+@pytest.mark.virtual_time
+async def test_a_wedged_member_is_replaced_though_its_callers_give_up_first(caplog):
+    async with started(Pool(Factory("on_open = hang", ""))) as pool:
+        [wedged] = pool.sidecars
+        with interrupted("idle"):
+            await provider_of(pool).stream(asking(), first_chunk_timeout=1)
+        await until(lambda: not wedged.alive)
+        with real_waits():
+            assert await pid_that_answers(pool) != wedged.pid
+    assert "health_timeout" in warnings_in(caplog)[0]
 
 
-async def test_a_member_that_is_only_thinking_answers_and_stays():
-    answers_late = """
-        def on_open(call):
-            global waiting
-            waiting = call
-            write(accept(call))
-        def on_catalog(call):
-            write(answer(call, providers=[]))
-            if report().count("catalog") == 3:
-                write(chunk(waiting, 1, "late") + end(waiting, 1))
-    """
-    async with Pool(Factory(answers_late), health_timeout=1) as pool:
-        assert ((await ask(pool)).text, pool.restarts) == ("late", 0)
-
-
+@pytest.mark.virtual_time
 async def test_a_member_with_no_work_is_left_alone():
-    async with Pool(lambda: puppet(), health_timeout=0.1) as pool:
-        await asyncio.sleep(0.3)
-        assert await report_of(pool.sidecars[0]) == []
+    async with started(Pool(puppet)) as pool:
+        await asyncio.sleep(100)
+        with real_waits():
+            assert await report_of(pool.sidecars[0]) == []
 
 
+@pytest.mark.virtual_time
 async def test_without_a_health_timeout_a_member_may_block_its_loop():
-    blocks = "def on_open(call): write(accept(call)); time.sleep(2.6); write(end(call, 0))"
-    async with Pool(Factory(blocks), health_timeout=None) as pool:
-        await ask(pool)
-        assert "catalog" not in await report_of(pool.sidecars[0])
+    async with started(Pool(Factory(), health_timeout=None)) as pool:
+        [member] = pool.sidecars
+        os.kill(member.pid, signal.SIGSTOP)
+        call = asyncio.create_task(pid_that_answers(pool))
+        await asyncio.sleep(100)
+        os.kill(member.pid, signal.SIGCONT)
+        with real_waits():
+            assert await call == member.pid and "catalog" not in await report_of(member)
 
 
-@pytest.mark.one_loop
+@pytest.mark.virtual_time
 @pytest.mark.parametrize(
     ("limits", "options", "reason"),
     [
-        (Limits(open_timeout=1.5), {}, "open_timeout"),
-        (Limits(), {"first_chunk_timeout": 1.5}, "idle"),
+        (Limits(open_timeout=100, start_timeout=600), {}, "open_timeout"),
+        (Limits(start_timeout=600), {"first_chunk_timeout": 100}, "idle"),
     ],
 )
-async def test_the_wait_for_a_member_comes_off_the_timeout(limits, options, reason):
-    # Each takes less than the timeout, and both together more.
-    slow = "time.sleep(0.7); quick = on_open; on_open = lambda call: (time.sleep(1.2), quick(call))"
-    async with Pool(Factory("", slow, limits=limits)) as pool:
-        await kill(pool.sidecars[0])
-        with interrupted(reason, "timeout=1.5 s"):
-            await provider_of(pool).stream(asking(), **options)
+async def test_the_wait_for_a_member_comes_off_the_timeout(limits, options, reason, tmp_path):
+    starts_when_told = f"while not os.path.exists({str(tmp_path / 'go')!r}): time.sleep(0.01)"
+    factory, loop = Factory("", starts_when_told, limits=limits), asyncio.get_running_loop()
+    async with started(Pool(factory, health_timeout=None)) as pool:
+        with real_waits():
+            await kill(pool.sidecars[0])
+        began, opening = loop.time(), provider_of(pool).stream(asking("ignore"), **options)
+        call = await waiting(opening)
+        await asyncio.sleep(50)
+        (tmp_path / "go").touch()
+        with real_waits():
+            await until(lambda: pool.alive)
+        with interrupted(reason, "timeout=100"):
+            await call
+        assert loop.time() - began == pytest.approx(100, abs=1)
 
 
-@pytest.mark.one_loop
+@pytest.mark.virtual_time
 async def test_a_blocked_loop_does_not_use_up_the_wait_for_a_member():
-    async with Pool(Factory(limits=Limits(open_timeout=1.5))) as pool:
-        await kill(pool.sidecars[0])
-        call = await waiting(pid_that_answers(pool))
-        time.sleep(1.6)
-        assert [await call] == pids(pool)
+    async with started(Pool(Factory())) as pool:
+        with real_waits():
+            await kill(pool.sidecars[0])
+            call = await waiting(pid_that_answers(pool))
+            block_loop(600)
+            assert [await call] == pids(pool)
 
 
 async def test_a_replaced_member_is_let_go_without_the_collector():

@@ -230,6 +230,7 @@ async def test_an_abandoned_open_is_cancelled():
     assert (client.cancels, client.router.active) == (["s"], 0)
 
 
+@pytest.mark.virtual_time
 async def test_an_open_that_hangs_ends_with_its_timeout_or_its_connection():
     client = SlowClient(limits=Limits(open_timeout=0.01))
     with interrupted("open_timeout", "open_timeout=0.01"):
@@ -244,6 +245,7 @@ async def test_an_open_that_hangs_ends_with_its_timeout_or_its_connection():
         await opening
 
 
+@pytest.mark.virtual_time
 async def test_idle_time_starts_when_the_open_is_accepted():
     client = SlowClient(limits=Limits(idle_timeout=0.05))
     client.stall(after=["a"])
@@ -267,6 +269,7 @@ async def test_leaving_the_context_cancels_even_inside_a_cancelled_task():
     assert client.cancels == ["s"]
 
 
+@pytest.mark.virtual_time
 async def test_the_fake_client_plays_shuffles_gaps_and_failures():
     client, words = fake(limits=Limits(gap_timeout=0.01)), [str(each) for each in range(1000)]
     client.reply(*words, shuffle=1)

@@ -61,6 +61,7 @@ async def text_from(client, prompt="hi", **options):
     return (await (await provider_of(client).stream(asking(prompt), **options)).collect()).text
 
 
+@pytest.mark.virtual_time
 async def test_each_attempt_has_a_new_id_a_summary_and_a_longer_wait(fake, summaries, delays):
     fake.interrupt("overloaded")
     fake.refuse(SidecarError("later", reason="provider_interrupted"))
@@ -102,6 +103,7 @@ async def test_what_would_not_pass_soon_is_not_tried_again(script, kind, fake):
 
 
 @pytest.mark.parametrize("seconds", [0, 2.5, 30])
+@pytest.mark.virtual_time
 async def test_the_providers_own_delay_is_kept(seconds, fake, delays):
     fake.interrupt("slow down", retry_after=seconds)
     fake.reply("a")
@@ -123,6 +125,7 @@ async def test_an_empty_reply_is_complete(fake):
     assert await text_from(fake, retries=1, first_chunk_timeout=30) == ""
 
 
+@pytest.mark.virtual_time
 async def test_the_timeout_is_each_attempts_and_cancels_it(fake):
     for _ in range(2):
         fake.stall()
@@ -131,6 +134,7 @@ async def test_the_timeout_is_each_attempts_and_cancels_it(fake):
     assert fake.cancels == [each.stream_id for each in fake.opens] and len(fake.opens) == 2
 
 
+@pytest.mark.virtual_time
 async def test_the_timeout_ends_at_the_first_chunk(fake):
     fake.stall(after=["a"])
     fake.stall()

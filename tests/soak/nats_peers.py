@@ -19,7 +19,11 @@ import nats
 
 import seqlane
 
+from ..nats.cluster import Tap
+
 WORKERS, READERS = 3, 50
+# The share of its messages that each process loses, all the time.
+LOSS = 0.005
 
 
 def pieces(seed):
@@ -98,7 +102,7 @@ async def one_stream(provider, seed):
     assert received == pieces(seed)[: None if is_whole else len(received)], seed
     assert not is_whole or (outcome == "failed") == fails(seed), seed
     assert outcome != "cancelled" or len(received) == cancel_at, seed
-    return outcome
+    return "never began" if outcome == "disconnected" and not received else outcome
 
 
 async def host(nc, journal):
@@ -138,6 +142,9 @@ async def main(role, url, journal_path):
     options = {"error_cb": ignore, "reconnect_time_wait": 0.1, "max_reconnect_attempts": -1}
     with open(journal_path, "ab", buffering=0) as journal:
         async with await nats.connect(url, **options) as nc:
+            tap, rng = Tap(nc), random.Random(role)
+            tap.messages = collections.deque(maxlen=0)
+            tap.drops = lambda payload: rng.random() < LOSS
             await {"worker": worker, "host": host}[role](nc, journal)
 
 

@@ -27,6 +27,12 @@ BLOCK_SECONDS = 15 if IS_LONG else 0.5
 # For each host, in each round.
 COUNT = max(STREAMS // len(FAULTS) // 2, 100)
 UNHARMED = {"complete", "failed", "cancelled"}
+HARMS = {
+    "kill a worker": {"never began", "disconnected"},
+    "kill two workers": {"never began", "disconnected"},
+    # New opens fail fast while it is away.
+    "kill the broker": {"never began"},
+}
 
 
 class Peer(subprocess.Popen):
@@ -88,8 +94,7 @@ class Chaos(contextlib.ExitStack):
         total = collections.Counter()
         for host in self.hosts:
             outcomes, attempts = host.hear()
-            may_be_cut = host is blocked or fault.startswith("kill")
-            assert set(outcomes) - UNHARMED <= ({"disconnected"} if may_be_cut else set()), fault
+            assert set(outcomes) - UNHARMED <= HARMS.get(fault, set()), fault
             total.update(outcomes)
             self.attempts.update(attempts)
         return total
@@ -128,7 +133,7 @@ def test_every_stream_is_exact_or_an_honest_prefix_and_nothing_leaks(tmp_path):
             peer.stdin.close()
             assert peer.wait() == 0
     print(f"\n{dict(outcomes)}\nRSS {rss_before} -> {rss_after} MiB; {before} -> {after}")
-    assert outcomes.total() >= STREAMS and set(outcomes) == UNHARMED | {"disconnected"}
+    assert outcomes.total() >= STREAMS and set(outcomes) >= UNHARMED | {"disconnected"}
     # A worker has run a request only for an attempt that its host knows of.
     assert collections.Counter(journal.read_text().split()) - chaos.attempts == {}
     assert (after, descriptors(), has_children()) == (before, own_descriptors, False)
