@@ -21,8 +21,8 @@ def signatures(public):
         if not name.startswith("_") or name.endswith("__")
     ]
     members = [each for each in members if inspect.isroutine(each) and is_ours(each)]
-    # Only seqlane makes a stream.
-    return [public, *(each for each in members if each is not seqlane.Stream.__init__)]
+    # Only seqlane makes a provider.
+    return [public, *(each for each in members if each is not seqlane.Provider.__init__)]
 
 
 def is_ours(thing):

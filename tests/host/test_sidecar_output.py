@@ -6,9 +6,9 @@ import traceback
 
 import pytest
 
-from seqlane import Limits, Pool, ProviderFailedError, SidecarError
+from seqlane import Limits, Pool, ProviderFailedError, Sidecar, SidecarError
 
-from ..support import KEY, ask, assert_hides, interrupted, puppet
+from ..support import KEY, ask, assert_hides, child, interrupted, puppet
 from .wrapper import Wrapper
 
 REFUSING = f"""
@@ -85,3 +85,25 @@ async def test_a_variable_that_is_only_about_a_secret_masks_nothing():
     async with puppet(script, env={"AUTH_PROVIDER": "openai", "MY_KEY": "plainwords"}) as sidecar:
         with pytest.raises(ProviderFailedError, match=r"api\.openai\.com refused \[REDACTED\]$"):
             await ask(sidecar, "api.openai.com refused plainwords")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "env"),
+    [
+        (["--api-key", "hunter2hunter2"], {}),
+        (["--password=hunter2hunter2"], {}),
+        (["-e", "DB_PASSWORD=hunter2hunter2"], {}),
+        (["-H", "X-Api-Key: hunter2hunter2"], {}),
+        (["https://example.test/v1?api_key=hunter2hunter2"], {}),
+        ([], {"DATABASE_URL": "postgres://app:hunter2hunter2@db/main"}),
+        ([], {"HTTPS_PROXY": "http://app:hunter2%68unter2@proxy:3128"}),
+    ],
+)
+@pytest.mark.one_loop
+async def test_a_secret_in_an_argument_or_a_url_is_masked_by_its_value(arguments, env):
+    script = "def on_open(call): write(accept(call) + end(call, 0, error=prompt(call)))"
+    harmless = ["--api-key-env", "VENDOR_KEY", "--max-tokens", "100000", "--model", "large-v3"]
+    argv = child("puppet", script, *harmless, *arguments)
+    async with Sidecar("demo", argv, env=env) as sidecar:
+        with pytest.raises(ProviderFailedError, match=r"VENDOR_KEY 100000 large-v3 \[REDACTED\]$"):
+            await ask(sidecar, "VENDOR_KEY 100000 large-v3 hunter2hunter2")

@@ -33,9 +33,9 @@ THROWN = {
     "passed_on('not that')": "not that",
     "passed_on('too long', status=400)": "too long",
 }
-PASSED_ON = """(lambda text, interrupted=False, status=None: seqlane._redaction.Errors("").outcome(
-    ("provider" * interrupted, "interrupted by the provider: " * interrupted + text, "", status,
-    None), "inner", 0))"""
+PASSED_ON = """(lambda text, interrupted=False, status=None: seqlane._redaction.Errors("").stream(
+    seqlane.StreamInterruptedError if interrupted else seqlane.ProviderFailedError, "provider",
+    f"the provider said: {text}", "inner", status=status, said=text))"""
 
 
 async def test_what_is_meant_for_the_caller_survives_the_wire_and_a_pickle():

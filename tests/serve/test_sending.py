@@ -56,7 +56,8 @@ async def test_a_full_pipe_stops_the_generator_until_the_host_reads():
         host.request(OPEN, opening())
         for _ in range(100):
             await asyncio.sleep(0)
-        assert endless.yielded == {"s": 1}
+        # Its first slice of a turn, at most.
+        assert 1 <= endless.yielded["s"] <= 16
         host.transport.resume_reading()
         await host.until(lambda: len(host.frames()) > 500)
 

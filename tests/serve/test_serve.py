@@ -279,11 +279,11 @@ server.run()
 async def test_a_generator_that_blocks_still_streams_its_tokens(tmp_path):
     os.mkfifo(fifo := tmp_path / "go_on")
     async with Sidecar("demo", [sys.executable, "-c", BLOCKING, fifo]) as sidecar:
-        async with provider_of(sidecar).stream(asking()) as stream:
-            for burst in (1, 3, 50):
-                assert [(await anext(stream)).text for _ in range(burst)] == ["token"] * burst
-                fifo.write_text(".")
-            assert [chunk async for chunk in stream] == []
+        stream = await provider_of(sidecar).stream(asking())
+        for burst in (1, 3, 50):
+            assert [(await anext(stream)).text for _ in range(burst)] == ["token"] * burst
+            fifo.write_text(".")
+        assert [chunk async for chunk in stream] == []
 
 
 async def test_an_event_reaches_a_host_that_has_agreed():

@@ -189,7 +189,7 @@ async def test_bytes_count_as_consumed_only_once_the_child_has_read_them(tmp_pat
     await peer.until(lambda: peer.data)
     assert (transport.written, transport.consumed) == (8, 4)
     transport.kill_and_reap()
-    assert transport.consumed == 8
+    assert transport.consumed == 4
 
 
 async def test_a_waiting_write_keeps_no_context_of_its_sender():

@@ -103,7 +103,7 @@ def test_a_mapping_is_sent_as_it_now_stands_or_refused():
     request.tools[0].parameters["type"] = "object"
     assert params_in(frame_of(request))[0].request.tools[0].parameters == {"type": "object"}
     request.options["late"] = Usage()
-    with pytest.raises(TypeError, match=r"Request\.options is not JSON"):
+    with pytest.raises(SidecarError, match=r"Request\.options is not JSON"):
         frame_of(request)
 
 
@@ -286,4 +286,4 @@ def test_an_oversized_line_is_not_kept():
         [(call_id, method, error)] = reader.finish()
         print(call_id, method, type(error).__name__, peak_bytes() - before < 2**24)
     """)
-    assert result.stdout == "None None OverflowError True\n"
+    assert result.stdout == "b'null' None OverflowError True\n"

@@ -28,7 +28,7 @@ class Sidecar:
     """A provider plugin in a child process. Use `async with`, or `start` and `aclose`.
 
     `env` adds to the host's environment, or with `inherit_env=False` is all of it. The values in
-    `secrets`, and those of secret-named variables, are masked in every diagnostic. `on_stderr` is
+    `secrets`, and the secrets in `argv` and `env`, are masked in every diagnostic. `on_stderr` is
     called with each line of the child's stderr as it comes, redacted.
     """
 
@@ -60,7 +60,7 @@ class Sidecar:
         self._env[protocol.PLUGIN_NAME_VARIABLE] = plugin_id
         self._cwd = None if cwd is None else os.fsdecode(cwd)
         self._version = protocol_version
-        secrets = [*check_items("secrets", secrets, check_str), *secrets_in(self._env)]
+        secrets = [*check_items("secrets", secrets, check_str), *secrets_in(self._env, self._argv)]
         self._router = Router(plugin_id, limits=limits, secrets=secrets, on_done=on_done)
         self._table = table_of(self._router)
         check_callback("on_stderr", on_stderr)

@@ -1,14 +1,16 @@
-"""Tells an environment variable that holds a secret from one that is only about a secret.
+"""Finds the secrets in a process's environment and arguments.
 
-Its value is masked wherever it appears, so a mistake over `AUTH_PROVIDER=openai` would ruin every
+A variable that holds a secret is told from one that is only about a secret. Its value is masked wherever it appears, so a mistake over `AUTH_PROVIDER=openai` would ruin every
 message that names that vendor.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
+from urllib.parse import unquote
 
-from .labels import Name, classify, is_placeholder
-from .shapes import looks_opaque
+from .labels import Name, classify, is_placeholder, labelled_secrets
+from .shapes import looks_opaque, shaped_secrets
 
 _SHORTEST_VALUE = 6
 
@@ -31,21 +33,45 @@ _SWITCH_VALUE = re.compile(
     re.IGNORECASE,
 )
 _FEW_WORDS = re.compile(r"[A-Za-z]{1,11}+(?:[-_., ][A-Za-z]{1,11}+){0,2}+")
+_SETTING_NAME = re.compile(r"-{0,2}[A-Za-z][\w-]*+")
 _LONG_RUN = re.compile(r"[A-Za-z0-9]{24}")
 _PATH = re.compile(r"(?:~|\.{1,2}|/[a-z]{1,12}+|/Users)(?:/[\w.@ -]++)++")
 
 
-def secrets_in(environment: Mapping[str, str]) -> list[str]:
-    """The values of secret-named variables, but for those too slight to be told from other text."""
+def secrets_in(environment: Mapping[str, str], argv: Sequence[str] = ()) -> list[str]:
+    """The values of secret-named variables and flags, and the secrets inside URLs and headers.
+
+    Those too slight to be told from other text are left out.
+    """
+    named = (
+        value
+        for name, value in (*environment.items(), *_settings_in(argv))
+        if _holds_secret(name.upper(), value) and not is_placeholder(name, value)
+    )
+    urls = (value for value in environment.values() if "://" in value)
     return [
         value
-        for name, value in environment.items()
+        for value in (*named, *_secrets_inside([*urls, *argv]))
         if len(value) >= _SHORTEST_VALUE
-        and _holds_secret(name.upper(), value)
-        and not is_placeholder(name, value)
         and not _SWITCH_VALUE.fullmatch(value)
         and not _is_path(value)
     ]
+
+
+def _settings_in(argv: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """`--name value`, `--name=value` and `NAME=value`, each named as a variable would be."""
+    for argument, following in pairwise([*argv, "-"]):
+        name, equals, value = argument.partition("=")
+        if _SETTING_NAME.fullmatch(name) and (equals or (name[0] == "-" and following[:1] != "-")):
+            yield name.lstrip("-").replace("-", "_"), value if equals else following
+
+
+def _secrets_inside(texts: Iterable[str]) -> Iterator[str]:
+    # In a script of many lines, what follows a secret's name is code.
+    for text in (each for each in texts if "\n" not in each):
+        spans = [*shaped_secrets(text), *(labelled_secrets(text) if ":" in text else ())]
+        for start, end in spans:
+            yield from {text[start:end], unquote(text[start:end])}
 
 
 def _is_path(value: str) -> bool:

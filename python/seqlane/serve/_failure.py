@@ -23,8 +23,8 @@ class Ending(NamedTuple):
 
 
 def errors_of(plugin_id: str) -> Errors:
-    """Hides the secrets that are in the environment now."""
-    return Errors(plugin_id, secrets_in(os.environ))
+    """Hides the secrets that are in the arguments, and in the environment now."""
+    return Errors(plugin_id, secrets_in(os.environ, sys.argv))
 
 
 def print_traceback(error: BaseException, redactor: Redactor) -> None:
