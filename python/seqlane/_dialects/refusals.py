@@ -1,12 +1,18 @@
-"""An error as the HTTP answer that OpenAI's clients expect."""
+"""An error as the HTTP answer that OpenAI's and Anthropic's clients expect."""
 
 import math
 from http import HTTPStatus
 
 from .._redaction import Redactor
-from .._values.errors import SeqlaneError, SidecarError, StreamError, UnknownProviderError
+from .._values.errors import (
+    SeqlaneError,
+    SidecarError,
+    StreamError,
+    UnknownProviderError,
+    UnknownReplyError,
+)
 from .._wire.protocol import Json
-from .errors import is_retried
+from .errors import endpoints_words, is_retried
 
 # By a retryable `StreamError`'s reason. Any other is a bad gateway.
 _INTERRUPTIONS = {
@@ -23,6 +29,8 @@ _REFUSED_OPENS = {
     "frame_too_large": HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
     "internal": HTTPStatus.BAD_GATEWAY,
 }
+# These are about the operator's key or account, and a client would take them to be about its own.
+_OPERATORS_STATUSES = (401, 402, 403, 407)
 # For a failure that would come again. Clients retry every 5xx.
 _FAILED = HTTPStatus.FAILED_DEPENDENCY
 # What reading a bad body raises. `json` gives the last for deep nesting.
@@ -39,18 +47,24 @@ def error_response(error: Exception) -> tuple[int, dict[str, str], Json]:
     headers = {}
     if isinstance(error, StreamError) and error.retryable and error.retry_after is not None:
         headers["Retry-After"] = str(math.ceil(error.retry_after))
-    details = {"message": _message(error), "type": _type(status), "param": None, "code": code}
-    return int(status), headers, {"error": details}
+    message, param = endpoints_words(_message(error))
+    details = {"message": message, "type": _type(status), "param": param, "code": code}
+    return int(status), headers, {"type": "error", "error": details}
 
 
 def _classify(error: Exception) -> tuple[int, str | None]:
     match error:
+        case StreamError(status=status, retryable=False) if status in _OPERATORS_STATUSES:
+            # A code such as `invalid_api_key` would mislead as much as the status.
+            return _FAILED, error.reason
         case StreamError():
             return _stream_status(error), error.code or error.reason
         case SidecarError():
             return _REFUSED_OPENS.get(error.reason or "", _FAILED), error.reason
         case UnknownProviderError():
             return HTTPStatus.NOT_FOUND, "model_not_found"
+        case UnknownReplyError():
+            return HTTPStatus.NOT_FOUND, "reply_not_found"
     return HTTPStatus.BAD_REQUEST if isinstance(error, _INVALID) else _FAILED, None
 
 

@@ -1,5 +1,6 @@
 //! The async iterator that hands out a stream's reads.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -19,7 +20,8 @@ pub struct StreamIterator {
 }
 
 impl StreamIterator {
-    pub fn new(py: Python<'_>, read: Read) -> PyResult<Self> {
+    pub fn new(py: Python<'_>, mut read: Read) -> PyResult<Self> {
+        read.nudge = Some(Arc::default());
         Ok(Self { read: Py::new(py, read)?, closed: false.into() })
     }
 }
@@ -38,10 +40,19 @@ impl StreamIterator {
         // Cloned before the count is read, so that at most one thread can reuse it.
         let reused = self.read.bind(py).clone();
         if reference_count(&reused) > 2 {
-            return Py::new(py, Read::new(read.stream.clone_ref(py), read.mode));
+            let mut another = Read::new(read.stream.clone_ref(py), read.mode);
+            another.nudge = read.nudge.clone();
+            return Py::new(py, another);
         }
         read.renew();
         Ok(reused.unbind())
+    }
+
+    /// Has the read that waits, or else the next one that would, give `None` instead.
+    fn _nudge(&self, py: Python<'_>) -> PyResult<()> {
+        let read = self.read.get();
+        read.nudge.iter().for_each(|nudge| nudge.store(true, Relaxed));
+        read.stream.get().waiter.get().wake(py)
     }
 
     fn aclose(&self) -> Done {

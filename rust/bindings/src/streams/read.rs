@@ -5,8 +5,9 @@
 //! or never awaited, loses nothing.
 
 use std::mem;
-use std::sync::atomic::AtomicU8;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU8};
 
 use pyo3::exceptions::{PyRuntimeError, PyStopAsyncIteration, PyTypeError};
 use pyo3::prelude::*;
@@ -32,6 +33,8 @@ pub enum Mode {
     Batch,
     /// Merged text, never empty. Chunks of other types are discarded.
     Text,
+    /// The chunks that are ready, as server-sent events.
+    Events,
     Collect,
     /// The stream, once its open is accepted. Giving this read up cancels the stream.
     Accepted,
@@ -46,6 +49,8 @@ pub struct Read {
     pub stream: Py<NativeStream>,
     pub mode: Mode,
     state: AtomicU8,
+    /// While this is set, the read gives `None` once instead of waiting.
+    pub nudge: Option<Arc<AtomicBool>>,
 }
 
 impl Coroutine for Read {
@@ -86,7 +91,7 @@ impl Drop for Entered<'_> {
 
 impl Read {
     pub fn new(stream: Py<NativeStream>, mode: Mode) -> Self {
-        Self { stream, mode, state: FRESH.into() }
+        Self { stream, mode, state: FRESH.into(), nudge: None }
     }
 
     /// Makes a read that nobody else holds fresh again.
@@ -101,7 +106,7 @@ impl Read {
     #[inline(always)]
     fn enter(&self, stream: &NativeStream) -> SlimResult<()> {
         match self.mode {
-            Mode::Chunk | Mode::Batch | Mode::Text => stream.access.enter(true),
+            Mode::Chunk | Mode::Batch | Mode::Text | Mode::Events => stream.access.enter(true),
             Mode::Accepted | Mode::Ready => stream.access.enter(false),
             Mode::Collect => {
                 stream.access.enter(false)?;
@@ -152,6 +157,7 @@ impl Read {
             Mode::Chunk => take::chunk(py, stream),
             Mode::Batch => take::batch(py, stream),
             Mode::Text => take::text(py, stream),
+            Mode::Events => take::events(py, stream),
             _ => Ok(take::gather(stream)),
         };
         let Taken { item, has_events } = taken.inspect_err(|_| drop(stream.dispatch(py)))?;
@@ -172,6 +178,7 @@ impl Read {
                 return Ok(None);
             }
             Readiness::Readable => waiter.wake(py)?,
+            Readiness::Waiting if self.take_nudge() => return Ok(Some(Step::Return(py.None()))),
             Readiness::Waiting => {}
             Readiness::Over if self.mode == Mode::Collect => {
                 return stream.whole_reply(py).map(|reply| Some(Step::Return(reply)));
@@ -205,6 +212,10 @@ impl Read {
             (false, false) => Ok(self.suspend(py)),
             (false, true) => Err(stream.failure_to_start(py, is_open)),
         }
+    }
+
+    fn take_nudge(&self) -> bool {
+        self.nudge.as_ref().is_some_and(|nudge| nudge.swap(false, Relaxed))
     }
 
     fn suspend(&self, py: Python<'_>) -> Step {

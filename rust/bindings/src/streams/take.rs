@@ -4,8 +4,8 @@ use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::prelude::*;
-use pyo3::types::PyList;
-use seqlane_core::Router;
+use pyo3::types::{PyBytes, PyList};
+use seqlane_core::{Router, sse};
 
 use super::stream::NativeStream;
 use crate::SlimResult;
@@ -16,6 +16,8 @@ use crate::values::{self, Popped};
 /// A batch or a piece of text closes at either bound, so that one read never holds up the loop.
 const PIECE_BYTES: usize = 16 << 10;
 const PIECE_CHUNKS: usize = 512;
+/// A piece of events costs a write to a socket, and no object for each chunk, so it may be larger.
+const EVENT_PIECE_BYTES: usize = 64 << 10;
 
 pub struct Taken {
     /// `None` if there was nothing to give.
@@ -76,6 +78,25 @@ pub fn text(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
     let item =
         item.map(|text| or_report_lost(stream, count, || text.ok_or_else(|| PyErr::fetch(py))));
     Ok(Taken { item: item.transpose()?.map(|text| text.into_any().unbind()), has_events })
+}
+
+#[inline(never)]
+pub fn events(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
+    let mut out = Vec::new();
+    let (count, has_events) = counted(stream, |router| {
+        let Some(core) = router.stream(stream.key) else { return };
+        let mut id = core.cursor(false);
+        out.reserve(core.backlog_bytes().min(EVENT_PIECE_BYTES) * 5 / 4);
+        while out.len() < EVENT_PIECE_BYTES {
+            id.iter_mut().for_each(|id| id.chunks += 1);
+            if router.pop(stream.key, |chunk| sse::write_chunk(&mut out, &chunk, id)).is_none() {
+                break;
+            }
+        }
+    });
+    let build = || PyBytes::new_with(py, out.len(), |bytes| Ok(bytes.copy_from_slice(&out)));
+    let item = (count > 0).then(|| or_report_lost(stream, count, build));
+    Ok(Taken { item: item.transpose()?.map(|bytes| bytes.into_any().unbind()), has_events })
 }
 
 /// Gives nothing: the chunks go to the reply.

@@ -1,1 +1,38 @@
-//! What each model API's events mean for a reply's outcome.
+//! What the answers of model APIs mean for a reply's outcome and usage. Nothing is translated.
+//!
+//! A [`Relay`] takes a response's body and gives chunks and one [`Verdict`]. [`prepare`] checks the
+//! request that goes the other way.
+
+mod chat;
+mod finish;
+mod loose;
+mod relay;
+mod request;
+mod rules;
+mod typed;
+mod usage;
+
+pub use finish::Finish;
+pub use relay::{BodyEnd, Relay, Step, Verdict};
+pub use request::{BadBody, Prepared, prepare};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    /// OpenAI's chat completions.
+    Chat,
+    /// OpenAI's Responses.
+    Responses,
+    /// Anthropic's Messages.
+    Messages,
+}
+
+impl Dialect {
+    pub fn named(name: &str) -> Option<Self> {
+        match name {
+            "chat" => Some(Self::Chat),
+            "responses" => Some(Self::Responses),
+            "messages" => Some(Self::Messages),
+            _ => None,
+        }
+    }
+}

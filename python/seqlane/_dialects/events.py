@@ -1,0 +1,105 @@
+"""What every stream of server-sent events has: a heartbeat, an event for a failure, and a close."""
+
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from typing import Any
+
+from .._core import Scheduler, StreamIterator, dumps
+from .._streams.stream import Stream
+from .._streams.waits import Deadline
+from .._values.checks import check_seconds
+from .._values.errors import SeqlaneError
+from .refusals import error_response
+
+# With no blank line: after an `id:`, OpenAI's client would take that for an event with no data.
+HEARTBEAT = b": heartbeat\n"
+
+
+class EventStream(AsyncGenerator[bytes, None]):
+    """Yields `opening`, each of a stream's `reads`, and then `ending()` or an error event.
+
+    `encode` makes bytes of a read, if it is not bytes already, and may give none. A comment follows
+    each `heartbeat` seconds in which nothing was sent. Closing cancels the stream, started or not,
+    which a bare generator would not do.
+    """
+
+    def __init__(
+        self,
+        stream: Stream,
+        reads: "StreamIterator[Any]",
+        heartbeat: float | None,
+        *,
+        opening: bytes = b"",
+        encode: Callable[[Any], bytes] | None = None,
+        ending: Callable[[], bytes] = bytes,
+    ) -> None:
+        check_seconds("heartbeat", heartbeat)
+        self._stream = stream
+        self._pieces = _pieces(stream, reads, heartbeat, opening, encode, ending)
+
+    def __anext__(self) -> Coroutine[Any, Any, bytes]:
+        return self._pieces.__anext__()
+
+    def asend(self, value: None) -> Coroutine[Any, Any, bytes]:
+        return self._pieces.asend(value)
+
+    def athrow(self, *exception: Any) -> Coroutine[Any, Any, bytes]:
+        self._stream.cancel()
+        return self._pieces.athrow(*exception)
+
+    async def aclose(self) -> None:
+        self._stream.cancel()
+        await self._pieces.aclose()
+
+
+class _Heart:
+    """Has `reads` give `None` when `sent_at` is `seconds` old. A read costs it no timer."""
+
+    def __init__(self, reads: "StreamIterator[Any]", seconds: float | None) -> None:
+        self.now = Scheduler.running().now
+        self.sent_at = self.now()
+        self._reads = reads
+        self._seconds = seconds or 0.0
+        self._deadline = None if seconds is None else Deadline(seconds, self._beat)
+
+    def stop(self) -> None:
+        if self._deadline is not None:
+            self._deadline.cancel()
+
+    def _beat(self) -> None:
+        left = self.sent_at + self._seconds - self.now()
+        if left <= 0:
+            self._reads._nudge()  # noqa: SLF001
+        self._deadline = Deadline(left if left > 0 else self._seconds, self._beat)
+
+
+async def _pieces(
+    stream: Stream,
+    reads: "StreamIterator[Any]",
+    heartbeat: float | None,
+    opening: bytes,
+    encode: Callable[[Any], bytes] | None,
+    ending: Callable[[], bytes],
+) -> AsyncGenerator[bytes]:
+    heart = _Heart(reads, heartbeat)
+    try:
+        if opening:
+            yield opening
+        async for read in reads:
+            if piece := HEARTBEAT if read is None else encode(read) if encode else read:
+                heart.sent_at = heart.now()
+                yield piece
+        last = ending()
+    except SeqlaneError as error:
+        # Nothing follows it: a client that skips the error must not think the reply whole.
+        last = _error_event(error, stream.cursor)
+    finally:
+        heart.stop()
+        stream.cancel()
+    if last:
+        yield last
+
+
+def _error_event(error: SeqlaneError, cursor: str | None) -> bytes:
+    _, _, body = error_response(error)
+    head = b"" if cursor is None else b"id: %b\n" % cursor.encode()
+    return b"%bevent: error\ndata: %b\n\n" % (head, dumps(body))

@@ -1,0 +1,167 @@
+"""One request and its response, as the sender of one stream."""
+
+import asyncio
+import contextvars
+import time
+from collections.abc import Callable, Mapping
+
+from .._core import Feed, Report
+from .._dialects.errors import MAX_BODY_BYTES, fault_error, http_error, stray_error
+from .._redaction import Redactor
+from .._streams.call import Call
+from .._streams.table import StreamTable, Watcher
+from .._streams.waits import Deadline
+from .._values.errors import ProviderFailedError, StreamError, StreamInterruptedError
+from ._address import secrets_in_headers
+from ._connection import BodyEnd, Connection
+from ._connections import Connections
+
+# For the rest of an error's body, which may never end.
+_ERROR_BODY_SECONDS = 2.0
+# Servers close idle connections when they like, and llama.cpp each one after a stream. If a used
+# one is lost this soon, and in silence, the request is taken to have crossed its closing.
+_CROSSING_SECONDS = 2.0
+
+
+class Exchange(Watcher):
+    """Feeds a stream from a connection, and closes the connection if the stream ends first.
+
+    It has no task, unless it has to connect, and no reference to the stream.
+    """
+
+    def __init__(
+        self,
+        table: StreamTable,
+        call: Call,
+        connections: Connections,
+        max_bytes: int,
+        headers: Mapping[str, str],
+    ) -> None:
+        super().__init__(table, call)
+        self._connections = connections
+        self._max_bytes = max_bytes
+        self._call_headers = headers
+        self._request = b""
+        self._connecting: asyncio.Task[None] | None = None
+        self._connection: Connection | None = None
+        self._resend_until = 0.0
+        self._is_paused = False
+        # How the body ended, and why if it broke.
+        self._end: BodyEnd | None = None
+        self._why = ""
+        # While the body is an error's: what makes the error of it, and its time to come.
+        self._make_error: Callable[[bytes], StreamError] | None = None
+        self._error_body = bytearray()
+        self._error_deadline: Deadline | None = None
+
+    def start(self, feed: Feed, request: bytes) -> None:
+        self._feed, self._request = feed, request
+        self.wake_after = feed.wake_after
+        self._connection = self._connections.take_idle()
+        if self._connection is None:
+            self._connect_anew()
+        else:
+            self._resend_until = asyncio.get_running_loop().time() + _CROSSING_SECONDS
+            self._connection.send(request, self)
+
+    def _connect_anew(self) -> None:
+        self._resend_until = 0.0
+        # A connection outlives its first request, and must not keep that one's context.
+        self._connecting = asyncio.create_task(self._connect(), context=contextvars.Context())
+
+    async def _connect(self) -> None:
+        try:
+            self._connection = await self._connections.connect()
+        except StreamError as error:
+            self._connecting = None
+            self._fail(error)
+        else:
+            self._connecting = None
+            self._connection.send(self._request, self)
+
+    # What the connection tells.
+
+    def on_no_answer(self, why: str, is_silent: bool) -> None:
+        self._connection = None
+        if is_silent and asyncio.get_running_loop().time() < self._resend_until:
+            self._connect_anew()
+        else:
+            self._fail(StreamInterruptedError(f"no answer from the endpoint: {why}"))
+
+    def on_head(self, status: int, headers: dict[str, str]) -> None:
+        self._request = b""
+        encoding = headers.get("content-encoding", "").lower()
+        is_plain = encoding in ("", "identity")
+        if status >= 300:
+            self._read_error(
+                lambda body: http_error(status, headers, body if is_plain else b"", time.time())
+            )
+        elif is_plain:
+            self._feed.accept()
+        else:
+            message = f"the endpoint's answer is encoded as {encoding}, which was not asked for"
+            self._fail(ProviderFailedError(message))
+
+    def on_body(self, data: bytes, end: BodyEnd | None, why: str) -> None:
+        if end is not None:
+            self._connection, self._end, self._why = None, end, why
+        if self._make_error is not None:
+            self._add_to_error(data)
+        elif halt := self._feed.push(data, end):
+            self._halt(*halt)
+
+    def _halt(self, fault: str, sent: bytes) -> None:
+        if fault == "paused":
+            self._is_paused = True
+            if self._connection is not None:
+                self._connection.set_paused(True)
+        elif fault == "stray":
+            has_begun = self._feed.has_events
+            self._read_error(lambda body: stray_error(body, has_begun=has_begun))
+            self._add_to_error(sent)
+        elif fault == "cut" and self._end == "broken":
+            self._fail(StreamInterruptedError(f"lost the connection to the endpoint: {self._why}"))
+        else:
+            self._fail(fault_error(fault, sent, self._max_bytes))
+
+    def _read_error(self, make_error: Callable[[bytes], StreamError]) -> None:
+        self._make_error = make_error
+        self._error_deadline = Deadline(_ERROR_BODY_SECONDS, self._fail_with_body)
+
+    def _add_to_error(self, data: bytes) -> None:
+        self._error_body += data[:MAX_BODY_BYTES]
+        if self._end is not None or len(self._error_body) >= MAX_BODY_BYTES:
+            self._fail_with_body()
+
+    def _fail_with_body(self) -> None:
+        if self._make_error is not None:
+            self._fail(self._make_error(bytes(self._error_body)))
+
+    def _fail(self, error: StreamError) -> None:
+        message, code = str(error), error.code
+        # The table knows the endpoint's secrets, but not those of one call.
+        if secrets := secrets_in_headers(self._call_headers):
+            message, code = map(Redactor(secrets).text, (message, code))
+        self._feed.fail(message, error.retryable, code, error.status, error.retry_after)
+
+    # What the stream's table tells.
+
+    def granted(self, _limit: int) -> None:
+        if self._is_paused:
+            self._is_paused = False
+            if self._connection is not None:
+                self._connection.set_paused(False)
+            self.on_body(b"", None, "")
+
+    def finished(self, report: Report) -> None:
+        self._is_paused = False
+        if self._connecting is not None:
+            self._connecting.cancel()
+        if self._error_deadline is not None:
+            self._error_deadline.cancel()
+        connection, self._connection = self._connection, None
+        if connection is not None and report.outcome == "complete":
+            connection.drain()
+        elif connection is not None:
+            connection.close()
+        super().finished(report)

@@ -1,0 +1,202 @@
+"""`sse.events`, and `EventResponse` as a server would call it."""
+
+import asyncio
+import contextlib
+import functools
+import json
+
+import pytest
+
+from seqlane import Chunk, Router, ToolCall, Usage, sse
+
+from ..support import complete, interrupted, text, waiting
+from .support import ASK, DONE, HI, ROLE, connected, event
+
+pytest.importorskip("starlette")
+from starlette.background import BackgroundTask
+
+from seqlane.starlette import EventResponse
+
+
+async def written(stream):
+    return b"".join([piece async for piece in sse.events(stream)]).decode()
+
+
+async def test_an_event_goes_as_it_is_and_no_text_can_add_a_field():
+    chunks = [Chunk("event", " a\r\nid: 1\n\nevent: b\r", name="n"), Chunk("event", "")]
+    assert await written(complete(chunks)) == (
+        "event: n\ndata:  a\ndata: id: 1\ndata: \ndata: event: b\ndata: \n\ndata: \n\n"
+    )
+
+
+async def test_any_other_chunk_is_named_by_its_type_and_has_one_line_of_json():
+    call = {"id": "c", "name": "f", "arguments": "{\n}"}
+    chunks = [
+        text("a\n\ndata: é\u2028\x85"),
+        Chunk("reasoning", signature="c2ln"),
+        Chunk("tool_call", tool_call=ToolCall(**call)),
+        Chunk("usage", usage=Usage(total_tokens=3, finish_reason="stop")),
+    ]
+    lines = (await written(complete(chunks))).splitlines()
+    assert lines[::3] == [f"event: {chunk.type}" for chunk in chunks]
+    *data, last = (json.loads(line.removeprefix("data: ")) for line in lines[1::3])
+    assert data == [
+        {"text": chunks[0].text},
+        {"text": "", "signature": "c2ln"},
+        {"tool_call": call},
+    ]
+    assert Usage(**last["usage"]) == chunks[3].usage
+
+
+async def test_a_failure_is_a_last_event_named_error():
+    stream = (router := Router()).open()
+    router.route_chunk(stream.id, 1, text("a"))
+    router.route_end(stream.id, 1, error="OSError: db-7 is down", interrupted=True)
+    name, data = (await written(stream)).split("\n\n")[1].split("\n")
+    assert name == "event: error"
+    assert json.loads(data[6:])["error"]["message"] == "the reply was interrupted"
+
+
+@pytest.mark.virtual_time
+async def test_a_heartbeat_follows_each_stretch_of_silence():
+    loop, stream = asyncio.get_running_loop(), (router := Router()).open()
+    start = loop.time()
+    loop.call_later(10, router.route_chunk, stream.id, 1, text("a"))
+    loop.call_later(45, router.route_end, stream.id, 1)
+    seen = [(round(loop.time() - start), piece) async for piece in sse.events(stream)]
+    assert seen[1:] == [(25, b": heartbeat\n"), (40, b": heartbeat\n")]
+
+
+@pytest.mark.parametrize("reads", [0, 1])
+async def test_closing_the_events_cancels_the_stream(reads):
+    stream = (router := Router()).open()
+    router.route_chunk(stream.id, 1, text("a"))
+    events = sse.events(stream)
+    for _ in range(reads):
+        await anext(events)
+    await events.aclose()
+    assert router.active == 0
+
+
+class Client:
+    """The server's half of one request."""
+
+    def __init__(self, response, *, is_stalled=False):
+        self.messages, self.leaves, self._is_stalled = asyncio.Queue(), asyncio.Event(), is_stalled
+        self.task = asyncio.create_task(response({"type": "http"}, self._receive, self._send))
+
+    async def _receive(self):
+        await self.leaves.wait()
+        return {"type": "http.disconnect"}
+
+    async def _send(self, message):
+        self.messages.put_nowait(message)
+        if self._is_stalled:
+            await asyncio.Future()
+
+    async def answer(self):
+        await self.task
+        start, *bodies = (self.messages.get_nowait() for _ in range(self.messages.qsize()))
+        assert not bodies[-1].get("more_body")
+        headers = {name.decode(): value.decode() for name, value in start["headers"]}
+        assert len(headers) == len(start["headers"])
+        return start["status"], headers, b"".join(message["body"] for message in bodies)
+
+
+async def answer_to(*pieces, body=ASK, **options):
+    async with connected() as (server, endpoint):
+        client = Client(EventResponse(endpoint.stream(body), headers={"Cache-Control": "no-store"}))
+        (await server.request()).answer(*pieces, **options)
+        return await client.answer()
+
+
+async def test_events_go_with_headers_that_keep_proxies_from_holding_them():
+    assert await answer_to(ROLE, HI, DONE, headers={"X-Account": "acme"}) == (
+        200,
+        {
+            "content-type": "text/event-stream; charset=utf-8",
+            "x-accel-buffering": "no",
+            "cache-control": "no-store",
+        },
+        ROLE + HI + DONE,
+    )
+
+
+async def test_an_answer_that_was_not_streamed_goes_whole():
+    document = '{"choices": [ ], "é": 1.0}\n'.encode()
+    status, headers, body = await answer_to(document, body={})
+    assert (status, headers["content-type"], body) == (200, "application/json", document)
+    assert headers["content-length"] == str(len(document))
+
+
+async def test_a_failure_before_any_content_is_an_http_error():
+    status, headers, _ = await answer_to(status=429, headers={"Retry-After": "7"})
+    assert (status, headers["retry-after"]) == (429, "7")
+    status, _, body = await answer_to(ROLE, event(error={"code": 503, "message": "db-7"}))
+    assert (status, b"db-7" in body) == (503, False)
+
+
+async def test_the_client_gets_the_endpoints_words_for_its_own_mistake():
+    details = {"message": "Too long.", "param": "messages[0].content", "code": "too_long"}
+    status, _, body = await answer_to(json.dumps({"error": details}).encode(), status=400)
+    assert (status, json.loads(body)) == (
+        400,
+        {"type": "error", "error": details | {"type": "invalid_request_error"}},
+    )
+
+
+@pytest.mark.parametrize(
+    ("body", "headers", "saying"),
+    [
+        (b"{", {}, "not valid JSON"),
+        (b'{"a": "\xff"}', {}, "not valid JSON"),
+        ({"a": float("nan")}, {}, "not valid JSON"),
+        ([], {}, "must be a JSON object"),
+        (None, {}, "must be a JSON object"),
+        (ASK, {"x-a": "b\r\nx-c: d"}, "x-a has a character"),
+    ],
+)
+async def test_bad_input_is_400_and_reaches_no_endpoint(body, headers, saying):
+    async with connected() as (server, endpoint):
+        response = EventResponse(endpoint.stream(body, headers=headers))
+        status, _, answer = await Client(response).answer()
+        assert (status, saying in answer.decode(), server.connections) == (400, True, {})
+
+
+@pytest.mark.parametrize("moment", ["no head", "no content", "silent", "stalled"])
+async def test_a_client_that_leaves_at_any_moment_closes_the_endpoints_connection(moment):
+    summaries = []
+    async with connected(on_done=summaries.append) as (server, endpoint):
+        response = EventResponse(endpoint.stream(ASK))
+        response.background = BackgroundTask(summaries.append, "background")
+        client, exchange = Client(response, is_stalled=moment == "stalled"), await server.request()
+        if moment != "no head":
+            exchange.begin()
+            exchange.write(ROLE)
+        if moment in ("silent", "stalled"):
+            exchange.write(HI)
+            await client.messages.get()
+        client.leaves.set()
+        await exchange.closed.wait()
+        await client.task
+    assert (summaries[0].error.reason, summaries[1:]) == ("cancelled", ["background"])
+
+
+async def test_a_cancelled_response_cancels_its_stream():
+    stream = Router().open()
+    task = await waiting(Client(EventResponse(stream)).task)
+    task.cancel()
+    with contextlib.suppress(asyncio.CancelledError):
+        await task
+    assert task.cancelled()
+    with interrupted("cancelled"):
+        await anext(stream)
+
+
+async def test_another_encoding_can_be_given():
+    async def encode(stream, prefix):
+        async for piece in stream.text():
+            yield prefix + piece.encode()
+
+    response = EventResponse(complete([text("a")]), encode=functools.partial(encode, prefix=b">"))
+    assert (await Client(response).answer())[2] == b">a"
