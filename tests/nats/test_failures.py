@@ -169,9 +169,16 @@ async def test_a_frozen_broker_is_named_and_counts_on_both_sides(broker):
         stream, _ = await held(remote := await cluster.remote())
         broker.process.send_signal(signal.SIGSTOP)
         try:
-            await cluster.pass_time(31, is_broker_up=False)
-            saying = "the NATS server did not answer for health_timeout=30"
+            large = await waiting(ask(remote, "x" * 2_000_000))
+            await cluster.pass_time(8, is_broker_up=False)
+            with interrupted("disconnected", saying := "the NATS server does not answer"):
+                await ask(remote)
+            await cluster.pass_time(20, is_broker_up=False)
+            assert not large.done()
+            await cluster.pass_time(3, is_broker_up=False)
             await assert_interrupted(stream, "disconnected", saying=saying)
+            with interrupted("disconnected", saying):
+                await large
             await until(lambda: not worker.running)
             # Neither waits for the broker for ever.
             await asyncio.gather(remote.aclose(), worker.stop())

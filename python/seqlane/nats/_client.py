@@ -4,7 +4,9 @@ import asyncio
 
 from nats.aio.client import Client
 from nats.aio.msg import Msg
+from nats.errors import Error as NatsError
 
+_ANSWER_SECONDS = 2
 _CLOSE_SECONDS = 0.5
 
 
@@ -22,6 +24,14 @@ def check_connected(nc: Client) -> None:
 
 def why_closed(nc: Client) -> str:
     return "its NATS client is closed" + (f" ({nc.last_error})" if nc.last_error else "")
+
+
+async def does_broker_answer(nc: Client) -> bool:
+    try:
+        await nc.flush(_ANSWER_SECONDS)
+    except (NatsError, OSError):
+        return False
+    return True
 
 
 def is_no_responders(message: Msg) -> bool:

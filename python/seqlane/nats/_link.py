@@ -12,10 +12,8 @@ from nats.errors import Error as NatsError
 
 from .._core import LinkState
 from .._transport import Receiver
-from ._client import is_no_responders, wait_briefly, why_closed
+from ._client import does_broker_answer, is_no_responders, wait_briefly, why_closed
 from ._subjects import Subjects
-
-_BROKER_CHECK_SECONDS = 2
 
 _links_on: weakref.WeakKeyDictionary[Client, int] = weakref.WeakKeyDictionary()
 
@@ -118,9 +116,7 @@ class Link:
             elif state.has_ended:
                 return
             elif state.take_broker_check():
-                with contextlib.suppress(NatsError, OSError):
-                    await nc.flush(_BROKER_CHECK_SECONDS)
-                    state.broker_answered()
+                state.broker_checked(await does_broker_answer(nc))
             else:
                 self._has_work.clear()
                 await self._has_work.wait()

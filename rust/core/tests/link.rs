@@ -131,18 +131,18 @@ fn a_peer_that_is_listed_without_its_link_is_not_waited_for() {
 
 #[test]
 fn a_silence_is_the_peers_only_if_the_broker_answers() {
-    for (answers, cause) in [(true, Cause::PeerSilent as fn(_) -> _), (false, Cause::BrokerSilent)]
-    {
+    for has_answered in [true, false] {
         let mut network = Network::new(Some(HEALTH_TIMEOUT));
         network.fate = Box::new(Vec::new);
         assert!(!network.ends[HOST].link.take_broker_check());
-        network.run(15_000);
+        network.run(2000);
         let link = &mut network.ends[HOST].link;
         assert!(link.take_broker_check() && !link.take_broker_check());
-        if answers {
-            link.broker_answered();
-        }
-        assert_eq!(run_to_end(&mut network), (15_250, cause(HEALTH_TIMEOUT)));
+        link.broker_checked(has_answered);
+        let obstacle = (!has_answered).then_some(Cause::BrokerSilent);
+        assert_eq!(link.obstacle(), obstacle);
+        let cause = obstacle.unwrap_or(Cause::PeerSilent(HEALTH_TIMEOUT));
+        assert_eq!(run_to_end(&mut network), (28_250, cause));
     }
 }
 

@@ -116,8 +116,8 @@ impl LinkState {
         self.0.take_broker_check()
     }
 
-    fn broker_answered(&mut self) {
-        self.0.broker_answered();
+    fn broker_checked(&mut self, has_answered: bool) {
+        self.0.broker_checked(has_answered);
     }
 
     fn tick(&mut self) {

@@ -234,13 +234,13 @@ impl Link {
     }
 
     /// Whether to make a round trip to the broker now, so that a silence is blamed on the right
-    /// party. If it succeeds, call [`Self::broker_answered`].
+    /// party. Its result goes to [`Self::broker_checked`].
     pub fn take_broker_check(&mut self) -> bool {
         self.reach.take_broker_check()
     }
 
-    pub fn broker_answered(&mut self) {
-        self.reach.broker_answered();
+    pub fn broker_checked(&mut self, has_answered: bool) {
+        self.reach.broker_checked(has_answered);
     }
 
     pub fn tick(&mut self) {

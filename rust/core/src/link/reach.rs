@@ -2,11 +2,12 @@
 //!
 //! All time here is counted in ticks, which stop while our own loop is blocked.
 
-use std::fmt;
 use std::time::Duration;
+use std::{fmt, mem};
 
 const LONGEST_TICK: Duration = Duration::from_millis(250);
 const PING_AFTER: Duration = Duration::from_millis(500);
+const CHECK_BROKER_AFTER: Duration = Duration::from_secs(2);
 /// How long a subscription may be missing. nats-py tries to connect again every 2 s.
 const GONE_AFTER: Duration = Duration::from_secs(4);
 /// The same after an outage, where no `health_timeout` bounds the wait.
@@ -24,26 +25,24 @@ pub enum Cause {
     LostMessage,
     NoResponders,
     BrokerLost,
-    /// These two hold the `health_timeout`.
+    BrokerSilent,
+    /// For this `health_timeout`.
     PeerSilent(Duration),
-    BrokerSilent(Duration),
 }
 
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (words, timeout) = match self {
-            Self::Closed => ("was closed", None),
-            Self::PeerClosed => ("closed the connection", None),
-            Self::LostMessage => ("was cut off: NATS lost a message", None),
-            Self::NoResponders => ("is gone: NATS has no responders on its subject", None),
-            Self::BrokerLost => ("is out of reach: the connection to NATS was lost", None),
-            Self::PeerSilent(timeout) => ("was silent", Some(timeout)),
-            Self::BrokerSilent(timeout) => {
-                ("is out of reach: the NATS server did not answer", Some(timeout))
+        f.write_str(match self {
+            Self::Closed => "was closed",
+            Self::PeerClosed => "closed the connection",
+            Self::LostMessage => "was cut off: NATS lost a message",
+            Self::NoResponders => "is gone: NATS has no responders on its subject",
+            Self::BrokerLost => "is out of reach: the connection to NATS was lost",
+            Self::BrokerSilent => "is out of reach: the NATS server does not answer",
+            Self::PeerSilent(timeout) => {
+                return write!(f, "was silent for health_timeout={:?} s", timeout.as_secs_f64());
             }
-        };
-        f.write_str(words)?;
-        timeout.map_or(Ok(()), |it| write!(f, " for health_timeout={:?} s", it.as_secs_f64()))
+        })
     }
 }
 
@@ -57,15 +56,9 @@ struct Silence {
     had_outage: bool,
     /// The peer has answered a search, so its own connection is up.
     peer_is_listed: bool,
-    broker_check: BrokerCheck,
-}
-
-#[derive(Debug, Default, PartialEq)]
-enum BrokerCheck {
-    #[default]
-    NotMade,
-    Unanswered,
-    Answered,
+    is_broker_check_due: bool,
+    /// The result of the last such check.
+    broker_answers: Option<bool>,
 }
 
 #[derive(Debug)]
@@ -93,6 +86,9 @@ impl Reach {
         if self.silence.had_outage || !self.has_broker() {
             return Some(Cause::BrokerLost);
         }
+        if self.silence.broker_answers == Some(false) {
+            return Some(Cause::BrokerSilent);
+        }
         self.silence.unsubscribed_at.map(|_| Cause::NoResponders)
     }
 
@@ -102,7 +98,7 @@ impl Reach {
 
     /// Returns whether this is news.
     pub fn see_broker(&mut self, connection: Option<u64>) -> bool {
-        if std::mem::replace(&mut self.connection, connection) == connection {
+        if mem::replace(&mut self.connection, connection) == connection {
             return false;
         }
         self.silence =
@@ -128,20 +124,14 @@ impl Reach {
         silence.length - since >= patience
     }
 
-    /// True once, half way to the `health_timeout`.
     pub fn take_broker_check(&mut self) -> bool {
-        let is_due = self.health_timeout.is_some_and(|timeout| self.silence.length >= timeout / 2)
-            && self.silence.broker_check == BrokerCheck::NotMade
-            && self.has_broker();
-        if is_due {
-            self.silence.broker_check = BrokerCheck::Unanswered;
-        }
-        is_due
+        mem::take(&mut self.silence.is_broker_check_due) && self.has_broker()
     }
 
-    pub fn broker_answered(&mut self) {
-        if self.silence.broker_check == BrokerCheck::Unanswered {
-            self.silence.broker_check = BrokerCheck::Answered;
+    pub fn broker_checked(&mut self, has_answered: bool) {
+        // Otherwise the peer has been heard meanwhile.
+        if self.is_silence_suspect() {
+            self.silence.broker_answers = Some(has_answered);
         }
     }
 
@@ -151,14 +141,19 @@ impl Reach {
 
     /// Fails once the silence has lasted for the `health_timeout`.
     pub fn tick(&mut self) -> Result<(), Cause> {
-        let Some(timeout) = self.health_timeout.filter(|&it| self.silence.length >= it) else {
-            self.silence.length += self.tick_interval;
-            return Ok(());
-        };
-        Err(self.obstacle().unwrap_or(match self.silence.broker_check {
-            BrokerCheck::Answered => Cause::PeerSilent(timeout),
-            // With no check made, even publishing is stuck.
-            BrokerCheck::Unanswered | BrokerCheck::NotMade => Cause::BrokerSilent(timeout),
-        }))
+        let has_broker_answered = self.silence.broker_answers == Some(true);
+        if let Some(timeout) = self.health_timeout.filter(|&it| self.silence.length >= it) {
+            let cause =
+                if has_broker_answered { Cause::PeerSilent(timeout) } else { Cause::BrokerSilent };
+            return Err(self.obstacle().unwrap_or(cause));
+        }
+        self.silence.length += self.tick_interval;
+        self.silence.is_broker_check_due = self.is_silence_suspect() && !has_broker_answered;
+        Ok(())
+    }
+
+    fn is_silence_suspect(&self) -> bool {
+        let half_way = self.health_timeout.map_or(Duration::MAX, |timeout| timeout / 2);
+        self.silence.length >= CHECK_BROKER_AFTER.min(half_way)
     }
 }
