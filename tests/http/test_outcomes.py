@@ -63,7 +63,7 @@ async def test_what_a_translation_would_drop_passes():
         delta(annotations=[{"type": "url_citation", "url_citation": {"url": "https://a.test"}}]),
         delta(tool_calls=[call]),
         delta(reasoning_details=[{"type": "reasoning.encrypted", "data": "AA"}]),
-        b'data: {"choices": [ {"delta":{"content":"\\u00e9 \\ud83d"}, "logprobs": -Infinity} ]}\n\n',
+        b'data: {"choices": [ {"delta":{"content":"\\u00e9 \\ud83d"}, "p": -Infinity} ]}\n\n',
     ]:
         events = [ROLE, content, event(choices=[], usage={"cost": 0.10, **COUNTS}), DONE]
         result = await relayed(*events)

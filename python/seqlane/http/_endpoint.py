@@ -74,7 +74,7 @@ class Endpoint(Routed):
 
     def stream(
         self,
-        body: Mapping[str, Any] | bytes,
+        body: Mapping[str, Any] | bytes | bytearray,
         *,
         headers: Mapping[str, str] | None = None,
         metadata: Mapping[str, str] | None = None,
