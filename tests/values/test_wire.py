@@ -7,7 +7,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seqlane import Chunk, Descriptor, Message, OpenParams, Request, Tool, ToolCall, Usage
+from seqlane import (
+    Chunk,
+    Descriptor,
+    Message,
+    OpenParams,
+    Request,
+    SidecarError,
+    Tool,
+    ToolCall,
+    Usage,
+)
 from seqlane._core import RequestReader, dumps, option_names, read_descriptors
 from seqlane._streams.call import Call
 

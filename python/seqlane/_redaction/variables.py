@@ -1,7 +1,8 @@
 """Finds the secrets in a process's environment and arguments.
 
-A variable that holds a secret is told from one that is only about a secret. Its value is masked wherever it appears, so a mistake over `AUTH_PROVIDER=openai` would ruin every
-message that names that vendor.
+A variable that holds a secret is told from one that is only about a secret. Its value is masked
+wherever it appears, so a mistake over `AUTH_PROVIDER=openai` would ruin every message that names
+that vendor.
 """
 
 import re

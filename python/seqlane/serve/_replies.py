@@ -1,73 +1,133 @@
-"""The replies of one connection, each from its open to its end."""
+"""The replies of one connection: a task for each runs its generator, and sends what it yields."""
 
 import asyncio
 from contextvars import copy_context
+from types import AsyncGeneratorType
 
-from .._core import Sender
+from .._core import Chunk, Sender
 from .._redaction import Redactor
-from .._values import OpenParams
+from .._values import ChunkError, OpenParams
+from .._values.errors import ProviderFailedError, StreamError, StreamInterruptedError
 from .._wire.extensions import Extensions
-from ._failure import ending_for
-from ._reply import Reply
+from ._failure import Ending, ending_for
 from ._service import Handler
 from ._writer import Writer
+
+_NEEDS_AWAIT = Sender.WAIT_TURN | Sender.WAIT_CREDIT | Sender.WAIT_PACE | Sender.NOT_SENT
+_NOT_A_GENERATOR = "a provider must be an async generator: use `async def` and `yield`"
 
 
 class Replies:
     """A stream id is in use until its end has been sent. Its generator may be closed later."""
 
     def __init__(self, writer: Writer, redactor: Redactor) -> None:
-        self.by_id: dict[str, Reply] = {}
+        self.by_id: dict[str, Sender] = {}
         self.host: Extensions | None = None
         self._writer = writer
         self._redactor = redactor
         self._loop = asyncio.get_running_loop()
         self._context = copy_context()
-        self._running: set[Reply] = set()
+        self._tasks: dict[Sender, asyncio.Task[None]] = {}
+        self._waiting_for_credit: dict[Sender, asyncio.Future[None]] = {}
 
-    def live(self, stream_id: object) -> Reply | None:
-        """The reply with this id, if it has not ended."""
-        reply = self.by_id.get(stream_id) if isinstance(stream_id, str) else None
-        return None if reply is None or reply.sender.ended else reply
+    def live(self, stream_id: object) -> Sender | None:
+        """The sender of the stream with this id, if that has not ended."""
+        sender = self.by_id.get(stream_id) if isinstance(stream_id, str) else None
+        return None if sender is None or sender.ended else sender
 
     def start(self, handler: Handler, call: OpenParams, credit: int | None) -> None:
-        reply = self.by_id[call.stream_id] = Reply(self._writer, call, credit, self.host)
-        self._running.add(reply)
-        running = reply.run(handler, call, self._closed)
-        reply.task = self._loop.create_task(running, context=self._context.copy())
+        sender = Sender(self._writer.outbox, call.stream_id, call.seq_base, credit)
+        self.by_id[call.stream_id] = sender
+        running = self._run(sender, handler, call)
+        self._tasks[sender] = self._loop.create_task(running, context=self._context.copy())
 
-    def cancel(self, reply: Reply, why: str = "") -> None:
+    def grant(self, sender: Sender, limit: int) -> None:
+        waiter = self._waiting_for_credit.get(sender)
+        if sender.grant(limit) and waiter is not None and not waiter.done():
+            waiter.set_result(None)
+
+    def cancel(self, sender: Sender, why: str = "") -> None:
         """End the stream now, so that the host does not wait on a generator's clean-up."""
-        self._ended(reply, reply.sender.end(interrupted=True, error=why))
-        reply.task.cancel()
+        self._ended(sender, sender.end(interrupted=True, error=why))
+        task = self._tasks[sender]
+        task.cancel()
         # A task that is cancelled before its first step runs no code at all.
-        reply.task.add_done_callback(lambda _: self._forget(reply))
+        task.add_done_callback(lambda _: self._tasks.pop(sender, None))
 
     def cancel_all(self, why: str) -> None:
-        for reply in [reply for reply in self._running if not reply.sender.ended]:
-            self.cancel(reply, why)
+        for sender in [each for each in self._tasks if not each.ended]:
+            self.cancel(sender, why)
 
     async def wait_closed(self) -> None:
         """Wait for the generators that are running now."""
-        if self._running:
-            await asyncio.wait([reply.task for reply in self._running])
+        if self._tasks:
+            await asyncio.wait(self._tasks.values())
 
-    def _forget(self, reply: Reply) -> None:
-        self._running.discard(reply)
-        del reply.task  # Its traceback leads back to the reply, and to the whole request.
+    async def _run(self, sender: Sender, handler: Handler, call: OpenParams) -> None:
+        """It sends the end itself, as a done callback would cost each call a turn of the loop."""
+        ending: Ending | tuple[()] = ()
+        try:
+            generator = handler(call)
+            if not isinstance(generator, AsyncGeneratorType):
+                raise TypeError(_NOT_A_GENERATOR)
+            try:
+                async for item in generator:
+                    if flags := sender.send(item):
+                        if flags & _NEEDS_AWAIT:
+                            await self._wait(sender, flags, item)
+                        else:
+                            self._writer.follow(flags)
+            except BaseException:
+                await generator.aclose()
+                raise
+        except BaseException as error:
+            ending = ending_for(error, self._redactor, self.host is not None and self.host.errors)
+            if isinstance(error, SystemExit | KeyboardInterrupt):
+                self._tasks[sender].add_done_callback(asyncio.Task.exception)  # Or asyncio logs it.
+                raise
+        finally:
+            del self._tasks[sender]
+            if not sender.ended:
+                self._ended(sender, sender.end(*ending))
 
-    def _closed(self, reply: Reply, error: BaseException | None) -> None:
-        self._running.discard(reply)
-        with_details = self.host is not None and self.host.errors
-        ending = () if error is None else ending_for(error, self._redactor, with_details)
-        if not reply.sender.ended:
-            self._ended(reply, reply.sender.end(*ending))
-
-    def _ended(self, reply: Reply, flags: int) -> None:
-        if flags & Sender.WAIT_PACE:
-            released = self._writer.released(reply.sender.awaited_ticket())
-            released.add_done_callback(lambda _: self.by_id.pop(reply.stream_id))
+    async def _wait(self, sender: Sender, flags: int, item: object) -> None:
+        writer = self._writer
+        if flags & Sender.WAIT_TURN:
+            writer.follow(flags)
+            sender.resume(await writer.turn())
+        elif flags & Sender.WAIT_CREDIT:
+            writer.follow(flags)
+            self._waiting_for_credit[sender] = self._loop.create_future()
+            try:
+                await self._waiting_for_credit[sender]
+            finally:
+                del self._waiting_for_credit[sender]
+        elif flags & Sender.WAIT_PACE:
+            released = writer.released(sender.awaited_ticket())
+            writer.follow(flags)
+            await released
+        elif sender.ended:  # The generator caught its cancellation and went on.
+            raise asyncio.CancelledError
         else:
-            del self.by_id[reply.stream_id]
+            raise _why_not_sent(item)
+
+    def _ended(self, sender: Sender, flags: int) -> None:
+        if flags & Sender.WAIT_PACE:
+            released = self._writer.released(sender.awaited_ticket())
+            released.add_done_callback(lambda _: self.by_id.pop(sender.stream_id))
+        else:
+            del self.by_id[sender.stream_id]
         if flags:
             self._writer.follow(flags)
+
+
+def _why_not_sent(item: object) -> StreamError | ValueError | TypeError:
+    match item:
+        case Chunk(error=ChunkError(code, message)):
+            kind = StreamInterruptedError if code == "provider_interrupted" else ProviderFailedError
+            return kind(message, code=code)
+        case Chunk("event"):
+            return ValueError("this host does not take event chunks")
+        case Chunk():
+            return ValueError("a chunk of unknown type cannot be sent")
+    return TypeError(f"a provider yields str or Chunk, not {type(item).__name__}")

@@ -140,6 +140,8 @@ class Session:
             self._writer.adapt_to(self._handshake.host)
 
     def _called(self, call_id: bytes, method: str | None, params: Any) -> None:
+        if method == protocol.OPEN and type(params) is tuple and self._handshake.complete:
+            return self._open(call_id, *params)
         if isinstance(params, OverflowError):
             raise SidecarError(str(params), reason="frame_too_large")
         if method is None:
@@ -147,8 +149,6 @@ class Session:
         if not self._handshake.complete and method not in (protocol.INITIALIZE, protocol.SHUTDOWN):
             raise SidecarError("the handshake is not complete", reason="protocol_error")
         match method, params:
-            case protocol.OPEN, (call, credit):
-                self._open(call_id, call, credit)
             case protocol.OPEN, invalid:
                 raise SidecarError(str(invalid), reason="invalid_params")
             case protocol.CANCEL, dict():
@@ -181,16 +181,16 @@ class Session:
         self._replies.start(provider[1], call, credit)
 
     def _cancel(self, call_id: bytes, stream_id: object) -> None:
-        reply = self._replies.live(stream_id)
-        self._answer(call_id, {"cancelled": reply is not None})
-        if reply is not None:
-            self._replies.cancel(reply)
+        sender = self._replies.live(stream_id)
+        self._answer(call_id, {"cancelled": sender is not None})
+        if sender is not None:
+            self._replies.cancel(sender)
 
     def _grant(self, params: object) -> None:
         match params:
             case {"streamId": stream_id, "limit": int(limit)} if limit > 0 and limit is not True:
-                if (reply := self._replies.live(stream_id)) is not None:
-                    reply.grant(min(limit, MAX_INT))
+                if (sender := self._replies.live(stream_id)) is not None:
+                    self._replies.grant(sender, min(limit, MAX_INT))
 
     def _answer(self, call_id: bytes, result: Json) -> None:
         self._writer.answer(protocol.answer(call_id, result))

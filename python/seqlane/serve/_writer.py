@@ -33,7 +33,7 @@ class Writer:
             self.paced = True
             self.outbox.pace()
         else:
-            self.outbox.agree(host.max_frame_bytes, host.packed)
+            self.outbox.agree(host)
 
     def answer(self, frame: bytes) -> None:
         """Add an answer to the next flush."""

@@ -9,6 +9,7 @@ mod event_loop;
 mod http;
 mod kept;
 mod link;
+mod process;
 #[allow(unsafe_code)]
 mod raw;
 mod serve;
@@ -22,6 +23,7 @@ type SlimResult<T> = Result<T, Box<PyErr>>;
 
 #[pymodule]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    process::follow_forks(module.py())?;
     chat::add_to(module)?;
     http::add_to(module)?;
     kept::add_to(module)?;

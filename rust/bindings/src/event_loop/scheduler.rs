@@ -54,6 +54,7 @@ pub struct Scheduler {
     pub event_loop: Py<PyAny>,
     get_running_loop: Py<PyAny>,
     current_task: Py<PyAny>,
+    run_in_context: Py<PyAny>,
     /// From [`with_empty_context`].
     keywords: Py<PyDict>,
     slice_ends: AtomicU64,
@@ -229,7 +230,7 @@ impl Scheduler {
             self.slice_ends.store(now + slice, Relaxed);
             match job {
                 Job::Resume(Wakeup { callback, context, future }) => {
-                    context.call_method1(py, intern!(py, "run"), (callback, future))?;
+                    self.run_in_context.call1(py, (context, callback, future))?;
                 }
                 Job::Call(call) => call.call0(py).map(drop).or_else(|e| self.report(py, e))?,
             }
@@ -268,6 +269,7 @@ impl Scheduler {
             event_loop: event_loop.clone().unbind(),
             get_running_loop: py.import("asyncio")?.getattr("_get_running_loop")?.unbind(),
             current_task: py.import("asyncio")?.getattr("current_task")?.unbind(),
+            run_in_context: py.import("contextvars")?.getattr("Context")?.getattr("run")?.unbind(),
             keywords: with_empty_context(py)?.unbind(),
             slice_ends: AtomicU64::new(0),
             ready: Mutex::default(),

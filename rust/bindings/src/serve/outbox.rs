@@ -50,8 +50,16 @@ impl Outbox {
         Ok(Self(Arc::new(Mutex::new(Shared { core, pipe, has_thread: false }))))
     }
 
-    fn agree(&self, max_frame_bytes: usize, packed: bool) {
-        self.lock().core.agree(Agreed { max_frame_bytes, packed });
+    /// Takes the `Extensions` of a host that has any.
+    fn agree(&self, host: &Bound<'_, PyAny>) -> PyResult<()> {
+        let agreed = Agreed {
+            max_frame_bytes: host.getattr("max_frame_bytes")?.extract()?,
+            credit: host.getattr("credit")?.extract()?,
+            events: host.getattr("events")?.extract()?,
+            packed: host.getattr("packed")?.extract()?,
+        };
+        self.lock().core.agree(agreed);
+        Ok(())
     }
 
     fn pace(&self) {

@@ -19,7 +19,8 @@ use crate::values::{self, Chunk};
 pub struct Sender {
     core: outbox::Sender,
     outbox: Py<Outbox>,
-    sends_events: bool,
+    #[pyo3(get)]
+    stream_id: Py<PyString>,
     #[pyo3(get)]
     ended: bool,
 }
@@ -45,10 +46,10 @@ impl Sender {
         stream_id: &Bound<'_, PyString>,
         seq_base: u64,
         credit: Option<u64>,
-        sends_events: bool,
     ) -> PyResult<Self> {
+        let credit = credit.filter(|_| outbox.get().lock().core.host().credit);
         let core = outbox::Sender::new(&values::wtf8(stream_id)?, seq_base, credit);
-        Ok(Self { core, outbox, sends_events, ended: false })
+        Ok(Self { core, outbox, stream_id: stream_id.clone().unbind(), ended: false })
     }
 
     #[pyo3(signature = (item, /))]
@@ -61,7 +62,9 @@ impl Sender {
         let core::Chunk { kind, text, extras } = chunk.get().to_core(py)?;
         match extras.as_deref() {
             _ if matches!(kind, Kind::Error | Kind::Unknown) => Ok(Self::NOT_SENT),
-            _ if kind == Kind::Event && !self.sends_events => Ok(Self::NOT_SENT),
+            _ if kind == Kind::Event && !self.outbox.get().lock().core.host().events => {
+                Ok(Self::NOT_SENT)
+            }
             extras if extras.is_none() || !kind.has_running_text() => {
                 self.push(Outgoing { kind, text: text.as_bytes(), extras })
             }

@@ -171,7 +171,7 @@ impl NativeConnection {
             Connection::new(write_timeout, limits.getattr("read_ahead_bytes")?.extract()?);
         table.get().lock().connection = Some(connection.into());
         let scheduler = Scheduler::running(table.py())?.unbind();
-        Ok(Self { table: table.unbind(), transport, scheduler, process: std::process::id() })
+        Ok(Self { table: table.unbind(), transport, scheduler, process: crate::process::id() })
     }
 
     /// Lets the table tell this object of events, until the connection is gone.
@@ -198,7 +198,7 @@ impl NativeConnection {
 
     /// A forked process may run its copy of the loop.
     fn is_on_own_loop(&self, py: Python<'_>) -> PyResult<bool> {
-        Ok(self.scheduler.get().is_running(py)? && self.process == std::process::id())
+        Ok(self.scheduler.get().is_running(py)? && self.process == crate::process::id())
     }
 
     fn fail_if_silent_for(&self, timeout: f64) {

@@ -18,17 +18,18 @@ pub use sender::{MAX_SHARES, Next, Outgoing, Sender, TooLarge, Wait};
 const WRITE_BYTES: usize = 128 << 10;
 /// The buffer keeps this much room after a large frame.
 const KEPT_BYTES: usize = 512 << 10;
-/// A packed frame takes no more chunks past this size, and no text or id that is larger than these.
+/// A packed frame takes no more chunks past this size, and no text that is larger than that.
 const PACKED_FRAME_BYTES: usize = 16 << 10;
 const PACKED_TEXT_BYTES: usize = 4 << 10;
-const PACKED_ID_BYTES: usize = 256;
 /// The most that escaping can multiply a string by.
 const ESCAPED: usize = 6;
 
 /// What a host with seqlane's extensions has agreed to.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Agreed {
     pub max_frame_bytes: usize,
+    pub credit: bool,
+    pub events: bool,
     pub packed: bool,
 }
 
@@ -38,8 +39,7 @@ pub struct Outbox {
     buffer: Vec<u8>,
     /// How many bytes have left the buffer. Places below count from the connection's first byte.
     taken: u64,
-    max_frame_bytes: usize,
-    packs: bool,
+    host: Agreed,
     /// The place of the last packed frame.
     packed: Range<u64>,
     pacer: Option<Pacer>,
@@ -56,8 +56,7 @@ impl Outbox {
         Self {
             buffer: Vec::new(),
             taken: 0,
-            max_frame_bytes,
-            packs: false,
+            host: Agreed { max_frame_bytes, ..Agreed::default() },
             packed: 0..0,
             pacer: None,
             answer_bytes: 0,
@@ -67,10 +66,13 @@ impl Outbox {
         }
     }
 
-    pub fn agree(&mut self, Agreed { max_frame_bytes, packed }: Agreed) {
-        let largest = PACKED_FRAME_BYTES + ESCAPED * (PACKED_TEXT_BYTES + 2 * PACKED_ID_BYTES);
-        (self.max_frame_bytes, self.packs) =
-            (max_frame_bytes, packed && largest <= max_frame_bytes);
+    pub fn agree(&mut self, host: Agreed) {
+        let largest = 2 * PACKED_FRAME_BYTES + ESCAPED * PACKED_TEXT_BYTES;
+        self.host = Agreed { packed: host.packed && largest <= host.max_frame_bytes, ..host };
+    }
+
+    pub fn host(&self) -> &Agreed {
+        &self.host
     }
 
     /// From now on, sends no faster than a Go host can take.

@@ -1,11 +1,11 @@
 //! Numbers one stream's chunks, and says when its generator must wait.
 
 use super::credit::Credit;
-use super::{Outbox, PACKED_ID_BYTES, PACKED_TEXT_BYTES, Ticket};
+use super::{Outbox, PACKED_TEXT_BYTES, Ticket};
 use crate::Time;
 use crate::chunk::{End, Extras, Kind};
 use crate::wire::encode::{self, ChunkHead};
-use crate::wire::packed::{self, Slot};
+use crate::wire::packed::{self, ShortId, Slot};
 
 /// What the streams that were waiting may use between them in one turn of the loop.
 const TURN_TIME: Time = Time::from_millis(1);
@@ -70,7 +70,9 @@ struct Queued {
 #[derive(Debug)]
 pub struct Sender {
     stream_id: Vec<u8>,
-    head: ChunkHead,
+    short_id: Option<ShortId>,
+    /// Rendered for the first chunk that is not packed.
+    head: Option<ChunkHead>,
     last_seq: u64,
     credit: Credit,
     /// The type of its last packed run, and where in the outbox that frame ended then.
@@ -92,7 +94,8 @@ impl Sender {
     pub fn new(stream_id: &[u8], seq_base: u64, credit: Option<u64>) -> Self {
         Self {
             stream_id: stream_id.to_vec(),
-            head: ChunkHead::new(stream_id),
+            short_id: ShortId::new(stream_id),
+            head: None,
             last_seq: seq_base.saturating_sub(1),
             credit: Credit::new(credit),
             run: None,
@@ -146,7 +149,7 @@ impl Sender {
         let start = outbox.buffer.len();
         loop {
             encode::end(&mut outbox.buffer, &self.stream_id, &end);
-            if outbox.buffer.len() - start <= outbox.max_frame_bytes || !shorten(&mut end) {
+            if outbox.buffer.len() - start <= outbox.host.max_frame_bytes || !shorten(&mut end) {
                 break;
             }
             outbox.buffer.truncate(start);
@@ -170,17 +173,18 @@ impl Sender {
     /// Sends the chunk in a packed frame, if it can.
     #[inline]
     fn pack(&mut self, outbox: &mut Outbox, chunk: Outgoing<'_>) -> bool {
-        let is_small =
-            chunk.text.len() <= PACKED_TEXT_BYTES && self.stream_id.len() <= PACKED_ID_BYTES;
-        let may_pack = outbox.packs && is_small && self.credit.has_room();
-        let Some(kind) = chunk.running_text().filter(|_| may_pack) else { return false };
+        let may_pack =
+            outbox.host.packed && chunk.text.len() <= PACKED_TEXT_BYTES && self.credit.has_room();
+        let (Some(kind), Some(stream_id)) =
+            (chunk.running_text().filter(|_| may_pack), &self.short_id)
+        else {
+            return false;
+        };
         let (is_new_frame, start) = (!outbox.has_open_frame(), outbox.end());
         self.last_seq += 1;
         let slot = match self.run == Some((kind, start)) && !is_new_frame {
             true => Slot::Text,
-            false => {
-                Slot::Run { is_new_frame, stream_id: &self.stream_id, seq: self.last_seq, kind }
-            }
+            false => Slot::Run { is_new_frame, stream_id, seq: self.last_seq, kind },
         };
         let cost = packed::write(&mut outbox.buffer, slot, chunk.text);
         outbox.packed = if is_new_frame { start } else { outbox.packed.start }..outbox.end();
@@ -214,13 +218,14 @@ impl Sender {
         now: Time,
     ) -> Result<(), TooLarge> {
         let Outgoing { kind, text, extras } = chunk;
-        if text.len() > outbox.max_frame_bytes {
+        if text.len() > outbox.host.max_frame_bytes {
             return self.split(outbox, chunk, now);
         }
         let start = outbox.buffer.len();
-        encode::chunk(&mut outbox.buffer, &self.head, self.last_seq + 1, kind, text, extras);
+        let head = self.head.get_or_insert_with(|| ChunkHead::new(&self.stream_id));
+        encode::chunk(&mut outbox.buffer, head, self.last_seq + 1, kind, text, extras);
         let frame_bytes = outbox.buffer.len() - start;
-        if frame_bytes > outbox.max_frame_bytes {
+        if frame_bytes > outbox.host.max_frame_bytes {
             outbox.buffer.truncate(start);
             return self.split(outbox, chunk, now);
         }
@@ -247,7 +252,7 @@ impl Sender {
         now: Time,
     ) -> Result<(), TooLarge> {
         let Some(middle) = middle(chunk.text).filter(|_| chunk.kind.has_running_text()) else {
-            return Err(TooLarge { max_frame_bytes: outbox.max_frame_bytes });
+            return Err(TooLarge { max_frame_bytes: outbox.host.max_frame_bytes });
         };
         let (first, second) = chunk.text.split_at(middle);
         self.push(outbox, Outgoing { text: first, extras: None, ..chunk }, now)?;

@@ -16,12 +16,31 @@ const TAIL: &[u8] = b"]]}\n";
 /// What flow control charges for a chunk besides its JSON string, in place of a frame of its own.
 const CHUNK_COST: usize = 128;
 
+/// A stream id as a JSON string. It is held inline: with many streams, a pointer is a cache miss.
+#[derive(Debug)]
+pub struct ShortId {
+    json: [u8; Self::MAX_BYTES],
+    len: u8,
+}
+
+impl ShortId {
+    const MAX_BYTES: usize = 78;
+
+    /// `None` for an id that is too long. `stream_id` is WTF-8.
+    pub fn new(stream_id: &[u8]) -> Option<Self> {
+        let (mut written, mut json) = (Vec::new(), [0; Self::MAX_BYTES]);
+        write_string(&mut written, stream_id);
+        json.get_mut(..written.len())?.copy_from_slice(&written);
+        Some(Self { json, len: written.len() as u8 })
+    }
+}
+
 /// Where in a frame the next chunk goes.
 pub enum Slot<'a> {
     /// It continues the run that `out` ends with.
     Text,
     /// It begins a run: in the frame that `out` ends with, or else in a new one.
-    Run { is_new_frame: bool, stream_id: &'a [u8], seq: u64, kind: Kind },
+    Run { is_new_frame: bool, stream_id: &'a ShortId, seq: u64, kind: Kind },
 }
 
 /// Appends a chunk whose `text` is WTF-8, and leaves the frame whole. Returns the chunk's cost.
@@ -35,11 +54,10 @@ pub fn write(out: &mut Vec<u8>, slot: Slot<'_>, text: &[u8]) -> usize {
     }
     if let Slot::Run { is_new_frame, stream_id, seq, kind } = slot {
         out.extend_from_slice(if is_new_frame { b"" } else { b"],[" });
-        write_string(out, stream_id);
+        out.extend_from_slice(&stream_id.json[..stream_id.len.into()]);
         out.push(b',');
         write_int(out, seq);
-        out.push(b',');
-        write_string(out, kind.name().as_bytes());
+        out.extend_from_slice(if kind == Kind::Text { br#","text""# } else { br#","reasoning""# });
     }
     out.push(b',');
     let start = out.len();

@@ -60,7 +60,7 @@ pub fn packed_chunks_arrive(script: &[u8]) {
     const IDS: [&str; 3] = ["a", "b\"", "c"];
     const TEXTS: [&str; 6] = ["", "a", " token", "\"\\\n", "é🙂\0", "]]}"];
     let mut outbox = Outbox::new(0);
-    outbox.agree(Agreed { max_frame_bytes: 64 << 10, packed: true });
+    outbox.agree(Agreed { max_frame_bytes: 64 << 10, packed: true, ..Agreed::default() });
     let mut router = Router::new(super::roomy_limits());
     let mut senders = [0, 1, 2].map(|key: Key| {
         super::open_accepted(&mut router, key, IDS[key as usize]);
