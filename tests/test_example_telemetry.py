@@ -82,11 +82,22 @@ async def test_each_attempt_is_a_span_and_is_measured():
         ("input", 5),
         ("output", 7),
     ]
+    assert tokens[0].explicit_bounds[-1] == 67_108_864
     durations = points["gen_ai.client.operation.duration"]
     assert [each.attributes.get("error.type") for each in durations] == ["provider", None]
     assert durations[1].sum == stream.stats.duration_seconds
-    [first_chunk] = points["seqlane.time_to_first_chunk"]
+    [first_chunk] = points["gen_ai.client.operation.time_to_first_chunk"]
     assert first_chunk.sum == stream.stats.first_chunk_seconds
+
+
+async def test_counts_that_the_provider_did_not_give_are_not_recorded():
+    recorded = Recorded()
+    fake = FakeClient("demo", ["fake/x"], on_done=recorded.on_done)
+    fake.reply("a", Chunk("usage", usage=Usage(finish_reason="stop")))
+    await (await provider_of(fake).stream(asking())).collect()
+    [span] = recorded.spans()
+    assert span.attributes.keys() - LABELS == {"seqlane.attempt", "gen_ai.response.finish_reasons"}
+    assert "gen_ai.client.token.usage" not in recorded.points()
 
 
 async def test_each_callers_trace_reaches_the_sidecar_and_holds_its_span():

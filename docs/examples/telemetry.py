@@ -18,6 +18,7 @@ from opentelemetry import metrics, propagate, trace
 import seqlane
 
 SECONDS_BUCKETS = [0.01 * 2**power for power in range(14)]
+TOKENS_BUCKETS = [4**power for power in range(14)]
 
 
 def traced(request: seqlane.Request) -> seqlane.Request:
@@ -25,6 +26,12 @@ def traced(request: seqlane.Request) -> seqlane.Request:
     metadata = dict(request.metadata)
     propagate.inject(metadata)
     return dataclasses.replace(request, metadata=metadata)
+
+
+def known_counts(usage: seqlane.Usage | None) -> dict[str, int]:
+    """A count that the provider did not give is 0 in a `Usage`, and must not be recorded."""
+    counts = {"input": usage.prompt_tokens, "output": usage.completion_tokens} if usage else {}
+    return {kind: count for kind, count in counts.items() if count}
 
 
 class Telemetry:
@@ -37,10 +44,17 @@ class Telemetry:
     ) -> None:
         self._tracer = trace.get_tracer(__name__, tracer_provider=tracer_provider)
         meter = metrics.get_meter(__name__, meter_provider=meter_provider)
-        self._tokens = meter.create_histogram("gen_ai.client.token.usage", "{token}")
+        self._tokens = meter.create_histogram(
+            "gen_ai.client.token.usage",
+            "{token}",
+            explicit_bucket_boundaries_advisory=TOKENS_BUCKETS,
+        )
         self._duration, self._first_chunk = (
             meter.create_histogram(name, "s", explicit_bucket_boundaries_advisory=SECONDS_BUCKETS)
-            for name in ("gen_ai.client.operation.duration", "seqlane.time_to_first_chunk")
+            for name in (
+                "gen_ai.client.operation.duration",
+                "gen_ai.client.operation.time_to_first_chunk",
+            )
         )
 
     def on_done(self, summary: seqlane.Summary) -> None:
@@ -64,11 +78,10 @@ class Telemetry:
             attributes={**labels, "seqlane.attempt": summary.attempt},
             start_time=ended - int(summary.stats.duration_seconds * 1e9),
         )
-        if usage := summary.usage:
-            span.set_attribute("gen_ai.usage.input_tokens", usage.prompt_tokens)
-            span.set_attribute("gen_ai.usage.output_tokens", usage.completion_tokens)
-            if usage.finish_reason:
-                span.set_attribute("gen_ai.response.finish_reasons", [usage.finish_reason])
+        for kind, count in known_counts(summary.usage).items():
+            span.set_attribute(f"gen_ai.usage.{kind}_tokens", count)
+        if summary.usage and summary.usage.finish_reason:
+            span.set_attribute("gen_ai.response.finish_reasons", [summary.usage.finish_reason])
         if summary.error is not None:
             span.set_status(trace.StatusCode.ERROR)
         span.end(ended)
@@ -77,9 +90,8 @@ class Telemetry:
         self._duration.record(summary.stats.duration_seconds, labels)
         if (seconds := summary.stats.first_chunk_seconds) is not None:
             self._first_chunk.record(seconds, labels)
-        if usage := summary.usage:
-            self._tokens.record(usage.prompt_tokens, labels | {"gen_ai.token.type": "input"})
-            self._tokens.record(usage.completion_tokens, labels | {"gen_ai.token.type": "output"})
+        for kind, count in known_counts(summary.usage).items():
+            self._tokens.record(count, labels | {"gen_ai.token.type": kind})
 
 
 async def main() -> None:
