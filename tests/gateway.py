@@ -34,4 +34,5 @@ def running_gateway(sidecar, *, app="gateway:app", workers=1, **settings):
             yield Gateway(re.search(r"running on (http://[\d.:]+)", log)[1] + "/v1", process)
         finally:
             process.terminate()
-        assert not re.search("^Traceback|^  . Exception Group", process.stderr.read(), re.M)
+        log = process.stderr.read()
+        assert not re.search("^Traceback|^  . Exception Group", log, re.M), log

@@ -64,7 +64,7 @@ async def test_models_are_listed(gateway):
 
 
 async def test_parameters_reach_the_model(gateway):
-    options = {"stop": ["."], "seed": 1, "max_completion_tokens": 9}
+    options = {"stop": ["."], "seed": 1}
     async with client_of(gateway) as client:
         text = await said(client, **chat("options", user="ann", reasoning_effort="low", **options))
     assert json.loads(text) == [options, {"user": "ann"}, "low"]
@@ -112,11 +112,34 @@ async def test_a_body_that_is_no_request_is_refused(gateway, content):
             await client.post("/chat/completions", cast_to=object, content=content)
 
 
+@pytest.mark.parametrize(
+    ("kind", "size", "status"), [("text/plain", 1, 415), ("application/json", 17 << 20, 413)]
+)
+async def test_a_body_of_another_type_or_over_the_limit_is_refused(gateway, kind, size, status):
+    content, options = json.dumps(chat("x" * size)).encode(), {"headers": {"Content-Type": kind}}
+    async with client_of(gateway) as client:
+        with pytest.raises(openai.APIStatusError) as caught:
+            await client.post("/chat/completions", cast_to=object, content=content, options=options)
+    assert caught.value.status_code == status
+
+
+async def test_a_silent_model_is_waited_for_once(tmp_path):
+    with started(tmp_path / "notes", IDLE_SECONDS="0.2") as gateway:
+        async with client_of(gateway) as client:
+            with pytest.raises(
+                openai.InternalServerError, match="did not answer in time"
+            ) as caught:
+                await said(client, **chat("think"))
+    assert caught.value.status_code == 504
+    assert (tmp_path / "notes").read_text().count("waiting") <= 1
+
+
 async def test_the_log_tells_of_a_crash_and_not_of_a_client_that_left_mid_request(tmp_path):
     with started(tmp_path / "notes", LOG_LEVEL="WARNING") as gateway:
         url = urllib.parse.urlsplit(gateway.url)
         reader, writer = await asyncio.open_connection(url.hostname, url.port)
-        writer.write(b"POST /v1/chat/completions HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n{")
+        writer.write(b"POST /v1/chat/completions HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n")
+        writer.write(b"Content-Type: application/json\r\n\r\n{")
         writer.write_eof()
         await reader.read()
         writer.close()

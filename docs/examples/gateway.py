@@ -4,7 +4,7 @@
     uvicorn gateway:app --app-dir docs/examples --timeout-graceful-shutdown 8
 
 SIDECAR is the command to run (by default the demo), and PLUGIN its plugin id. A request's `model`
-is a ref, such as plugin/demo/fake/x. Leave TLS, keys and limits on bodies to a proxy in front.
+is a ref, such as plugin/demo/fake/x. Leave TLS and keys to a proxy in front.
 """
 
 import asyncio
@@ -16,22 +16,24 @@ import shlex
 import signal
 import sys
 from collections.abc import AsyncIterator
+from functools import partial
 
-import anyio
-from fastapi import FastAPI, Request
-from fastapi.responses import Response, StreamingResponse
+from fastapi import FastAPI, HTTPException, Request
+from fastapi.responses import JSONResponse, Response
 from starlette.requests import ClientDisconnect
-from starlette.types import Receive, Scope, Send
 
 import seqlane
 from seqlane.openai import completion, error_response, events, to_request
+from seqlane.starlette import EventResponse
 
 PLUGIN = os.getenv("PLUGIN", "demo")
 COMMAND = shlex.split(os.getenv("SIDECAR", "")) or [sys.executable, "-m", "seqlane.demo"]
 POOL_SIZE = int(os.getenv("POOL_SIZE", "1"))  # For each of uvicorn's workers.
 HEARTBEAT_SECONDS = float(os.getenv("HEARTBEAT_SECONDS", "15"))
 GRACE_SECONDS = float(os.getenv("GRACE_SECONDS", "5"))
-LIMITS = seqlane.Limits(read_ahead_bytes=1 << 20)  # A slow client slows its own stream.
+LIMITS = seqlane.Limits(
+    idle_timeout=float(os.getenv("IDLE_SECONDS", "300")), read_ahead_bytes=1 << 20
+)
 
 # WARNING tells why a sidecar was lost.
 logging.basicConfig(level=os.getenv("LOG_LEVEL", "ERROR"))
@@ -71,54 +73,47 @@ app = FastAPI(lifespan=lifespan)
 async def models() -> Response:
     listed = {"object": "model", "created": 0, "owned_by": PLUGIN}
     data = [{"id": each.ref} | listed for each in await resolver.catalog()]
-    return json_response({"object": "list", "data": data})
+    return JSONResponse({"object": "list", "data": data})
 
 
 @app.post("/v1/chat/completions")
 async def chat_completions(http: Request) -> Response:
-    async def cancel_when_the_client_leaves() -> None:
-        await http.receive()
-        tasks.cancel_scope.cancel()
-
-    response = Response(status_code=499)  # For the access log, if the client leaves.
+    # Any web page can make a browser post plain text to this address, but not JSON.
+    if not http.headers.get("content-type", "").lower().startswith("application/json"):
+        raise HTTPException(415, "the body must be application/json")
     try:
-        text = await http.body()
-    except ClientDisconnect:
-        return response
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(cancel_when_the_client_leaves)
-        try:
-            response = await answer(json.loads(text))
-        except (seqlane.SeqlaneError, ValueError, RecursionError) as error:
-            status, headers, body = error_response(error)
-            response = json_response(body, status, headers)
-        tasks.cancel_scope.cancel()
-    return response
+        text = bytearray()
+        async for piece in http.stream():
+            text += piece
+            if len(text) > 2 * LIMITS.max_frame_bytes:  # Clients escape more than a frame does.
+                raise seqlane.ProviderFailedError("the request is too large", status=413)
+        return answer(json.loads(text))
+    except (seqlane.SeqlaneError, ValueError, RecursionError, ClientDisconnect) as error:
+        status, headers, body = error_response(error)
+        return JSONResponse(body, status, headers)
 
 
-async def answer(body: dict) -> Response:
-    request = to_request(body)
+def answer(body: dict) -> Response:
+    request, replies = to_request(body), []
     provider = resolver.resolve(body.get("model") or "", effort=body.get("reasoning_effort"))
-    # With retries, the open waits for the first chunk, so a failure can still choose the status.
-    stream = await provider.stream(request, retries=2)
+
+    async def opened() -> seqlane.Stream:
+        """A failure in here chooses the status. All attempts share one wait for a first chunk."""
+        try:
+            async with asyncio.timeout(LIMITS.idle_timeout):
+                stream = await provider.stream(request, retries=2)
+        except TimeoutError:
+            raise seqlane.StreamInterruptedError(reason="idle") from None
+        if not body.get("stream"):
+            async with stream:
+                replies.append(await stream.collect())
+        return stream
+
+    async def whole(_: seqlane.Stream) -> AsyncIterator[bytes]:
+        yield json.dumps(completion(replies[0], model=provider.ref)).encode()
+
     if not body.get("stream"):
-        async with stream:
-            return json_response(completion(await stream.collect(), model=provider.ref))
+        return EventResponse(opened(), encode=whole, headers={"Content-Type": "application/json"})
     usage = bool((body.get("stream_options") or {}).get("include_usage"))
-    return EventResponse(
-        events(stream, model=provider.ref, include_usage=usage, heartbeat=HEARTBEAT_SECONDS),
-        headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"},
-    )
-
-
-class EventResponse(StreamingResponse):
-    media_type = "text/event-stream"
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # Starlette leaves an unfinished body to the garbage collector, and the model would run on.
-        async with contextlib.aclosing(self.body_iterator):
-            await super().__call__(scope, receive, send)
-
-
-def json_response(body: dict, status: int = 200, headers: dict | None = None) -> Response:
-    return Response(json.dumps(body), status, headers, "application/json")
+    encode = partial(events, model=provider.ref, include_usage=usage, heartbeat=HEARTBEAT_SECONDS)
+    return EventResponse(opened(), encode=encode)

@@ -3,10 +3,11 @@
 import asyncio
 import contextlib
 import json
+import re
 from dataclasses import dataclass, field
 
 from seqlane import Chunk, Reply, StreamError
-from seqlane.openai._deltas import ReplyParser
+from seqlane.openai._deltas import DeltaReader
 
 DONE = b"data: [DONE]\n\n"
 COUNTS = {"prompt_tokens": 3, "completion_tokens": 4, "total_tokens": 7}
@@ -24,17 +25,19 @@ def finish(reason="stop", **members):
     return event(choices=[{"index": 0, "delta": {}, "finish_reason": reason}], **members)
 
 
-def parsed(*pieces, limit=1 << 20):
-    """The chunks that a body gives, and the error that follows them, if any."""
-    parser, items, failure = ReplyParser(limit), [], None
+def parsed(*pieces, limit=1 << 20, for_a_client=False):
+    """The chunks that the events of a whole reply are translated to, and the error, if any."""
+    reader, items, failure = DeltaReader(limit, for_a_client=for_a_client), [], None
     try:
-        for piece in pieces:
-            if not parser.done:
-                items.extend(parser.feed(piece))
-        items.extend(parser.finish())
+        items.extend(reader.read([Chunk("event", data) for data in data_of(b"".join(pieces))]))
+        items.extend(reader.finish(None))
     except StreamError as error:
         failure = error
     return [Chunk("text", item) if isinstance(item, str) else item for item in items], failure
+
+
+def data_of(body):
+    return [data.decode() for data in re.findall(rb"^data: (.*)", body, re.MULTILINE)]
 
 
 def reply_to(*pieces):

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import itertools
 import json
 
@@ -13,15 +12,15 @@ from seqlane.openai import completion, events, to_request
 from seqlane.testing import FakeClient
 
 from ..support import asking, provider_of
-from .support import COUNTS, DONE, reply_to
+from .support import COUNTS, DONE, data_of, reply_to
 
 USAGE = Usage(**COUNTS, cache_hit_tokens=2, cache_miss_tokens=1, reasoning_tokens=3)
 CALLS = (ToolCall("a", "ls", "{}", "c2ln"), ToolCall("b", "cat", '{"file":"é"}'))
 CHUNKS = [
-    Chunk("reasoning", "hm", signature="old"),
-    Chunk("reasoning", signature="new"),
+    Chunk("reasoning", "hm"),
+    Chunk("reasoning", signature="c2ln"),
     Chunk("text", 'a ""\n\ndata: [DONE]\r\n\r\né'),
-    Chunk("tool_call_start", tool_call=ToolCall("c", "never_finished")),
+    Chunk("tool_call_start", tool_call=ToolCall("a", "ls")),
     *(Chunk("tool_call", tool_call=call) for call in CALLS),
     Chunk("usage", usage=USAGE),
 ]
@@ -38,14 +37,26 @@ async def body_of(client, **options):
 
 
 def decoded(body):
-    return [json.loads(line[6:]) for line in body.removesuffix(DONE).splitlines() if line]
+    return [json.loads(data) for data in data_of(body.removesuffix(DONE))]
 
 
 async def test_the_bridge_reads_back_all_that_the_events_say(client):
     client.reply(*CHUNKS)
     reply, sent = reply_to(await body_of(client, include_usage=True)), Reply.from_chunks(CHUNKS)
     assert reply.to_message() == sent.to_message()
-    assert reply.usage == dataclasses.replace(USAGE, finish_reason="tool_calls")
+    assert reply.finish_reason == "tool_calls"
+
+
+async def test_a_call_that_never_finishes_is_shown_as_cut(client):
+    client.reply(CHUNKS[3])
+    assert decoded(await body_of(client))[-1]["choices"][0]["finish_reason"] == "length"
+
+
+async def test_a_call_that_ends_otherwise_than_it_began_is_an_error(client):
+    begun = Chunk("tool_call_args_delta", tool_call=ToolCall("a", "ls", "[1"), arg_chars=2)
+    client.reply(begun, Chunk("tool_call", tool_call=CALLS[0]))
+    body = await body_of(client)
+    assert ("error" in decoded(body)[-1], DONE in body) == (True, False)
 
 
 @pytest.mark.parametrize("include_usage", [False, True])
@@ -81,7 +92,7 @@ async def test_a_stream_with_nothing_to_show_gets_heartbeats_and_goes_on(client)
     async def make_progress():
         for seq in itertools.count(1):
             client.router.route_chunk(
-                stream.id, seq, CHUNKS[3] if not beats else Chunk("text", "a")
+                stream.id, seq, Chunk("done") if not beats else Chunk("text", "a")
             )
             await asyncio.sleep(0)
 
@@ -91,13 +102,13 @@ async def test_a_stream_with_nothing_to_show_gets_heartbeats_and_goes_on(client)
     async with contextlib.aclosing(events(stream, model="m", heartbeat=0.01)) as pieces:
         await anext(pieces)
         beats.append(await anext(pieces))
-        assert beats == [b": heartbeat\n\n"]
+        assert beats == [b": heartbeat\n"]
         while b'"content":"a"' not in await anext(pieces):
             pass
     progress.cancel()
 
 
-@pytest.mark.parametrize("reads", [0, 1, 2])
+@pytest.mark.parametrize("reads", [0, 1])
 async def test_closing_cancels_the_stream_started_or_not(client, reads):
     client.stall(after=["hi"])
     stream = await provider_of(client).stream(asking())

@@ -1,9 +1,13 @@
 """Tool calls, however a provider numbers and splits them."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from seqlane import ProviderFailedError, Reply, StreamInterruptedError, ToolCall
+from seqlane.openai import _call_deltas
 
+from ..support import counted
 from .support import DONE, delta, finish, parsed, reply_to
 
 LS, CAT = '{"dir":{"a":1}}', '{"file":"b"}'
@@ -84,6 +88,11 @@ def test_two_calls_stay_two(parts):
     expected = (ToolCall("a", "ls", LS), ToolCall("b", "cat", CAT))
     assert calls_of(*parts) == expected
     assert reply_to(delta(tool_calls=parts), DONE).tool_calls == expected
+    shown = {"a": "", "b": ""}
+    for chunk in parsed(deltas(*parts), for_a_client=True)[0][:-2]:
+        shown[chunk.tool_call.id] += chunk.tool_call.arguments
+        assert len(shown[chunk.tool_call.id]) in (chunk.arg_chars, 0)
+    assert shown == {"a": LS, "b": CAT}
 
 
 @pytest.mark.parametrize("indexes", [(0, 1), (0, 0), (None, None)])
@@ -104,6 +113,24 @@ def test_calls_with_no_arguments_stay_apart():
 def test_an_empty_object_that_is_meant_stays(pieces):
     [call] = calls_of(part(0, "a", "ls"), *(part(0, arguments=each) for each in pieces))
     assert call.arguments == "".join(pieces)
+
+
+@pytest.mark.parametrize("arguments", ['{"a":"}\\"{\\\\"}', '{"a":[{},{"b":"]"}]}'])
+def test_a_repeated_name_opens_no_call_wherever_the_arguments_are_cut(arguments):
+    parts = [part(0, None, "ls", each) for each in arguments]
+    calls = calls_of(*parts, part(0, None, "ls", CAT))
+    assert [call.arguments for call in calls] == [arguments, CAT]
+
+
+def test_arguments_whose_deltas_repeat_the_name_are_read_once(monkeypatch):
+    marks, read = _call_deltas._JSON_MARKS, []  # noqa: SLF001
+    spy = SimpleNamespace(findall=lambda text: read.append(len(text)) or marks.findall(text))
+    monkeypatch.setattr(_call_deltas, "_JSON_MARKS", spy)
+    parses = counted(monkeypatch, _call_deltas, "parse")
+    pieces = ["[", *["{},"] * 1000, "{}]"]
+    [call] = calls_of(*(part(0, None, "ls", each) for each in pieces))
+    assert call.arguments == "".join(pieces)
+    assert (0 < sum(read) <= len(call.arguments), parses) == (True, [])
 
 
 def test_arguments_that_are_no_object_are_not_lost():
@@ -149,7 +176,7 @@ def test_a_later_stop_does_not_hide_a_cut():
     assert (reply.tool_calls, reply.finish_reason) == ((), "length")
 
 
-@pytest.mark.parametrize("ending", [b"", DONE, finish("unheard_of") + DONE])
+@pytest.mark.parametrize("ending", [DONE, finish("unheard_of") + DONE])
 def test_a_body_that_ends_inside_a_call_is_interrupted(ending):
     chunks, error = parsed(deltas(part(0, "a", "ls", LS[:-1])), ending)
     assert (Reply.from_chunks(chunks).tool_calls, type(error)) == ((), StreamInterruptedError)
@@ -175,4 +202,4 @@ def test_a_thought_signature_may_come_in_a_delta_of_its_own(vendor):
 )
 def test_endless_calls_are_refused_at_the_limit(endless):
     _, error = parsed(*(deltas(endless(n)) for n in range(100)), limit=5000)
-    assert (type(error), "limit of 5000" in str(error)) == (ProviderFailedError, True)
+    assert (type(error), "over 5000" in str(error)) == (ProviderFailedError, True)

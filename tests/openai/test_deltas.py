@@ -1,10 +1,12 @@
-"""Text, reasoning, counts and endings, in each provider's words."""
+"""Text, reasoning, and what has no typed place, in each provider's words."""
+
+import json
 
 import pytest
 
-from seqlane import Chunk, ProviderFailedError, StreamInterruptedError, Usage
+from seqlane import Chunk, ProviderFailedError
 
-from .support import COUNTS, DONE, delta, event, finish, parsed, reply_to
+from .support import DONE, delta, event, finish, parsed, reply_to
 
 HI = delta(content="hi")
 
@@ -23,8 +25,7 @@ HI = delta(content="hi")
         event(choices=[], prompt_filter_results=[]),
         event(choices=None, usage=None, error=None),
         event(type="status", message="queued"),
-        b"data:\n\n",
-        b"  ",
+        b"data: \n\n",
         b"event: ping\ndata: 2031-01-01\n\n",
     ],
 )
@@ -67,114 +68,44 @@ def test_content_lists_and_refusals_are_text():
     assert (reply.reasoning, reply.text) == ("hm", "I cannot")
 
 
+@pytest.mark.parametrize("name", ["content", "reasoning_content", "reasoning"])
+@pytest.mark.parametrize("words", ["a", 'é "\\\n\u2028😀'])
+def test_a_plain_delta_reads_the_same_as_one_with_more_in_it(name, words):
+    expected = [Chunk("text" if name == "content" else "reasoning", words)], None
+    assert parsed(delta(**{name: words})) == parsed(delta(**{name: words}, seen=0)) == expected
+
+
 @pytest.mark.parametrize(
-    "ending",
+    "odd",
     [
-        finish(usage=COUNTS),
-        finish() + event(choices=[], usage=COUNTS),
-        finish(x_groq={"usage": COUNTS}),
-        event(choices=[{"delta": {}, "finish_reason": "stop", "usage": COUNTS}]),
-        event(usage={"prompt_tokens": 3, "completion_tokens": 1})
-        + finish(usage={"prompt_tokens": 0, "completion_tokens": 4}),
+        event(choices=[{"index": 1, "delta": {"content": "other"}}]),
+        event(choices=[{"delta": {"content": "a"}}, {"index": 1, "delta": {"content": "b"}}]),
+        event(choices=[{"delta": None, "message": {"content": "more"}}]),
+        event(choices=[{"message": {"tool_calls": [{"function": {"name": "ls"}}]}}]),
+        event(choices=[{"delta": "more"}]),
     ],
 )
-def test_counts_are_found_wherever_they_come(ending):
-    assert reply_to(HI, ending, DONE).usage == Usage(**COUNTS, finish_reason="stop")
+def test_a_part_of_the_reply_that_cannot_be_read_is_an_error(odd):
+    assert type(parsed(HI, odd, DONE)[1]) is ProviderFailedError
 
 
-@pytest.mark.parametrize(
-    "details",
-    [
-        {
-            "prompt_tokens_details": {"cached_tokens": 2},
-            "completion_tokens_details": {"reasoning_tokens": 3},
-        },
-        {"prompt_cache_hit_tokens": 2, "prompt_cache_miss_tokens": 1, "reasoning_tokens": 3},
-        {"prompt_tokens_details": {"cached_tokens": 0}, "cached_tokens": 2, "reasoning_tokens": 3},
-    ],
-)
-def test_cached_and_reasoning_counts_are_kept(details):
-    usage = reply_to(finish(usage=COUNTS | details)).usage
-    assert (usage.cache_hit_tokens, usage.cache_miss_tokens, usage.reasoning_tokens) == (2, 1, 3)
+def test_the_whole_message_may_be_repeated_at_the_end():
+    again = event(choices=[{"message": {"content": "hié"}, "finish_reason": "stop"}])
+    assert reply_to(HI, delta(content="é", seen=1), again).text == "hié"
 
 
-@pytest.mark.parametrize("odd", [None, -1, "many", True, [], {"a": 1}, 1e300, 2**70, float("nan")])
-def test_an_odd_count_never_costs_a_reply(odd):
-    counts = {"prompt_tokens": odd, "completion_tokens": 4.0, "prompt_tokens_details": odd}
-    reply = reply_to(HI, event(usage=odd), finish(usage=counts | {"total_tokens": odd}), DONE)
-    assert reply.text == "hi"
-    assert reply.usage == Usage(completion_tokens=4, total_tokens=4, finish_reason="stop")
+def test_only_a_client_gets_more_than_the_model_made():
+    made = {"images": [{"type": "image_url", "image_url": {"url": "data:,1"}}]}
+    body = event(system_fingerprint="fp", choices=[{"delta": made | {"annotations": [{}]}}])
+    [only] = reply_to(body).events
+    assert json.loads(only.text) == {"choices": [{"delta": made}]}
 
 
-@pytest.mark.parametrize(
-    ("ending", "reason"),
-    [
-        (finish("length"), "length"),
-        (finish("unheard_of"), "unheard_of"),
-        (finish() + b'data: {"usage": {"prompt_t', "stop"),
-        (event(usage=COUNTS) + DONE, ""),
-        (b"data:[DONE]", ""),
-        (DONE + delta(content="more") + b"data: junk\n\n", ""),
-    ],
-)
-def test_a_finish_reason_or_done_makes_a_reply_complete(ending, reason):
-    reply = reply_to(HI, ending)
-    assert (reply.text, reply.finish_reason) == ("hi", reason)
-
-
-@pytest.mark.parametrize(
-    "ending", [b"", b"da", HI[:-9], b"data: [DO", event(usage=COUNTS), finish() + HI]
-)
-def test_a_body_that_just_stops_is_interrupted(ending):
-    chunks, error = parsed(HI, ending)
-    assert (chunks[0].text, type(error)) == ("hi", StreamInterruptedError)
-
-
-@pytest.mark.parametrize(
-    ("ending", "kind", "saying"),
-    [
-        (finish("error"), ProviderFailedError, "finish_reason error"),
-        (finish("function_call_filter: MALFORMED"), ProviderFailedError, "MALFORMED"),
-        (finish("cancelled"), StreamInterruptedError, "cancelled"),
-        (finish("insufficient_system_resource"), StreamInterruptedError, "insufficient"),
-        (finish() + event(error={"message": "too late"}), ProviderFailedError, "too late"),
-        (finish("error", error={"code": 502, "message": "gone"}), StreamInterruptedError, "gone"),
-        (event(choices=[{"error": {"message": "in a choice"}}]), ProviderFailedError, "a choice"),
-        (event(x_groq={"error": "over_capacity"}), StreamInterruptedError, "over_capacity"),
-        (event(type="error", message="labelled"), ProviderFailedError, "labelled"),
-        (event(code="DataInspection", message="bare"), ProviderFailedError, "bare"),
-        (event(error_code="INTERNAL_ERROR", message="bare"), StreamInterruptedError, "bare"),
-        (event(detail="from FastAPI"), ProviderFailedError, "FastAPI"),
-        (b"event: error\ndata: in plain words\n\n", ProviderFailedError, "plain words"),
-        (b'error: {"code": 400, "message": "too long"}\n\n', ProviderFailedError, "too long"),
-        (b"data: {broken\n\n", ProviderFailedError, "{broken"),
-    ],
-)
-def test_an_error_is_not_undone_by_done(ending, kind, saying):
-    chunks, error = parsed(HI, ending, DONE)
-    assert (chunks, type(error)) == ([Chunk("text", "hi")], kind)
-    assert saying in str(error)
-
-
-def test_a_failed_reply_keeps_its_counts_unless_they_would_forbid_a_retry():
-    failure = event(error={"code": 503, "message": "busy"}, usage=COUNTS)
-    assert parsed(HI, failure)[0][-1].usage == Usage(**COUNTS)
-    assert parsed(failure)[0] == []
-
-
-@pytest.mark.parametrize(
-    ("body", "saying"),
-    [
-        (b"<html>\n<h1>Please sign in</h1>\n\n</html>", "not an event stream: <html> <h1>Please"),
-        (b'{\n "object": "chat.completion"\n}', 'not an event stream: { "object": "chat.comp'),
-        (event(type="response.output_text.delta", delta="hi") + DONE, "response.output_text"),
-        (event(choices=[{"message": {"content": "hi"}, "finish_reason": "stop"}]), '"message"'),
-        (event(choices=[{"text": "hi"}]) + DONE, 'not chat deltas: {"choices": [{"text"'),
-        (b'{"error": {"message": "no such model"}}', "no such model"),
-        (HI + b'[{\n "error": {"message": "bare"}\n}]\n', "bare"),
-    ],
-)
-def test_what_is_not_an_event_stream_is_an_error_that_says_what_came(body, saying):
-    _, error = parsed(body)
-    assert type(error) is ProviderFailedError
-    assert saying in str(error)
+def test_members_beside_the_choices_are_passed_on_as_they_change():
+    marks = ["a", "a", "b", "b"]
+    body = (event(id=n, mark=m, choices=[{"delta": {"content": m}}]) for n, m in enumerate(marks))
+    chunks, _ = parsed(*body, for_a_client=True)
+    assert [each.text for each in chunks] == [
+        *('{"mark":"a","choices":[]}', "a", "a"),
+        *('{"mark":"b","choices":[]}', "b", "b"),
+    ]

@@ -1,9 +1,10 @@
 """The turns of a conversation."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 
 from .._core import Rule
+from .pickles import added_fields
 from .schema import rules, validate
 
 
@@ -21,10 +22,14 @@ class ToolCall:
         validate(self, ToolCall)
 
 
+@added_fields("layout")
 @rules(role=Rule.ROLE)
 @dataclass(frozen=True, slots=True)
 class Message:
-    """One turn of a conversation. `images` are data URLs."""
+    """One turn of a conversation. `images` are data URLs.
+
+    `layout` is opaque: what `openai.to_request` read that the other fields have no place for.
+    """
 
     role: str
     content: str = ""
@@ -35,6 +40,7 @@ class Message:
     tool_calls: Sequence[ToolCall] = ()
     tool_call_id: str = ""
     name: str = ""
+    layout: str = field(default="", repr=False)
 
     def __post_init__(self) -> None:
         validate(self, Message)

@@ -9,14 +9,18 @@ from .conversation import Message
 from .pickles import added_fields
 from .schema import rules, validate
 
+# Among a descriptor's `input_modalities`, this says that the provider reads layouts.
+READS_LAYOUTS = "openai-chat"
 
-@added_fields("strict")
+
+@added_fields("strict", "layout")
 @rules(name=Rule.NOT_BLANK, parameters=Rule.JSON)
 @dataclass(frozen=True, slots=True)
 class Tool:
     """A tool that the model may call. `parameters` is its JSON Schema, which is copied.
 
     `strict` asks that calls follow the schema exactly, and counts as one of the request's options.
+    `layout` is as a message's.
     """
 
     name: str
@@ -24,19 +28,20 @@ class Tool:
     parameters: Mapping[str, Any] = field(hash=False)
     _: KW_ONLY
     strict: bool = False
+    layout: str = field(default="", repr=False)
 
     def __post_init__(self) -> None:
         validate(self, Tool)
 
 
-@added_fields("options", "metadata")
+@added_fields("options", "metadata", "layout")
 @rules(response_format=Rule.NOT_BLANK, options=Rule.OPTIONS, metadata=Rule.STRINGS)
 @dataclass(frozen=True, slots=True)
 class Request:
     """What to ask a provider. `max_tokens=0` leaves the length to the provider.
 
     `options` is JSON for the provider, in its own words, and `metadata` is strings about the call.
-    Both are copied.
+    Both are copied. `layout` is as a message's, but has only how the client spelt the rest.
     """
 
     messages: Sequence[Message] = ()
@@ -47,6 +52,7 @@ class Request:
     response_format: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict, hash=False)
     metadata: Mapping[str, str] = field(default_factory=dict, hash=False)
+    layout: str = field(default="", repr=False, compare=False)
 
     def __post_init__(self) -> None:
         validate(self, Request)

@@ -5,8 +5,9 @@ let a host speak it to its own clients, and need nothing.
 """
 
 from .._dialects.refusals import error_response
-from ._answers import completion, events
 from ._bridge import bridge
+from ._completion import completion
+from ._events import events
 from ._request import to_request
 
 __all__ = ["bridge", "completion", "error_response", "events", "to_request"]

@@ -1,27 +1,56 @@
 """Runs the bridge as a sidecar."""
 
 import argparse
-import contextlib
 import os
-import resource
 
-from .._values.limits import DEFAULT_LIMITS
+from .._values.limits import DEFAULT_LIMITS, Limits
 from . import bridge
+from ._spellings import SPELLINGS
 
 
 def main() -> None:
+    parser = _parser()
+    arguments, unknown = parser.parse_known_args()
+    # Neither error quotes what it was given: this is where someone tries a key.
+    if unknown:
+        parser.error(f"unrecognized arguments. {parser.epilog}")
+    key = None
+    if arguments.api_key_env is not None and not (key := os.environ.get(arguments.api_key_env)):
+        parser.error("--api-key-env must name a variable that is set")
+    if not arguments.base_url:
+        parser.error("give --base-url, or set OPENAI_BASE_URL")
+    try:
+        limits = Limits(
+            max_frame_bytes=arguments.max_frame_bytes, shutdown_timeout=arguments.shutdown_timeout
+        )
+        server = bridge(
+            arguments.base_url,
+            arguments.model,
+            api_key=key,
+            limits=limits,
+            spelling=arguments.spelling,
+        )
+    except (ImportError, ValueError) as error:
+        parser.error(str(error))
+    server.run()
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m seqlane.openai",
         description="A sidecar for any OpenAI-compatible endpoint.",
-        epilog="The key, if the endpoint needs one, comes from OPENAI_API_KEY.",
+        epilog="OPENAI_API_KEY goes only to OPENAI_BASE_URL's server, or with that unset to "
+        "OpenAI's. For any other, use --api-key-env.",
+        allow_abbrev=False,
     )
-    parser.add_argument(
+    add = parser.add_argument
+    add(
         "--base-url",
         metavar="URL",
         default=os.environ.get("OPENAI_BASE_URL"),
         help="what comes before /chat/completions (or set OPENAI_BASE_URL)",
     )
-    parser.add_argument(
+    add(
         "--model",
         metavar="NAME",
         nargs="+",
@@ -29,28 +58,23 @@ def main() -> None:
         required=True,
         help="a model to offer as plugin/<id>/NAME; may be repeated",
     )
-    arguments, unknown = parser.parse_known_args()
-    if unknown:  # Not quoted, as argparse would: this is where someone tries --api-key.
-        parser.error(f"unrecognized arguments. {parser.epilog}")
-    if not arguments.base_url:
-        parser.error("give --base-url, or set OPENAI_BASE_URL")
-    try:
-        server = bridge(arguments.base_url, arguments.model)
-    except (ImportError, ValueError) as error:
-        parser.error(str(error))
-    _allow_a_socket_for_each_stream()
-    server.run()
-
-
-def _allow_a_socket_for_each_stream() -> None:
-    """A process starts with room for 256 or 1,024 open files, and may ask for more."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = DEFAULT_LIMITS.max_streams
-    if hard != resource.RLIM_INFINITY:
-        wanted = min(wanted, hard)
-    if 0 <= soft < wanted:
-        with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    add("--api-key-env", metavar="NAME", help="the variable that holds the endpoint's key")
+    add("--spelling", choices=SPELLINGS, help="whose names the endpoint takes (default: by URL)")
+    add(
+        "--max-frame-bytes",
+        metavar="BYTES",
+        type=int,
+        default=DEFAULT_LIMITS.max_frame_bytes,
+        help="the largest request or tool call (default: %(default)s)",
+    )
+    add(
+        "--shutdown-timeout",
+        metavar="SECONDS",
+        type=float,
+        default=DEFAULT_LIMITS.shutdown_timeout,
+        help="how long replies may run on after SIGTERM (default: %(default)s)",
+    )
+    return parser
 
 
 if __name__ == "__main__":

@@ -1,93 +1,75 @@
 """A call of a provider as the body of a chat-completions request."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
-from .._values import Message, OpenParams, Tool
+from .._dialects.loose import as_object
+from .._values import Message, OpenParams, Request
 from .._values.errors import ProviderFailedError
 from .._wire.protocol import Json
-from ._calls import unpack, write_call
-from ._content import signed_detail
+from ._content import content_parts
+from ._spellings import Spelling
+from ._turns import form_of, write_message, write_tool
 
 _RESERVED = ("model", "messages", "tools", "stream", "n")
-
-
-@dataclass(frozen=True)
-class Spelling:
-    """The members that servers name differently. `None` is one that a server does not take."""
-
-    max_tokens: str = "max_tokens"
-    reasoning: str | None = "reasoning_content"
-
-
-# The services that refuse a request with the usual names.
-_SPELLINGS = {
-    "api.openai.com": Spelling(max_tokens="max_completion_tokens"),
-    "openai.azure.com": Spelling(max_tokens="max_completion_tokens"),
-    "api.cerebras.ai": Spelling(reasoning="reasoning"),
-    "api.groq.com": Spelling(reasoning="reasoning"),
-    "api.mistral.ai": Spelling(reasoning=None),
-}
-
-
-def spelling_of(host: str) -> Spelling:
-    matches = (each for domain, each in _SPELLINGS.items() if f".{host}".endswith(f".{domain}"))
-    return next(matches, Spelling())
+_LIMIT_NAMES = ("max_completion_tokens", "max_tokens")
 
 
 def to_body(call: OpenParams, model: str, spelling: Spelling) -> Json:
-    request = call.request
-    if reserved := [name for name in _RESERVED if name in request.options]:
+    """A field that is set wins over an option, and an option of `None` leaves its member out."""
+    request, options, form = call.request, call.request.options, form_of(call.request)
+    if reserved := [name for name in _RESERVED if name in options]:
         raise ProviderFailedError(
             f"options cannot replace {', '.join(reserved)}", code="unsupported_option", status=400
         )
-    body = {
+    fields = {
         "model": model,
-        "messages": [_write_message(message, spelling) for message in request.messages],
-        "tools": [_write_tool(tool) for tool in request.tools] or None,
+        "messages": [_respelt(turn, spelling) for turn in _write_messages(request.messages)],
+        "tools": [write_tool(tool) for tool in request.tools] or None,
         "temperature": request.temperature,
         "reasoning_effort": call.effort or None,
-        "response_format": request.response_format and {"type": request.response_format},
+        "response_format": _write_format(request),
+        "user": request.metadata.get("user") if "user" in form else None,
         "stream": True,
-        "stream_options": {"include_usage": True},
     }
-    # A caller who has named the limit in an option knows the server, and some refuse both names.
-    if request.options.keys().isdisjoint(("max_tokens", "max_completion_tokens")):
-        body[spelling.max_tokens] = request.max_tokens or None
-    return {name: value for name, value in body.items() if value is not None} | {**request.options}
+    body = {"stream_options": {"include_usage": True}, **options}
+    if request.max_tokens:
+        # Whoever names the limit in an option knows the server, and some refuse both names.
+        named = [name for name in _LIMIT_NAMES if body.pop(name, None) is not None]
+        as_sent = next((name for name in _LIMIT_NAMES if name in form), "max_tokens")
+        fields[named[0] if named else spelling.limit or as_sent] = request.max_tokens
+    body |= {name: value for name, value in fields.items() if value is not None}
+    return {name: value for name, value in body.items() if options.get(name, True) is not None}
 
 
-def _write_tool(tool: Tool) -> Json:
-    function: Json = {
-        "name": tool.name,
-        "description": tool.description,
-        "parameters": tool.parameters,
-    }
-    if tool.strict:
-        function["strict"] = True
-    return {"type": "function", "function": function}
+def _write_format(request: Request) -> Json | None:
+    """An option of the same type says more, such as the schema."""
+    kind = request.response_format
+    is_in_option = as_object(request.options.get("response_format")).get("type") == kind
+    return None if kind is None or is_in_option else {"type": kind}
 
 
-def _write_message(message: Message, spelling: Spelling) -> Json:
-    calls, details = [], []
-    if message.reasoning_signature:
-        details.append(signed_detail(message.reasoning_content, message.reasoning_signature))
-    for call in message.tool_calls:
-        encrypted = unpack(call.thought_signature)
-        details += encrypted
-        calls.append(write_call(replace(call, thought_signature="") if encrypted else call))
-    optional = {
-        "name": message.name,
-        "tool_call_id": message.tool_call_id,
-        "tool_calls": calls,
-        spelling.reasoning: message.reasoning_content,
-        "reasoning_details": details,
-    }
-    present = {name: value for name, value in optional.items() if name and value}
-    return {"role": message.role, "content": _write_content(message)} | present
+def _write_messages(messages: Iterable[Message]) -> Iterator[Json]:
+    """A tool's result may hold only text, so its images follow the results, as a user's."""
+    images: list[str] = []
+    for message in messages:
+        if images and message.role != "tool":
+            yield {"role": "user", "content": content_parts("", images)}
+            images = []
+        if message.images and message.role == "tool" and not message.layout:
+            images += message.images
+            yield write_message(replace(message, images=()))
+        else:
+            yield write_message(message)
+    if images:
+        yield {"role": "user", "content": content_parts("", images)}
 
 
-def _write_content(message: Message) -> str | list[Json]:
-    if not message.images:
-        return message.content
-    text: list[Json] = [{"type": "text", "text": message.content}] if message.content else []
-    return text + [{"type": "image_url", "image_url": {"url": url}} for url in message.images]
+def _respelt(turn: Json, spelling: Spelling) -> Json:
+    if spelling.needs_reasoning_with_calls and turn.get("tool_calls"):
+        turn.setdefault("reasoning_content", "")
+    if not spelling.takes_reasoning_details:
+        turn.pop("reasoning_details", None)
+    if (text := turn.pop("reasoning_content", None)) is not None and spelling.reasoning:
+        turn.setdefault(spelling.reasoning, text)
+    return turn

@@ -1,14 +1,26 @@
-"""A sidecar in front of an OpenAI-compatible endpoint."""
+"""A sidecar in front of an OpenAI-compatible endpoint: an `Endpoint`, and a translation."""
 
+import contextlib
 import functools
 import os
-from collections.abc import Iterable
+import resource
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
+from dataclasses import replace
+from urllib.parse import urlsplit
 
-from .._core import VERSION
-from .._values import Limits
+from .._core import VERSION, Chunk, dumps
+from .._values import Limits, OpenParams
 from .._values.checks import check_items, check_str, check_type
+from .._values.errors import StreamError
 from .._values.limits import DEFAULT_LIMITS
+from .._values.request import READS_LAYOUTS
 from ..serve import Server
+from ._body import to_body
+from ._deltas import DeltaReader
+from ._spellings import SPELLINGS, Spelling, spelling_at
+
+_OPENAI = "https://api.openai.com"
+_NO_KEY = "no key was sent; give this endpoint's with --api-key-env NAME or api_key="
 
 
 def bridge(
@@ -18,27 +30,98 @@ def bridge(
     api_key: str | None = None,
     name: str = "openai",
     limits: Limits = DEFAULT_LIMITS,
+    spelling: str | None = None,
 ) -> Server:
     """A server with the provider `plugin/<id>/<model>` for each of the endpoint's `models`.
 
-    `api_key` defaults to `OPENAI_API_KEY`; an empty one sends none. Needs `seqlane[openai]`.
+    `api_key` defaults to `OPENAI_API_KEY` only at `OPENAI_BASE_URL`'s server, or with that unset at
+    OpenAI's. `spelling` names a service whose names the endpoint takes. Needs `seqlane[openai]`.
     """
-    from ._endpoint import Endpoint  # Only here, so that the helpers need no aiohttp.
-
     if not (models := check_items("models", models, check_str)):
         raise ValueError("models must not be empty")
-    if api_key is None:
-        api_key = os.environ.get("OPENAI_API_KEY", "")
-    endpoint = Endpoint(
-        check_str("base_url", base_url),
-        check_str("api_key", api_key).strip(),
-        check_type("limits", limits, Limits),
-    )
-    server = Server(name, VERSION, limits=limits, lifespan=endpoint.connections)
+    if spelling is not None and spelling not in SPELLINGS:
+        raise ValueError(f"spelling must be one of {', '.join(SPELLINGS)}")
+    url = _completions_url(check_str("base_url", base_url).strip())
+    key = _own_key(url) if api_key is None else check_str("api_key", api_key)
+    names = SPELLINGS[spelling] if spelling else spelling_at(url)
+    calls = _Bridge(url, key.strip(), check_type("limits", limits, Limits), names)
+    server = Server(name, VERSION, limits=limits, lifespan=calls.lifespan)
     for model in dict.fromkeys(models):
         # The endpoint is the judge of what its model can do, so hosts should hold nothing back.
-        register = server.provider(
-            model, model=model, vision=True, tools=True, reasoning=True, tool_call_reasoning=True
-        )
-        register(functools.partial(endpoint.reply, model))
+        can_do = dict.fromkeys(["vision", "tools", "reasoning", "tool_call_reasoning"], True)
+        inputs = ("text", "image", READS_LAYOUTS)
+        register = server.provider(model, model=model, input_modalities=inputs, **can_do)
+        register(functools.partial(calls.reply, model))
     return server
+
+
+class _Bridge:
+    def __init__(self, url: str, key: str, limits: Limits, spelling: Spelling) -> None:
+        from ..http import Endpoint  # Only here, so that the helpers need no aiohttp.
+
+        # The host bounds a reply's silence.
+        own_limits = replace(limits, idle_timeout=None)
+        self._endpoint = Endpoint(url, api_key=key or None, dialect="chat", limits=own_limits)
+        self._has_key = bool(key)
+        self._limits = limits
+        self._spelling = spelling
+
+    @contextlib.asynccontextmanager
+    async def lifespan(self) -> AsyncIterator[None]:
+        _allow_open_files(self._limits.max_streams)
+        async with self._endpoint:
+            yield
+
+    async def reply(self, model: str, call: OpenParams) -> AsyncGenerator[str | Chunk]:
+        reader = DeltaReader(self._limits.max_frame_bytes, for_a_client=bool(call.request.layout))
+        body, stream = dumps(to_body(call, model, self._spelling)), None
+        try:
+            async with self._endpoint.stream(body) as stream:
+                async for events in stream.batches():
+                    for item in reader.read(events):
+                        yield item
+                for item in reader.finish(stream.usage):
+                    yield item
+        except StreamError as error:
+            # A failed reply is billed too. But as a first chunk, usage would forbid a retry.
+            if stream and stream.usage and (error.delivered or not error.retryable):
+                yield Chunk("usage", usage=stream.usage)
+            if error.status == 401 and not self._has_key:
+                error.args = (f"{error} ({_NO_KEY})",)
+            raise
+
+
+def _completions_url(base_url: str) -> str:
+    if not _origin(base_url):  # It is not quoted, in case it holds a key.
+        raise ValueError("the base URL must start with http:// or https:// and a host")
+    url = urlsplit(base_url)
+    if "@" in url.netloc:
+        raise ValueError("the base URL must not hold credentials: use --api-key-env or api_key=")
+    path = url.path.rstrip("/").removesuffix("/chat/completions")
+    return url._replace(path=f"{path}/chat/completions").geturl()
+
+
+def _own_key(url: str) -> str:
+    """The host's own key is inherited with its environment, and is for one server."""
+    owner = os.environ.get("OPENAI_BASE_URL", "").strip() or _OPENAI
+    return os.environ.get("OPENAI_API_KEY", "") if _origin(url) == _origin(owner) else ""
+
+
+def _origin(url: str) -> tuple[str, str, int] | None:
+    with contextlib.suppress(ValueError, KeyError):
+        parts = urlsplit(url)
+        usual_port = {"http": 80, "https": 443}[parts.scheme]
+        if parts.hostname:
+            return parts.scheme, parts.hostname, parts.port or usual_port
+    return None
+
+
+def _allow_open_files(wanted: int) -> None:
+    """Each stream takes a socket. A process starts with room for 256 or 1,024, and may ask."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted += 64  # For the process's other files.
+    if hard != resource.RLIM_INFINITY:
+        wanted = min(wanted, hard)
+    if 0 <= soft < wanted:
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

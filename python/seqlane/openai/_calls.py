@@ -1,14 +1,9 @@
 """A whole tool call in JSON, with the signature that has to go back to the model beside it."""
 
-from collections.abc import Iterable
-
 from .._core import dumps
-from .._dialects.loose import as_object, as_objects, as_text, parse
+from .._dialects.loose import as_object, as_text
 from .._values import ToolCall
 from .._wire.protocol import Json
-
-# Marks a thought signature that holds OpenRouter's encrypted reasoning. Base64 has no colon.
-_PACKED = "reasoning_details:"
 
 
 def write_call(call: ToolCall) -> Json:
@@ -29,15 +24,3 @@ def read_arguments(function: Json) -> str:
 def read_thought_signature(call: Json) -> str:
     extra = as_object(call.get("extra_content"))
     return as_text(as_object(extra.get("google") or extra.get("vertex")).get("thought_signature"))
-
-
-def pack(encrypted: Iterable[Json]) -> str:
-    """Encrypted reasoning as a thought signature, which hosts keep and return with the call."""
-    return _PACKED + dumps(list(encrypted)).decode()
-
-
-def unpack(thought_signature: str) -> list[Json]:
-    """What `pack` was given; nothing, for a provider's own signature."""
-    if not thought_signature.startswith(_PACKED):
-        return []
-    return as_objects(parse(thought_signature.removeprefix(_PACKED).encode(errors="replace")))

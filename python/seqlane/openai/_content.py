@@ -1,12 +1,17 @@
 """What an assistant said and thought, from a delta or a whole message in any provider's words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from .._dialects.loose import as_objects, as_text
+from .._core import dumps
+from .._dialects.loose import as_objects, as_text, parse
 from .._wire.protocol import Json
 
+REASONING_MEMBERS = ("reasoning_content", "reasoning", "reasoning_details")
 THOUGHT_PARTS = ("thinking", "reasoning", "redacted_thinking")
+TEXT_PARTS = ("text", "refusal")
 _THOUGHT_KEYS = ("text", "thinking", "summary")
+# Marks a signature that holds whole blocks of reasoning. Base64 has no colon.
+_PACKED = "reasoning_details:"
 
 
 def read_text(turn: Json) -> str:
@@ -35,15 +40,46 @@ def read_reasoning(turn: Json) -> tuple[str, str]:
     return text, next(signatures, "")
 
 
-def read_encrypted(turn: Json) -> list[Json]:
-    """OpenRouter's blocks of reasoning that only the model can read."""
-    details = as_objects(turn.get("reasoning_details"))
-    return [detail for detail in details if detail.get("type") == "reasoning.encrypted"]
+def add_detail(blocks: list[Json], detail: Json) -> None:
+    """Add an item of a delta's `reasoning_details` to the whole blocks so far."""
+    last = blocks[-1] if blocks else {}
+    is_alike = all(detail.get(key, last.get(key)) == last.get(key) for key in ("type", "index"))
+    is_sealed = last.get("signature") and last["signature"] != detail.get("signature")
+    if not last or not is_alike or is_sealed or is_encrypted(detail):
+        blocks.append({**detail})
+        return
+    for key, value in detail.items():
+        if key in _THOUGHT_KEYS and isinstance(value, str):
+            last[key] = as_text(last.get(key)) + value
+        elif value:
+            last[key] = value
+
+
+def is_encrypted(detail: Json) -> bool:
+    """Whether it is one of OpenRouter's blocks that only the model can read."""
+    return detail.get("type") == "reasoning.encrypted"
+
+
+def content_parts(text: str, images: Iterable[str]) -> list[Json]:
+    parts: list[Json] = [{"type": "text", "text": text}] if text else []
+    return parts + [{"type": "image_url", "image_url": {"url": url}} for url in images]
 
 
 def signed_detail(text: str, signature: str) -> Json:
     """An item of `reasoning_details`."""
     return {"type": "reasoning.text", "text": text, "signature": signature}
+
+
+def pack(details: list[Json]) -> str:
+    """Blocks of reasoning as a signature, which every host keeps and sends back."""
+    return _PACKED + dumps(details).decode()
+
+
+def unpack(signature: str) -> list[Json]:
+    """What `pack` was given; nothing, for a provider's own signature."""
+    if not signature.startswith(_PACKED):
+        return []
+    return as_objects(parse(signature.removeprefix(_PACKED).encode(errors="replace")))
 
 
 def _flatten(blocks: list[Json]) -> Iterator[Json]:

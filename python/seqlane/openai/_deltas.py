@@ -1,153 +1,146 @@
-"""Turns the body of a streamed chat completion into chunks. No I/O."""
+"""Turns the events of a streamed chat completion into what a provider yields. No I/O."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 
-from .._core import Chunk
-from .._dialects.errors import event_error, excerpt, is_error
+from .._core import Chunk, PlainReader, dumps, finish_kind
 from .._dialects.loose import as_object, as_objects, as_text, parse
-from .._values import ChunkType
-from .._values.errors import ProviderFailedError, StreamError, StreamInterruptedError
+from .._values import ChunkType, Usage
+from .._values.errors import ProviderFailedError, StreamInterruptedError
 from .._wire.protocol import Json
 from ._call_deltas import CallAssembler
-from ._content import read_encrypted, read_reasoning, read_text
-from ._finish_reasons import check_finish_reason, is_cut, is_natural
-from ._sse import Event, EventParser
-from ._usage import read_usage
+from ._content import THOUGHT_PARTS, add_detail, is_encrypted, pack, read_reasoning, read_text
 
 _Items = Iterator[str | Chunk]
 
+CUTS = ("length", "content_filter")
 
-class ReplyParser:
-    """Yields what a provider does, and raises a `StreamError` that is not yet redacted.
+# The members of an event, a choice and a delta that typed chunks stand for.
+_OF_EVENT = {*PlainReader.ENVELOPE, "choices"}
+_OF_CHOICE = {"index", "delta", "message", "finish_reason"}
+_OF_DELTA = {"role", "content", "refusal", "reasoning", "reasoning_content"}
+_OF_DELTA |= {"tool_calls", "function_call"}
+# Without these a reply is not whole, so they are passed on to every host.
+_OUTPUTS = ("content", "images", "audio", "tool_calls")
 
-    `done` says that the endpoint has ended the reply, so that `finish` may follow at once.
+
+class DeltaReader:
+    """Reads one reply, and holds at most `limit` characters of it.
+
+    What has no typed place goes on as an `event` chunk, in the shape of the event that it came in.
+    Unless the reply is `for_a_client` of this dialect, that is only what the model made.
     """
 
-    def __init__(self, limit: int) -> None:
-        self.done = False
-        self._events = EventParser(limit)
-        self._calls = CallAssembler(limit)
-        self._has_deltas = False
-        self._foreign_event = b""
-        self._yielded = 0
-        # How many items came before the finish reason. If more follow, it was not the end.
-        self._finished_at: int | None = None
-        self._counts: Json = {}
+    def __init__(self, limit: int, *, for_a_client: bool) -> None:
+        self._limit, self._held = limit, 0
+        self._for_a_client = for_a_client
+        self._calls = CallAssembler(self._hold, shows_arguments=for_a_client)
+        self._details: list[Json] = []
+        self._members: Json = {}
+        self._plain = PlainReader()
+        self._text_chars = 0
         self._finish_reason = ""
 
-    @property
-    def seems_no_stream(self) -> bool:
-        return not self._has_deltas and self._events.has_stray_text
-
-    def feed(self, piece: bytes) -> _Items:
-        return self._with_usage_before_errors(self._read_events(self._events.feed(piece)))
-
-    def finish(self, loss: str = "") -> _Items:
-        """End the reply. `loss` says why, if the connection broke."""
-        return self._with_usage_before_errors(self._finish(loss))
-
-    def _with_usage_before_errors(self, items: _Items) -> _Items:
-        try:
-            for item in items:
-                self._yielded += 1
-                yield item
-        except StreamError as error:
-            # A failed reply is billed too. But as a first chunk, usage would forbid a retry.
-            if self._counts and (self._yielded or not error.retryable):
-                yield self._usage()
-            raise
-
-    def _finish(self, loss: str) -> _Items:
-        if not self.done:
-            yield from self._read_events(self._events.finish(), may_be_cut=True)
-        if is_error(body := parse(bytes(self._events.stray))):
-            raise event_error(body)
-        if self.seems_no_stream:
-            came = excerpt(bytes(self._events.stray))
-            raise ProviderFailedError(f"the endpoint's answer is not an event stream: {came}")
-        if self._foreign_event and not self._has_deltas and (self.done or self._finish_reason):
-            came = excerpt(self._foreign_event)
-            raise ProviderFailedError(f"the endpoint's events are not chat deltas: {came}")
-        if not self._is_complete():
-            raise StreamInterruptedError(loss or "the endpoint stopped before the reply's end")
-        yield from self._calls.finish(cut=is_cut(self._finish_reason))
-        if self._counts or self._finish_reason:
-            yield self._usage()
-
-    def _is_complete(self) -> bool:
-        if not (self.done or self._finished_at == self._yielded):
-            return False
-        is_explained = is_natural(self._finish_reason) or is_cut(self._finish_reason)
-        return is_explained or not self._calls.ends_inside_a_call()
-
-    def _read_events(self, events: Iterable[Event], *, may_be_cut: bool = False) -> _Items:
-        for name, data in events:
-            event = parse(data)
-            if isinstance(event, dict):
-                if not self._has_deltas:
-                    self._note_dialect(event, data)
-                self._note_counts(event)
-                yield from self._read_choices(event)
-            if name == b"error" or is_error(event):
-                raise event_error(event or excerpt(data))
-            if self._finish_reason:
-                check_finish_reason(self._finish_reason)
-            if isinstance(event, dict):
-                continue
-            if data.strip() == b"[DONE]":
-                self.done = True
-                return
-            if data.strip() and name in (b"", b"message") and not may_be_cut:
-                raise ProviderFailedError(f"the endpoint sent an invalid event: {excerpt(data)}")
-
-    def _read_choices(self, event: Json) -> _Items:
-        for choice in as_objects(event.get("choices")):
-            delta = as_object(choice.get("delta"))
-            if len(delta) == 1 and (text := as_text(delta.get("content"))):
-                yield text  # Nearly every event is this one.
+    def read(self, events: list[Chunk]) -> _Items:
+        for item in self._plain.read(events):
+            if isinstance(item, bytes):
+                yield from self._read_event(item)
             else:
-                yield from self._read_delta(delta)
-            if reason := as_text(choice.get("finish_reason")):
-                self._note_finish_reason(reason)
-                self._note_counts(choice)  # Where Moonshot puts them.
-            if choice.get("error"):
-                raise event_error(choice)
+                yield item
 
-    def _read_delta(self, delta: Json) -> _Items:
+    def finish(self, usage: Usage | None) -> _Items:
+        """For a reply that the endpoint has ended."""
+        kind = finish_kind(self._finish_reason)
+        if kind == "unknown" and self._calls.ends_inside_a_call():
+            raise StreamInterruptedError("the endpoint stopped inside a tool call")
+        calls = [*self._calls.finish(cut=kind in CUTS)]
+        signed = sum(bool(detail.get("signature")) for detail in self._details)
+        encrypted = [*filter(is_encrypted, self._details)]
+        # A message has one signature, so that must hold the blocks if it cannot stand for them.
+        if encrypted and calls and not (signed or calls[0].thought_signature):
+            calls[0] = replace(calls[0], thought_signature=pack(encrypted))
+        elif encrypted or signed > 1:
+            yield Chunk(ChunkType.REASONING, signature=pack(self._details))
+        for call in calls:
+            yield Chunk(ChunkType.TOOL_CALL, tool_call=call)
+        if usage or self._finish_reason:
+            yield Chunk(ChunkType.USAGE, usage=usage or Usage(finish_reason=self._finish_reason))
+
+    def _read_event(self, data: bytes) -> _Items:
+        event = as_object(parse(data))
+        news = {
+            name: value
+            for name, value in _others(event, _OF_EVENT).items()
+            if value != self._members.get(name)
+        }
+        self._members |= news
+        if news and self._for_a_client:
+            yield _passed_on(news | {"choices": []})
+        for choice in as_objects(event.get("choices")):
+            yield from self._read_choice(choice)
+
+    def _read_choice(self, choice: Json) -> _Items:
+        delta = self._delta_of(choice)
+        reason = as_text(choice.get("finish_reason"))
+        # Relays close every reply with a `stop` of their own, which must not hide a cut.
+        if reason and finish_kind(self._finish_reason) not in CUTS:
+            self._finish_reason = reason
+        calls = as_objects(delta.get("tool_calls"))
+        if not calls and (function := delta.get("function_call")):  # The older form.
+            calls = [{"function": function}]
+        # Ahead of the typed chunks, so that `events` knows to write no signature of its own.
+        if untyped := self._untyped(choice, delta, calls):
+            yield _passed_on({"choices": [untyped]})
         reasoning, signature = read_reasoning(delta)
         if reasoning or signature:
             yield Chunk(ChunkType.REASONING, reasoning, signature=signature)
         if text := read_text(delta):
+            self._text_chars += len(text)
             yield text
-        for detail in read_encrypted(delta):
-            self._calls.add_encrypted(detail)
-        calls = as_objects(delta.get("tool_calls"))
-        if not calls and (function := delta.get("function_call")):  # The older form.
-            calls = [{"function": function}]
+        for detail in as_objects(delta.get("reasoning_details")):
+            self._hold(sum(len(as_text(value)) for value in detail.values()) + 1)
+            add_detail(self._details, detail)
         for call in calls:
-            yield from self._calls.add(call)
+            if not call.get("custom"):
+                yield from self._calls.add(call)
 
-    def _note_dialect(self, event: Json, data: bytes) -> None:
-        """Another API's events would otherwise read as an empty reply."""
-        choices = as_objects(event.get("choices"))
-        self._has_deltas = any("delta" in choice for choice in choices)
-        is_other = event.get("choices") is None and not event.get("usage")
-        if is_other or any(choice.get("message") or choice.get("text") for choice in choices):
-            self._foreign_event = data
+    def _delta_of(self, choice: Json) -> Json:
+        if choice.get("index") not in (0, "0", None):
+            raise ProviderFailedError("the endpoint sent more than one choice")
+        delta, message = choice.get("delta") or {}, as_object(choice.get("message"))
+        # Some servers close with the whole message again. Any other would be lost.
+        text_chars = self._text_chars + self._plain.text_chars
+        is_unseen = len(read_text(message)) not in (0, text_chars)
+        is_unseen |= bool(message.get("tool_calls")) and self._calls.is_empty
+        if not isinstance(delta, dict) or (is_unseen and choice.get("delta") is None):
+            raise ProviderFailedError("the endpoint sent a choice that is not a chat delta")
+        return delta
 
-    def _note_finish_reason(self, reason: str) -> None:
-        self._finished_at = self._yielded
-        # Relays close every reply with a `stop` of their own, which must not hide a cut.
-        if not (is_cut(self._finish_reason) and is_natural(reason)):
-            self._finish_reason = reason
+    def _untyped(self, choice: Json, delta: Json, calls: list[Json]) -> Json:
+        rest = _others(delta, _OF_DELTA)
+        if custom := [call for call in calls if call.get("custom")]:
+            rest["tool_calls"] = custom
+        if parts := [part for part in as_objects(delta.get("content")) if not _is_typed(part)]:
+            rest["content"] = parts
+        if not self._for_a_client:
+            rest, choice = {name: rest[name] for name in _OUTPUTS if name in rest}, {}
+        return _others(choice, _OF_CHOICE) | ({"delta": rest} if rest else {})
 
-    def _note_counts(self, holder: Json) -> None:
-        if counts := holder.get("usage") or as_object(holder.get("x_groq")).get("usage"):
-            # A later report adds to an earlier one, and never blanks it.
-            known = self._counts
-            self._counts = as_object(counts) | {
-                name: as_object(counts).get(name) or count for name, count in known.items()
-            }
+    def _hold(self, size: int) -> None:
+        self._held += size
+        if self._held > self._limit:
+            raise ProviderFailedError(
+                f"the endpoint's tool calls and reasoning blocks are over {self._limit} characters"
+            )
 
-    def _usage(self) -> Chunk:
-        return Chunk(ChunkType.USAGE, usage=read_usage(self._counts, self._finish_reason))
+
+def _is_typed(part: Json) -> bool:
+    return "text" in part or "refusal" in part or part.get("type") in THOUGHT_PARTS
+
+
+def _others(holder: Json, typed: set[str]) -> Json:
+    return {name: value for name, value in holder.items() if name not in typed and value}
+
+
+def _passed_on(event: Json) -> Chunk:
+    return Chunk(ChunkType.EVENT, dumps(event).decode(), name="chat.completion.chunk")

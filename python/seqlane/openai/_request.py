@@ -1,20 +1,24 @@
 """The body of a chat-completions request as a `Request`."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from .._values import Message, Request, Tool, ToolCall
 from .._wire.protocol import Json
+from . import _turns as turns
 from ._calls import read_arguments, read_thought_signature
-from ._content import THOUGHT_PARTS, read_reasoning
+from ._content import TEXT_PARTS, THOUGHT_PARTS, read_reasoning
 
 _T = TypeVar("_T")
 
 # These say where the request goes and how it is answered, which is the gateway's business.
 _FOR_THE_GATEWAY = {"model": str, "stream": bool, "stream_options": dict, "reasoning_effort": str}
-# A reply has no place for what these ask for.
-_UNSUPPORTED = ("logprobs", "top_logprobs", "audio", "functions", "function_call")
+# What these ask for comes back only from a provider that reads layouts.
+_BEYOND_TEXT = ("logprobs", "top_logprobs", "audio")
+# Members of a message that have no field, and change what is asked.
+_MEANINGFUL = ("audio", "prefix", "partial")
 _KINDS = {str: "a string", bool: "true or false", dict: "an object", list: "an array"}
 
 
@@ -28,40 +32,36 @@ def to_request(body: Json) -> Request:
     }
     for name, kind in _FOR_THE_GATEWAY.items():
         _typed(name, rest.pop(name, kind()), kind)
-    _refuse_unsupported(rest)
-
+    if rest.pop("n", 1) != 1:
+        raise ValueError("n must be 1: a request has one reply")
+    for name in ("functions", "function_call"):
+        if rest.pop(name, None):
+            raise ValueError(f"{name} is not supported: use tools")
+    # The members that a field takes under another name.
+    form = {name: None for name in ("user", "max_completion_tokens") if name in rest}
     messages = _each("messages", rest.pop("messages", None), _read_message)
     if not messages:
         raise ValueError("messages must not be empty")
-    tools = _each("tools", rest.pop("tools", None), _read_tool)
     user = _typed("user", rest.pop("user", ""), str)
-    temperature = rest.pop("temperature", None)
-    response_format = _take_plain_format(rest)
-    # The newer name stays among the options as well, so the server gets the name that was used.
-    max_tokens = rest.get("max_completion_tokens", rest.pop("max_tokens", 0))
-    if "max_completion_tokens" in rest:
-        with _naming("max_completion_tokens"):
-            Request(max_tokens=max_tokens)
-    with _naming("the body"):
-        return Request(
-            messages,
-            tools=tools,
-            temperature=temperature,
-            max_tokens=max_tokens,
-            response_format=response_format,
-            options=rest,
-            metadata={"user": user} if user else {},
-        )
+    fields = {
+        "tools": _each("tools", rest.pop("tools", None), _read_tool),
+        "temperature": rest.pop("temperature", None),
+        "max_tokens": _take_limit(rest),
+        "response_format": _take_plain_format(rest),
+        "metadata": {"user": user} if user else {},
+        "layout": turns.make_layout(form, _output_needs(rest)),
+    }
+    return _made("the body", Request, messages, options=rest, **fields)
 
 
-def _refuse_unsupported(rest: Json) -> None:
-    if rest.pop("n", 1) != 1:
-        raise ValueError("n must be 1: a request has one reply")
-    for name in _UNSUPPORTED:
-        if rest.pop(name, None):
-            raise ValueError(f"{name} is not supported")
-    if rest.get("modalities", ["text"]) != ["text"]:
-        raise ValueError("modalities other than text, such as audio, are not supported")
+def _take_limit(rest: Json) -> int:
+    limit = 0
+    for name in ("max_tokens", "max_completion_tokens"):
+        if name in rest:
+            limit = rest.pop(name)
+            if type(limit) not in (int, float) or not limit >= 1 or limit % 1:
+                raise ValueError(f"{name} must be a whole number above zero")
+    return int(limit)
 
 
 def _take_plain_format(rest: Json) -> str | None:
@@ -71,75 +71,104 @@ def _take_plain_format(rest: Json) -> str | None:
     return _typed("response_format.type", rest.pop("response_format")["type"], str)
 
 
+def _output_needs(rest: Json) -> str:
+    needs = "modalities other than text" if rest.get("modalities", ["text"]) != ["text"] else ""
+    for name in _BEYOND_TEXT:
+        if rest.get(name):
+            needs = needs or name
+        else:
+            rest.pop(name, None)
+    return needs
+
+
 def _read_message(path: str, turn: Json) -> Message:
-    for name in ("audio", "function_call"):
-        if turn.get(name):
-            raise ValueError(f"{path}.{name} is not supported")
-    role = _typed(f"{path}.role", turn.get("role"), str)
-    texts, images = _read_content(f"{path}.content", turn.get("content"))
+    role, content = _typed(f"{path}.role", turn.get("role"), str), turn.get("content")
+    if len(turn) == 2 and isinstance(content, str) and role != "developer":
+        return _made(path, Message, role, content)  # Most are this one.
+    if turn.get("function_call"):
+        raise ValueError(f"{path}.function_call is not supported: use tool_calls")
+    texts, images, needs = _read_content(f"{path}.content", content)
     if refusal := _optional(path, turn, "refusal", str):
         texts.append(refusal)
     reasoning, signature = read_reasoning(turn)
-    calls = _each(f"{path}.tool_calls", turn.get("tool_calls"), _read_call)
-    call_id, name = _optional(path, turn, "tool_call_id", str), _optional(path, turn, "name", str)
-    with _naming(path):
-        return Message(
-            "system" if role == "developer" else role,
-            "\n".join(texts),
-            images=images,
-            reasoning_content=reasoning,
-            reasoning_signature=signature,
-            tool_calls=calls,
-            tool_call_id=call_id,
-            name=name,
-        )
+    message = _made(
+        path,
+        Message,
+        "system" if role == "developer" else role,
+        "\n".join(texts),
+        images=images,
+        reasoning_content=reasoning,
+        reasoning_signature=signature,
+        tool_calls=_each(f"{path}.tool_calls", turn.get("tool_calls"), _read_call),
+        tool_call_id=_optional(path, turn, "tool_call_id", str),
+        name=_optional(path, turn, "name", str),
+    )
+    if turns.write_message(message) == turn and not (images and role == "tool"):
+        return message
+    if any(turns.kind_of(call) == "custom" for call in turn.get("tool_calls") or ()):
+        needs = "a custom tool's call"
+    needs = next((f"a message's {name}" for name in _MEANINGFUL if turn.get(name)), needs)
+    return replace(message, layout=_made(path, turns.make_layout, turns.cut_message(turn), needs))
 
 
-def _read_content(path: str, content: object) -> tuple[list[str], list[str]]:
-    """The texts and the images' URLs."""
+def _read_content(path: str, content: object) -> tuple[list[str], list[str], str]:
+    """The texts, the images' URLs, and what would be lost with only those."""
     if isinstance(content, str):
-        return [content] if content else [], []
-    texts, images = [], []
+        return [content] if content else [], [], ""
+    texts, images, is_text, needs = [], [], [], ""
     for where, part in _each(path, content, lambda where, part: (where, part)):
-        match _typed(f"{where}.type", part.get("type"), str):
-            case "text" | "refusal" as kind:
-                texts.append(_typed(f"{where}.{kind}", part.get(kind), str))
-            case "image_url":
-                image = part.get("image_url")
-                url = image.get("url") if isinstance(image, dict) else image
-                images.append(_typed(f"{where}.image_url.url", url, str))
-            case kind if kind not in THOUGHT_PARTS:
-                raise ValueError(f"{where}: a part of type {kind[:40]!r} is not supported")
-    return texts, images
+        kind = _typed(f"{where}.type", part.get("type"), str)
+        if kind in TEXT_PARTS:
+            texts.append(_typed(f"{where}.{kind}", part.get(kind), str))
+            is_text.append(True)
+        elif kind == "image_url":
+            image = part.get("image_url")
+            url = image.get("url") if isinstance(image, dict) else image
+            images.append(_typed(f"{where}.image_url.url", url, str))
+            is_text.append(False)
+        elif kind not in THOUGHT_PARTS:
+            needs = f"a part of type {kind[:40]!r}"
+    # With one run of each, it is still plain which text goes with which image.
+    if len([*itertools.groupby(is_text)]) > 2:
+        needs = needs or "the order of a message's texts and images"
+    return texts, images, needs
 
 
 def _read_call(path: str, call: Json) -> ToolCall:
-    function = _function_of(path, call)
+    if (kind := _optional(path, call, "type", str) or "function") not in turns.CALL_INPUTS:
+        raise ValueError(f"{path}.type must be function or custom")
+    inner, key = _named(path, call, kind), turns.CALL_INPUTS[kind]
+    if kind == "function" and isinstance(inner.get(key), dict):
+        arguments = _made(path, read_arguments, inner)
+    else:
+        arguments = _optional(f"{path}.{kind}", inner, key, str)
     call_id = _typed(f"{path}.id", call.get("id"), str)
-    if not isinstance(function.get("arguments"), dict):
-        _optional(f"{path}.function", function, "arguments", str)
-    with _naming(path):
-        arguments = read_arguments(function)
-        return ToolCall(call_id, function["name"], arguments, read_thought_signature(call))
+    return _made(path, ToolCall, call_id, inner["name"], arguments, read_thought_signature(call))
 
 
-def _read_tool(path: str, tool: Json) -> Tool:
-    function, where = _function_of(path, tool), f"{path}.function"
-    description = _optional(where, function, "description", str)
-    strict = _optional(where, function, "strict", bool)
-    parameters = function.get("parameters")
-    if parameters is None:
-        parameters = {"type": "object", "properties": {}}
-    with _naming(where):
-        return Tool(function["name"], description, parameters, strict=strict)
+def _read_tool(path: str, given: Json) -> Tool:
+    """One that the endpoint runs itself has only its type for a name."""
+    kind = _optional(path, given, "type", str) or "function"
+    inner = _named(path, given, kind) if kind in turns.CALL_INPUTS else {"name": kind}
+    where, parameters = f"{path}.{kind[:40]}", inner.get("parameters")
+    tool = _made(
+        where,
+        Tool,
+        inner["name"],
+        _optional(where, inner, "description", str),
+        turns.NO_PARAMETERS if parameters is None else parameters,
+        strict=_optional(where, inner, "strict", bool),
+    )
+    if turns.write_tool(tool) == given:
+        return tool
+    needs = "" if kind == "function" else f"a tool of type {kind[:40]!r}"
+    return replace(tool, layout=_made(path, turns.make_layout, turns.cut_tool(given), needs))
 
 
-def _function_of(path: str, holder: Json) -> Json:
-    if holder.get("type") not in (None, "function"):
-        raise ValueError(f"{path}.type must be function")
-    function = _typed(f"{path}.function", holder.get("function"), dict)
-    _typed(f"{path}.function.name", function.get("name"), str)
-    return function
+def _named(path: str, holder: Json, kind: str) -> Json:
+    inner = _typed(f"{path}.{kind}", holder.get(kind), dict)
+    _typed(f"{path}.{kind}.name", inner.get("name"), str)
+    return inner
 
 
 def _each(path: str, items: object, read: Callable[[str, Json], _T]) -> list[_T]:
@@ -161,10 +190,9 @@ def _typed(path: str, value: Any, kind: type[_T]) -> _T:
     return value
 
 
-@contextlib.contextmanager
-def _naming(path: str) -> Iterator[None]:
+def _made(path: str, make: Callable[..., _T], /, *values: Any, **fields: Any) -> _T:
     """Say where in the body a value's own check failed."""
     try:
-        yield
+        return make(*values, **fields)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{path}: {error}") from None

@@ -18,7 +18,7 @@ use crate::raw::untracked::{Untracked, instantiate};
 pub struct Chunk {
     kind: Kind,
     #[pyo3(get)]
-    text: Py<PyString>,
+    pub text: Py<PyString>,
     extras: Option<Box<Extras>>,
 }
 

@@ -3,8 +3,9 @@
 
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyString};
+use pyo3::types::{PyBytes, PyDict, PyString, PyTuple};
 use seqlane_core::wire::rpc;
+use seqlane_core::{json, repair};
 
 use super::checks::Check;
 use super::chunk::Chunk;
@@ -13,11 +14,14 @@ use super::classes::classes;
 use super::dump::{Writer, not_json, refuse};
 use super::{MAX_DEPTH, wtf8};
 
+/// Enough for a message.
+const MAX_NEEDS: usize = 8;
+
 /// Compact JSON of plain values, the wire's dataclasses and chunks.
 #[pyfunction]
 #[pyo3(signature = (value, /))]
 pub fn dumps<'py>(value: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
-    Writer::run(value.py(), |writer| writer.value(value, wire_object))
+    Writer::run(value.py(), |writer| writer.value(value, wire_object::<true>))
 }
 
 /// The frame that refuses a request. `call_id` is JSON text.
@@ -49,7 +53,10 @@ pub fn write_open(
     member_if_true(writer, "effort", &call.getattr(intern!(py, "effort"))?)?;
     writer.key("request");
     let (class, request) = (&classes(py)?.request, call.getattr(intern!(py, "request"))?);
-    fields(writer, class, &request, |field| with_metadata || field.key != "metadata")?;
+    match with_metadata {
+        true => fields::<true>(writer, class, &request)?,
+        false => fields::<false>(writer, class, &request)?,
+    }
     writer.raw(r#","seqBase":1"#);
     if let Some(credit) = credit {
         writer.key("credit");
@@ -77,34 +84,67 @@ pub fn option_names<'py>(request: &Bound<'py, PyAny>) -> PyResult<Vec<Bound<'py,
     Ok(names)
 }
 
-fn wire_object(writer: &mut Writer, value: &Bound<'_, PyAny>) -> PyResult<()> {
+/// What a provider must read layouts for: each that changes the meaning names it, as `needs`.
+#[pyfunction]
+#[pyo3(signature = (request, /))]
+pub fn layout_needs(request: &Bound<'_, PyAny>) -> PyResult<Vec<String>> {
+    let classes = classes(request.py())?;
+    let mut needs = Vec::new();
+    let mut add = |class: &Class, holder: &Bound<'_, PyAny>| {
+        let layout = class.get(holder, class.fields.len() - 1)?; // It is each one's last.
+        let need = first_need(&wtf8(layout.cast()?)?);
+        if needs.len() < MAX_NEEDS {
+            needs.extend(need.filter(|need| !needs.contains(need)));
+        }
+        PyResult::Ok(())
+    };
+    add(&classes.request, request)?;
+    for (name, class) in [("messages", &classes.message), ("tools", &classes.tool)] {
+        let items = classes.request.get(request, classes.request.index(name))?;
+        for item in items.cast::<PyTuple>()?.as_slice() {
+            add(class, item)?;
+        }
+    }
+    Ok(needs)
+}
+
+/// It comes first, so that the rest, which may hold a file, is not parsed.
+#[inline]
+fn first_need(layout: &[u8]) -> Option<String> {
+    let rest = json::lossy(layout.strip_prefix(br#"{"needs":"#)?);
+    Some(repair(json::Reader::new(&rest).string(&mut json::Scratch::default()).ok()?))
+}
+
+fn wire_object<const NOTES: bool>(writer: &mut Writer, value: &Bound<'_, PyAny>) -> PyResult<()> {
     let py = value.py();
     let (classes, class) = (classes(py)?, value.get_type());
     if let Some(exact) = classes.find(class.as_any().as_unbound()) {
-        return fields(writer, exact, value, |_| true);
+        return fields::<NOTES>(writer, exact, value);
     }
     if let Ok(chunk) = value.cast::<Chunk>() {
         return chunk_fields(writer, chunk);
     }
     for base in classes.on_the_wire() {
         if class.is_subclass(base.python().bind(py))? {
-            return fields(writer, base, value, |_| true);
+            return fields::<NOTES>(writer, base, value);
         }
     }
     refuse(writer, value)
 }
 
-/// Writes the `wanted` fields of `class`. Any that a subclass adds are not the wire's.
-fn fields(
+/// Writes the fields of `class`. Any that a subclass adds are not the wire's.
+///
+/// `NOTES` are metadata and layouts, which are left out for a peer that would refuse them.
+fn fields<const NOTES: bool>(
     writer: &mut Writer,
     class: &Class,
     instance: &Bound<'_, PyAny>,
-    wanted: impl Fn(&Field) -> bool,
 ) -> PyResult<()> {
     writer.enter(instance, "{")?;
     for (index, (field, schema)) in class.fields.iter().zip(&class.schema().fields).enumerate() {
         let value = class.get(instance, index)?;
-        if !field.always_sent && is_default(field, &value)? || !wanted(field) {
+        let is_unset = !field.always_sent && is_default(field, &value)?;
+        if is_unset || !NOTES && matches!(&*field.key, "metadata" | "layout") {
             continue;
         }
         writer.key(&field.key);
@@ -116,7 +156,7 @@ fn fields(
             member(writer, "type", &value)?;
             writer.raw("}");
         } else {
-            writer.value(&value, wire_object)?;
+            writer.value(&value, wire_object::<NOTES>)?;
         }
     }
     writer.leave("}");
@@ -152,7 +192,7 @@ fn chunk_fields(writer: &mut Writer, chunk: &Bound<'_, Chunk>) -> PyResult<()> {
 
 fn member(writer: &mut Writer, key: &str, value: &Bound<'_, PyAny>) -> PyResult<()> {
     writer.key(key);
-    writer.value(value, wire_object)
+    writer.value(value, wire_object::<true>)
 }
 
 fn member_if_true(writer: &mut Writer, key: &str, value: &Bound<'_, PyAny>) -> PyResult<()> {
