@@ -4,7 +4,7 @@ VENV := .venv
 BIN := $(abspath $(VENV))/bin
 export PYO3_PYTHON := $(BIN)/python
 
-.PHONY: build tools demo test lint package matrix test-model bench soak fuzz cargo-fuzz
+.PHONY: build tools demo test lint package matrix test-browser test-model bench soak fuzz cargo-fuzz
 
 $(VENV)/.created:
 	$(PYTHON) -m venv $(VENV)
@@ -49,10 +49,15 @@ PYTHONS ?= 3.12 3.13 3.14 3.14t 3.15
 matrix:
 	.ci/matrix $(PYTHONS)
 
+test-browser: build tools
+	$(BIN)/python -m pip install --quiet --group browser
+	SEQLANE_BROWSER=1 $(BIN)/pytest tests/browser
+
 test-model: build tools
 	PATH="$(BIN):$$PATH" tests/model/run
 
 bench: build tools
+	$(BIN)/python -m pip install --quiet --group rivals
 	$(BIN)/pytest --benchmark-only benches
 
 soak: build tools

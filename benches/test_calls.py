@@ -13,9 +13,9 @@ ROUNDS = 21
 HOSTS = contenders(seqlane=callers.ours, msgspec=callers.msgspec)
 # name: (title, load, floor)
 CASES = {
-    "small": ("Small request, 20 chunks", Load(prompts.small, 20, 16, 25), 0.5),
-    "longer": ("Small request, 200 chunks", Load(prompts.small, 200, 16, 15), 1.5),
-    "agent_built": ("Agent request of 230 KB, built", Load(prompts.agent, 100, 8, 4), 0.7),
+    "small": ("Small request, 20 chunks", Load(prompts.small, 20, 16, 25), 1),
+    "longer": ("Small request, 200 chunks", Load(prompts.small, 200, 16, 15), 2),
+    "agent_built": ("Agent request of 230 KB, built", Load(prompts.agent, 100, 8, 4), 0.8),
     "agent_kept": ("Agent request of 230 KB, kept", Load(prompts.agent, 100, 8, 4, kept=True), 1),
     "images": ("4 MB of images", Load(prompts.images, 100, 2, 2), 1.2),
 }

@@ -31,11 +31,11 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "16B": Case("Yields of 16 B", Order(16, 20_000), 1, 1.1),
-    "256B": Case("Yields of 256 B", Order(256, 15_000), 1, 1.1),
+    "16B": Case("Yields of 16 B", Order(16, 20_000), 1, 1.3),
+    "256B": Case("Yields of 256 B", Order(256, 15_000), 1, 1.3),
     "awaiting": Case("100 streams that await each token", Order(8, 100, awaits=True), 100, 1),
-    "small": Case("Serving a small request", Order(8, 1), 300, 0.5),
-    "agent": Case("Serving an agent request of 230 KB", Order(8, 1), 20, 0.7, prompts.agent),
+    "small": Case("Serving a small request", Order(8, 1), 300, 0.9),
+    "agent": Case("Serving an agent request of 230 KB", Order(8, 1), 20, 0.9, prompts.agent),
 }
 # Megabytes in the reply, and characters in each yield.
 REPLIES = {24: 16, 32: 256, 40: 4096}
