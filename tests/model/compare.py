@@ -4,56 +4,20 @@
 """
 
 import json
-import os
-import re
-import subprocess
 import sys
-import time
-import urllib.request
 
 import openai
 import pytest
 
 from ..gateway import running_gateway
+from .llama import CAPITAL, CONTEXT, idle_slot, wait_for
 
-CONTEXT = 2048
-CAPITAL = "What is the capital of France?"
 SCHEMA = {
     "type": "object",
     "properties": {"city": {"type": "string"}},
     "required": ["city"],
     "additionalProperties": False,
 }
-
-
-def wait_for(condition):
-    """llama.cpp announces nothing."""
-    while not (result := condition()):
-        time.sleep(0.02)
-    return result
-
-
-@pytest.fixture(scope="module")
-def address(tmp_path_factory):
-    log = tmp_path_factory.mktemp("llama") / "log"
-    command = [os.environ["LLAMA_SERVER"], "--model", os.environ["LLAMA_MODEL"], "--alias", "smol"]
-    command += ["--host", "127.0.0.1", "--port", "0", "--offline", "--jinja", "--slots"]
-    command += ["--threads", "1", "--parallel", "1", "--ctx-size", str(CONTEXT)]
-
-    def listening():
-        assert server.poll() is None, log.read_text()
-        return re.search(r"server is listening on (\S+)\n", log.read_text())
-
-    with (
-        pytest.MonkeyPatch.context() as patch,
-        log.open("w") as output,
-        subprocess.Popen(command, stdout=output, stderr=output) as server,
-    ):
-        patch.setenv("no_proxy", "127.0.0.1")
-        try:
-            yield wait_for(listening)[1]
-        finally:
-            server.terminate()
 
 
 @pytest.fixture(scope="module")
@@ -142,11 +106,6 @@ def test_a_context_overflow(routes, read):
 
 
 def test_a_cancel(routes, address):
-    def idle_slot():
-        with urllib.request.urlopen(f"{address}/slots") as answer:
-            [slot] = json.load(answer)
-        return not slot["is_processing"] and slot
-
     beginnings = []
     for client, model in routes:
         body = chat(model, "Tell a story.", stream=True, max_tokens=1500)
@@ -154,6 +113,6 @@ def test_a_cancel(routes, address):
         with client.chat.completions.create(**body) as events:
             texts = filter(None, (event.choices[0].delta.content for event in events))
             beginnings.append([next(texts) for _ in range(5)])
-        [progress] = wait_for(idle_slot)["next_token"]
+        [progress] = wait_for(lambda: idle_slot(address))["next_token"]
         assert 5 <= progress["n_decoded"] < 500
     assert beginnings[0] == beginnings[1]

@@ -67,6 +67,10 @@ impl<'a> Value<'a> {
         self.0.starts_with('[')
     }
 
+    pub fn has_items(self) -> bool {
+        self.0.strip_prefix('[').is_some_and(|rest| !rest.trim_ascii_start().starts_with(']'))
+    }
+
     pub fn is_object(self) -> bool {
         self.0.starts_with('{')
     }

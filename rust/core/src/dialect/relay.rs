@@ -156,17 +156,10 @@ impl Relay {
                 self.is_flushed = true;
                 None
             }
-            // The last line may be what is left of a field's name.
-            Err(Fault::Stray)
-                if self.is_flushed && b"data".starts_with(parser.unread().trim_ascii()) =>
-            {
-                Some(Verdict::Cut)
+            Err(Fault::Stray) => {
+                let stray = parser.unread().to_vec();
+                Some(if self.is_cut_field(&stray) { Verdict::Cut } else { Verdict::Stray(stray) })
             }
-            Err(Fault::Stray) if self.is_flushed && self.is_recognised => Some(Verdict::Cut),
-            Err(Fault::Stray) if self.is_flushed && self.body_end == Some(BodyEnd::Broken) => {
-                Some(Verdict::Cut)
-            }
-            Err(Fault::Stray) => Some(Verdict::Stray(parser.unread().into())),
             Err(Fault::TooLarge) => Some(Verdict::TooLarge),
         };
         Some(false)
@@ -208,6 +201,13 @@ impl Relay {
             self.is_holding = self.verdict.is_some();
         }
         false
+    }
+
+    /// Whether a stray line is only what the body's end has left of a field.
+    fn is_cut_field(&self, line: &[u8]) -> bool {
+        let begins = |field: &str| field.as_bytes().starts_with(line.trim_ascii());
+        let is_cut = self.is_recognised || self.body_end == Some(BodyEnd::Broken);
+        self.is_flushed && (is_cut || ["data", "event", "id", "retry"].into_iter().any(begins))
     }
 
     fn judge_end(&mut self, end: BodyEnd) -> Verdict {

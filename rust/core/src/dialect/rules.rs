@@ -75,7 +75,7 @@ impl<'a> Members<'a> {
         if !self.error.is_blank() || !self.groq.get("error").is_blank() {
             return true;
         }
-        if self.choices.is_array() && self.choices.items().next().is_some() {
+        if self.choices.has_items() {
             return false;
         }
         let kind = self.kind.text();
