@@ -8,6 +8,7 @@ from ._connection.sidecar import Sidecar
 from ._core import VERSION as _VERSION
 from ._core import Chunk, Opening
 from ._redaction import redact
+from ._store.store import ReplyStore
 from ._streams.router import Router
 from ._streams.stream import Stream
 from ._targets.base_pool import BasePool
@@ -62,6 +63,7 @@ __all__ = [
     "ProviderConflictError",
     "ProviderFailedError",
     "Reply",
+    "ReplyStore",
     "Request",
     "Resolver",
     "Router",

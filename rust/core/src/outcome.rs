@@ -69,6 +69,15 @@ pub enum Interruption {
     Evicted {
         max_total_bytes: usize,
     },
+    /// A kept reply cannot grow.
+    TooLarge {
+        limit: &'static str,
+        value: usize,
+    },
+    /// No other kept reply can make room for a new one.
+    StoreFull {
+        max_total_bytes: usize,
+    },
     /// A chunk left the queue, and the reader could not be given it.
     ChunkLost,
     Idle(Duration),
@@ -97,13 +106,14 @@ impl Interruption {
             Self::Window { .. } => "window",
             Self::PastEnd { .. } | Self::SecondEnd { .. } => "end_conflict",
             Self::Overflow { .. } | Self::Evicted { .. } | Self::ChunkLost => "overflow",
+            Self::TooLarge { .. } => "overflow",
             Self::Idle(_) | Self::NoFirstChunk(_) => "idle",
             Self::NoAnswer(_) => "open_timeout",
             Self::BadFrame(_) => "bad_frame",
             Self::Disconnected(_) | Self::FrameTooLarge { .. } => "disconnected",
             Self::Cancelled => "cancelled",
             Self::Provider(_) => "provider",
-            Self::Busy { .. } | Self::PeerBusy(_) => "busy",
+            Self::Busy { .. } | Self::PeerBusy(_) | Self::StoreFull { .. } => "busy",
         }
     }
 }
@@ -134,6 +144,12 @@ impl fmt::Display for Interruption {
                 f,
                 "evicted as the largest backlog, to stay in Limits.max_total_bytes={max_total_bytes}"
             ),
+            Self::TooLarge { limit, value } => {
+                write!(f, "the reply cannot be kept within Limits.{limit}={value}")
+            }
+            Self::StoreFull { max_total_bytes } => {
+                write!(f, "the store is full (Limits.max_total_bytes={max_total_bytes})")
+            }
             Self::Idle(timeout) => {
                 write!(f, "no new chunk within Limits.idle_timeout={} s", timeout.as_secs_f64())
             }

@@ -1,7 +1,33 @@
 //! The native half of a `ReplyStore`.
 
-use pyo3::prelude::*;
+mod relay;
+mod shelf;
+mod sink;
 
-pub fn add_to(_module: &Bound<'_, PyModule>) -> PyResult<()> {
-    Ok(())
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use seqlane_core::{Cursor, Interruption};
+
+pub use sink::Sink;
+
+pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<relay::Found>()?;
+    module.add_class::<relay::Relay>()?;
+    module.add_class::<shelf::Place>()?;
+    module.add_class::<shelf::Shelf>()?;
+    module.add_class::<Sink>()
+}
+
+/// A name or a run.
+fn digits<const N: usize>(text: &str) -> PyResult<[u8; N]> {
+    text.as_bytes().try_into().map_err(|_| PyValueError::new_err(format!("expected {N} digits")))
+}
+
+fn cursor_of(place: Option<&shelf::Place>) -> Option<Cursor> {
+    place.map(|place| place.0)
+}
+
+/// The reason and the words, from which Python builds an error.
+fn explained(why: &Interruption) -> (&'static str, String) {
+    (why.reason(), why.to_string())
 }

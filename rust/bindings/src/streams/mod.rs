@@ -18,6 +18,7 @@ use pyo3::prelude::*;
 use crate::raw::send::install_send;
 pub use iterator::StreamIterator;
 pub use read::{Mode, Read};
+pub use state::State;
 pub use stream::NativeStream;
 pub use table::NativeTable;
 

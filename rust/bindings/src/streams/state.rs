@@ -11,12 +11,14 @@ use pyo3::prelude::*;
 use pyo3::types::PyString;
 use pyo3::{PyTraverseError, PyVisit, intern};
 use seqlane_core::conn::{self, Connection, Stage};
+use seqlane_core::kept::Shelf;
 use seqlane_core::wire::FrameReader;
 use seqlane_core::{Event, Key, Router, SenderState};
 
 use super::connection::NativeConnection;
 use super::report::Report;
 use crate::event_loop::Waiter;
+use crate::kept::Sink;
 use crate::time::now;
 
 /// The Python objects of an unfinished stream. The `Stream` is not among them, so that dropping
@@ -29,6 +31,8 @@ pub struct Entry {
     pub call: Option<Py<PyAny>>,
     /// Is given a `Report` when the open is accepted, or will not be.
     pub on_answer: Option<Py<PyAny>>,
+    /// Takes its chunks in place of a reader.
+    pub sink: Option<Py<Sink>>,
     /// Its `Stream` has been dropped, so nobody will read it.
     pub is_orphan: bool,
 }
@@ -39,6 +43,8 @@ pub struct State {
     pub frames: FrameReader,
     pub entries: HashMap<Key, Entry>,
     pub connection: Option<Box<Connection>>,
+    /// The kept replies that its streams read, if it is a store's.
+    pub shelf: Option<Box<Shelf>>,
     /// The connection's Python half, until it is gone.
     pub owner: Option<Py<NativeConnection>>,
     /// A write is planned, or under way.
@@ -47,6 +53,7 @@ pub struct State {
 
 pub enum Effect {
     Wake(Py<Waiter>),
+    Copy(Py<Sink>),
     /// A call for the loop of this waiter.
     Tell(Py<Waiter>, Py<PyAny>, Box<News>),
     Release(Py<PyAny>),
@@ -64,7 +71,15 @@ pub enum News {
 impl State {
     pub fn new(router: Router) -> Self {
         let (frames, entries) = Default::default();
-        Self { router, frames, entries, connection: None, owner: None, will_flush: false }
+        Self {
+            router,
+            frames,
+            entries,
+            connection: None,
+            shelf: None,
+            owner: None,
+            will_flush: false,
+        }
     }
 
     /// Takes every event that is waiting.
@@ -100,14 +115,19 @@ impl State {
     fn stream_event(&mut self, py: Python<'_>, event: Event, effects: &mut Vec<Effect>) {
         match event {
             Event::Readable(key) => {
-                effects
-                    .extend(self.entries.get(&key).map(|e| Effect::Wake(e.waiter.clone_ref(py))));
+                effects.extend(self.entries.get(&key).map(|entry| match &entry.sink {
+                    None => Effect::Wake(entry.waiter.clone_ref(py)),
+                    Some(sink) => Effect::Copy(sink.clone_ref(py)),
+                }));
             }
             Event::Started(key) => effects.extend(self.tell_watcher(py, key, News::Started)),
-            Event::CreditDue(key) => {
-                let granted = self.router.grant(key).map(News::Granted);
-                effects.extend(granted.and_then(|news| self.tell_watcher(py, key, news)));
-            }
+            Event::CreditDue(key) => match &mut self.shelf {
+                Some(shelf) => shelf.refill(key, &mut self.router, now()),
+                None => {
+                    let granted = self.router.grant(key).map(News::Granted);
+                    effects.extend(granted.and_then(|news| self.tell_watcher(py, key, news)));
+                }
+            },
             Event::Accepted(key) => self.open_settled(py, key, effects),
             Event::Finished(key, sender) => self.finished(py, key, sender, effects),
         }
@@ -132,6 +152,9 @@ impl State {
     }
 
     fn finished(&mut self, py: Python<'_>, key: Key, sender: SenderState, out: &mut Vec<Effect>) {
+        if let Some(shelf) = &mut self.shelf {
+            shelf.detach(key);
+        }
         // Its watcher goes first, so that `on_done` has run when the reader sees the outcome.
         if let (Some(entry), Some(stream)) = (self.entries.get_mut(&key), self.router.stream(key))
             && let Some(watcher) = entry.watcher.take()
@@ -150,10 +173,12 @@ impl State {
             self.router.remove(key, now());
         }
         out.extend([entry.id.into_any(), entry.waiter.into_any()].map(Effect::Release));
+        out.extend(entry.sink.map(|sink| Effect::Release(sink.into_any())));
     }
 
     pub fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
-        for Entry { waiter, watcher, call, on_answer, .. } in self.entries.values() {
+        for Entry { waiter, watcher, call, on_answer, sink, .. } in self.entries.values() {
+            visit.call(sink)?;
             visit.call(waiter)?;
             [watcher, call, on_answer].into_iter().try_for_each(|object| visit.call(object))?;
         }
@@ -174,6 +199,7 @@ impl Effect {
             effect => Python::attach(|py| match effect {
                 Self::Tell(waiter, listener, news) => tell(waiter.get(), listener.bind(py), *news),
                 Self::Owner(owner, event) => NativeConnection::pass_on(owner.bind(py), *event),
+                Self::Copy(sink) => sink.into_bound(py).get().source_is_readable(py),
                 Self::Flush(owner) => NativeConnection::flush_soon(owner.bind(py)),
                 Self::Wake(_) | Self::Release(_) => Ok(()),
             }),

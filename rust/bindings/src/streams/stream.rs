@@ -22,7 +22,7 @@ use crate::values;
 
 #[pyclass(frozen, subclass, weakref, module = "seqlane._core")]
 pub struct NativeStream {
-    table: Py<NativeTable>,
+    pub table: Py<NativeTable>,
     pub key: Key,
     /// Set when the stream is registered.
     pub id: OnceLock<Py<PyString>>,

@@ -49,12 +49,18 @@ impl NativeTable {
     pub fn update<T>(&self, py: Python<'_>, change: impl FnOnce(&mut State) -> T) -> PyResult<T> {
         let mut state = self.lock();
         let result = change(&mut state);
+        Self::act(py, state).map(|()| result)
+    }
+
+    /// Gives up the lock, and acts on the events that were caused under it.
+    #[inline(always)]
+    pub fn act(py: Python<'_>, mut state: MutexGuard<'_, State>) -> PyResult<()> {
         if state.router.has_events() || state.owner.is_some() {
             let effects = state.take_effects(py);
             drop(state);
             effects.into_iter().map(|effect| effect.carry_out(py)).fold(Ok(()), Result::and)?;
         }
-        Ok(result)
+        Ok(())
     }
 
     /// Adds a stream, and lets `then` act on it under the same lock.
@@ -98,6 +104,7 @@ impl NativeTable {
                 watcher: watcher.as_ref().map(|watcher| watcher.clone_ref(py)),
                 call: None,
                 on_answer: None,
+                sink: None,
                 is_orphan: false,
             };
             state.entries.insert(key, entry);

@@ -1,0 +1,1 @@
+"""Replies that outlive their readers. The core keeps the chunks, and this runs the sources."""

@@ -1,0 +1,100 @@
+"""A reply's error as it is stored, and the same error for each reader. All of it is redacted."""
+
+import asyncio
+import contextlib
+import json
+import os
+import traceback
+from collections.abc import Iterable, Iterator
+
+from .._core import Report
+from .._log import log
+from .._redaction import Errors, Redactor, secrets_in
+from .._streams.table import StreamTable
+from .._values.checks import check_items, check_str
+from .._values.errors import (
+    ProviderFailedError,
+    SeqlaneError,
+    StreamError,
+    StreamInterruptedError,
+)
+
+# A subclass is stored as the first of these that it derives from.
+_CLASSES = {
+    "interrupted": StreamInterruptedError,
+    "failed": ProviderFailedError,
+    "error": StreamError,
+}
+_TEXTS = ("reason", "code", "stream_id", "plugin_id")
+_NUMBERS = ("status", "retry_after")
+
+
+class Readers(StreamTable):
+    """The streams that read a store's replies. To the core, a stored error is a provider's."""
+
+    def error_for(self, report: Report) -> SeqlaneError:
+        if report.outcome != "failed":
+            return super().error_for(report)
+        try:
+            return from_record(report.said[0], report.delivered)
+        except (ValueError, TypeError, LookupError, RecursionError):
+            detail = "the reply failed, and its stored error cannot be read"
+            return self.refusal("bad_frame", detail, report.id)
+
+
+def errors_hiding(secrets: Iterable[str]) -> Errors:
+    """A source runs in this process, so its errors can quote the environment's secrets too."""
+    return Errors("", [*check_items("secrets", secrets, check_str), *secrets_in(os.environ)])
+
+
+def to_record(error: StreamError, redactor: Redactor) -> str:
+    record: dict[str, object] = {
+        "class": next(name for name, kind in _CLASSES.items() if isinstance(error, kind)),
+        "message": redactor.line(str(error)),
+        "public_message": redactor.line(error.public_message),
+    }
+    record |= {name: redactor.line(getattr(error, name)) for name in _TEXTS}
+    record |= {name: getattr(error, name) for name in _NUMBERS}
+    return json.dumps(record)
+
+
+def from_record(text: str, delivered: int = 0) -> StreamError:
+    record = json.loads(text)
+    fields = {name: record[name] for name in (*_TEXTS, *_NUMBERS)}
+    error = _CLASSES[record["class"]](str(record["message"]), delivered=delivered, **fields)
+    error.public_message = str(record["public_message"])
+    return error
+
+
+def record_of(raised: BaseException, reply_id: str, errors: Errors) -> str:
+    """What is stored of whatever a source has raised. An unexpected error is also logged."""
+    causes = list(_causes(raised))
+    # A group is worth retrying only if all of it is.
+    cause = next((e for e in causes if not isinstance(e, StreamInterruptedError)), None)
+    if not causes:
+        cause = errors.stream(
+            StreamInterruptedError, "provider", "the source was stopped", reply_id
+        )
+    if not all(isinstance(each, StreamError) for each in causes):
+        log_failure("source", raised, errors)
+    if isinstance(cause := cause or causes[0], StreamError):
+        with contextlib.suppress(Exception):  # A broken subclass must not cost the reply its end.
+            from_record(record := to_record(cause, errors.redactor))
+            return record
+    said = "".join(traceback.format_exception_only(cause)).strip()
+    error = errors.stream(ProviderFailedError, "provider", f"the source failed: {said}", reply_id)
+    return to_record(error, errors.redactor)
+
+
+def log_failure(what: str, error: BaseException, errors: Errors) -> None:
+    shown = errors.redactor.text("".join(traceback.format_exception(error)))
+    log.error("the %s of a reply raised:\n%s", what, shown)
+
+
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    """The errors inside any groups, but for those that only stop a task or a generator."""
+    if isinstance(error, BaseExceptionGroup):
+        for inner in error.exceptions:
+            yield from _causes(inner)
+    elif not isinstance(error, asyncio.CancelledError | GeneratorExit):
+        yield error

@@ -1,0 +1,12 @@
+"""Replies that any host can read, resume and cancel. Needs `seqlane[redis]`."""
+
+try:
+    import redis.asyncio as _  # noqa: F401
+except ImportError as error:
+    raise ImportError('seqlane.redis needs redis-py: pip install "seqlane[redis]"') from error
+
+from ._store import ReplyStore
+
+__all__ = ["ReplyStore"]
+
+ReplyStore.__module__ = __name__

@@ -1,0 +1,84 @@
+//! How a kept reply ended.
+
+use super::packed::{Input, put_bytes, put_number, put_usage};
+use crate::chunk::Usage;
+use crate::cursor::Cursor;
+use crate::outcome::{Interruption, Outcome, ProviderError};
+
+/// The values are the first byte of a stored ending, which the script in Redis also reads.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Complete = b'C',
+    Failed = b'F',
+    Cancelled = b'X',
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ending {
+    pub fate: Fate,
+    /// How many chunks came before it. `None` if its runner died, and Redis ended it.
+    pub chunks: Option<u64>,
+    /// The runner's own record of the error, which readers get back as a provider's message.
+    pub error: String,
+    pub usage: Option<Usage>,
+}
+
+impl Ending {
+    pub(super) fn outcome(&self) -> Outcome {
+        match self.fate {
+            Fate::Complete => Outcome::Complete,
+            _ if !self.error.is_empty() => {
+                Outcome::Failed(ProviderError { message: self.error.clone(), ..Default::default() })
+            }
+            Fate::Cancelled => Interruption::Cancelled.into(),
+            Fate::Failed => {
+                Interruption::Disconnected("the process that ran the reply is gone".into()).into()
+            }
+        }
+    }
+
+    /// Whether `cursor` counts chunks that a complete reply never had. One that failed may have
+    /// had more than were kept.
+    pub(super) fn is_before(&self, cursor: &Cursor) -> bool {
+        self.fate == Fate::Complete && self.chunks < Some(cursor.chunks)
+    }
+
+    /// Whether a reader at `cursor` has nothing more to learn.
+    pub(super) fn is_known_at(&self, cursor: &Cursor) -> bool {
+        self.chunks <= Some(cursor.chunks)
+            && (self.fate == Fate::Complete || cursor.is_past_failure)
+    }
+
+    /// The bytes that it owns.
+    pub(super) fn bytes(&self) -> usize {
+        self.error.len() + self.usage.as_ref().map_or(0, |usage| usage.finish_reason.len())
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let mut stored = vec![self.fate as u8];
+        if let Some(chunks) = self.chunks {
+            put_number(chunks, &mut stored);
+            put_bytes(self.error.as_bytes(), &mut stored);
+            put_usage(self.usage.as_ref(), &mut stored);
+        }
+        stored
+    }
+
+    pub fn decode(stored: &[u8]) -> Option<Self> {
+        let mut input = Input(stored);
+        let tag = input.byte().ok()?;
+        let fates = [Fate::Complete, Fate::Failed, Fate::Cancelled];
+        let fate = fates.into_iter().find(|fate| *fate as u8 == tag)?;
+        if input.0.is_empty() && fate != Fate::Complete {
+            return Some(Self { fate, chunks: None, error: String::new(), usage: None });
+        }
+        let ending = Self {
+            fate,
+            chunks: Some(input.number().ok()?),
+            error: input.text().ok()?.into(),
+            usage: input.usage().ok()?,
+        };
+        input.end().ok().map(|()| ending)
+    }
+}

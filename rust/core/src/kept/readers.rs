@@ -1,0 +1,185 @@
+//! Feeds a reply's readers. Each is a stream under flow control, with the log as its sender.
+
+use super::ReplyKey;
+use super::ending::Ending;
+use super::log::{Log, Position};
+use super::shelf::{Reply, Shelf};
+use crate::chunk::End;
+use crate::cursor::{Bookmark, Cursor, Run};
+use crate::limits::Limits;
+use crate::outcome::{Interruption, Outcome};
+use crate::router::Router;
+use crate::{Key, Time};
+
+/// How far a reader's own queue runs ahead of it, in packed bytes.
+const WINDOW_BYTES: usize = 16 << 10;
+
+/// For the router of a shelf's readers. Their windows bound them, and the shelf's limits the rest.
+pub fn reader_limits() -> Limits {
+    Limits {
+        window: 1,
+        max_stream_bytes: usize::MAX,
+        max_queued_chunks: None,
+        max_total_bytes: usize::MAX,
+        max_frame_bytes: usize::MAX,
+        max_streams: usize::MAX,
+        gap_timeout: None,
+        idle_timeout: None,
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Reader {
+    id: Box<[u8]>,
+    position: Position,
+    /// The chunks that it had before it attached. The log may not have them all yet.
+    skips: u64,
+    /// What flow control has been charged, and how far it lets that go.
+    offset: u64,
+    limit: u64,
+    /// It gets the chunks that there are, and a clean end.
+    is_runners: bool,
+}
+
+/// Where a reader of `run` starts. `None` if its cursor is another run's, or is past a clean end.
+pub(super) fn bookmark(
+    run: Run,
+    ending: Option<&Ending>,
+    after: Option<Cursor>,
+) -> Option<Bookmark> {
+    let start = after.unwrap_or(Cursor { run, chunks: 0, is_past_failure: false });
+    if start.run != run || ending.is_some_and(|ending| ending.is_before(&start)) {
+        return None;
+    }
+    let had_everything = after.is_some() && ending.is_some_and(|ending| ending.is_known_at(&start));
+    Some(Bookmark { start, had_everything, fails_after: None })
+}
+
+impl Shelf {
+    /// Makes a new stream of `router` a reader of the chunks `after` a cursor, if that fits.
+    pub fn attach(
+        &mut self,
+        key: ReplyKey,
+        stream: Key,
+        after: Option<Cursor>,
+        router: &mut Router,
+        now: Time,
+    ) -> bool {
+        let reply = self.replies.get(&key);
+        let bookmark = reply.and_then(|reply| bookmark(reply.run, reply.stage.ending(), after));
+        bookmark.map(|bookmark| self.add_reader(key, stream, Some(bookmark), router, now)).is_some()
+    }
+
+    /// For the runner, which reads a reply that has stopped before anyone learns how it ended.
+    pub fn read_back(&mut self, key: ReplyKey, stream: Key, router: &mut Router, now: Time) {
+        self.add_reader(key, stream, None, router, now);
+    }
+
+    pub(super) fn add_reader(
+        &mut self,
+        key: ReplyKey,
+        stream: Key,
+        bookmark: Option<Bookmark>,
+        router: &mut Router,
+        now: Time,
+    ) {
+        let limit = router.control_flow(stream, Some(WINDOW_BYTES));
+        let (Some(reply), Some(limit), Some(core)) =
+            (self.replies.get_mut(&key), limit, router.stream_mut(stream))
+        else {
+            return router.end_with(stream, Interruption::Cancelled.into(), now);
+        };
+        let skips = bookmark.as_ref().map_or(0, |bookmark| bookmark.start.chunks);
+        let (id, position) = (core.id().as_bytes().into(), reply.log.position_near(skips));
+        let mut reader =
+            Reader { id, position, skips, offset: 0, limit, is_runners: bookmark.is_none() };
+        core.bookmark = bookmark.map(Box::new);
+        reader.feed(stream, &reply.log, reply.stage.ending(), router, now);
+        reply.readers.insert(stream, reader);
+        self.reading.insert(stream, key);
+        self.review(key);
+    }
+
+    /// Passes on what has been appended to a reply, to each reader that has room for it.
+    #[inline]
+    pub fn deliver(&mut self, key: ReplyKey, router: &mut Router, now: Time) {
+        let Some(reply) = self.replies.get_mut(&key) else { return };
+        let Reply { log, stage, readers, .. } = &mut **reply;
+        for (stream, reader) in readers {
+            reader.feed(*stream, log, stage.ending(), router, now);
+        }
+    }
+
+    /// For a stream's [`Event::CreditDue`](crate::Event::CreditDue).
+    pub fn refill(&mut self, stream: Key, router: &mut Router, now: Time) {
+        let Some(reply) = self.reading.get(&stream).and_then(|key| self.replies.get_mut(key))
+        else {
+            return;
+        };
+        let Reply { log, stage, readers, .. } = &mut **reply;
+        if let Some((reader, limit)) = readers.get_mut(&stream).zip(router.grant(stream)) {
+            reader.limit = limit;
+            reader.feed(stream, log, stage.ending(), router, now);
+        }
+    }
+
+    /// For a stream's [`Event::Finished`](crate::Event::Finished).
+    pub fn detach(&mut self, stream: Key) {
+        let Some(key) = self.reading.remove(&stream) else { return };
+        if let Some(reply) = self.replies.get_mut(&key) {
+            reply.readers.remove(&stream);
+        }
+        self.review(key);
+    }
+}
+
+impl Reader {
+    fn feed(
+        &mut self,
+        stream: Key,
+        log: &Log,
+        ending: Option<&Ending>,
+        router: &mut Router,
+        now: Time,
+    ) {
+        // A reader that gathers would take any backlog in one go, and hold up its loop.
+        if log.bytes() - self.position.bytes > WINDOW_BYTES {
+            router.pause_gathering(stream);
+        }
+        while self.offset < self.limit
+            && let Some((chunk, size)) = log.next(&mut self.position)
+        {
+            if self.position.chunks > self.skips {
+                self.offset += size as u64;
+                router.route_chunk(&self.id, self.position.chunks - self.skips, chunk, size, now);
+            }
+        }
+        if self.position.chunks == log.chunks() && (self.is_runners || ending.is_some()) {
+            self.end(stream, ending.filter(|_| !self.is_runners), router, now);
+        }
+    }
+
+    #[cold]
+    fn end(&self, stream: Key, ending: Option<&Ending>, router: &mut Router, now: Time) {
+        if let Some(usage) = ending.and_then(|ending| ending.usage.as_ref()) {
+            router.set_usage(stream, usage);
+        }
+        let chunks = self.position.chunks;
+        match (ending.map_or(Outcome::Complete, Ending::outcome), chunks.checked_sub(self.skips)) {
+            (Outcome::Complete, Some(last_seq)) => {
+                router.route_end(&self.id, End { last_seq, ..End::default() }, now);
+            }
+            (Outcome::Complete, None) => {
+                let past_end = Interruption::PastEnd { seq: self.skips, last_seq: chunks };
+                router.end_with(stream, past_end.into(), now);
+            }
+            (failure, fed) => {
+                if let Some(bookmark) = router.stream_mut(stream).and_then(|s| s.bookmark.as_mut())
+                {
+                    bookmark.fails_after = Some(fed.unwrap_or(0));
+                }
+                router.end_with(stream, failure, now);
+            }
+        }
+    }
+}
