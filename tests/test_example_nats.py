@@ -62,7 +62,8 @@ async def test_ask_tries_a_worker():
             plain = await asyncio.to_thread(ask_command, *arguments)
             traced = await asyncio.to_thread(ask_command, *arguments, "--trace")
     assert (plain.returncode, plain.stdout, plain.stderr) == (0, "hi", "")
-    assert (traced.stdout, traced.stderr.count("stream/chunk")) == ("hi", 1)
+    assert (traced.stdout, traced.stderr.count("stream/open")) == ("hi", 1)
+    assert [line for line in traced.stderr.splitlines() if line[0] == "<" and '"hi"' in line]
 
 
 def test_ask_says_that_it_cannot_connect_and_hides_the_password():

@@ -1,11 +1,12 @@
-"""`Fallback`, over providers."""
+"""`Fallback`, mostly over providers."""
 
 import asyncio
 import dataclasses
+import socket
 
 import pytest
 
-from seqlane import Fallback, Pool, Resolver
+from seqlane import Fallback, Pool, Resolver, StreamError
 from seqlane.testing import FakeClient
 
 from ..support import asking, assert_interrupted, interrupted, provider_of, until
@@ -147,6 +148,20 @@ async def test_a_request_that_crashes_sidecars_is_resent_at_most_once_across_tar
             await fallback.stream(asking("crash"), retries=5)
         assert third.alive
     assert [each.returncode for each in factory.made].count(3) == 2
+
+
+@pytest.mark.one_loop
+async def test_a_closed_endpoint_is_no_crash():
+    http, summaries = pytest.importorskip("seqlane.http"), []
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{refusing.getsockname()[1]}/chat/completions"
+        closed = [http.Endpoint(url) for _ in range(2)]
+        await asyncio.gather(*(each.aclose() for each in closed))
+        async with http.Endpoint(url, on_done=summaries.append) as last:
+            with pytest.raises(StreamError):
+                await Fallback([*closed, last]).stream({"stream": True})
+    assert [each.attempt for each in summaries] == [3]
 
 
 @pytest.mark.virtual_time

@@ -10,7 +10,7 @@ from .._connection.sidecar import Sidecar
 from .._log import log
 from .._redaction import Errors
 from .._streams.router import table_of
-from .._streams.waits import Deadline
+from .._streams.waits import Signal
 from .._values import Descriptor
 from .._values.refs import plugin_of
 from .base_pool import BasePool, members_of
@@ -47,7 +47,7 @@ class LonePlugin:
         self._candidates: Sequence[Candidate] = ()
         self._listed: list[Descriptor] | None = None
         self._fetch: asyncio.Task[None] | None = None
-        self._fetched: asyncio.Event | None = None
+        self._fetched = Signal()
 
     @property
     def errors(self) -> Errors:
@@ -71,24 +71,15 @@ class LonePlugin:
 
     async def catalog(self) -> list[Descriptor]:
         if self._listed is None and self.client.alive:
-            if self._fetched is None or self._fetched.is_set():
-                self._fetched = self._start_fetch()
-            await self._fetched.wait()
+            if self._fetch is None or self._fetch.done():
+                self._fetch = asyncio.create_task(self._fetch_catalog())
+                self._fetch.add_done_callback(lambda _: self._fetched.fire())
+            fetch = self._fetch
+            if not await self._fetched.until(fetch.done, CATALOG_TIMEOUT):
+                self._warn("no answer in time")
+                fetch.cancel()
+                self._fetch = None
         return (self._listed or []) if self.client.alive else []
-
-    def _start_fetch(self) -> asyncio.Event:
-        """The event is set when the fetch is over, or has been given up."""
-
-        def give_up() -> None:
-            self._warn("no answer in time")
-            fetch.cancel()
-            over.set()
-
-        over, deadline = asyncio.Event(), Deadline(CATALOG_TIMEOUT, give_up)
-        fetch = self._fetch = asyncio.create_task(self._fetch_catalog())
-        fetch.add_done_callback(lambda _: over.set())
-        fetch.add_done_callback(lambda _: deadline.cancel())
-        return over
 
     async def _fetch_catalog(self) -> None:
         try:

@@ -1,11 +1,11 @@
 """A plugin whose workers are on NATS: a pool with one connection to each."""
 
 import asyncio
-import contextlib
 import dataclasses
 import logging
 import os
 from collections.abc import Callable, Iterable
+from contextvars import Context
 from typing import NamedTuple, Self
 
 from nats.aio.client import Client
@@ -15,7 +15,6 @@ from .._core import LinkState
 from .._log import log
 from .._redaction import Errors, secrets_in
 from .._streams.table import StreamTable
-from .._streams.waits import Deadline
 from .._targets.base_pool import BasePool
 from .._transport import Transport
 from .._values import Limits, Summary
@@ -24,8 +23,8 @@ from .._values.errors import SidecarError
 from .._values.limits import DEFAULT_LIMITS
 from .._values.refs import check_plugin_id
 from .._wire import protocol
-from ._client import check_client, check_connected, why_closed
-from ._discovery import SEARCH_SECONDS, Discovery
+from ._client import check_client, check_connected, wait_briefly, why_closed
+from ._discovery import SEARCH_SECONDS, discover
 from ._link import Link
 from ._subjects import Address, ping_subject, plugin_token
 
@@ -73,11 +72,10 @@ class Remote(BasePool):
         self._members.errors = Errors(plugin_id, self._secrets)
         # Otherwise every lightly loaded host would send all its opens to the same worker.
         self._members.take_turns = True
-        self._discovery: Discovery | None = None
+        self._discovery: asyncio.Task[None] | None = None
         self._workers: dict[Address, _Worker] = {}
         self._dropped_messages = 0
-        # Set while `start` waits.
-        self._news: asyncio.Event | None = None
+        self._is_starting = True
         self._opens_wait_until = 0.0
         self._warned_at: dict[str, float] = {}
 
@@ -100,15 +98,15 @@ class Remote(BasePool):
         check_connected(self._nc)
         self._bind_to_loop()
         self._members.last_cause = f"no worker has answered on {ping_subject(self._token)}"
-        self._discovery = Discovery(
-            self._nc, self._token, self._members, self._found, self._count_dropped
-        )
+        search = discover(self._nc, self._token, self._members, self._found, self._count_dropped)
+        self._discovery = asyncio.create_task(search, context=Context())
         try:
             await self._wait_for_workers()
         except BaseException:
             self._members.refuse_opens("the remote did not start")
             await self._end_links()
             raise
+        self._is_starting = False
         return self
 
     async def aclose(self) -> None:
@@ -117,7 +115,6 @@ class Remote(BasePool):
             return self._members.refuse_opens("the remote was closed")
         self._check_loop()
         self._members.refuse_opens("the remote was closed")
-        self._tell_start()
         try:
             await asyncio.gather(*(member.aclose() for member in self._members.connections))
         finally:
@@ -134,46 +131,23 @@ class Remote(BasePool):
         if self._nc.is_closed:
             return None
         is_just_lost = asyncio.get_running_loop().time() < self._opens_wait_until
-        return 0.0 if self._news or (is_just_lost and self._nc.is_connected) else SEARCH_SECONDS
+        return (
+            0.0 if self._is_starting or (is_just_lost and self._nc.is_connected) else SEARCH_SECONDS
+        )
 
     async def _wait_for_workers(self) -> None:
         members, timeout = self._members, self._limits.start_timeout
-        news = self._news = asyncio.Event()
-
-        def give_up() -> None:
+        until = members.changed.until
+        if not await until(lambda: members.available or members.is_closed, timeout):
             cause = members.last_cause
             if not self._nc.is_connected:
                 cause = why_closed(self._nc) if self._nc.is_closed else "NATS is out of reach"
             members.refuse_opens(f"none within Limits.start_timeout={timeout} s: {cause}")
-            news.set()
-
-        async def until(condition: Callable[[], bool]) -> None:
-            while not members.is_closed and not condition():
-                news.clear()
-                await news.wait()
-
-        # On a table's clock, which stands still while the loop is blocked.
-        deadline = Deadline(timeout, give_up)
-        try:
-            await until(lambda: members.available)
-            deadline.cancel()
-            # The others that answered are close behind, and should share the first opens.
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_JOIN_SECONDS):
-                    await until(lambda: len(members.connections) == len(self._workers))
-        finally:
-            deadline.cancel()
-            self._news = None
+        # The others that answered are close behind, and should share the first opens.
+        await until(lambda: members.is_closed or self.workers == len(self._workers), _JOIN_SECONDS)
         if members.is_closed:
             message = f"plugin {self._plugin_id} has no worker: {members.last_cause}"
             raise members.errors.sidecar(message)
-
-    def _tell_start(self) -> None:
-        if self._news is not None:
-            self._news.set()
-
-    def _new_table(self) -> StreamTable:
-        return StreamTable(self._limits, Errors(self._plugin_id, self._secrets), self._on_done)
 
     def _found(self, address: Address) -> None:
         if address in self._workers:
@@ -183,7 +157,8 @@ class Remote(BasePool):
         link_id = os.urandom(LinkState.ID_BYTES)
         subjects = address.host_subjects(link_id)
         link = Link(self._nc, link_id, subjects, self._health_timeout, self._count_dropped)
-        connection = Connection(self._new_table(), self._wrap(link))
+        table = StreamTable(self._limits, Errors(self._plugin_id, self._secrets), self._on_done)
+        connection = Connection(table, self._wrap(link))
         task = asyncio.create_task(self._use(link, connection))
         task.add_done_callback(lambda _: self._workers.pop(address).link.abort())
         self._workers[address] = _Worker(link, connection, task)
@@ -199,7 +174,6 @@ class Remote(BasePool):
         ):
             link.on_change = lambda: self._link_changed(link, connection)
             self._members.add(connection)
-            self._tell_start()
         else:
             connection.expect_loss()
             link.abort()
@@ -231,13 +205,13 @@ class Remote(BasePool):
     async def _end_links(self) -> None:
         if self._discovery is None:
             return
-        self._discovery.stop()
+        self._discovery.cancel()
         for worker in self._workers.values():
             worker.connection.expect_loss()
             worker.link.abort()
         if self._workers:
             await asyncio.wait([worker.task for worker in self._workers.values()])
-        await self._discovery.wait_stopped()
+        await wait_briefly(self._discovery)
 
     def _count_dropped(self) -> None:
         self._dropped_messages += 1

@@ -30,7 +30,15 @@ class Listing:
     ) -> None:
         plugin = plugin_token(service.plugin_id)
         self._client = _ServiceClient(nc)
-        config = _describe(service, plugin, name, stats)
+        # NATS wants a semantic version and a plain name, so the real ones are in the metadata.
+        real = {"plugin": service.plugin_id, "version": service.version}
+        config = ServiceConfig(
+            name=service_name(plugin),
+            version=service.version if _PLAIN_VERSION.fullmatch(service.version) else "0.0.0",
+            description="A seqlane worker",
+            metadata={"seqlane": _WIRE_VERSION, "worker": name, **real},
+            stats_handler=lambda _: stats(),
+        )
         self._service = NatsService(cast(Client, self._client), config)
         self.address = Address(plugin, name, self._service.id)
 
@@ -67,24 +75,6 @@ class _ServiceClient:
 
     async def flush(self) -> None:
         """The client sends the subscriptions by itself, and again after a reconnect."""
-
-
-def _describe(
-    service: Service, plugin: str, name: str, stats: Callable[[], dict[str, int]]
-) -> ServiceConfig:
-    """NATS wants a semantic version and a plain name, so the real ones are in the metadata."""
-    return ServiceConfig(
-        name=service_name(plugin),
-        version=service.version if _PLAIN_VERSION.fullmatch(service.version) else "0.0.0",
-        description="A seqlane worker",
-        metadata={
-            "seqlane": _WIRE_VERSION,
-            "worker": name,
-            "plugin": service.plugin_id,
-            "version": service.version,
-        },
-        stats_handler=lambda _: stats(),
-    )
 
 
 def address_in(answer: bytes, plugin: str) -> Address | None:

@@ -149,7 +149,9 @@ pub fn bytes_arrive_exactly(script: &[u8]) {
             7 => network.set_connected(side, amount % 4 != 0),
             8 if amount < 16 => {
                 closed[side] = true;
-                network.ends[side].link.close(FOREVER);
+                // Two ends that both close take no data, so only a linger's end parts them.
+                let linger = if closed[1 - side] { Duration::from_secs(5) } else { FOREVER };
+                network.ends[side].link.close(linger);
             }
             8 if amount < 20 => {
                 was_aborted = true;
