@@ -56,7 +56,7 @@ async def test_an_id_is_new_on_the_wire_whatever_became_of_its_last_stream(first
         stream = await peer.open("new", stream_id="s")
         assert (stream.id, await read_all(stream)) == ("s", (["new"], None))
         ids = [call["params"]["streamId"] for call in peer.got("open")]
-        assert re.fullmatch("s s~es_[0-9a-f]{24}", " ".join(ids))
+        assert re.fullmatch("s s_es_[0-9a-f]{24}", " ".join(ids))
     await asyncio.gather(opening, return_exceptions=True)
 
 

@@ -34,7 +34,7 @@ impl Ids {
         match wanted {
             None => self.make(process),
             Some(id) if self.is_made_here(id) || self.remember(id) => {
-                format!("{id}~{}", self.make(process))
+                format!("{id}_{}", self.make(process))
             }
             Some(id) => id.to_owned(),
         }
