@@ -39,6 +39,7 @@ def test_an_event_that_says_nothing_yields_nothing(empty):
     [
         {"reasoning_content": "hm"},
         {"reasoning": "hm"},
+        {"reasoning": "hm", "channel": "analysis"},
         {"reasoning": "hm", "reasoning_content": "hm"},
         {"reasoning": "hm", "reasoning_details": [{"type": "reasoning.text", "text": "hm"}]},
         {"reasoning_details": [{"text": "h"}, {"type": "reasoning.summary", "summary": "m"}]},
@@ -49,6 +50,7 @@ def test_an_event_that_says_nothing_yields_nothing(empty):
 )
 def test_reasoning_is_delivered_once_in_any_spelling(members):
     assert parsed(delta(**members), DONE) == ([Chunk("reasoning", "hm")], None)
+    assert "channel" not in str(parsed(delta(**members, seen=1), for_a_client=True))
 
 
 @pytest.mark.parametrize(

@@ -271,10 +271,10 @@ async def test_a_reply_is_whole_though_its_body_has_no_last_chunk(lane):
 
 
 @on_the_lane
-async def test_a_failed_reply_keeps_its_counts_unless_they_would_forbid_a_retry(lane):
-    failure = event(error={"code": 503, "message": "busy"}, usage=COUNTS)
+async def test_a_failed_reply_keeps_its_counts_unless_they_would_rule_out_a_fallback(lane):
+    failure = event(error={"code": 404, "message": "gone"}, usage=COUNTS)
     for before, usage in ([HI], Usage(**COUNTS)), ([delta(role="assistant")], None):
-        with pytest.raises(StreamInterruptedError) as caught:
+        with pytest.raises(ProviderFailedError) as caught:
             await lane.reply(*before, failure)
         assert (caught.value.partial.usage, bool(caught.value.delivered)) == (usage, bool(usage))
 

@@ -83,8 +83,8 @@ class _Bridge:
                 for item in reader.finish(stream.usage):
                     yield item
         except StreamError as error:
-            # A failed reply is billed too. But as a first chunk, usage would forbid a retry.
-            if stream and stream.usage and (error.delivered or not error.retryable):
+            # A failed reply is billed too. But as a first chunk, usage would rule out another try.
+            if stream and stream.usage and error.delivered:
                 yield Chunk("usage", usage=stream.usage)
             if error.status == 401 and not self._has_key:
                 error.args = (f"{error} ({_NO_KEY})",)

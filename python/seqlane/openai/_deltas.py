@@ -18,7 +18,7 @@ CUTS = ("length", "content_filter")
 # The members of an event, a choice and a delta that typed chunks stand for.
 _OF_EVENT = {*PlainReader.ENVELOPE, "choices"}
 _OF_CHOICE = {"index", "delta", "message", "finish_reason"}
-_OF_DELTA = {"role", "content", "refusal", "reasoning", "reasoning_content"}
+_OF_DELTA = {"role", "channel", "content", "refusal", "reasoning", "reasoning_content"}
 _OF_DELTA |= {"tool_calls", "function_call"}
 # Without these a reply is not whole, so they are passed on to every host.
 _OUTPUTS = ("content", "images", "audio", "tool_calls")

@@ -77,7 +77,8 @@ impl<'a> Found<'a> {
             let (at, value) = (json.clone(), json.skip()?);
             *self = match (&*self, &*key) {
                 _ if is_empty(value) => continue,
-                (_, b"role") => continue,
+                // Groq's channel only tells reasoning from text.
+                (_, b"role" | b"channel") => continue,
                 (Self::Nothing, b"content") => Self::Text(Kind::Text, at),
                 (Self::Nothing, b"reasoning_content" | b"reasoning") => {
                     Self::Text(Kind::Reasoning, at)
