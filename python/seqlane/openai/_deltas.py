@@ -1,6 +1,6 @@
 """Turns the events of a streamed chat completion into what a provider yields. No I/O."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from .._core import Chunk, PlainReader, dumps, finish_kind
@@ -41,12 +41,9 @@ class DeltaReader:
         self._text_chars = 0
         self._finish_reason = ""
 
-    def read(self, events: list[Chunk]) -> _Items:
-        for item in self._plain.read(events):
-            if isinstance(item, bytes):
-                yield from self._read_event(item)
-            else:
-                yield item
+    def read(self, events: list[Chunk]) -> Iterable[str | Chunk]:
+        items, are_plain = self._plain.read(events)
+        return items if are_plain else self._read_rest(items)
 
     def finish(self, usage: Usage | None) -> _Items:
         """For a reply that the endpoint has ended."""
@@ -65,6 +62,10 @@ class DeltaReader:
             yield Chunk(ChunkType.TOOL_CALL, tool_call=call)
         if usage or self._finish_reason:
             yield Chunk(ChunkType.USAGE, usage=usage or Usage(finish_reason=self._finish_reason))
+
+    def _read_rest(self, items: list[str | Chunk | bytes]) -> _Items:
+        for item in items:
+            yield from self._read_event(item) if isinstance(item, bytes) else (item,)
 
     def _read_event(self, data: bytes) -> _Items:
         event = as_object(parse(data))

@@ -53,8 +53,7 @@ class _Writer:
     def write(self, chunks: list[Chunk]) -> bytes:
         if not self._has_begun:
             self._begin(read_event(chunks[0])[0] if chunks[0].type is ChunkType.EVENT else {})
-        self._plain.write_chunks(chunks, self._write_other)
-        return self._plain.take()
+        return self._plain.write_chunks(chunks, self._write_other)
 
     def end(self) -> bytes:
         if not self._has_begun:

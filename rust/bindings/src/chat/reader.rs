@@ -27,7 +27,11 @@ impl PlainReader {
     }
 
     /// For each event chunk: its text, its reasoning as a chunk, or else its data as `bytes`.
-    fn read<'py>(&mut self, events: &Bound<'py, PyList>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+    /// Also says whether all were plain.
+    fn read<'py>(
+        &mut self,
+        events: &Bound<'py, PyList>,
+    ) -> PyResult<(Vec<Bound<'py, PyAny>>, bool)> {
         let py = events.py();
         let mut items = Vec::with_capacity(events.len());
         for event in events {
@@ -44,6 +48,7 @@ impl PlainReader {
                 None => PyBytes::new(py, data.as_bytes()).into_any(),
             });
         }
-        Ok(items)
+        let are_plain = !items.iter().any(|item| item.is_exact_instance_of::<PyBytes>());
+        Ok((items, are_plain))
     }
 }

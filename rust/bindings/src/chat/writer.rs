@@ -10,6 +10,9 @@ use crate::values::Chunk;
 const LINE_BREAKS: [(char, &str); 3] =
     [('\u{85}', r"\u0085"), ('\u{2028}', r"\u2028"), ('\u{2029}', r"\u2029")];
 
+/// For the rest of an event, so that one of a token takes one allocation.
+const EVENT_ROOM: usize = 128;
+
 /// Holds the events that are written until they are taken.
 #[pyclass(module = "seqlane._core")]
 #[derive(Default)]
@@ -33,11 +36,12 @@ impl PlainWriter {
     }
 
     /// Writes the chunks that have only text or reasoning, and calls `write_other` with the rest.
-    fn write_chunks(
-        slf: &Bound<'_, Self>,
+    /// Then takes the events.
+    fn write_chunks<'py>(
+        slf: &Bound<'py, Self>,
         chunks: &Bound<'_, PyList>,
         write_other: &Bound<'_, PyAny>,
-    ) -> PyResult<()> {
+    ) -> PyResult<Bound<'py, PyBytes>> {
         for chunk in chunks {
             let core = chunk.cast::<Chunk>()?.get().to_core(slf.py())?;
             if core.kind.has_running_text() && !core.text.is_empty() {
@@ -47,7 +51,7 @@ impl PlainWriter {
                 write_other.call1((&chunk,))?;
             }
         }
-        Ok(())
+        Ok(slf.try_borrow_mut()?.take(slf.py()))
     }
 
     /// Writes an event of `data`, which has no line feed.
@@ -71,6 +75,7 @@ impl PlainWriter {
 
 impl PlainWriter {
     fn write_text(&mut self, kind: Kind, text: &str) {
+        self.events.reserve(self.head.len() + text.len() + EVENT_ROOM);
         self.events.extend_from_slice(&self.head);
         if kind == Kind::Reasoning {
             self.events.extend_from_slice(br#""reasoning_content":"#);
