@@ -94,8 +94,8 @@ class EventResponse(Response):
     async def _send_events(self, send: Send, pieces: AsyncIterable[bytes]) -> None:
         try:
             await send(self._start(_EVENT_HEADERS))
-            async for piece in pieces:
-                await send({"type": "http.response.body", "body": piece, "more_body": True})
+            # Resuming this task passes through every middleware's frame. A new task has none.
+            await asyncio.create_task(_send_each(send, pieces))
         finally:
             if (close := getattr(pieces, "aclose", None)) is not None:
                 await close()
@@ -109,6 +109,11 @@ class EventResponse(Response):
         given = dict(self.raw_headers)
         headers = [*(each for each in defaults.items() if each[0] not in given), *self.raw_headers]
         return {"type": "http.response.start", "status": self.status_code, "headers": headers}
+
+
+async def _send_each(send: Send, pieces: AsyncIterable[bytes]) -> None:
+    async for piece in pieces:
+        await send({"type": "http.response.body", "body": piece, "more_body": True})
 
 
 async def _expire_on_leaving(receive: Receive, timeout: asyncio.Timeout) -> None:

@@ -36,17 +36,6 @@ def is_retried(status: int) -> bool:
     return status in (408, 409, 429) or status >= 500
 
 
-def is_error(body: Any) -> bool:
-    body = as_object(body[0] if isinstance(body, list) and body else body)
-    if body.get("error") or as_object(body.get("x_groq")).get("error"):
-        return True
-    if body.get("choices"):
-        return False
-    has_code = body.get("code") or body.get("error_code")
-    is_labelled = "error" in (body.get("object"), body.get("type"))
-    return bool(is_labelled or body.get("detail") or (has_code and body.get("message")))
-
-
 def http_error(status: int, headers: Mapping[str, str], body: bytes, now: float) -> StreamError:
     """The error for an answer that is no success. `headers` have their names in lower case."""
     details = _details(parse(body))

@@ -1,11 +1,11 @@
 """What every stream of server-sent events has: a heartbeat, an event for a failure, and a close."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from typing import Any
 
-from .._core import Scheduler, StreamIterator, dumps
+from .._core import StreamIterator, dumps
 from .._streams.stream import Stream
-from .._streams.waits import Deadline
 from .._values.checks import check_seconds
 from .._values.errors import SeqlaneError
 from .refusals import error_response
@@ -36,6 +36,10 @@ class EventStream(AsyncGenerator[bytes, None]):
         self._stream = stream
         self._pieces = _pieces(stream, reads, heartbeat, opening, encode, ending)
 
+    def __aiter__(self) -> AsyncGenerator[bytes, None]:
+        """`async for` goes straight to the generator, which saves a call for each read."""
+        return self._pieces
+
     def __anext__(self) -> Coroutine[Any, Any, bytes]:
         return self._pieces.__anext__()
 
@@ -52,24 +56,30 @@ class EventStream(AsyncGenerator[bytes, None]):
 
 
 class _Heart:
-    """Has `reads` give `None` when `sent_at` is `seconds` old. A read costs it no timer."""
+    """Has `reads` give `None` when `sent_at` is `seconds` old. A read costs it no timer.
+
+    It uses the loop's own clock, as a blocked loop is silent to its clients too.
+    """
 
     def __init__(self, reads: "StreamIterator[Any]", seconds: float | None) -> None:
-        self.now = Scheduler.running().now
+        self._loop = asyncio.get_running_loop()
+        self.now = self._loop.time
         self.sent_at = self.now()
         self._reads = reads
-        self._seconds = seconds or 0.0
-        self._deadline = None if seconds is None else Deadline(seconds, self._beat)
+        self._timer = None if seconds is None else self._plan(self.sent_at, seconds)
 
     def stop(self) -> None:
-        if self._deadline is not None:
-            self._deadline.cancel()
+        if self._timer is not None:
+            self._timer.cancel()
 
-    def _beat(self) -> None:
-        left = self.sent_at + self._seconds - self.now()
-        if left <= 0:
+    def _plan(self, since: float, seconds: float) -> asyncio.TimerHandle:
+        return self._loop.call_at(since + seconds, self._beat, since, seconds)
+
+    def _beat(self, since: float, seconds: float) -> None:
+        if self.sent_at <= since:
             self._reads._nudge()  # noqa: SLF001
-        self._deadline = Deadline(left if left > 0 else self._seconds, self._beat)
+            self.sent_at = self.now()
+        self._timer = self._plan(self.sent_at, seconds)
 
 
 async def _pieces(

@@ -5,7 +5,6 @@ runs three Python calls for each event, and drops what it has buffered when a co
 """
 
 import asyncio
-from collections.abc import Callable
 from typing import Literal, Protocol, cast
 
 import aiohttp.connector
@@ -23,9 +22,6 @@ _MAX_HEAD_BYTES = 256 << 10
 
 class Receiver(Protocol):
     """Hears of one response. The call that has an `end`, or `on_no_answer`, is the last."""
-
-    def wake_after(self, handle: Callable[[bytes], None], data: bytes, /) -> None:
-        """Call `handle(data)`, and then run the readers that it has woken."""
 
     def on_head(self, status: int, headers: dict[str, str], /) -> None: ...
 
@@ -97,32 +93,11 @@ class Connection(asyncio.Protocol):
         self._is_head_told = self._is_complete = self._is_reusable = False
         self._bytes_without_body = 0
 
-    def _stop_lingering(self) -> None:
-        if self._linger is not None:
-            self._linger.cancel()
-            self._linger = None
-
     # The transport's callbacks.
 
     def data_received(self, data: bytes) -> None:
-        if self._receiver is not None:
-            self._receiver.wake_after(self._read, data)
-        elif self._is_complete:
-            self.close()
-        else:
-            self._read(data)
-
-    def connection_lost(self, error: Exception | None) -> None:
-        self._stop_lingering()
-        self._first_protocol.connection_lost(error)
-        self._lease.close()
-        self._owner.forget(self)
-        del self._parser  # It holds our methods.
-        has_length = "content-length" in self._headers or self._is_chunked()
-        end: BodyEnd = "broken" if error or has_length else "closed"
-        self._end(b"", end, str(error or "") or "it closed the connection")
-
-    def _read(self, data: bytes) -> None:
+        if self._is_complete:  # Nobody has asked for this.
+            return self.close()
         fault = ""
         try:
             self._parser.feed_data(data)
@@ -143,11 +118,23 @@ class Connection(asyncio.Protocol):
         elif body and self._receiver is not None:
             self._receiver.on_body(body, None, "")
 
+    def connection_lost(self, error: Exception | None) -> None:
+        self._first_protocol.connection_lost(error)
+        self._lease.close()
+        self._owner.forget(self)
+        del self._parser  # It holds our methods.
+        has_length = "content-length" in self._headers or self._is_chunked()
+        end: BodyEnd = "broken" if error or has_length else "closed"
+        self._is_reusable = False
+        self._end(b"", end, str(error or "") or "it closed the connection")
+
     def _end(self, body: bytes, end: BodyEnd, why: str) -> None:
         """The connection is let go first, so that the reader's next request can have it."""
         receiver, self._receiver = self._receiver, None
         has_head, is_silent = self._is_head_told, not self._bytes_without_body
-        self._stop_lingering()
+        if self._linger is not None:
+            self._linger.cancel()
+            self._linger = None
         # An endpoint may answer before it has read all of a request.
         if self._is_reusable and self.is_open and not self._transport.get_write_buffer_size():
             self.set_paused(False)

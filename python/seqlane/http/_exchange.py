@@ -56,7 +56,6 @@ class Exchange(Watcher):
 
     def start(self, feed: Feed, request: bytes) -> None:
         self._feed, self._request = feed, request
-        self.wake_after = feed.wake_after
         self._connection = self._connections.take_idle()
         if self._connection is None:
             self._connect_anew()

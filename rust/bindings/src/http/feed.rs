@@ -75,11 +75,14 @@ impl Feed {
         halt
     }
 
-    /// The credit that a pump earns is granted only as it leaves the table's lock.
+    /// The reader runs after each pump, and so may have earned the stream more credit.
     fn pump_while_granted(&self, py: Python<'_>) -> PyResult<Halt> {
         let table = self.table.get();
         loop {
-            let halt = table.update(py, |state| self.pump(&mut state.router))?;
+            let mut halt = Halt::NeedsBytes;
+            Scheduler::run_woken_by(self.scheduler.bind(py), || {
+                table.update(py, |state| halt = self.pump(&mut state.router))
+            })?;
             let is_paused = || table.lock().router.stream(self.key).is_some_and(|s| s.is_paused());
             if !matches!(halt, Halt::NeedsCredit) || is_paused() {
                 return Ok(halt);
@@ -163,13 +166,6 @@ impl Feed {
             Halt::Fault(Verdict::Stray(bytes)) => ("stray", bytes),
         };
         Ok(Some((name, PyBytes::new(py, sent))))
-    }
-
-    /// Calls `handle(argument)`, and then runs the readers that it has woken. That saves a turn of
-    /// the loop for each read of a socket.
-    fn wake_after(&self, handle: &Bound<'_, PyAny>, argument: &Bound<'_, PyAny>) -> PyResult<()> {
-        let scheduler = self.scheduler.bind(handle.py());
-        Scheduler::run_woken_by(scheduler, || handle.call1((argument,)).map(drop))
     }
 
     /// Finishes the stream with an error that is not yet redacted. Its chunks stay readable.
