@@ -52,6 +52,13 @@ async def test_it_rests_after_three_failures_and_then_gets_one_open_at_a_time():
         assert (await answers(provider, 10, at_once=10)).count("a") == 5
 
 
+async def test_after_one_failure_a_burst_does_not_pile_onto_it():
+    async with MemoryPool(first := Member("a", busy()), Member("b")) as pool:
+        await answer(pool.provider())
+        await answers(pool.provider(), 10, at_once=10)
+    assert first.opens == 2
+
+
 async def test_only_failures_in_a_row_count():
     async with MemoryPool(first := Member("a"), second := Member("b")) as pool:
         for first.error in [busy(), busy(), None] * 3:

@@ -6,7 +6,7 @@ import socket
 
 import pytest
 
-from seqlane import Fallback, Pool, Resolver, StreamError
+from seqlane import Fallback, Pool, Resolver, StreamError, StreamInterruptedError
 from seqlane.testing import FakeClient
 
 from ..support import asking, assert_interrupted, interrupted, provider_of, until
@@ -119,13 +119,26 @@ async def test_a_resting_target_is_still_tried_last():
 
 @pytest.mark.virtual_time
 async def test_a_pool_gets_one_try_before_the_next_target_and_is_passed_over_while_it_is_down():
-    members, spare = [Member("a", RuntimeError("a bug")) for _ in range(2)], Model("spare")
+    members, summaries = [Member("a", RuntimeError("a bug")) for _ in range(2)], []
+    spare = Model("spare", on_done=summaries.append)
     async with MemoryPool(*members) as pool:
         fallback = Fallback([pool.provider(), spare.provider])
         spare.reply("spare")
         assert (await answer(fallback), [each.opens for each in members]) == ("spare", [1, 0])
     spare.reply("spare")
-    assert await answer(fallback) == "spare"
+    assert (await answer(fallback), [each.attempt for each in summaries]) == ("spare", [2, 1])
+
+
+@pytest.mark.virtual_time
+async def test_after_its_rest_a_target_gets_one_open_at_a_time_until_one_succeeds():
+    first = Member("a", StreamInterruptedError(retry_after=2))
+    async with MemoryPool(first) as preferred, MemoryPool(Member("b")) as other:
+        fallback = Fallback([preferred.provider(), other.provider()])
+        assert await answer(fallback) == "b"
+        first.error = None
+        await asyncio.sleep(2)
+        assert (await answers(fallback, 10, at_once=10)).count("a") == 1
+        assert await answers(fallback, 10, at_once=10) == ["a"] * 10
 
 
 @pytest.mark.virtual_time
