@@ -10,7 +10,7 @@ import itertools
 import logging
 from collections.abc import Awaitable, Callable
 
-from .._core import MAX_INT, NativeConnection, Report, dumps, loads
+from .._core import MAX_INT, NativeConnection, Report, dumps, loads, option_names
 from .._log import log
 from .._streams.call import Call, Unsent
 from .._streams.stream import Stream
@@ -89,7 +89,7 @@ class Connection(NativeConnection):
     def open(self, call: Call) -> Awaitable[Stream]:
         if not (self.available and self.is_on_own_loop()):
             raise Unsent(self._why_no_open(call.stream_id), call.spent)
-        if not self.takes_options:
+        if not self.takes_options and option_names(call.request):
             refuse_options(call.request, self.errors)
         return self._open(call, self.table.watcher(call))
 

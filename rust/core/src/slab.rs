@@ -7,8 +7,8 @@ use crate::pages::Pages;
 
 /// Small enough that a slab, and the widest `str` made of it, stay in cache and off `mmap`.
 const SLAB_BYTES: usize = 24 << 10;
-/// Room for a few tokens.
-const SMALL_BYTES: usize = 256;
+/// Room for a few dozen tokens.
+const SMALL_BYTES: usize = 512;
 const SMALL_SPARES: usize = 1024;
 /// Enough for one read of a flood.
 const LARGE_SPARES: usize = 24;

@@ -36,10 +36,12 @@ impl<'a> ChunkFields<'a> {
     ) -> Result<(), Malformed> {
         let (start, hint) = (reader.offset(), &mut self.hint);
         reader.begin_object()?;
-        while let Some(key) = reader.next_field(&["type", "text", "toolCall", "argChars"])? {
+        while let Some(key) =
+            reader.next_field(&["type", "text", "toolCall", "argChars", "usage"])?
+        {
             match &*key {
                 "type" => {
-                    let name = fields::name(reader, &["text", "tool_call_args_delta"])?;
+                    let name = fields::name(reader, &["text", "tool_call_args_delta", "usage"])?;
                     self.type_name = name.valid().unwrap_or_default();
                     self.kind = Kind::named(&self.type_name);
                 }

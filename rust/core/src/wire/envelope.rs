@@ -41,13 +41,13 @@ impl<'a> EnvelopeFields<'a> {
     pub fn read(&mut self, line: &'a str, buffers: &mut Buffers) -> Result<(), Malformed> {
         let reader = &mut Reader::new(line);
         reader.begin_object()?;
-        while let Some(key) = reader.next_field(&["jsonrpc", "method", "params"])? {
+        while let Some(key) = reader.next_field(&["jsonrpc", "method", "params", "id", "result"])? {
             match &*key {
                 "jsonrpc" => {
                     self.is_version_2 =
                         fields::name(reader, &["2.0"])?.valid().as_deref() == Some("2.0");
                 }
-                "method" => self.method = fields::name(reader, &[CHUNK_METHOD])?,
+                "method" => self.method = fields::name(reader, &[CHUNK_METHOD, END_METHOD])?,
                 "params" => {
                     if self.params_json.is_some() {
                         self.params = Params::default();

@@ -36,7 +36,7 @@ impl<'a> Params<'a> {
     ) -> Result<(), Malformed> {
         let start = reader.offset();
         reader.begin_object()?;
-        while let Some(key) = reader.next_field(&["streamId", "seq", "chunk"])? {
+        while let Some(key) = reader.next_field(&["streamId", "seq", "chunk", "lastSeq"])? {
             match &*key {
                 "streamId" => self.stream_id = fields::name(reader, &[])?,
                 "seq" => self.seq = fields::int(reader)?,
