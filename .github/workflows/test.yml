@@ -21,7 +21,7 @@ jobs:
       - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
-      - run: sudo apt-get update && sudo apt-get install -y nats-server
+      - run: sudo apt-get update && sudo apt-get install -y nats-server redis-server
       - run: .ci/run
 
   other-pythons:
@@ -36,5 +36,5 @@ jobs:
       - uses: actions/setup-python@v7
         with:
           python-version: ${{ matrix.python }}
-      - run: sudo apt-get update && sudo apt-get install -y nats-server
+      - run: sudo apt-get update && sudo apt-get install -y nats-server redis-server
       - run: .ci/check-package python --test

@@ -38,8 +38,7 @@ class ClientTarget:
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self.router = client.router
-        self._table = table_of(self.router)
+        self._table = table_of(client.router)
         # A client's router need not have been given the plugin's id.
         self._errors = self._table.errors.for_plugin(client.plugin_id)
 

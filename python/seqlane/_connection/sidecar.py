@@ -99,11 +99,6 @@ class Sidecar:
         return self._router
 
     @property
-    def connection(self) -> Connection | None:
-        """What providers and pools open streams on, once it is started. It is no stable API."""
-        return self._connection
-
-    @property
     def accepts_options(self) -> bool:
         """Whether the sidecar has said that it takes `Request.options`."""
         return self._connection is not None and self._connection.takes_options
@@ -240,6 +235,11 @@ class Sidecar:
         self._output.follow(child.catch_up_stderr)
         self._connection = Connection(self._table, self._wrap(child), self._output)
         return child, self._connection
+
+
+def connection_of(sidecar: Sidecar) -> Connection | None:
+    """For seqlane's own use: what streams are opened on, once the sidecar is started."""
+    return sidecar._connection  # noqa: SLF001
 
 
 def _has_room_for_large_reads(limits: Limits) -> bool:

@@ -92,9 +92,10 @@ async def open_stream(
                 if not candidate.target.is_closed and await candidate.changed.wait(delay):
                     continue
             call.ref, call.model, call.effort = route.ref, route.model, route.effort
-            call.movable = candidate.member is not None
-            standings = routes[route], candidate.standing
-            settle = call.on_start = Trial(standings).settle if any(standings) else None
+            call.movable, settle = candidate.member is not None, None
+            if routes[route] or candidate.standing:
+                settle = Trial((routes[route], candidate.standing)).settle
+            call.on_start = settle
             try:
                 stream = await candidate.target.open(call)
                 return await _ready(stream) if until_first_chunk else stream
@@ -125,9 +126,18 @@ async def open_stream(
 
 
 def _choose(routes: Mapping[Route, Standing | None], failures: dict[_Choice, _Failure]) -> _Choice:
-    choices = [(route, candidate) for route in routes for candidate in route.candidates()]
-    if len(choices) == 1:
-        return choices[0]
+    choices = []
+    for route in routes:
+        for candidate in route.candidates():
+            choices.append((route, candidate))
+    return choices[0] if len(choices) == 1 else _best(choices, routes, failures)
+
+
+def _best(
+    choices: list[_Choice],
+    routes: Mapping[Route, Standing | None],
+    failures: dict[_Choice, _Failure],
+) -> _Choice:
     now, tried = asyncio.get_running_loop().time(), {route for route, _ in failures}
     places = {route: place for place, route in enumerate(routes)}
 

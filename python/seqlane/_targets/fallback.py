@@ -16,7 +16,7 @@ class Fallback:
     failing rests for `cooldown` seconds, and meanwhile goes last.
     """
 
-    def __init__(self, targets: Iterable[Routed], *, cooldown: float = COOLDOWN) -> None:
+    def __init__(self, targets: Iterable[object], *, cooldown: float = COOLDOWN) -> None:
         checked: tuple[Routed, ...] = check_items("targets", targets, _check_target)
         if not checked:
             raise ValueError("targets must not be empty")

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from .._connection.adapter import ClientTarget
 from .._connection.client import Client
 from .._connection.connection import CATALOG_TIMEOUT
-from .._connection.sidecar import Sidecar
+from .._connection.sidecar import Sidecar, connection_of
 from .._log import log
 from .._redaction import Errors
-from .._streams.router import table_of
+from .._streams.router import Router, table_of
 from .._streams.waits import Signal
 from .._values import Descriptor
 from .._values.refs import plugin_of
@@ -44,7 +44,9 @@ class LonePlugin:
 
     def __init__(self, client: Client) -> None:
         self.client = client
-        self._candidates: Sequence[Candidate] = ()
+        # A sidecar's own connection, or else an adapter for the router that the client has now.
+        self._connected: Sequence[Candidate] = ()
+        self._adapted: tuple[Router, Sequence[Candidate]] | None = None
         self._listed: list[Descriptor] | None = None
         self._fetch: asyncio.Task[None] | None = None
         self._fetched = Signal()
@@ -54,17 +56,16 @@ class LonePlugin:
         return table_of(self.client.router).errors
 
     def candidates(self, ref: str) -> Sequence[Candidate]:
+        if self._connected:
+            return self._connected
         client = self.client
-        if not isinstance(client, Sidecar):
-            # A client may have changed its router, as at a reconnect.
-            known = self._candidates and self._candidates[0].target
-            if not (isinstance(known, ClientTarget) and known.router is client.router):
-                self._candidates = [Candidate(ClientTarget(client))]
-        elif not self._candidates:
-            if (connection := client.connection) is None:
-                return [Candidate(ClientTarget(client))]
-            self._candidates = [Candidate(connection, connection.changed)]
-        return self._candidates
+        if isinstance(client, Sidecar) and (connection := connection_of(client)) is not None:
+            self._connected = [Candidate(connection, connection.changed)]
+            return self._connected
+        # A client may have changed its router, as at a reconnect.
+        if self._adapted is None or self._adapted[0] is not client.router:
+            self._adapted = client.router, [Candidate(ClientTarget(client))]
+        return self._adapted[1]
 
     def known(self) -> list[Descriptor]:
         return _own(self.client.plugin_id, [*self.client.providers, *(self._listed or ())])

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextvars import Context
 from typing import Self
 
-from .._connection.sidecar import Sidecar
+from .._connection.sidecar import Sidecar, connection_of
 from .._log import log
 from .._redaction import Errors
 from .._values.checks import check_number, check_type
@@ -119,7 +119,7 @@ class Pool(BasePool):
         if spare is not None:
             return spare
         sidecar: Sidecar = check_type("the factory's result", factory(), Sidecar)
-        if sidecar.connection or not sidecar.router.connected or sidecar in self._made:
+        if connection_of(sidecar) or not sidecar.router.connected or sidecar in self._made:
             raise ValueError("the factory must return a new Sidecar, and not start it")
         if self._plugin_id not in (None, sidecar.plugin_id):
             change = f"from {self._plugin_id!r} to {sidecar.plugin_id!r}"
@@ -167,10 +167,11 @@ class Pool(BasePool):
             raise RuntimeError(f"no member can be started: {self._members.last_cause}")
 
     def _admit(self, sidecar: Sidecar) -> None:
-        assert sidecar.connection is not None
+        connection = connection_of(sidecar)
+        assert connection is not None
         if self._health_timeout is not None:
-            sidecar.connection.fail_if_silent_for(self._health_timeout)
-        self._members.add(sidecar.connection)
+            connection.fail_if_silent_for(self._health_timeout)
+        self._members.add(connection)
 
     async def _keep(self, place: int) -> None:
         """Replace the member in one place whenever it is lost."""
@@ -180,10 +181,11 @@ class Pool(BasePool):
             await sidecar.wait()
             if loop.time() - started_at >= _HEALTHY_SECONDS:
                 failures = 0
-            assert sidecar.connection is not None
+            connection = connection_of(sidecar)
+            assert connection is not None
             # The cause is for the log, and so quotes no message of a sidecar's. An error may.
-            cause, detail = f"its sidecar {sidecar.connection.cause}", sidecar.connection.table.loss
-            del sidecar
+            cause, detail = f"its sidecar {connection.cause}", connection.table.loss
+            del sidecar, connection
             while cause and not members.is_closed:
                 failures += 1
                 delay = restart_delay(failures)
@@ -210,7 +212,7 @@ class Pool(BasePool):
         try:
             await sidecar.start()
         except Exception as error:
-            if (connection := sidecar.connection) is None:
+            if (connection := connection_of(sidecar)) is None:
                 return redact(str(error))
             self._members.errors = connection.errors  # For its stderr.
             if isinstance(error, SidecarError) and error.reason:
@@ -225,8 +227,8 @@ class Pool(BasePool):
         for sidecar in sidecars:
             if (task := self._owned.get(sidecar)) and not task.get_loop().is_closed():
                 task.cancel()
-            if sidecar.connection is not None:
-                sidecar.connection.refuse_opens()
+            if (connection := connection_of(sidecar)) is not None:
+                connection.refuse_opens()
 
     async def _close(self, sidecars: list[Sidecar]) -> None:
         self._retire(sidecars)
@@ -251,7 +253,7 @@ def restart_delay(failures: int) -> float:
 
 def _takes_opens(sidecar: Sidecar) -> bool:
     """A member that is leaving is about to be replaced, as one that is down is."""
-    return sidecar.connection is not None and sidecar.connection.available
+    return (connection := connection_of(sidecar)) is not None and connection.available
 
 
 def _check_factory(factory: _Factory) -> _Factory:
