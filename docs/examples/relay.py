@@ -43,5 +43,6 @@ async def relay(path: str, http: Request):
         body += piece
         if len(body) > MAX_BODY_BYTES:
             raise HTTPException(413, f"the body is over {MAX_BODY_BYTES} bytes")
-    headers = {name: http.headers[name] for name in PASSED_HEADERS if name in http.headers}
-    return EventResponse(fallbacks[path].stream(body, headers=headers, first_chunk_timeout=120))
+    passed = (name for name in PASSED_HEADERS if name in http.headers)
+    headers = {name: ",".join(http.headers.getlist(name)) for name in passed}
+    return EventResponse(fallbacks[path].stream(body, headers=headers))

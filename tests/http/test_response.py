@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 import functools
 import json
+import re
 
 import pytest
 
-from seqlane import Chunk, Router, ToolCall, Usage, sse
+from seqlane import Chunk, ProviderFailedError, ReplyStore, Router, ToolCall, Usage, sse
 
 from ..support import complete, interrupted, text, waiting
 from .support import ASK, DONE, HI, ROLE, connected, event
@@ -200,3 +201,24 @@ async def test_another_encoding_can_be_given():
 
     response = EventResponse(complete([text("a")]), encode=functools.partial(encode, prefix=b">"))
     assert (await Client(response).answer())[2] == b">a"
+
+
+async def test_a_kept_reply_is_resumed_by_its_ids_until_204():
+    async def failing():
+        yield "a"
+        yield "b"
+        raise ProviderFailedError("no more")
+
+    async def answer(after, name="r"):
+        return await Client(EventResponse(store.attach(name, owner="ann", after=after))).answer()
+
+    async with ReplyStore() as store:
+        await store.start("r", failing, owner="ann")
+        *_, body = await answer(None)
+        events = [each + b"\n\n" for each in body.split(b"\n\n")[:-1]]
+        ids = [re.match(rb"id: (.+)\n", each)[1].decode() for each in events]
+        assert (len(set(ids)), b"event: error" in events[-1]) == (3, True)
+        for count, after in enumerate(ids, 1):
+            status, _, body = await answer(after)
+            assert (status, body) == (200 if events[count:] else 204, b"".join(events[count:]))
+        assert [(await answer("nonsense"))[0], (await answer(None, "other"))[0]] == [400, 404]

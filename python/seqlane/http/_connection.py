@@ -97,7 +97,8 @@ class Connection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         if self._is_complete:  # Nobody has asked for this.
-            return self.close()
+            self.close()
+            return
         fault = ""
         try:
             self._parser.feed_data(data)

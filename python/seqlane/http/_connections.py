@@ -39,9 +39,9 @@ class Connections:
     async def connect(self) -> Connection:
         """Raises a `StreamError` that is not yet redacted."""
         url, proxy, loop = self._address.url, self._address.proxy, asyncio.get_running_loop()
-        request = aiohttp.ClientRequest("POST", url, proxy=proxy, loop=loop)
         timeout = aiohttp.ClientTimeout(connect=_CONNECT_SECONDS)
         try:
+            request = aiohttp.ClientRequest("POST", url, proxy=proxy, loop=loop)
             lease = await self._connector.connect(request, [], timeout)
             if lease.closed:
                 lease.close()

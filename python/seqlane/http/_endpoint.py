@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 from .._core import Feed, Opening, dumps, prepare_body
 from .._dialects.answer import WholeAnswer
 from .._redaction import Errors
-from .._streams.call import Call
+from .._streams.call import Call, Unsent
 from .._streams.stream import Stream
 from .._streams.table import StreamTable
 from .._targets.choice import Candidate, Route, Routed, check_retries, open_stream
@@ -137,7 +137,7 @@ class _EndpointTarget:
         if not is_streamed:
             call = dataclasses.replace(call, first_chunk_timeout=None)
         if self.is_closed:
-            raise table.errors.disconnected("the endpoint is closed", None)
+            raise Unsent(table.errors.disconnected("the endpoint is closed", None))
         exchange = Exchange(table, call, self._connections(), max_bytes, headers)
         stream = table.register(None, call, exchange)
         if not is_streamed:

@@ -9,7 +9,6 @@ use pyo3::{PyTraverseError, PyVisit};
 use seqlane_core::dialect::{BodyEnd, Dialect, Relay, Step, Verdict};
 use seqlane_core::{ErrorDetails, Interruption, Key, Outcome, ProviderError, Router};
 
-use crate::event_loop::Scheduler;
 use crate::streams::{Mode, NativeStream, NativeTable, Read};
 use crate::time::{now, seconds};
 use crate::values;
@@ -34,7 +33,6 @@ struct Progress {
 #[pyclass(frozen, module = "seqlane._core")]
 pub struct Feed {
     table: Py<NativeTable>,
-    scheduler: Py<Scheduler>,
     key: Key,
     id: Box<[u8]>,
     read_ahead_bytes: usize,
@@ -75,14 +73,11 @@ impl Feed {
         halt
     }
 
-    /// The reader runs after each pump, and so may have earned the stream more credit.
+    /// The credit that a pump earns is granted only as it leaves the table's lock.
     fn pump_while_granted(&self, py: Python<'_>) -> PyResult<Halt> {
         let table = self.table.get();
         loop {
-            let mut halt = Halt::NeedsBytes;
-            Scheduler::run_woken_by(self.scheduler.bind(py), || {
-                table.update(py, |state| halt = self.pump(&mut state.router))
-            })?;
+            let halt = table.update(py, |state| self.pump(&mut state.router))?;
             let is_paused = || table.lock().router.stream(self.key).is_some_and(|s| s.is_paused());
             if !matches!(halt, Halt::NeedsCredit) || is_paused() {
                 return Ok(halt);
@@ -96,18 +91,16 @@ impl Feed {
     #[new]
     fn new(
         table: Py<NativeTable>,
-        stream: &Bound<'_, NativeStream>,
+        stream: &NativeStream,
         dialect: &str,
         is_streamed: bool,
         max_bytes: usize,
         read_ahead_bytes: usize,
     ) -> PyResult<Self> {
-        let (py, stream) = (stream.py(), stream.get());
         let dialect = Dialect::named(dialect).ok_or_else(|| PyValueError::new_err("no dialect"))?;
         let relay = Relay::new(dialect, is_streamed, max_bytes);
         Ok(Self {
             table,
-            scheduler: stream.waiter.get().scheduler.clone_ref(py),
             key: stream.key,
             id: stream.inspect(|stream| stream.id().as_bytes().into())?,
             read_ahead_bytes,
@@ -192,7 +185,6 @@ impl Feed {
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-        visit.call(&self.table)?;
-        visit.call(&self.scheduler)
+        visit.call(&self.table)
     }
 }

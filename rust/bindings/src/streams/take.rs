@@ -94,7 +94,13 @@ pub fn events(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
             }
         }
     });
-    let build = || PyBytes::new_with(py, out.len(), |bytes| Ok(bytes.copy_from_slice(&out)));
+    // `PyBytes::new` panics when memory runs out.
+    let build = || {
+        PyBytes::new_with(py, out.len(), |bytes| {
+            bytes.copy_from_slice(&out);
+            Ok(())
+        })
+    };
     let item = (count > 0).then(|| or_report_lost(stream, count, build));
     Ok(Taken { item: item.transpose()?.map(|bytes| bytes.into_any().unbind()), has_events })
 }
