@@ -9,10 +9,10 @@ from seqlane import (
     SidecarError,
     StreamInterruptedError,
     UnknownProviderError,
+    UnknownReplyError,
 )
 from seqlane._dialects.errors import event_error, http_error
 from seqlane._dialects.refusals import error_response
-from seqlane._values.errors import UnknownReplyError
 
 from ..support import KEY
 
