@@ -19,6 +19,7 @@ except ImportError as error:
 
 __all__ = ["EventResponse"]
 
+_CLIENT_LEFT = 499
 _EVENT_HEADERS = {
     b"content-type": b"text/event-stream; charset=utf-8",
     # Caches and compressing proxies would hold events back, and so would nginx.
@@ -45,6 +46,7 @@ class EventResponse(Response):
             raise TypeError(f"source must be an Opening or a Stream, not {type(source).__name__}")
         self._source = source
         self._encode = encode
+        self._has_started = False
         self.status_code = 200
         self.background = None
         self.init_headers(headers)
@@ -59,6 +61,8 @@ class EventResponse(Response):
         except OSError:  # It is a `TimeoutError` too.
             if not client_leaves.expired():
                 raise
+            if not self._has_started:  # An HTTP middleware raises if no response comes.
+                await Response(status_code=_CLIENT_LEFT)(scope, receive, send)
         else:
             watch.cancel()
             await send({"type": "http.response.body", "body": rest})
@@ -106,6 +110,7 @@ class EventResponse(Response):
         return body
 
     def _start(self, defaults: Mapping[bytes, bytes]) -> Message:
+        self._has_started = True
         given = dict(self.raw_headers)
         headers = [*(each for each in defaults.items() if each[0] not in given), *self.raw_headers]
         return {"type": "http.response.start", "status": self.status_code, "headers": headers}

@@ -4,7 +4,7 @@ import asyncio
 import functools
 from collections.abc import Callable
 
-from .._core import Report
+from .._core import Report, layout_needs
 from .._streams.call import Call, Unsent
 from .._streams.router import table_of
 from .._streams.stream import Stream
@@ -13,6 +13,7 @@ from .._streams.waits import Deadline
 from .._values import OpenParams
 from .._values.errors import SeqlaneError, StreamInterruptedError
 from .client import Client
+from .layouts import refuse_needs
 from .target import not_running, refuse_options
 
 # Once its stream has failed, a client gets this long to hand over an answer that it already has,
@@ -50,6 +51,8 @@ class ClientTarget:
             raise not_running(self._errors, call)
         if not getattr(self._client, "accepts_options", False):
             refuse_options(call.request, table.errors)
+        if needs := layout_needs(call.request):
+            refuse_needs(needs, call.ref, self._client.providers, table.errors)
         watcher = _OpenWatcher(table, call)
         stream = table.register(call.stream_id, call, watcher)
         try:

@@ -10,7 +10,7 @@ import itertools
 import logging
 from collections.abc import Awaitable, Callable
 
-from .._core import MAX_INT, NativeConnection, Report, dumps, loads, option_names
+from .._core import MAX_INT, NativeConnection, Report, dumps, layout_needs, loads, option_names
 from .._log import log
 from .._streams.call import Call, Unsent
 from .._streams.stream import Stream
@@ -22,6 +22,7 @@ from .._values.errors import StreamError
 from .._wire import handshake, protocol
 from .._wire.extensions import announce, read_extensions
 from .._wire.protocol import Failure, Json
+from .layouts import refuse_needs
 from .output import Output
 from .target import refuse_options, why_not_this_loop
 
@@ -91,6 +92,8 @@ class Connection(NativeConnection):
             raise Unsent(self._why_no_open(call.stream_id), call.spent)
         if not self.takes_options and option_names(call.request):
             refuse_options(call.request, self.errors)
+        if needs := layout_needs(call.request):
+            refuse_needs(needs, call.ref, self.providers, self.errors)
         return self._open(call, self.table.watcher(call))
 
     async def ask(self, params: OpenParams) -> bool:
@@ -104,6 +107,8 @@ class Connection(NativeConnection):
             raise self._why_no_open(stream_id)
         if not self.takes_options:
             refuse_options(params.request, errors)
+        if needs := layout_needs(params.request):
+            refuse_needs(needs, params.provider_ref, self.providers, errors)
         call = Call(
             params.request, {}, None, None, params.provider_ref, params.model, params.effort
         )
