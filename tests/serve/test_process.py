@@ -12,7 +12,7 @@ import pytest
 
 import seqlane
 
-from ..support import KEY
+from ..support import KEY, ask
 from .hosts import OPEN, OURS, hello, line, opening
 
 SIDECAR = """
@@ -244,6 +244,48 @@ def test_a_providers_forked_worker_can_be_terminated():
     with sidecar(changes) as child:
         child.open()
         assert child.receive()["error"] == "-15"
+
+
+FORKING = """
+import os, sys, seqlane
+server = seqlane.serve.Server("demo", "1")
+
+@server.provider("fake/x")
+async def reply(call):
+    how = call.request.messages[0].content
+    yield "status "
+    if pid := os.fork():
+        yield str(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+    elif how == "exits":
+        sys.exit(7)
+    elif how == "raises":
+        os.execv("/no/such/program", ["program"])
+    elif how == "yields":
+        yield "the fork's words"
+
+server.run()
+"""
+
+
+async def test_a_fork_that_leaves_its_generator_exits_and_harms_no_reply():
+    async with seqlane.Sidecar("demo", [sys.executable, "-c", FORKING]) as child:
+        for how, status in {"returns": 0, "exits": 7, "raises": 1, "yields": 1}.items():
+            assert (await ask(child, how)).text == f"status {status}"
+    assert "FileNotFoundError" in child.stderr_tail
+    assert "a forked process cannot yield" in child.stderr_tail
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="no eager tasks")
+def test_a_lifespan_may_make_tasks_eager():
+    changes = """
+        async def start(): asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+        async def work(): raise seqlane.ProviderFailedError("at once")
+    """
+    with sidecar(changes) as child:
+        child.open()
+        assert child.receive() == {"streamId": "s", "lastSeq": 1, "error": "at once"}
+        child.stdin.close()
+        assert child.outcome() == (0, ["starting", "closed", "stopped"])
 
 
 def test_with_no_host_it_exits_quietly_and_leaves_a_terminal_blocking():

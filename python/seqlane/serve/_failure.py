@@ -6,7 +6,7 @@ import os
 import sys
 import traceback
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from .._redaction import Errors, Redactor, fixed_words, for_operator, secrets_in
 from .._values.errors import CALLER_STATUSES, StreamError, StreamInterruptedError
@@ -30,6 +30,25 @@ def errors_of(plugin_id: str) -> Errors:
 def print_traceback(error: BaseException, redactor: Redactor) -> None:
     with contextlib.suppress(OSError, ValueError):  # Stderr may have gone with the host.
         print(redactor.text("".join(traceback.format_exception(error))), file=sys.stderr)
+
+
+def exit_status(error: BaseException | None) -> int:
+    """What a process exits with after `error`."""
+    code = error.code if isinstance(error, SystemExit) else error
+    return code if isinstance(code, int) else int(code is not None)
+
+
+def exit_fork(error: BaseException | None, redactor: Redactor) -> NoReturn:
+    """End a process that a generator has forked, once it leaves that generator.
+
+    It shares its parent's pipes and selector, so even its clean-up would end the parent's streams.
+    """
+    try:
+        if error is not None and not isinstance(error, SystemExit):
+            print_traceback(error, redactor)
+        sys.stdout.flush()
+    finally:
+        os._exit(exit_status(error))
 
 
 def ending_for(error: BaseException, redactor: Redactor, with_details: bool) -> Ending:

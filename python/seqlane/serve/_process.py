@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 
 from .._transport import StdioTransport, claim_stdio
-from ._failure import errors_of, print_traceback
+from ._failure import errors_of, exit_status, print_traceback
 from ._service import Service
 from ._session import Session
 
@@ -108,8 +108,7 @@ class _Process:
             self._session.drain()
 
     def _on_exit(self, error: BaseException) -> None:
-        code = (error.code or 0) if isinstance(error, SystemExit) else 1
-        self._status = code if isinstance(code, int) else 1
+        self._status = exit_status(error)
         self._exit_in(self._service.limits.shutdown_timeout + _EXIT_SECONDS)
         self._call_off_start()
         if self._session is not None:

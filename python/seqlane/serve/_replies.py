@@ -1,6 +1,7 @@
 """The replies of one connection: a task for each runs its generator, and sends what it yields."""
 
 import asyncio
+import os
 from contextvars import copy_context
 from types import AsyncGeneratorType
 
@@ -9,7 +10,7 @@ from .._redaction import Redactor
 from .._values import ChunkError, OpenParams
 from .._values.errors import ProviderFailedError, StreamError, StreamInterruptedError
 from .._wire.extensions import Extensions
-from ._failure import Ending, ending_for
+from ._failure import Ending, ending_for, exit_fork
 from ._service import Handler
 from ._writer import Writer
 
@@ -27,6 +28,7 @@ class Replies:
         self._redactor = redactor
         self._loop = asyncio.get_running_loop()
         self._context = copy_context()
+        self._process = os.getpid()
         self._tasks: dict[Sender, asyncio.Task[None]] = {}
         self._waiting_for_credit: dict[Sender, asyncio.Future[None]] = {}
 
@@ -39,7 +41,9 @@ class Replies:
         sender = Sender(self._writer.outbox, call.stream_id, call.seq_base, credit)
         self.by_id[call.stream_id] = sender
         running = self._run(sender, handler, call)
-        self._tasks[sender] = self._loop.create_task(running, context=self._context.copy())
+        task = self._loop.create_task(running, context=self._context.copy())
+        if not task.done():  # An eager task can be.
+            self._tasks[sender] = task
 
     def grant(self, sender: Sender, limit: int) -> None:
         waiter = self._waiting_for_credit.get(sender)
@@ -81,12 +85,17 @@ class Replies:
                 await generator.aclose()
                 raise
         except BaseException as error:
+            if os.getpid() != self._process:
+                exit_fork(error, self._redactor)
             ending = ending_for(error, self._redactor, self.host is not None and self.host.errors)
             if isinstance(error, SystemExit | KeyboardInterrupt):
-                self._tasks[sender].add_done_callback(asyncio.Task.exception)  # Or asyncio logs it.
+                if task := asyncio.current_task():
+                    task.add_done_callback(asyncio.Task.exception)  # Or asyncio logs it.
                 raise
         finally:
-            del self._tasks[sender]
+            if os.getpid() != self._process:
+                exit_fork(None, self._redactor)
+            self._tasks.pop(sender, None)
             if not sender.ended:
                 self._ended(sender, sender.end(*ending))
 
@@ -108,6 +117,8 @@ class Replies:
             await released
         elif sender.ended:  # The generator caught its cancellation and went on.
             raise asyncio.CancelledError
+        elif os.getpid() != self._process:
+            exit_fork(RuntimeError("a forked process cannot yield to the host"), self._redactor)
         else:
             raise _why_not_sent(item)
 

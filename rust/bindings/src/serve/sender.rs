@@ -23,6 +23,7 @@ pub struct Sender {
     stream_id: Py<PyString>,
     #[pyo3(get)]
     ended: bool,
+    process: u32,
 }
 
 #[pymethods]
@@ -49,11 +50,16 @@ impl Sender {
     ) -> PyResult<Self> {
         let credit = credit.filter(|_| outbox.get().lock().core.host().credit);
         let core = outbox::Sender::new(&values::wtf8(stream_id)?, seq_base, credit);
-        Ok(Self { core, outbox, stream_id: stream_id.clone().unbind(), ended: false })
+        let stream_id = stream_id.clone().unbind();
+        Ok(Self { core, outbox, stream_id, ended: false, process: crate::process::id() })
     }
 
     #[pyo3(signature = (item, /))]
     fn send(&mut self, py: Python<'_>, item: &Bound<'_, PyAny>) -> PyResult<u8> {
+        // A fork shares the pipe, and its copy of the outbox may be locked for good.
+        if self.ended || self.process != crate::process::id() {
+            return Ok(Self::NOT_SENT);
+        }
         if let Ok(text) = item.cast::<PyString>() {
             let text = values::wtf8(text)?;
             return self.push(Outgoing { kind: Kind::Text, text: &text, extras: None });
@@ -113,9 +119,6 @@ impl Sender {
 impl Sender {
     #[inline]
     fn push(&mut self, chunk: Outgoing<'_>) -> PyResult<u8> {
-        if self.ended {
-            return Ok(Self::NOT_SENT);
-        }
         let next = self.core.send(&mut self.outbox.get().lock().core, chunk, now());
         next.map(flags).map_err(|error| {
             let (kind, limit) = (chunk.kind.name(), error.max_frame_bytes);
