@@ -22,6 +22,7 @@ from ..support import (
     until,
 )
 from .pools import kill
+from .stopped_clock import pass_time, stopped_clock
 
 pytestmark = pytest.mark.one_loop
 
@@ -109,11 +110,15 @@ async def test_other_streams_answers_and_cancels_go_on():
         assert sidecar.router.stats.backlog_bytes == 0
 
 
+@pytest.mark.virtual_time
 async def test_a_paused_stream_has_no_deadline_and_its_summary_waits():
     summaries = []
-    async with Pool(lambda: flood(summaries.append, idle_timeout=0.5), health_timeout=0.8) as pool:
+    pool = Pool(lambda: flood(summaries.append, idle_timeout=0.5), health_timeout=0.8)
+    async with stopped_clock(), pool:
         stream = await paused(pool, plan(2000))
-        await asyncio.sleep(1.2)
+        for _ in range(4):
+            await pass_time(0.3)
+            await pool.sidecars[0].catalog()
         assert stream.id not in [each.stream_id for each in summaries]
         assert await by_text(stream) == text_of(2000)
         assert (summaries[-1].stream_id, summaries[-1].error) == (stream.id, None)
@@ -198,6 +203,16 @@ async def test_late_readers_of_more_than_the_total_all_finish(readers, mebibytes
         assert sidecar.router.stats.evicted == 0
         if reloading:
             await reloading
+
+
+async def test_late_readers_of_texts_that_are_too_large_for_a_frame_all_finish():
+    size = 9 << 20
+    limits = {"read_ahead_bytes": None, "max_stream_bytes": 16 << 20, "max_total_bytes": 16 << 20}
+    async with flood(**limits) as sidecar:
+        request = asking(plan(1, size))
+        streams = [await provider_of(sidecar).stream(request) for _ in range(6)]
+        await filled(sidecar)
+        assert [await length_of(stream) for stream in streams] == [size] * 6
 
 
 async def test_a_reader_goes_on_while_stalled_ones_hold_the_whole_budget():

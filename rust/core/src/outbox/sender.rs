@@ -14,6 +14,9 @@ const TURN_BYTES: usize = 256 << 10;
 pub const MAX_SHARES: u32 = 16;
 /// The most text that is merged into a frame while it waits for the pace.
 const MERGED_BYTES: usize = 64 << 10;
+/// The most text in a piece of a chunk that had to be split. A paused stream's last chunk can go
+/// past its credit, so pieces as large as a frame would soon overdraw the host's budget.
+const PIECE_BYTES: usize = 256 << 10;
 
 /// A chunk of any type but error and unknown.
 #[derive(Clone, Copy, Debug)]
@@ -243,7 +246,7 @@ impl Sender {
         Ok(())
     }
 
-    /// Sends the text in halves. A signature goes with the last.
+    /// Halves the text until its pieces can be sent. A signature goes with the last.
     #[cold]
     fn split(
         &mut self,
@@ -255,8 +258,12 @@ impl Sender {
             return Err(TooLarge { max_frame_bytes: outbox.host.max_frame_bytes });
         };
         let (first, second) = chunk.text.split_at(middle);
-        self.push(outbox, Outgoing { text: first, extras: None, ..chunk }, now)?;
-        self.push(outbox, Outgoing { text: second, ..chunk }, now)
+        let halves =
+            [Outgoing { text: first, extras: None, ..chunk }, Outgoing { text: second, ..chunk }];
+        halves.into_iter().try_for_each(|half| match half.text.len() > PIECE_BYTES {
+            true => self.split(outbox, half, now),
+            false => self.push(outbox, half, now),
+        })
     }
 }
 
