@@ -38,6 +38,7 @@ from ..support import (
     set_constant,
     turns,
 )
+from .stopped_clock import pass_time, stopped_clock
 from .wrapper import Wrapper
 
 HI = [Message("user", "hi")]
@@ -122,11 +123,17 @@ async def test_a_subclass_of_sidecar_takes_the_same_path_alone_and_in_a_pool(is_
         assert (await ask(client)).text == "hi"
 
 
+@pytest.mark.virtual_time
 async def test_a_sidecar_that_stays_busy_is_busy_through_a_wrapper_too():
     done, script = [], "def on_open(call): write(refusal(call, -32099, 'busy'))"
-    async with puppet(script, limits=Limits(open_timeout=0.3), on_done=done.append) as sidecar:
+    sidecar = puppet(script, limits=Limits(open_timeout=0.3), on_done=done.append)
+    async with stopped_clock(), sidecar:
+        asked = asyncio.create_task(ask(Wrapper(sidecar)))
+        while "open" not in await report_of(sidecar):
+            pass
+        await pass_time(0.5)
         with interrupted("busy", "too busy"):
-            await ask(Wrapper(sidecar))
+            await asked
     assert [summary.error.reason for summary in done] == ["busy"]
 
 

@@ -1,11 +1,11 @@
 """Requests, cancels and flow, against children that behave as the Go SDK does and worse."""
 
 import asyncio
-import time
 
 import pytest
 
 from seqlane import Limits, Message, Request
+from seqlane._connection.sidecar import connection_of
 
 from ..support import (
     ask,
@@ -16,9 +16,11 @@ from ..support import (
     puppet,
     read_all,
     report_of,
-    run_python,
     waiting,
 )
+from ..virtual import block_loop
+from .peer import connected, echo, ignore
+from .stopped_clock import pass_time, stopped_clock
 
 # Each request runs on its own thread, and those past the capacity are refused.
 SDK = """
@@ -80,13 +82,14 @@ async def test_a_stalled_reader_holds_up_nobody_and_overflows_alone():
         assert (await report_of(sidecar)).count("cancel") == 1
 
 
+@pytest.mark.virtual_time
 async def test_a_flood_completes_though_the_loop_was_blocked_past_every_timeout():
     limits = Limits(idle_timeout=0.4, gap_timeout=0.4, open_timeout=0.4)
-    async with puppet(FLOOD, limits=limits) as sidecar:
+    async with stopped_clock(), puppet(FLOOD, limits=limits) as sidecar:
         flood = await provider_of(sidecar).stream(asking("100000"))
         behind_the_flood = asyncio.create_task(ask(sidecar, "late"))
         await asyncio.sleep(0)
-        time.sleep(0.7)
+        block_loop(0.7)
         assert (await flood.collect()).text == "tiny" * 100_000
         assert (await behind_the_flood).text == "late"
 
@@ -126,50 +129,42 @@ async def test_a_cancelled_write_leaves_no_half_frame():
         assert (await ask(sidecar, "next")).text == "next"
 
 
+@pytest.mark.virtual_time
 async def test_a_large_request_is_written_through_slow_turns_of_the_loop():
-    async with puppet(limits=Limits(write_timeout=0.5)) as sidecar:
+    async with stopped_clock(), puppet(limits=Limits(write_timeout=0.5)) as sidecar:
         padded = Request([Message("user", "x" * 7_500_000), Message("user", "stall")])
         opening = asyncio.create_task(provider_of(sidecar).stream(padded))
-        for _ in range(8):
+        transport, consumed = connection_of(sidecar).transport, 0
+        while not opening.done():
+            if consumed < (consumed := transport.consumed):
+                block_loop(0.1)
             await asyncio.sleep(0)
-            time.sleep(0.1)
         async with await opening:
             assert sidecar.alive
 
 
-@pytest.mark.one_loop
+@pytest.mark.virtual_time
 async def test_a_queue_of_requests_outlasts_the_write_timeout_while_the_child_reads():
-    script = "def on_open(call): echo(call); time.sleep(0.08)"
-    async with puppet(script, limits=Limits(write_timeout=0.5)) as sidecar:
-        replies = await asyncio.gather(*(ask(sidecar, "x" * 200_000) for _ in range(14)))
+    async def slow_answer():
+        reply = await ask(sidecar, "x" * 200_000)
+        await pass_time(0.04)
+        return reply
+
+    async with stopped_clock(), puppet(limits=Limits(write_timeout=0.5)) as sidecar:
+        replies = await asyncio.gather(*(slow_answer() for _ in range(40)))
     assert {len(reply.text) for reply in replies} == {200_000}
 
 
-def test_a_stop_of_the_host_that_ends_just_before_the_open_timeout_fails_no_open():
-    script = """
-        def on_open(call):
-            if call is received[2]:
-                os.kill(os.getppid(), signal.SIGSTOP)
-                time.sleep(0.7)
-                os.kill(os.getppid(), signal.SIGCONT)
-                time.sleep(0.2)
-            echo(call)
-    """
-    host = """
-        import asyncio, sys
-        from seqlane import Limits
-        from tests.support import ask, puppet
-
-        async def main():
-            async with puppet(sys.argv[1], limits=Limits(open_timeout=0.8)) as sidecar:
-                asks = (ask(sidecar) for _ in range(30))
-                outcomes = await asyncio.gather(*asks, return_exceptions=True)
-            print([each.reason for each in outcomes if isinstance(each, Exception)])
-
-        asyncio.run(main())
-    """
-    result = run_python(host, script)
-    assert (result.stdout, result.stderr) == ("[]\n", "")
+@pytest.mark.virtual_time
+async def test_a_stop_of_the_host_that_ends_just_before_the_open_timeout_fails_no_open():
+    async with connected(limits=Limits(open_timeout=0.8), open=ignore) as peer:
+        asks = asyncio.gather(*(peer.ask() for _ in range(30)))
+        await peer.verbs()
+        block_loop(0.7)
+        await asyncio.sleep(0.2)
+        peer.replies["open"] = echo
+        peer.send(b"".join(map(echo, peer.got("open"))))
+        assert await asks == ["hi"] * 30
 
 
 async def test_an_acknowledged_cancel_frees_the_slot_of_an_open_that_is_never_answered():
