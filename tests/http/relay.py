@@ -1,4 +1,4 @@
-"""Runs the example relay under uvicorn."""
+"""Runs the example relay, or another app, under uvicorn."""
 
 import contextlib
 import os
@@ -9,11 +9,15 @@ import sys
 from ..support import ROOT
 
 
-@contextlib.contextmanager
 def running_relay(*upstreams, **settings):
+    return running_app("relay", ROOT / "docs/examples", UPSTREAMS=" ".join(upstreams), **settings)
+
+
+@contextlib.contextmanager
+def running_app(module, folder, **settings):
     """Gives its address and process. On the way out, the log must hold no error."""
-    env = os.environ | settings | {"UPSTREAMS": " ".join(upstreams), "no_proxy": "127.0.0.1"}
-    command = [sys.executable, "-m", "uvicorn", "relay:app", f"--app-dir={ROOT}/docs/examples"]
+    env = os.environ | settings | {"no_proxy": "127.0.0.1"}
+    command = [sys.executable, "-m", "uvicorn", f"{module}:app", f"--app-dir={folder}"]
     command += ["--host=127.0.0.1", "--port=0", "--no-access-log"]
     with subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True) as process:
         try:
