@@ -2,8 +2,10 @@
 
 import asyncio
 import base64
+import itertools
 import random
 import re
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,6 +16,18 @@ from ..support import KEY, until
 pytestmark = pytest.mark.one_loop
 
 BEGIN, END = (f"-----{word} RSA PRIVATE" + " KEY-----" for word in ("BEGIN", "END"))
+
+
+@pytest.fixture
+def seconds_a_line():
+    return 1e-4
+
+
+@pytest.fixture(autouse=True)
+def steady_clock(monkeypatch, seconds_a_line):
+    """How many lines fit a turn would otherwise depend on the machine."""
+    clock = SimpleNamespace(monotonic=itertools.count(0, seconds_a_line).__next__)
+    monkeypatch.setattr("seqlane._redaction.lines.time", clock)
 
 
 def key_lines(size):
@@ -98,6 +112,7 @@ async def test_a_burst_arrives_whole_over_several_turns():
     assert heard == sent
 
 
+@pytest.mark.parametrize("seconds_a_line", [1e-4, 1])
 @pytest.mark.parametrize("read_bytes", [4099, 1 << 16])
 async def test_a_flood_is_skipped_and_counted_and_its_end_is_kept(read_bytes):
     heard = lines_of(f"{'flood ' * 20}\n" * 100_000 + "the cause", read_bytes)

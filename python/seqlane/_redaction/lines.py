@@ -99,9 +99,11 @@ class StderrLines:
             self._pause = None
         if self._backlog and not self._backlog.endswith(b"\n"):
             self._backlog += b"\n"
-        # The last lines are the likeliest to say why the sidecar ended.
+        # The last lines are the likeliest to say why the sidecar ended, so the very last is shown
+        # however slow the others were.
+        last_line_bytes = len(self._backlog) - self._backlog.rfind(b"\n", 0, -1) - 1
         for kept_bytes in (_BACKLOG_BYTES, _LAST_WORDS_BYTES, 0):
-            self._keep_last(kept_bytes)
+            self._keep_last(max(kept_bytes, last_line_bytes))
             self._deliver(_FLUSH_SECONDS)
 
     def _take_turn(self) -> None:
