@@ -19,6 +19,7 @@ except ImportError as error:
 
 __all__ = ["EventResponse"]
 
+# nginx's status for it, which only logs and metrics see.
 _CLIENT_LEFT = 499
 _EVENT_HEADERS = {
     b"content-type": b"text/event-stream; charset=utf-8",

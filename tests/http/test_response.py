@@ -180,6 +180,7 @@ async def test_a_client_that_leaves_at_any_moment_closes_the_endpoints_connectio
         client.leaves.set()
         await exchange.closed.wait()
         await client.task
+    assert moment in ("silent", "stalled") or (await client.answer())[0] == 499
     assert (summaries[0].error.reason, summaries[1:]) == ("cancelled", ["background"])
 
 
