@@ -9,7 +9,7 @@ import pytest
 from seqlane import Fallback, Pool, Resolver, StreamError, StreamInterruptedError
 from seqlane.testing import FakeClient
 
-from ..support import asking, assert_interrupted, interrupted, provider_of, until
+from ..support import asking, assert_interrupted, counted, interrupted, provider_of, until
 from .memory_pool import Member, MemoryPool, answer, answers, now
 from .pools import Factory
 
@@ -203,3 +203,101 @@ async def test_each_target_gets_its_own_model_and_effort_and_the_requests_metada
 def test_a_bad_argument_is_named(call, kind, saying):
     with pytest.raises(kind, match=saying):
         call(Model("a").provider)
+
+
+@pytest.mark.virtual_time
+@pytest.mark.parametrize("error", [RuntimeError("a bug"), StreamInterruptedError(retry_after=60)])
+async def test_one_broken_member_does_not_rest_its_whole_pool(error):
+    members = Member("", error), Member("a", thinks=0)
+    async with MemoryPool(*members) as preferred, MemoryPool(Member("spare", thinks=0)) as other:
+        fallback = Fallback([preferred.provider(), other.provider()])
+        await answers(fallback, 3)
+        for _ in range(3):
+            assert (await answers(fallback, 10)).count("spare") <= 1
+            await asyncio.sleep(6)
+
+
+@pytest.mark.virtual_time
+async def test_a_pool_rests_once_each_of_its_members_has_failed():
+    members = [Member("", StreamInterruptedError(retry_after=60)) for _ in range(3)]
+    async with MemoryPool(*members) as preferred, MemoryPool(Member("spare")) as other:
+        fallback = Fallback([preferred.provider(), other.provider()])
+        assert await answers(fallback, 10) == ["spare"] * 10
+    assert [each.opens for each in members] == [1, 1, 1]
+
+
+@pytest.mark.virtual_time
+async def test_a_slow_open_from_before_a_rest_does_not_prolong_it():
+    first = Member("a", thinks=100)
+    async with MemoryPool(first) as preferred, MemoryPool(Member("b", thinks=0)) as other:
+        fallback = Fallback([preferred.provider(), other.provider()])
+        slow = asyncio.create_task(answer(fallback))
+        await until(lambda: first.opens)
+        first.error, first.thinks = StreamInterruptedError(retry_after=2), 0
+        assert await answer(fallback) == "b"
+        first.error = None
+        await asyncio.sleep(2.1)
+        assert (await answer(fallback), await slow) == ("a", "a")
+
+
+@pytest.mark.virtual_time
+async def test_a_cancelled_probe_leaves_room_for_the_next():
+    fallback, first, second = chain()
+    first.interrupt("slow down", retry_after=2)
+    first.stall()
+    first.reply("a")
+    for _ in range(2):
+        second.reply("b")
+    await answer(fallback)
+    await asyncio.sleep(2.1)
+    probe = asyncio.create_task(answer(fallback))
+    await until(lambda: len(first.opens) == 2)
+    assert await answer(fallback) == "b"
+    probe.cancel()
+    await asyncio.wait([probe])
+    assert await answer(fallback) == "a"
+
+
+@pytest.mark.virtual_time
+async def test_a_target_that_was_never_sent_the_request_uses_up_no_resend():
+    crashing, strict, last = map(Model, "abc")
+    crashing.crash()
+    strict.accepts_options = False
+    last.reply("c")
+    fallback = Fallback([each.provider for each in (crashing, strict, last)])
+    stream = await fallback.stream(dataclasses.replace(asking(), options={"seed": 1}))
+    assert ((await stream.collect()).text, strict.opens) == ("c", [])
+
+
+@pytest.mark.virtual_time
+@pytest.mark.parametrize("error", [ValueError("not JSON"), TypeError("a bug")], ids=repr)
+async def test_a_clients_own_exception_of_any_type_moves_on(error):
+    fallback, first, second = chain()
+    first.refuse(error)
+    second.reply("b")
+    assert await answer(fallback) == "b"
+
+
+@pytest.mark.one_loop
+async def test_a_bad_body_is_raised_at_once_and_asks_no_other_endpoint(monkeypatch):
+    http = pytest.importorskip("seqlane.http")
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{refusing.getsockname()[1]}/chat/completions"
+        async with http.Endpoint(url) as first, http.Endpoint(url) as second:
+            opens = counted(monkeypatch, second._target, "open")  # noqa: SLF001
+            with pytest.raises(ValueError, match="object"):
+                await Fallback([first, second]).stream(b"[]")
+    assert opens == []
+
+
+@pytest.mark.virtual_time
+async def test_a_target_that_its_owner_closes_has_not_crashed():
+    _, limited, last = chain()
+    limited.interrupt("slow down", status=429)
+    last.reply("b")
+    async with MemoryPool(member := Member("a", thinks=100)) as pool:
+        fallback = Fallback([pool.provider(), limited.provider, last.provider])
+        call = asyncio.create_task(answer(fallback))
+        await until(lambda: member.opens)
+    assert await call == "b"

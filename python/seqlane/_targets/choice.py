@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from .._connection.adapter import ClientTarget
 from .._connection.connection import Connection
 from .._connection.target import Target
 from .._streams.call import Call, Unsent
@@ -18,7 +19,7 @@ from .._streams.waits import Signal
 from .._values.checks import check_number, check_seconds, check_type
 from .._values.errors import StreamError
 from .backoff import backoff
-from .standing import Standing, Trial, is_callers_fault
+from .standing import Standing, Trial, is_callers_fault, is_unsupported
 
 _FIRST_BACKOFF = 0.05
 _LONGEST_BACKOFF = 5.0
@@ -100,7 +101,7 @@ async def open_stream(
                 stream = await candidate.target.open(call)
                 return await _ready(stream) if until_first_chunk else stream
             except BaseException as raised:
-                was_sent = not isinstance(raised, Unsent)
+                was_sent = not (isinstance(raised, Unsent) or is_unsupported(raised))
                 if isinstance(raised, Unsent) and _moves(raised, candidate):
                     error, call.spent = None, raised.spent
                 else:
@@ -109,14 +110,14 @@ async def open_stream(
                     settle(error or raised)
                 if error is None:
                     continue
-                if not isinstance(error, Exception) or is_callers_fault(error):
+                if not isinstance(error, Exception) or _ends_the_call(error, candidate):
                     raise
             failures.pop(choice, None)
             failures[choice] = _Failure(error, _retry_at(error, candidate, call.attempt))
             # After a crash a request is resent at most once, as it may be the cause.
             if call.attempt >= attempts or (has_crashed and was_sent):
                 break
-            has_crashed |= was_sent and not route.dialect and _is_crash(error)
+            has_crashed |= was_sent and _is_crash(error, route, candidate)
             call.attempt, call.spent = call.attempt + 1, 0.0
         raise _verdict([failure.error for failure in failures.values()])
     finally:
@@ -144,10 +145,12 @@ def _best(
     def rank(choice: _Choice) -> tuple[float, ...]:
         route, candidate = choice
         of_route, of_member = routes[route], candidate.standing
+        # A pool's rest does not hold for a member that has had no part in it.
+        rests = of_route and of_route.is_resting(now) and not (of_member and of_member.is_sound)
         return (
             route in tried,
             failures[choice].retry_at if choice in failures else 0,
-            candidate.is_vacancy or (of_route is not None and of_route.is_resting(now)),
+            candidate.is_vacancy or bool(rests),
             places[route],
             of_member.rank(now) if of_member else 0,
             candidate.member.load if candidate.member is not None else 0,
@@ -170,8 +173,17 @@ def _moves(unsent: Unsent, candidate: Candidate) -> bool:
     return unsent.error is None or not (candidate.member is None or candidate.member.available)
 
 
-def _is_crash(error: Exception) -> bool:
-    """A worker that relays a sidecar passes the reason on as the code."""
+def _ends_the_call(error: Exception, candidate: Candidate) -> bool:
+    """Our own targets raise these for bad input. From a user's client they can mean anything."""
+    if isinstance(error, TypeError | ValueError):
+        return not isinstance(candidate.target, ClientTarget)
+    return is_callers_fault(error)
+
+
+def _is_crash(error: Exception, route: Route, candidate: Candidate) -> bool:
+    if route.dialect or candidate.target.is_closed:
+        return False
+    # A worker that relays a sidecar passes the reason on as the code.
     return isinstance(error, StreamError) and "disconnected" in (error.reason, error.code)
 
 

@@ -18,23 +18,28 @@ def is_callers_fault(error: BaseException) -> bool:
             return error.status in CALLER_STATUSES or error.reason == "cancelled"
         case SidecarError():
             return error.reason in ("frame_too_large", "invalid_params")
-    return isinstance(error, TypeError | ValueError) or not isinstance(error, Exception)
+    return not isinstance(error, Exception)
+
+
+def is_unsupported(error: BaseException) -> bool:
+    """Whether a target turned the request down unread, for an option that it cannot take."""
+    return getattr(error, "reason", None) == "unsupported_option"
 
 
 def _counts_against_target(error: BaseException) -> bool:
     """A failure that a caller can cause at will must not put a target to rest."""
     return not (
         is_callers_fault(error)
-        or isinstance(error, UnknownProviderError | Unsent)
+        or is_unsupported(error)
+        or isinstance(error, TypeError | ValueError | UnknownProviderError | Unsent)
         or getattr(error, "status", None) == 404
-        or getattr(error, "reason", None) == "unsupported_option"
     )
 
 
 class Standing:
     """A target's failures before a first chunk, and the rest that they have earned it."""
 
-    __slots__ = ("_cooldown", "_failures", "_is_on_probation", "_rests_until", "_unstarted")
+    __slots__ = ("_cooldown", "_failures", "_is_on_probation", "_rests_until", "awaited")
 
     def __init__(self, cooldown: float = COOLDOWN) -> None:
         self._cooldown = cooldown
@@ -42,25 +47,27 @@ class Standing:
         self._rests_until = 0.0
         # From the start of a rest to the first success after it.
         self._is_on_probation = False
-        # The opens that have had neither a chunk nor a failure.
-        self._unstarted = 0
+        # The latest open, until it has a chunk or a failure. One from before a rest is not awaited.
+        self.awaited: Trial | None = None
+
+    @property
+    def is_sound(self) -> bool:
+        return not (self._failures or self._is_on_probation)
 
     def is_resting(self, now: float) -> bool:
         """After its rest, a target gets one open at a time until one succeeds."""
-        return self._is_on_probation and (now < self._rests_until or self._unstarted > 0)
+        return self._is_on_probation and (now < self._rests_until or self.awaited is not None)
 
     def rank(self, now: float) -> int:
         """Lower goes first. A member that fails at once has the least work, and would draw every
         open, so after one failure it goes behind the others until its next open has a result."""
         if self.is_resting(now):
             return 3 if self._failures else 2
-        return 1 if self._failures and self._unstarted else 0
+        return 1 if self._failures and self.awaited else 0
 
-    def begin(self) -> None:
-        self._unstarted += 1
-
-    def settle(self, error: BaseException | None) -> None:
-        self._unstarted -= 1
+    def settle(self, trial: "Trial", error: BaseException | None) -> None:
+        if self.awaited is trial:
+            self.awaited = None
         if error is None:
             self._failures = 0
             # An open from before the rest does not end it.
@@ -71,7 +78,7 @@ class Standing:
             if self._failures >= _FAILURES_TO_REST or (self._is_on_probation and not rest):
                 rest = max(rest, self._cooldown)
             if rest:
-                self._is_on_probation = True
+                self._is_on_probation, self.awaited = True, None
                 self._rests_until = max(self._rests_until, _now() + rest)
 
 
@@ -83,11 +90,11 @@ class Trial:
     def __init__(self, standings: Iterable[Standing | None]) -> None:
         self._standings = [*filter(None, standings)]
         for standing in self._standings:
-            standing.begin()
+            standing.awaited = self
 
     def settle(self, error: BaseException | None) -> None:
         while self._standings:
-            self._standings.pop().settle(error)
+            self._standings.pop().settle(self, error)
 
 
 def _now() -> float:
