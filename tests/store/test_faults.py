@@ -204,13 +204,13 @@ async def test_a_runner_that_missed_a_delete_does_not_write_again(server):
 async def test_a_full_redis_refuses_starts_and_later_gets_what_it_missed(server):
     async with host(server.url) as runner, host(server.url) as reader:
         await runner.start("r", source := Live(), **ANN)
-        reading = await waiting(read(reader))
+        stream = await reader.attach("r", **ANN)
         server.command("CONFIG", "SET", "maxmemory", "1")
         source.give("a", None)
         with interrupted("disconnected", "maxmemory"):
             await reader.start("s", source, **ANN)
         server.command("CONFIG", "SET", "maxmemory", "0")
-        assert await reading == (["a"], None)
+        assert await read_all(stream) == (["a"], None)
 
 
 async def test_closing_gives_up_on_a_redis_that_is_away(server):

@@ -13,7 +13,7 @@ from .._streams.stream import Stream
 from .._streams.waits import Deadline, resolve
 from .._values import Limits
 from .._values.errors import StreamError, StreamInterruptedError
-from ._server import Server
+from ._server import Server, is_cancelled
 
 # Chunks wait this long for others to join their call.
 _BATCH_SECONDS = 0.03
@@ -91,7 +91,7 @@ class SharedKeeper(Keeper):
     async def _close(self) -> None:
         await super()._close()
         self._relay.close(CLOSED)
-        # redis-py can swallow a cancel, where it meets the end of a write.
+        # One cancel may not be enough: see `is_cancelled`.
         while running := [link for link in self._links if link.cancel()]:
             await asyncio.wait(running, timeout=_RETRY_SECONDS)
         self._failure = CLOSED
@@ -112,7 +112,7 @@ class SharedKeeper(Keeper):
 
     async def _call(self) -> None:
         relay, server, loop = self._relay, self._server, self.loop
-        while True:
+        while not is_cancelled():
             if (request := relay.request()) is None:
                 self._pause = loop.create_future()
                 self._shelf.on_next_change(self._wake)
@@ -137,7 +137,7 @@ class SharedKeeper(Keeper):
                 timer.cancel()
 
     async def _listen(self) -> None:
-        while True:
+        while not is_cancelled():
             try:
                 await self._server.listen(self._subscribed, self._hear)
             except Exception as error:

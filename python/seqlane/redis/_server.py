@@ -49,7 +49,7 @@ class Server:
             async with self._in_time():
                 await pubsub.subscribe(self._channel)
             connection, is_pinged = cast(Connection, pubsub.connection), False
-            while True:
+            while not is_cancelled():
                 message = await connection.read_response(
                     disable_decoding=True,
                     timeout=self._patience,
@@ -76,6 +76,12 @@ class Server:
                 yield
             finally:
                 deadline.cancel()
+
+
+def is_cancelled() -> bool:
+    """redis-py can swallow a cancel that meets the end of a write."""
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
 
 
 async def _unchanged(message: object) -> object:

@@ -75,6 +75,8 @@ pub struct Stream {
     /// Present while it is under flow control.
     pub(crate) allowance: Option<Box<Allowance>>,
     pub(crate) claim: Claim,
+    /// It is supplied from this process, and has not been given all that there is.
+    pub(crate) has_more: bool,
     /// Present if it reads a kept reply.
     pub(crate) bookmark: Option<Box<Bookmark>>,
     /// Kept for [`Backlogs`](crate::eviction::Backlogs).

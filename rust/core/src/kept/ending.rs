@@ -1,6 +1,6 @@
 //! How a kept reply ended.
 
-use super::packed::{Input, put_bytes, put_number, put_usage};
+use super::packed::{Fields, put_number, put_text, put_usage};
 use crate::chunk::Usage;
 use crate::cursor::Cursor;
 use crate::outcome::{Interruption, Outcome, ProviderError};
@@ -56,29 +56,24 @@ impl Ending {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        let mut stored = vec![self.fate as u8];
+        let mut stored = String::from(char::from(self.fate as u8));
         if let Some(chunks) = self.chunks {
             put_number(chunks, &mut stored);
-            put_bytes(self.error.as_bytes(), &mut stored);
+            put_text(&self.error, &mut stored);
             put_usage(self.usage.as_ref(), &mut stored);
         }
-        stored
+        stored.into()
     }
 
     pub fn decode(stored: &[u8]) -> Option<Self> {
-        let mut input = Input(stored);
-        let tag = input.byte().ok()?;
+        let (tag, rest) = stored.split_first()?;
         let fates = [Fate::Complete, Fate::Failed, Fate::Cancelled];
-        let fate = fates.into_iter().find(|fate| *fate as u8 == tag)?;
-        if input.0.is_empty() && fate != Fate::Complete {
+        let fate = fates.into_iter().find(|fate| *fate as u8 == *tag)?;
+        if rest.is_empty() && fate != Fate::Complete {
             return Some(Self { fate, chunks: None, error: String::new(), usage: None });
         }
-        let ending = Self {
-            fate,
-            chunks: Some(input.number().ok()?),
-            error: input.text().ok()?.into(),
-            usage: input.usage().ok()?,
-        };
-        input.end().ok().map(|()| ending)
+        let mut fields = Fields(str::from_utf8(rest).ok()?);
+        let (chunks, error, usage) = (Some(fields.number()?), fields.text()?, fields.usage()?);
+        fields.0.is_empty().then(|| Self { fate, chunks, error: error.into(), usage })
     }
 }

@@ -1,8 +1,12 @@
-//! Chunks as bytes, in memory and in Redis. What was once stored must always unpack.
+//! Chunks as text, in memory and in Redis. What was once stored must always unpack.
 //!
 //! A chunk is a tag, the length of its body, and the body. The tag is the kind's place in
-//! [`KINDS`]. The body is the text, or with [`HAS_EXTRAS`] all of the chunk's fields.
-//! Numbers are LEB128, a string has its length before it, and an option a 0 or a 1.
+//! [`KINDS`]. The body is the text, or with [`HAS_EXTRAS`] all of the chunk's fields. A number has
+//! six bits to a byte, lowest first; a string has its length before it, and an option a 0 or a 1.
+//!
+//! All but the strings is ASCII, so a log is a `String`, and no reader has to validate it again.
+
+use std::ops::Range;
 
 use crate::chunk::{Chunk, Extras, Kind, MAX_INT, ToolCall, Usage};
 
@@ -18,7 +22,9 @@ const KINDS: [Kind; 9] = [
     Kind::Done,
     Kind::Unknown,
 ];
-const HAS_EXTRAS: u8 = 0x80;
+const HAS_EXTRAS: u8 = 0x40;
+/// In each byte of a number but its last.
+const GOES_ON: u8 = 0x40;
 /// The most that packing adds to a chunk's payload.
 pub(super) const MAX_HEADER_BYTES: usize = 8;
 
@@ -29,36 +35,70 @@ pub enum Fault {
     Malformed,
 }
 
-#[inline]
-pub fn pack(chunk: &Chunk<'_>, out: &mut Vec<u8>) {
+#[inline(always)]
+pub fn pack(chunk: &Chunk<'_>, out: &mut String) {
     let tag = KINDS.iter().position(|kind| *kind == chunk.kind).expect("it is no error") as u8;
     match &chunk.extras {
         None => {
-            out.push(tag);
-            put_bytes(chunk.text.as_bytes(), out);
+            put_ascii(tag, out);
+            put_text(&chunk.text, out);
         }
         Some(extras) => {
-            out.push(tag | HAS_EXTRAS);
-            put_bytes(&fields_of(&chunk.text, extras), out);
+            put_ascii(tag | HAS_EXTRAS, out);
+            put_text(&fields_of(&chunk.text, extras), out);
         }
     }
 }
 
-/// The first chunk of `bytes`, and the rest.
+/// The first chunk of `packed`, and its size.
 #[inline(always)]
-pub fn unpack(bytes: &[u8]) -> Result<(Chunk<'_>, &[u8]), Fault> {
-    let mut input = Input(bytes);
-    let tag = input.byte()?;
+pub fn unpack(packed: &str) -> Result<(Chunk<'_>, usize), Fault> {
+    let (tag, body) = split(packed.as_bytes())?;
+    let size = body.end;
+    Ok((chunk_of(tag, packed.get(body).ok_or(Fault::Malformed)?)?, size))
+}
+
+/// The same, for bytes that come from outside.
+pub fn unpack_bytes(packed: &[u8]) -> Result<(Chunk<'_>, usize), Fault> {
+    let (tag, body) = split(packed)?;
+    let size = body.end;
+    let body = simdutf8::basic::from_utf8(&packed[body]).map_err(|_| Fault::Malformed)?;
+    Ok((chunk_of(tag, body)?, size))
+}
+
+/// The first chunk's tag, and where its body is.
+#[inline(always)]
+fn split(packed: &[u8]) -> Result<(u8, Range<usize>), Fault> {
+    let (tag, rest) = packed.split_first().ok_or(Fault::Cut)?;
+    let (len, digits) = number(rest)?;
+    let is_there = len <= (rest.len() - digits) as u64;
+    is_there.then(|| (*tag, 1 + digits..1 + digits + len as usize)).ok_or(Fault::Cut)
+}
+
+/// The number that `packed` starts with, and its size.
+#[inline(always)]
+fn number(packed: &[u8]) -> Result<(u64, usize), Fault> {
+    let mut number = 0;
+    for (place, &byte) in packed.iter().enumerate() {
+        if !byte.is_ascii() || place >= 10 && u64::from(byte) > MAX_INT >> 60 {
+            return Err(Fault::Malformed);
+        }
+        number |= u64::from(byte & !GOES_ON) << (6 * place);
+        if byte < GOES_ON {
+            return Ok((number, place + 1));
+        }
+    }
+    Err(Fault::Cut)
+}
+
+#[inline(always)]
+fn chunk_of(tag: u8, body: &str) -> Result<Chunk<'_>, Fault> {
     let kind = *KINDS.get(usize::from(tag & !HAS_EXTRAS)).ok_or(Fault::Malformed)?;
     let chunk = match tag & HAS_EXTRAS {
-        0 => Chunk::plain(kind, input.text()?),
-        _ => with_fields(kind, Input(input.bytes()?)).map_err(|_| Fault::Malformed)?,
+        0 => Chunk::plain(kind, body),
+        _ => with_fields(kind, Fields(body)).ok_or(Fault::Malformed)?,
     };
-    if kind.has_running_text() || is_valid(&chunk) {
-        Ok((chunk, input.0))
-    } else {
-        Err(Fault::Malformed)
-    }
+    if kind.has_running_text() || is_valid(&chunk) { Ok(chunk) } else { Err(Fault::Malformed) }
 }
 
 fn is_valid(chunk: &Chunk<'_>) -> bool {
@@ -70,16 +110,16 @@ fn is_valid(chunk: &Chunk<'_>) -> bool {
 }
 
 #[cold]
-fn fields_of(text: &str, extras: &Extras) -> Vec<u8> {
-    let mut out = Vec::new();
+fn fields_of(text: &str, extras: &Extras) -> String {
+    let mut out = String::new();
     for string in [text, &extras.signature, &extras.raw] {
-        put_bytes(string.as_bytes(), &mut out);
+        put_text(string, &mut out);
     }
     put_number(extras.arg_chars, &mut out);
-    out.push(extras.tool_call.is_some().into());
+    put_number(extras.tool_call.is_some().into(), &mut out);
     if let Some(ToolCall { id, name, arguments, thought_signature }) = &extras.tool_call {
         for string in [id, name, arguments, thought_signature] {
-            put_bytes(string.as_bytes(), &mut out);
+            put_text(string, &mut out);
         }
     }
     put_usage(extras.usage.as_ref(), &mut out);
@@ -87,44 +127,48 @@ fn fields_of(text: &str, extras: &Extras) -> Vec<u8> {
 }
 
 #[cold]
-fn with_fields(kind: Kind, mut input: Input<'_>) -> Result<Chunk<'_>, Fault> {
-    let text = input.text()?;
+fn with_fields(kind: Kind, mut fields: Fields<'_>) -> Option<Chunk<'_>> {
+    let text = fields.text()?.into();
     let extras = Extras {
-        signature: input.text()?.into(),
-        raw: input.text()?.into(),
-        arg_chars: input.number()?,
-        tool_call: input.option(|input| {
-            Ok(ToolCall {
-                id: input.text()?.into(),
-                name: input.text()?.into(),
-                arguments: input.text()?.into(),
-                thought_signature: input.text()?.into(),
+        signature: fields.text()?.into(),
+        raw: fields.text()?.into(),
+        arg_chars: fields.number()?,
+        tool_call: fields.option(|fields| {
+            Some(ToolCall {
+                id: fields.text()?.into(),
+                name: fields.text()?.into(),
+                arguments: fields.text()?.into(),
+                thought_signature: fields.text()?.into(),
             })
         })?,
-        usage: input.usage()?,
+        usage: fields.usage()?,
         ..Extras::default()
     };
-    input.end()?;
-    Ok(Chunk { kind, text: text.into(), extras: extras.boxed_unless_empty() })
+    fields.0.is_empty().then(|| Chunk { kind, text, extras: extras.boxed_unless_empty() })
 }
 
-#[inline]
-pub(super) fn put_number(mut number: u64, out: &mut Vec<u8>) {
-    while number >= 0x80 {
-        out.push(number as u8 | 0x80);
-        number >>= 7;
+#[inline(always)]
+fn put_ascii(byte: u8, out: &mut String) {
+    out.push(char::from(byte & 0x7F));
+}
+
+#[inline(always)]
+pub(super) fn put_number(mut number: u64, out: &mut String) {
+    while number >= GOES_ON.into() {
+        put_ascii(number as u8 | GOES_ON, out);
+        number >>= 6;
     }
-    out.push(number as u8);
+    put_ascii(number as u8, out);
 }
 
-#[inline]
-pub(super) fn put_bytes(bytes: &[u8], out: &mut Vec<u8>) {
-    put_number(bytes.len() as u64, out);
-    out.extend_from_slice(bytes);
+#[inline(always)]
+pub(super) fn put_text(text: &str, out: &mut String) {
+    put_number(text.len() as u64, out);
+    out.push_str(text);
 }
 
-pub(super) fn put_usage(usage: Option<&Usage>, out: &mut Vec<u8>) {
-    out.push(usage.is_some().into());
+pub(super) fn put_usage(usage: Option<&Usage>, out: &mut String) {
+    put_number(usage.is_some().into(), out);
     let Some(usage) = usage else { return };
     let counts = [
         usage.prompt_tokens,
@@ -135,69 +179,44 @@ pub(super) fn put_usage(usage: Option<&Usage>, out: &mut Vec<u8>) {
         usage.reasoning_tokens,
     ];
     counts.into_iter().for_each(|count| put_number(count, out));
-    put_bytes(usage.finish_reason.as_bytes(), out);
+    put_text(&usage.finish_reason, out);
 }
 
-/// Packed bytes that are still to be read.
-pub(super) struct Input<'a>(pub &'a [u8]);
+/// Packed fields that are still to be read. Each method gives `None` if they are malformed.
+pub(super) struct Fields<'a>(pub &'a str);
 
-impl<'a> Input<'a> {
-    #[inline(always)]
-    pub fn byte(&mut self) -> Result<u8, Fault> {
-        self.0.split_off_first().copied().ok_or(Fault::Cut)
+impl<'a> Fields<'a> {
+    pub fn number(&mut self) -> Option<u64> {
+        let (number, size) = number(self.0.as_bytes()).ok()?;
+        self.0 = &self.0[size..];
+        Some(number)
     }
 
-    /// Nine bytes hold any number up to [`MAX_INT`], and no other.
-    #[inline(always)]
-    pub fn number(&mut self) -> Result<u64, Fault> {
-        let mut number = 0;
-        for shift in (0..MAX_INT.count_ones()).step_by(7) {
-            let byte = self.byte()?;
-            number |= u64::from(byte & 0x7F) << shift;
-            if byte < 0x80 {
-                return Ok(number);
-            }
-        }
-        Err(Fault::Malformed)
+    pub fn text(&mut self) -> Option<&'a str> {
+        let (len, text) = (self.number()?.try_into().ok()?, self.0);
+        self.0 = text.get(len..)?;
+        text.get(..len)
     }
 
-    #[inline(always)]
-    fn bytes(&mut self) -> Result<&'a [u8], Fault> {
-        let len = usize::try_from(self.number()?).map_err(|_| Fault::Malformed)?;
-        self.0.split_off(..len).ok_or(Fault::Cut)
-    }
-
-    #[inline(always)]
-    pub fn text(&mut self) -> Result<&'a str, Fault> {
-        simdutf8::basic::from_utf8(self.bytes()?).map_err(|_| Fault::Malformed)
-    }
-
-    fn option<T>(
-        &mut self,
-        read: impl FnOnce(&mut Self) -> Result<T, Fault>,
-    ) -> Result<Option<T>, Fault> {
-        match self.byte()? {
-            0 => Ok(None),
+    fn option<T>(&mut self, read: impl FnOnce(&mut Self) -> Option<T>) -> Option<Option<T>> {
+        match self.number()? {
+            0 => Some(None),
             1 => read(self).map(Some),
-            _ => Err(Fault::Malformed),
+            _ => None,
         }
     }
 
-    pub fn usage(&mut self) -> Result<Option<Usage>, Fault> {
-        self.option(|input| {
-            Ok(Usage {
-                prompt_tokens: input.number()?,
-                completion_tokens: input.number()?,
-                total_tokens: input.number()?,
-                cache_hit_tokens: input.number()?,
-                cache_miss_tokens: input.number()?,
-                reasoning_tokens: input.number()?,
-                finish_reason: input.text()?.into(),
+    pub fn usage(&mut self) -> Option<Option<Usage>> {
+        self.option(|fields| {
+            Some(Usage {
+                prompt_tokens: fields.number()?,
+                completion_tokens: fields.number()?,
+                total_tokens: fields.number()?,
+                cache_hit_tokens: fields.number()?,
+                cache_miss_tokens: fields.number()?,
+                reasoning_tokens: fields.number()?,
+                finish_reason: fields.text()?.into(),
             })
         })
-    }
-
-    pub fn end(self) -> Result<(), Fault> {
-        if self.0.is_empty() { Ok(()) } else { Err(Fault::Malformed) }
     }
 }

@@ -1,4 +1,4 @@
-//! Feeds a reply's readers. Each is a stream under flow control, with the log as its sender.
+//! Feeds a reply's readers. Each is a stream that is supplied from the log, a window at a time.
 
 use super::ReplyKey;
 use super::ending::Ending;
@@ -11,8 +11,8 @@ use crate::outcome::{Interruption, Outcome};
 use crate::router::Router;
 use crate::{Key, Time};
 
-/// How far a reader's own queue runs ahead of it, in packed bytes.
-const WINDOW_BYTES: usize = 16 << 10;
+/// How far a reader's own queue runs ahead of it.
+const WINDOW_BYTES: usize = 48 << 10;
 
 /// For the router of a shelf's readers. Their windows bound them, and the shelf's limits the rest.
 pub fn reader_limits() -> Limits {
@@ -30,13 +30,10 @@ pub fn reader_limits() -> Limits {
 
 #[derive(Debug)]
 pub(super) struct Reader {
-    id: Box<[u8]>,
+    pub stream: Key,
     position: Position,
     /// The chunks that it had before it attached. The log may not have them all yet.
     skips: u64,
-    /// What flow control has been charged, and how far it lets that go.
-    offset: u64,
-    limit: u64,
     /// It gets the chunks that there are, and a clean end.
     is_runners: bool,
 }
@@ -83,19 +80,17 @@ impl Shelf {
         router: &mut Router,
         now: Time,
     ) {
-        let limit = router.control_flow(stream, Some(WINDOW_BYTES));
-        let (Some(reply), Some(limit), Some(core)) =
-            (self.replies.get_mut(&key), limit, router.stream_mut(stream))
+        let (Some(reply), Some(core)) = (self.replies.get_mut(&key), router.stream_mut(stream))
         else {
             return router.end_with(stream, Interruption::Cancelled.into(), now);
         };
         let skips = bookmark.as_ref().map_or(0, |bookmark| bookmark.start.chunks);
-        let (id, position) = (core.id().as_bytes().into(), reply.log.position_near(skips));
-        let mut reader =
-            Reader { id, position, skips, offset: 0, limit, is_runners: bookmark.is_none() };
+        let position = reply.log.position_near(skips);
+        let mut reader = Reader { stream, position, skips, is_runners: bookmark.is_none() };
         core.bookmark = bookmark.map(Box::new);
-        reader.feed(stream, &reply.log, reply.stage.ending(), router, now);
-        reply.readers.insert(stream, reader);
+        reader.feed(&reply.log, reply.stage.ending(), router, now);
+        let place = reply.readers.partition_point(|other| other.stream < stream);
+        reply.readers.insert(place, reader);
         self.reading.insert(stream, key);
         self.review(key);
     }
@@ -105,8 +100,8 @@ impl Shelf {
     pub fn deliver(&mut self, key: ReplyKey, router: &mut Router, now: Time) {
         let Some(reply) = self.replies.get_mut(&key) else { return };
         let Reply { log, stage, readers, .. } = &mut **reply;
-        for (stream, reader) in readers {
-            reader.feed(*stream, log, stage.ending(), router, now);
+        for reader in readers {
+            reader.feed(log, stage.ending(), router, now);
         }
     }
 
@@ -117,9 +112,8 @@ impl Shelf {
             return;
         };
         let Reply { log, stage, readers, .. } = &mut **reply;
-        if let Some((reader, limit)) = readers.get_mut(&stream).zip(router.grant(stream)) {
-            reader.limit = limit;
-            reader.feed(stream, log, stage.ending(), router, now);
+        if let Ok(place) = readers.binary_search_by_key(&stream, |reader| reader.stream) {
+            readers[place].feed(log, stage.ending(), router, now);
         }
     }
 
@@ -127,47 +121,34 @@ impl Shelf {
     pub fn detach(&mut self, stream: Key) {
         let Some(key) = self.reading.remove(&stream) else { return };
         if let Some(reply) = self.replies.get_mut(&key) {
-            reply.readers.remove(&stream);
+            reply.readers.retain(|reader| reader.stream != stream);
         }
         self.review(key);
     }
 }
 
 impl Reader {
-    fn feed(
-        &mut self,
-        stream: Key,
-        log: &Log,
-        ending: Option<&Ending>,
-        router: &mut Router,
-        now: Time,
-    ) {
-        // A reader that gathers would take any backlog in one go, and hold up its loop.
-        if log.bytes() - self.position.bytes > WINDOW_BYTES {
-            router.pause_gathering(stream);
-        }
-        while self.offset < self.limit
-            && let Some((chunk, size)) = log.next(&mut self.position)
+    fn feed(&mut self, log: &Log, ending: Option<&Ending>, router: &mut Router, now: Time) {
+        let Self { stream, position, skips, .. } = self;
+        while position.chunks < *skips && log.next(position).is_some() {}
+        let next = || log.next(position).map(|chunk| (position.chunks - *skips, chunk));
+        if router.supply(*stream, WINDOW_BYTES, next, now) && (self.is_runners || ending.is_some())
         {
-            if self.position.chunks > self.skips {
-                self.offset += size as u64;
-                router.route_chunk(&self.id, self.position.chunks - self.skips, chunk, size, now);
-            }
-        }
-        if self.position.chunks == log.chunks() && (self.is_runners || ending.is_some()) {
-            self.end(stream, ending.filter(|_| !self.is_runners), router, now);
+            self.end(ending.filter(|_| !self.is_runners), router, now);
         }
     }
 
     #[cold]
-    fn end(&self, stream: Key, ending: Option<&Ending>, router: &mut Router, now: Time) {
+    fn end(&self, ending: Option<&Ending>, router: &mut Router, now: Time) {
+        let stream = self.stream;
         if let Some(usage) = ending.and_then(|ending| ending.usage.as_ref()) {
             router.set_usage(stream, usage);
         }
         let chunks = self.position.chunks;
         match (ending.map_or(Outcome::Complete, Ending::outcome), chunks.checked_sub(self.skips)) {
             (Outcome::Complete, Some(last_seq)) => {
-                router.route_end(&self.id, End { last_seq, ..End::default() }, now);
+                let id = router.stream(stream).map_or_else(String::new, |core| core.id().into());
+                router.route_end(id.as_bytes(), End { last_seq, ..End::default() }, now);
             }
             (Outcome::Complete, None) => {
                 let past_end = Interruption::PastEnd { seq: self.skips, last_seq: chunks };

@@ -1,6 +1,6 @@
 //! The replies that one process holds, and the budget that they share.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::mem;
 
 use foldhash::HashMap;
@@ -31,7 +31,7 @@ pub(super) enum Stage {
     /// A copy of a reply that runs elsewhere. It goes with its last reader.
     Mirrored,
     Ended {
-        ending: Ending,
+        ending: Box<Ending>,
         expires: LoopTime,
     },
 }
@@ -52,13 +52,14 @@ pub(super) struct Reply {
     pub run: Run,
     pub log: Log,
     pub stage: Stage,
-    pub readers: BTreeMap<Key, Reader>,
+    /// In the order of their streams' keys.
+    pub readers: Vec<Reader>,
     /// Redis does not have all of it, so it cannot be evicted, and its changes are listed.
     pub is_unwritten: bool,
     is_changed: bool,
     surrogates: SurrogateJoiner,
     /// That of the last chunk that had one.
-    usage: Option<Usage>,
+    usage: Option<Box<Usage>>,
 }
 
 impl Reply {
@@ -184,7 +185,7 @@ impl Shelf {
     }
 
     /// Adds a chunk, which must not be an error. Readers get it at [`Self::deliver`].
-    #[inline]
+    #[inline(always)]
     pub fn append(&mut self, key: ReplyKey, mut chunk: Chunk<'_>) -> Result<(), Interruption> {
         let Limits { max_stream_bytes, max_total_bytes, .. } = self.limits;
         let cost = Log::cost(&chunk);
@@ -203,7 +204,7 @@ impl Shelf {
                 reply.surrogates.join(&mut chunk);
                 if let Some(usage) = chunk.extras.as_ref().and_then(|extras| extras.usage.as_ref())
                 {
-                    reply.usage = Some(usage.clone());
+                    reply.usage = Some(usage.clone().into());
                 }
                 self.bytes += reply.log.push(&chunk);
                 if reply.note_change() {
@@ -242,7 +243,7 @@ impl Shelf {
         self.stop(key);
         let reply = self.replies.get_mut(&key);
         let chunks = Some(reply.as_ref().map_or(0, |reply| reply.log.chunks()));
-        Ending { fate, chunks, error, usage: usage.or_else(|| reply?.usage.take()) }
+        Ending { fate, chunks, error, usage: usage.or_else(|| Some(*reply?.usage.take()?)) }
     }
 
     /// Tells the readers how a reply ended, and keeps it until `expires`. The first end wins.
@@ -259,7 +260,7 @@ impl Shelf {
         };
         self.bytes += ending.bytes();
         reply.log.trim();
-        let stage = mem::replace(&mut reply.stage, Stage::Ended { ending, expires });
+        let stage = mem::replace(&mut reply.stage, Stage::Ended { ending: ending.into(), expires });
         if reply.note_change() {
             self.changed.push(key);
         }
@@ -286,7 +287,7 @@ impl Shelf {
 
     /// Forgets a reply. Readers that have not been fed all of it learn `why`.
     pub fn discard(&mut self, key: ReplyKey, why: &Interruption, router: &mut Router, now: Time) {
-        for stream in self.remove(key).into_keys() {
+        for Reader { stream, .. } in self.remove(key) {
             self.reading.remove(&stream);
             router.end_with(stream, why.clone().into(), now);
         }
@@ -370,9 +371,9 @@ impl Shelf {
     }
 
     /// Returns its readers.
-    fn remove(&mut self, key: ReplyKey) -> BTreeMap<Key, Reader> {
+    fn remove(&mut self, key: ReplyKey) -> Vec<Reader> {
         self.running.remove(&key);
-        let Some(reply) = self.replies.remove(&key) else { return BTreeMap::new() };
+        let Some(reply) = self.replies.remove(&key) else { return Vec::new() };
         if self.names.get(&reply.name) == Some(&key) {
             self.names.remove(&reply.name);
         }

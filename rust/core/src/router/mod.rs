@@ -6,6 +6,7 @@
 mod credit;
 mod frames;
 mod reads;
+mod supply;
 mod timers;
 
 use std::ops::ControlFlow::Break;

@@ -57,7 +57,9 @@ impl Router {
         let Some(stream) = self.streams.get_mut(&key) else { return Readiness::Over };
         let readiness = stream.readiness();
         stream.reader_waits = readiness == Readiness::Waiting;
-        if stream.reader_waits && stream.is_paused() && stream.announce_credit(true) {
+        if stream.reader_waits
+            && (stream.has_more || stream.is_paused() && stream.announce_credit(true))
+        {
             self.events.push(Event::CreditDue(key));
         } else if readiness == Readiness::Over && stream.claim.overdraft > 0 {
             self.release_claim(key);

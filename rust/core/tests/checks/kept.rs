@@ -65,6 +65,7 @@ impl Store {
         expected: Option<&[Chunk]>,
     ) -> Option<Outcome> {
         for _ in 0..most {
+            self.router.poll(reading.stream);
             self.dispatch();
             let check =
                 |chunk: Chunk| assert!(expected.is_none_or(|all| all[reading.chunks] == chunk));
@@ -290,8 +291,9 @@ fn report(kind: u8, run: usize, number: usize, data: &[u8]) -> Vec<u8> {
 pub fn a_follower_gets_the_log(script: &[u8]) {
     let (seeds, script) = script.split_at(script.len() / 8);
     let chunks: Vec<Chunk> = seeds.iter().zip(0..).map(|(seed, n)| chunk(*seed, n)).collect();
-    let mut log = Vec::new();
+    let mut log = String::new();
     chunks.iter().for_each(|chunk| packed::pack(chunk, &mut log));
+    let log = log.into_bytes();
     let ending = Ending {
         fate: Fate::Complete,
         chunks: Some(chunks.len() as u64),
@@ -330,10 +332,10 @@ pub fn a_follower_gets_the_log(script: &[u8]) {
 /// Whatever Redis says of a followed reply and a written one, nothing panics, each question gets
 /// one answer, and the reader has an outcome once Redis has been silent for long enough.
 pub fn any_report_is_survived(mut input: &[u8]) {
-    if let Ok((chunk, _)) = packed::unpack(input) {
-        let mut again = Vec::new();
+    if let Ok((chunk, _)) = packed::unpack_bytes(input) {
+        let mut again = String::new();
         packed::pack(&chunk, &mut again);
-        assert_eq!(packed::unpack(&again), Ok((chunk, &[][..])));
+        assert_eq!(packed::unpack(&again), Ok((chunk, again.len())));
     }
     let mut host = Host::new();
     let key = host.store.shelf.begin([b'b'; 32], run_of(1), NOW).unwrap();

@@ -98,10 +98,10 @@ fn append_whole_chunks<'a>(
     shelf: &mut Shelf,
 ) -> Result<&'a [u8], Interruption> {
     loop {
-        match packed::unpack(bytes) {
-            Ok((chunk, rest)) => {
+        match packed::unpack_bytes(bytes) {
+            Ok((chunk, size)) => {
                 shelf.append(key, chunk)?;
-                bytes = rest;
+                bytes = &bytes[size..];
             }
             Err(Fault::Cut) => return Ok(bytes),
             Err(Fault::Malformed) => return Err(FOREIGN),

@@ -1,0 +1,43 @@
+"""A kept reply as a browser's `EventSource` meets it."""
+
+import asyncio
+import re
+
+import pytest
+
+from seqlane import ProviderFailedError
+
+from .sources import ANN, finished
+
+pytest.importorskip("starlette")
+pytestmark = pytest.mark.one_loop
+
+
+async def get(store, id="r", after=None):
+    """The status, and each event's name and id."""
+    from seqlane.starlette import EventResponse
+
+    sent = asyncio.Queue()
+    await EventResponse(store.attach(id, after=after, **ANN))({}, asyncio.Event().wait, sent.put)
+    start, *rest = (sent.get_nowait() for _ in range(sent.qsize()))
+    body = b"".join(message["body"] for message in rest).decode()
+    names, ids = (re.findall(rf"^{field}: (.*)", body, re.M) for field in ("event", "id"))
+    return start["status"], list(zip(names, ids, strict=True))
+
+
+@pytest.mark.parametrize("last", ["c", ProviderFailedError("no")])
+async def test_each_events_id_resumes_after_it_until_204(stores, last):
+    async with stores() as (runner, reader):
+        await finished(runner, reader, "a" * 100_000, "b", last)
+        status, events = await get(reader)
+        assert status == 200
+        assert [name for name, _ in events] == ["text", "text", "text" if last == "c" else "error"]
+        resumed = [await get(reader, after=id) for _, id in events]
+        assert resumed == [(200, events[1:]), (200, events[2:]), (204, [])]
+
+
+async def test_what_cannot_be_read_gets_its_status(stores):
+    async with stores() as (runner, reader):
+        await finished(runner, reader, ProviderFailedError("no", status=400))
+        asked = [("r", None), ("other", None), ("r", "nonsense"), ("x" * 257, None)]
+        assert [(await get(reader, *each))[0] for each in asked] == [400, 404, 400, 400]
