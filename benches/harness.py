@@ -53,6 +53,16 @@ def command(module: str, *arguments: object) -> list[str]:
     return [sys.executable, "-m", f"{__package__}.{module}", *map(str, arguments)]
 
 
+@contextlib.asynccontextmanager
+async def running(argv: list[str], **options: Any) -> AsyncIterator[asyncio.subprocess.Process]:
+    process = await asyncio.create_subprocess_exec(*argv, **options)
+    try:
+        yield process
+    finally:
+        process.terminate()
+        await process.communicate()
+
+
 def isolated(measure: Measurement, *arguments: object, loop: str = "asyncio") -> Any:
     """The result of `measure` in a new process, which inherits no other measurement's heap."""
     with ProcessPoolExecutor(1, _CONTEXT) as pool:

@@ -20,7 +20,7 @@ import pytest
 
 import seqlane
 
-from .harness import all_started, command, in_turn, installed, once, scaled
+from .harness import all_started, command, in_turn, installed, once, running, scaled
 from .sidecars.endpoint import tokens
 
 pytestmark = pytest.mark.skipif(
@@ -47,16 +47,6 @@ CASES = {
     # Each token is a read of its own, and then wakes two processes in place of one.
     "paced": Case("50 replies at 50 tokens/s", "openai", 50, 50, pause=0.02),
 }
-
-
-@contextlib.asynccontextmanager
-async def running(argv, **options):
-    process = await asyncio.create_subprocess_exec(*argv, **options)
-    try:
-        yield process
-    finally:
-        process.terminate()
-        await process.communicate()
 
 
 @contextlib.asynccontextmanager

@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import pytest
 
-from .harness import all_started, command, in_turn, installed, once, scaled
+from .harness import all_started, command, in_turn, installed, once, running, scaled
 from .sidecars.endpoint import tokens
 
 NEEDED = ("aiohttp", "fastapi", "httptools", "msgspec", "uvicorn", "uvloop")
@@ -47,16 +47,6 @@ CASES = {
     "small": Case("One-token requests, one after another", "request", 0.8, 1, 500, 1),
     "crowd": Case("20-token requests, 50 clients at once", "request", 0.9, 50, 20, 20),
 }
-
-
-@contextlib.asynccontextmanager
-async def running(argv, **options):
-    process = await asyncio.create_subprocess_exec(*argv, **options)
-    try:
-        yield process
-    finally:
-        process.terminate()
-        await process.communicate()
 
 
 def litellm_command(base_url, port, folder):

@@ -115,6 +115,10 @@ class Upstream:
     exchanges: asyncio.Queue = field(default_factory=asyncio.Queue)
     connections: dict = field(default_factory=dict)
 
+    @property
+    def base_url(self):
+        return f"http://{self.address}/v1"
+
     def url(self, dialect="chat"):
         return f"http://{self.address}{PATHS[dialect]}"
 

@@ -11,8 +11,9 @@ from seqlane import Chunk, Reply, ToolCall, Usage
 from seqlane.openai import completion, events, to_request
 from seqlane.testing import FakeClient
 
+from ..http.support import COUNTS, DONE
 from ..support import asking, provider_of
-from .support import COUNTS, DONE, data_of, reply_to
+from .support import data_of, reply_to
 
 USAGE = Usage(**COUNTS, cache_hit_tokens=2, cache_miss_tokens=1, reasoning_tokens=3)
 CALLS = (ToolCall("a", "ls", "{}", "c2ln"), ToolCall("b", "cat", '{"file":"é"}'))

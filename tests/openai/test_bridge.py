@@ -24,8 +24,8 @@ from seqlane.openai.__main__ import main
 from seqlane.openai._bridge import _completions_url, _own_key
 from seqlane.serve._server import Server, service_of
 
+from ..http.support import COUNTS, DONE, delta, finish, upstream
 from ..support import asking, assert_hides, run_python
-from .support import COUNTS, DONE, delta, finish, upstream
 
 pytestmark = pytest.mark.one_loop
 
@@ -37,8 +37,8 @@ COMMAND = [sys.executable, "-W", "error", "-m", "seqlane.openai"]
 async def bridged(*command, tls=None, limits=None, **env):
     pytest.importorskip("aiohttp")
     async with upstream(tls) as server:
-        over_tls = server.url.replace("http://127.0.0.1", "https://localhost")
-        url = over_tls if tls else server.url
+        over_tls = server.base_url.replace("http://127.0.0.1", "https://localhost")
+        url = over_tls if tls else server.base_url
         env.setdefault("OPENAI_BASE_URL", url)
         command = [each.replace("{url}", url) for each in map(str, command)]
         async with Sidecar("mine", command, env=env, limits=limits or Limits()) as sidecar:
@@ -53,7 +53,10 @@ async def test_a_reply_a_refusal_and_cancels_cross_the_bridge():
 
         stream = await provider.stream(Request([Message("user", "é")], options={"seed": 1}))
         exchange = await server.request()
-        assert (exchange.body["model"], exchange.body["seed"]) == ("org/b:free", 1)
+        assert (json.loads(exchange.body)["model"], json.loads(exchange.body)["seed"]) == (
+            "org/b:free",
+            1,
+        )
         assert exchange.headers["authorization"] == f"Bearer {KEY}"
         call = {"id": "a", "function": {"name": "ls", "arguments": "{}"}}
         halves = (delta(content="?").replace(b"?", half) for half in (rb"\ud83d", rb"\ude00"))
@@ -76,7 +79,7 @@ async def test_a_reply_a_refusal_and_cancels_cross_the_bridge():
                     exchange.begin()
                     exchange.write(delta(content="hi"))
                     await stream.ready()
-            await exchange.closed()
+            await exchange.closed.wait()
         assert server.exchanges.empty()
 
 
@@ -95,11 +98,11 @@ async def test_a_tls_connection_is_used_again_and_carries_no_cookie(tmp_path):
         first.write(delta(content="hi"), DONE, b"")
         assert (await stream.collect()).text == "hi"
         stream = await provider.stream(asking())
-        await server.accept(first.reader, first.writer)
         second = await server.request()
         second.begin()
         second.write(delta(content="hi"), DONE, b"")
         await stream.collect()
+        assert second.writer is first.writer
         assert second.headers.keys().isdisjoint({"cookie", "authorization"})
 
 
@@ -162,7 +165,7 @@ async def test_a_stand_in_key_from_a_named_variable_corrupts_no_error():
     async with bridged(*command, MY_KEY="x", OPENAI_API_KEY=KEY) as (server, _, provider):
         stream, exchange = await provider.stream(asking()), await server.request()
         assert exchange.headers["authorization"] == "Bearer x"
-        assert exchange.body["max_completion_tokens"] == 16
+        assert json.loads(exchange.body)["max_completion_tokens"] == 16
         error = {"message": "max exceeded", "code": "context_length_exceeded"}
         exchange.answer(json.dumps({"error": error}).encode(), status=400)
         with pytest.raises(ProviderFailedError, match="max exceeded") as caught:

@@ -7,8 +7,9 @@ import pytest
 from seqlane import ProviderFailedError, Reply, StreamInterruptedError, ToolCall
 from seqlane.openai import _call_deltas
 
+from ..http.support import DONE, delta, finish
 from ..support import counted
-from .support import DONE, delta, finish, parsed, reply_to
+from .support import parsed, reply_to
 
 LS, CAT = '{"dir":{"a":1}}', '{"file":"b"}'
 

@@ -6,7 +6,8 @@ import pytest
 
 from seqlane import Chunk, ProviderFailedError
 
-from .support import DONE, delta, event, finish, parsed, reply_to
+from ..http.support import DONE, delta, event, finish
+from .support import parsed, reply_to
 
 HI = delta(content="hi")
 

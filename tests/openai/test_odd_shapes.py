@@ -8,8 +8,9 @@ from seqlane.openai import completion, events, to_request
 from seqlane.openai._body import to_body
 from seqlane.openai._spellings import SPELLINGS
 
+from ..http.support import event
 from ..support import complete
-from .support import data_of, event, parsed
+from .support import data_of, parsed
 
 ODD = [None, True, 0, 3, 1.5, "", "x", "text", "custom", [], [None], [{}], {}, {"type": []}]
 SIGNED = {"type": "reasoning.text", "index": 0, "text": "hm", "signature": "1"}

@@ -22,8 +22,9 @@ from seqlane import (
 )
 from seqlane.openai import completion, error_response, events, to_request
 
+from ..http.support import COUNTS, DONE, Upstream, delta, event, finish, upstream
 from ..support import asking
-from .support import COUNTS, DONE, Upstream, data_of, delta, event, finish, upstream
+from .support import data_of
 
 pytest.importorskip("aiohttp")
 
@@ -67,13 +68,19 @@ class Lane:
     async def sent(self, request):
         stream, exchange = await self.open(request)
         stream.cancel()
-        return exchange.body
+        return json.loads(exchange.body)
 
 
 @contextlib.asynccontextmanager
 async def started():
     async with upstream() as server:
-        command = [sys.executable, "-m", "seqlane.openai", "--model=m", f"--base-url={server.url}"]
+        command = [
+            sys.executable,
+            "-m",
+            "seqlane.openai",
+            "--model=m",
+            f"--base-url={server.base_url}",
+        ]
         async with Sidecar("openai", command) as sidecar:
             yield Lane(server, Resolver([sidecar]).resolve("plugin/openai/m"))
         assert sidecar.stderr_tail == ""

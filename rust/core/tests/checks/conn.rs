@@ -89,10 +89,10 @@ impl Model {
             }
             66..100 => (0..=argument % 8).for_each(|_| self.peer_reads()),
             100..160 => self.peer_answers(argument, operation % 8),
-            160..190 => self.peer_sends(key, operation % 4 == 0),
+            160..190 => self.peer_sends(key, operation.is_multiple_of(4)),
             190..225 => self.deliver(argument * 4),
             225..245 => self.advance(Duration::from_millis((argument * argument / 8) as u64)),
-            245..253 => self.connection.set_room(argument % 2 == 0),
+            245..253 => self.connection.set_room(argument.is_multiple_of(2)),
             253 if argument < 64 && !self.is_leaving => {
                 self.is_leaving = true;
                 self.say(&json!({"method": "seqlane/leaving", "params": {}}));

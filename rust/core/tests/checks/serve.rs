@@ -6,9 +6,12 @@ use seqlane_core::wire::{Body, FrameReader, Request, RequestHandler, RequestRead
 use seqlane_core::{End, Event, Key, Kind, Outcome, Router, Time};
 use serde_json::Value;
 
-/// Each message's id, and its method and params or what is wrong with it.
+/// A message's method and params, or what is wrong with it.
+type Content = Result<(String, String), Option<usize>>;
+
+/// Each message, with its id.
 #[derive(Debug, Default, PartialEq)]
-struct Seen(Vec<(Option<String>, Result<(String, String), Option<usize>>)>);
+struct Seen(Vec<(Option<String>, Content)>);
 
 impl RequestHandler for Seen {
     type Params = String;
