@@ -14,7 +14,7 @@ import pytest
 
 import seqlane
 
-from .support import ROOT
+from .support import ROOT, run_python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.M | re.S)
@@ -41,6 +41,20 @@ def test_the_code_runs(page, tmp_path):
         )
         assert (result.returncode, result.stderr) == (0, ""), code
         assert not expected or result.stdout.strip() == expected.strip(), code
+
+
+def test_the_first_example_prints_the_answer_and_not_the_reasoning():
+    sidecar = """if True:
+        import seqlane
+        server = seqlane.serve.Server("demo", "1")
+        @server.provider("fake/x")
+        async def reply(call):
+            yield seqlane.Chunk("reasoning", "Let me think.")
+            yield "Paris"
+        server.run()
+    """
+    code = BLOCK.search((ROOT / "docs" / "getting-started.md").read_text())[2]
+    assert run_python(code.replace('"-m", "seqlane.demo"', f'"-c", {sidecar!r}')).stdout == "Paris"
 
 
 @pytest.mark.parametrize(argvalues=PAGES, **each_page)

@@ -15,9 +15,9 @@ pub fn id() -> u32 {
 
 pub fn follow_forks(py: Python<'_>) -> PyResult<()> {
     note_id();
-    if cfg!(unix) {
+    if let Some(register) = py.import("os")?.getattr_opt("register_at_fork")? {
         let hook = [("after_in_child", wrap_pyfunction!(note_id, py)?)].into_py_dict(py)?;
-        py.import("os")?.call_method("register_at_fork", (), Some(&hook))?;
+        register.call((), Some(&hook))?;
     }
     Ok(())
 }
