@@ -460,3 +460,23 @@ async def test_the_cause_says_why_the_server_closed_the_client(tmp_path):
             await cluster.worker(limits=Limits(shutdown_timeout=0.05))
             with interrupted("disconnected", "NATS client is closed .*maximum payload"):
                 await ask(await cluster.remote(), "x" * 10_000)
+
+
+async def test_a_silence_counts_against_health_timeout_even_with_a_large_open_waiting(broker):
+    async with Cluster(broker) as cluster:
+        worker = await cluster.worker()
+        sent = Tap(nc := await cluster.client())
+        stream, _ = await held(
+            remote := await cluster.remote(nc, limits=Limits(write_timeout=0.05))
+        )
+        (tap := Tap(worker.nc)).drops = everything
+        sent.messages.clear()
+        large = asyncio.create_task(ask(remote, "x" * 2_000_000))
+        # Each tick of the link pings for the acknowledgement.
+        await until(lambda: large.done() or sum(len(it) == 33 for _, it in sent.messages) > 2)
+        tap.drops = lambda payload: False
+        worker.release.set()
+        assert (len((await large).text), await read_all(stream)) == (
+            2_000_000,
+            (["released"], None),
+        )

@@ -9,9 +9,9 @@ import sys
 
 import pytest
 
-from ..support import ROOT, until
+from ..support import ROOT, read_all, until
 from .broker import Nodes
-from .cluster import Cluster, Tap, open_on
+from .cluster import Cluster, Tap, held, nats, open_on
 from .counting_worker import piece
 
 pytestmark = pytest.mark.one_loop
@@ -94,3 +94,27 @@ async def test_a_host_that_pings_its_node_leaves_it_when_it_freezes(tmp_path):
             async with traffic(cluster, nc, [other]):
                 frozen.process.send_signal(signal.SIGSTOP)
             assert nc.connected_url.geturl() == other.url
+
+
+@pytest.mark.parametrize("side", ["host", "worker"])
+async def test_a_frozen_node_is_left_even_with_more_to_send_than_the_socket_takes(side, tmp_path):
+    async def flood():
+        while not nc.stats["reconnects"]:
+            with contextlib.suppress(nats.errors.OutboundBufferLimitError):
+                await nc.publish("filler", bytes(1 << 20))
+            await asyncio.sleep(0.01)
+
+    with Nodes(2, tmp_path) as nodes:
+        frozen, other = nodes
+        async with Cluster(frozen if side == "worker" else other) as cluster:
+            nc = await cluster.client(frozen.url, ping_interval=0.3, connect_timeout=1)
+            calm = await cluster.client(other.url)
+            worker = await cluster.worker(nc=nc if side == "worker" else calm)
+            stream, _ = await held(await cluster.remote(nc if side == "host" else calm))
+            frozen.process.send_signal(signal.SIGSTOP)
+            flooding = asyncio.create_task(flood())
+            worker.release.set()
+            ending = await read_all(stream)
+            frozen.kill()
+            await flooding
+            assert ending == (["released"], None)

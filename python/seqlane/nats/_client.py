@@ -1,6 +1,8 @@
 """What hosts and workers both need to know about a nats-py client."""
 
 import asyncio
+import contextlib
+from typing import Any
 
 from nats.aio.client import Client
 from nats.aio.msg import Msg
@@ -32,6 +34,15 @@ async def does_broker_answer(nc: Client) -> bool:
     except (NatsError, OSError):
         return False
     return True
+
+
+def unstick_reconnect(nc: Client) -> None:
+    """nats-py reconnects only once its old socket has closed in good order, and a frozen server
+    lets none do so that has bytes to send, or TLS. There is no public way to cut it."""
+    with contextlib.suppress(AttributeError):  # It has no such socket.
+        transport: Any = nc._transport  # noqa: SLF001
+        if nc.is_reconnecting and transport._io_writer.is_closing():  # noqa: SLF001
+            transport._bare_io_writer.transport.abort()  # noqa: SLF001
 
 
 def is_no_responders(message: Msg) -> bool:

@@ -11,7 +11,7 @@ from nats.errors import Error as NatsError
 
 from .._core import LinkState
 from .._targets.members import Members
-from ._client import is_no_responders
+from ._client import is_no_responders, unstick_reconnect
 from ._service import address_in
 from ._subjects import Address, found_subject, ping_subject
 
@@ -40,6 +40,7 @@ async def discover(
         subscription = await nc.subscribe(inbox, cb=answered)
         try:
             while not members.is_closed:
+                unstick_reconnect(nc)
                 if nc.is_connected:
                     with contextlib.suppress(NatsError, OSError):
                         await nc.publish(ping_subject(plugin), reply=inbox)

@@ -29,6 +29,7 @@ from ._link import Link
 from ._subjects import Address, ping_subject, plugin_token
 
 _READ_AHEAD_BYTES = 1 << 20
+_HEALTH_TIMEOUT = 30.0
 # Time enough to find a worker that is up, and to shake hands with it.
 _JOIN_SECONDS = 1.0
 # A faulty worker is tried again at every search, so each cause is a warning only this often.
@@ -56,7 +57,7 @@ class Remote(BasePool):
         limits: Limits = DEFAULT_LIMITS,
         secrets: Iterable[str] = (),
         on_done: Callable[[Summary], object] | None = None,
-        health_timeout: float | None = 30.0,
+        health_timeout: float | None = _HEALTH_TIMEOUT,
     ) -> None:
         super().__init__(health_timeout)
         self._nc = check_client(nc)
@@ -66,7 +67,9 @@ class Remote(BasePool):
             limits = dataclasses.replace(limits, read_ahead_bytes=_READ_AHEAD_BYTES)
         self._plugin_id = plugin_id
         self._token = plugin_token(plugin_id)
-        self._limits = limits
+        # A worker that is silent reads nothing either, and has all of `health_timeout` for that.
+        patience = (health_timeout or _HEALTH_TIMEOUT) + limits.write_timeout
+        self._limits = dataclasses.replace(limits, write_timeout=patience)
         self._secrets = [*check_items("secrets", secrets, check_str), *secrets_in(os.environ)]
         self._on_done = on_done
         self._members.errors = Errors(plugin_id, self._secrets)

@@ -12,7 +12,7 @@ from .._values.checks import check_seconds, check_type
 from ..serve._server import Server, service_of
 from ..serve._service import Service
 from ..serve._session import Session
-from ._client import check_client, check_connected, wait_briefly, why_closed
+from ._client import check_client, check_connected, unstick_reconnect, wait_briefly, why_closed
 from ._link import Link
 from ._service import Listing
 from ._subjects import is_token
@@ -38,6 +38,7 @@ async def serve(
         worker.start()
         try:
             while not nc.is_closed:
+                unstick_reconnect(nc)
                 await asyncio.sleep(_POLL_SECONDS)
             log.warning("worker %r stops: %s", service.plugin_id, why_closed(nc))
         finally:

@@ -147,6 +147,18 @@ fn a_silence_is_the_peers_only_if_the_broker_answers() {
 }
 
 #[test]
+fn a_broker_that_cannot_even_be_asked_is_silent_until_it_answers() {
+    let mut network = Network::new(Some(HEALTH_TIMEOUT));
+    network.fate = Box::new(Vec::new);
+    network.run(4000);
+    let link = &mut network.ends[HOST].link;
+    assert_eq!(link.obstacle(), Some(Cause::BrokerSilent));
+    assert!(link.take_broker_check());
+    link.broker_checked(true);
+    assert_eq!(link.obstacle(), None);
+}
+
+#[test]
 fn a_close_gives_up_on_its_data_after_the_linger() {
     let mut network = Network::new(None);
     network.fate = Box::new(Vec::new);

@@ -148,6 +148,10 @@ impl Reach {
             return Err(self.obstacle().unwrap_or(cause));
         }
         self.silence.length += self.tick_interval;
+        // A client whose socket is full cannot even ask.
+        if self.silence.length >= 2 * CHECK_BROKER_AFTER {
+            self.silence.broker_answers.get_or_insert(false);
+        }
         self.silence.is_broker_check_due = self.is_silence_suspect() && !has_broker_answered;
         Ok(())
     }
