@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from seqlane import Chunk, ProviderFailedError
+from seqlane import Chunk, ProviderFailedError, Reply
+from seqlane.openai import completion
 
 from ..http.support import DONE, delta, event, finish
 from .support import parsed, reply_to
@@ -69,6 +70,15 @@ def test_content_lists_and_refusals_are_text():
     parts = [{"type": "thinking", "thinking": "hm"}, {"type": "text", "text": "I "}]
     reply = reply_to(delta(content=parts), delta(refusal="cannot"), finish())
     assert (reply.reasoning, reply.text) == ("hm", "I cannot")
+
+
+def test_a_client_gets_a_refusal_as_one():
+    pieces = delta(content=[{"type": "refusal", "refusal": "I "}]), delta(refusal="cannot")
+    again = event(choices=[{"message": {"refusal": "I cannot"}, "finish_reason": "stop"}])
+    chunks, error = parsed(*pieces, again, for_a_client=True)
+    [choice] = completion(Reply.from_chunks(chunks), model="m")["choices"]
+    assert error is None
+    assert choice["message"] == {"role": "assistant", "content": None, "refusal": "I cannot"}
 
 
 @pytest.mark.parametrize("name", ["content", "reasoning_content", "reasoning"])

@@ -127,6 +127,7 @@ async def test_a_request_reaches_the_endpoint_as_its_client_wrote_it(lane):
             [{"url": "a"}, {"url": "b"}],
         ),
         ([{"images": [PICTURE]}], [PICTURE]),
+        ([{"refusal": "I can"}, {"refusal": "not"}], "I cannot"),
         ([{"content": [PICTURE]}], [PICTURE]),
         (
             [{"audio": {"id": "a", "data": "YQ==", "transcript": each}} for each in "hi"],
@@ -144,7 +145,7 @@ async def test_a_request_reaches_the_endpoint_as_its_client_wrote_it(lane):
             [{"id": "a", "type": "custom", "custom": {"name": "sh", "input": "ls"}}],
         ),
     ],
-    ids=["annotations", "images", "parts", "audio", "custom call"],
+    ids=["annotations", "images", "refusal", "parts", "audio", "custom call"],
 )
 @on_the_lane
 async def test_what_has_no_typed_place_reaches_the_client(lane, pieces, whole):

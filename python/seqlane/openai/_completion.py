@@ -95,7 +95,7 @@ def _message(reply: Reply, deltas: list[Json]) -> Json:
     if isinstance(parts := message.get("content"), list):
         message["content"] = content_parts(reply.text, ()) + parts
     else:
-        message["content"] = reply.text or parts or (None if calls else "")
+        message["content"] = reply.text or parts or (None if calls or "refusal" in message else "")
     if reply.reasoning:
         message["reasoning_content"] = reply.reasoning
     if details or reply.signature:

@@ -15,15 +15,16 @@ _PACKED = "reasoning_details:"
 
 
 def read_text(turn: Json) -> str:
-    """The answer. A refusal is one too."""
     content = turn.get("content")
-    if isinstance(content, list):
-        content = "".join(
-            as_text(part.get("text")) or as_text(part.get("refusal"))
-            for part in as_objects(content)
-            if part.get("type") not in THOUGHT_PARTS
-        )
-    return as_text(content) + as_text(turn.get("refusal"))
+    parts = (part for part in as_objects(content) if part.get("type") not in THOUGHT_PARTS)
+    return as_text(content) or "".join(as_text(part.get("text")) for part in parts)
+
+
+def read_refusal(turn: Json) -> str:
+    """What the model said in place of an answer."""
+    return "".join(
+        as_text(each.get("refusal")) for each in (*as_objects(turn.get("content")), turn)
+    )
 
 
 def read_reasoning(turn: Json) -> tuple[str, str]:

@@ -9,7 +9,15 @@ from .._values import ChunkType, Usage
 from .._values.errors import ProviderFailedError, StreamInterruptedError
 from .._wire.protocol import Json
 from ._call_deltas import CallAssembler
-from ._content import THOUGHT_PARTS, add_detail, is_encrypted, pack, read_reasoning, read_text
+from ._content import (
+    THOUGHT_PARTS,
+    add_detail,
+    is_encrypted,
+    pack,
+    read_reasoning,
+    read_refusal,
+    read_text,
+)
 
 _Items = Iterator[str | Chunk]
 
@@ -28,7 +36,8 @@ class DeltaReader:
     """Reads one reply, and holds at most `limit` characters of it.
 
     What has no typed place goes on as an `event` chunk, in the shape of the event that it came in.
-    Unless the reply is `for_a_client` of this dialect, that is only what the model made.
+    Unless the reply is `for_a_client` of this dialect, that is only what the model made, and a
+    refusal is text.
     """
 
     def __init__(self, limit: int, *, for_a_client: bool) -> None:
@@ -95,8 +104,9 @@ class DeltaReader:
         reasoning, signature = read_reasoning(delta)
         if reasoning or signature:
             yield Chunk(ChunkType.REASONING, reasoning, signature=signature)
-        if text := read_text(delta):
-            self._text_chars += len(text)
+        text, refusal = read_text(delta), read_refusal(delta)
+        self._text_chars += len(text) + len(refusal)
+        if text := text if self._for_a_client else text + refusal:
             yield text
         for detail in as_objects(delta.get("reasoning_details")):
             self._hold(sum(len(as_text(value)) for value in detail.values()) + 1)
@@ -111,7 +121,7 @@ class DeltaReader:
         delta, message = choice.get("delta") or {}, as_object(choice.get("message"))
         # Some servers close with the whole message again. Any other would be lost.
         text_chars = self._text_chars + self._plain.text_chars
-        is_unseen = len(read_text(message)) not in (0, text_chars)
+        is_unseen = len(read_text(message) + read_refusal(message)) not in (0, text_chars)
         is_unseen |= bool(message.get("tool_calls")) and self._calls.is_empty
         if not isinstance(delta, dict) or (is_unseen and choice.get("delta") is None):
             raise ProviderFailedError("the endpoint sent a choice that is not a chat delta")
@@ -123,6 +133,8 @@ class DeltaReader:
             rest["tool_calls"] = custom
         if parts := [part for part in as_objects(delta.get("content")) if not _is_typed(part)]:
             rest["content"] = parts
+        if refusal := read_refusal(delta):
+            rest["refusal"] = refusal
         if not self._for_a_client:
             rest, choice = {name: rest[name] for name in _OUTPUTS if name in rest}, {}
         return _others(choice, _OF_CHOICE) | ({"delta": rest} if rest else {})
