@@ -102,6 +102,8 @@ async def test_done_or_a_last_finish_reason_in_an_orderly_body_is_complete(endin
         [HI],
         [HI, HI[:-9]],
         [HI, b"data: [DO"],
+        [HI, b"event: error\ndata: "],
+        [HI, typed("error", error={"type": "overloaded_error"})[:-3]],
         [HI, event(usage=COUNTS)],
         [HI, finish(), HI],
         [HI, finish(), b'data: {"usage": {"prompt_t'],
@@ -168,6 +170,8 @@ async def test_an_error_is_neither_delivered_nor_undone_by_done(ending, kind, sa
         ),
         ("messages", b"event: content_block_delta\ndata: {cut\n\n", FAILED, ""),
         ("messages", DONE, INTERRUPTED, ""),
+        ("messages", typed("message_delta", delta={"stop_reason": "abort"}), INTERRUPTED, "abort"),
+        ("responses", typed("response.completed", response={"status": "failed"}), FAILED, "failed"),
         ("responses", typed("error", code="rate_limit", message="x"), INTERRUPTED, "rate_limit"),
         ("responses", typed("response.failed", response={"error": {"code": "no"}}), FAILED, "no"),
         (
@@ -294,4 +298,17 @@ async def test_an_answer_that_was_not_streamed_is_the_text(dialect, members, rea
 )
 async def test_a_bad_answer_that_was_not_streamed_gives_no_text(answer, breaks, kind):
     result = await relayed(answer, body={}, breaks=breaks)
+    assert (result.events, type(result.error)) == ([], kind)
+
+
+@pytest.mark.parametrize(
+    ("dialect", "answer", "kind"),
+    [
+        ("responses", b'{"status": "failed", "error": null}', FAILED),
+        ("responses", b'{"status": "cancelled"}', INTERRUPTED),
+        ("messages", b'{"stop_reason": "aborted"}', INTERRUPTED),
+    ],
+)
+async def test_an_answer_that_says_it_has_failed_is_not_complete(dialect, answer, kind):
+    result = await relayed(answer, body={}, dialect=dialect)
     assert (result.events, type(result.error)) == ([], kind)

@@ -154,6 +154,7 @@ async def test_the_client_gets_the_endpoints_words_for_its_own_mistake():
         ({"a": float("nan")}, {}, "not valid JSON"),
         ([], {}, "must be a JSON object"),
         (None, {}, "must be a JSON object"),
+        *(({"stream": odd}, {}, "stream must be true or false") for odd in ("true", 1)),
         (ASK, {"x-a": "b\r\nx-c: d"}, "x-a has a character"),
     ],
 )

@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 
 use super::Dialect;
+use super::loose::Value;
 use super::rules::{Meaning, Rules};
 use crate::chunk::{Chunk, Kind, Usage};
 use crate::json::lossy;
@@ -174,6 +175,7 @@ impl Relay {
         let failure = match &meaning {
             // It had no blank line, and is not whole in itself.
             Meaning::Invalid | Meaning::Unknown if self.is_flushed => Some(Verdict::Cut),
+            Meaning::Error if self.is_flushed && is_cut_object(data) => Some(Verdict::Cut),
             Meaning::Unknown | Meaning::Quiet | Meaning::Content | Meaning::End => None,
             Meaning::EarlyEnd => Some(self.foreign().unwrap_or(Verdict::Cut)),
             Meaning::Foreign => Some(Verdict::Foreign(data.into())),
@@ -244,4 +246,9 @@ impl Relay {
         let object = data.find(|data| !self.is_recognised && data.starts_with('{'))?;
         Some(Verdict::Foreign(object.into()))
     }
+}
+
+/// Whether `data` is only the start of a JSON object, if that.
+fn is_cut_object(data: &str) -> bool {
+    data.is_empty() || data.starts_with('{') && Value::read_object(data, |_, _| {}).is_err()
 }

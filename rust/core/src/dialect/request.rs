@@ -16,6 +16,8 @@ pub struct Prepared {
 pub enum BadBody {
     NotJson,
     NotAnObject,
+    /// Some servers take `1` or `"true"` for true, so the answer's form could not be known.
+    UnclearStream,
 }
 
 impl fmt::Display for BadBody {
@@ -23,6 +25,7 @@ impl fmt::Display for BadBody {
         f.write_str(match self {
             Self::NotJson => "the body is not valid JSON",
             Self::NotAnObject => "the body must be a JSON object",
+            Self::UnclearStream => "stream must be true or false",
         })
     }
 }
@@ -41,17 +44,22 @@ pub fn prepare(body: &[u8], model: Option<&str>) -> Result<Prepared, BadBody> {
     }
     reader.begin_object()?;
     let (inside, mut is_empty) = (reader.offset(), true);
-    let (mut models, mut asks_to_stream) = (Vec::<Range<usize>>::new(), false);
+    let (mut models, mut stream) = (Vec::<Range<usize>>::new(), "null");
     while let Some(key) = reader.next_key()? {
         let value = reader.skip()?;
         match &*key {
-            b"stream" => asks_to_stream = value == "true",
+            b"stream" => stream = value,
             b"model" => models.push(reader.offset() - value.len()..reader.offset()),
             _ => {}
         }
         is_empty = false;
     }
     reader.end()?;
+    let asks_to_stream = match stream {
+        "true" => true,
+        "false" | "null" => false,
+        _ => return Err(BadBody::UnclearStream),
+    };
 
     let rewritten = model.map(|model| {
         let (mut out, mut copied) = (Vec::with_capacity(body.len() + model.len() + 80), inside);

@@ -40,6 +40,7 @@ pub(super) struct Members<'a> {
     /// The block, item or part that the event begins.
     pub block: Value<'a>,
     pub groq: Value<'a>,
+    pub status: Value<'a>,
     pub stop_reason: Value<'a>,
     pub incomplete_details: Value<'a>,
     object: Value<'a>,
@@ -60,6 +61,7 @@ impl<'a> Members<'a> {
             b"response" => members.response = value,
             b"content_block" | b"item" | b"part" => members.block = value,
             b"x_groq" => members.groq = value,
+            b"status" => members.status = value,
             b"stop_reason" => members.stop_reason = value,
             b"incomplete_details" => members.incomplete_details = value,
             b"object" => members.object = value,

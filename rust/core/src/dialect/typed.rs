@@ -1,5 +1,6 @@
 //! The rules of the two dialects whose events have types: Responses and Messages.
 
+use super::finish::Finish;
 use super::loose::Value;
 use super::rules::{Meaning, Members};
 use super::usage::Tally;
@@ -20,7 +21,7 @@ pub(super) fn read_responses_event(kind: &str, event: &Members<'_>, tally: &mut 
                     let reason = response.get("incomplete_details").get("reason").text();
                     let otherwise = if kind == "completed" { "stop" } else { kind };
                     tally.note_finish_reason(if reason.is_empty() { otherwise } else { &reason });
-                    Meaning::End
+                    unless_failed(response.get("status"), Meaning::End)
                 }
                 _ => Meaning::Error,
             }
@@ -38,9 +39,10 @@ pub(super) fn read_messages_event(kind: &str, event: &Members<'_>, tally: &mut T
         "content_block_start" => read_start(event.block),
         "content_block_delta" | "content_block_stop" => Meaning::Content,
         "message_delta" => {
+            let reason = event.delta.get("stop_reason");
             tally.note_counts(event.usage);
-            tally.note_finish_reason(&event.delta.get("stop_reason").text());
-            Meaning::Content
+            tally.note_finish_reason(&reason.text());
+            unless_failed(reason, Meaning::Content)
         }
         "message_stop" => Meaning::End,
         "ping" => Meaning::Quiet,
@@ -53,7 +55,13 @@ pub(super) fn read_answer(answer: &Members<'_>, tally: &mut Tally) -> Meaning {
     tally.note_finish_reason("stop");
     tally.note_finish_reason(&answer.stop_reason.text());
     tally.note_finish_reason(&answer.incomplete_details.get("reason").text());
-    Meaning::End
+    unless_failed(answer.status, unless_failed(answer.stop_reason, Meaning::End))
+}
+
+/// A server that translates from chat puts a finish reason such as `aborted` in `word`'s place.
+fn unless_failed(word: Value<'_>, meaning: Meaning) -> Meaning {
+    let word = word.text();
+    if Finish::of(&word).is_error() { Meaning::BadFinish(word.into()) } else { meaning }
 }
 
 /// The start of a block of text or of thinking says nothing while it is empty. A tool's does.

@@ -143,6 +143,9 @@ pub fn a_request_changes_only_in_its_model(body: &[u8]) {
         return assert_eq!(prepared, Err(BadBody::NotAnObject));
     };
     members.insert("model".into(), "new\"".into());
+    if !(expected["stream"].is_boolean() || expected["stream"].is_null()) {
+        return assert_eq!(prepared, Err(BadBody::UnclearStream));
+    }
     let prepared = prepared.unwrap();
     assert_eq!(prepared.asks_to_stream, expected["stream"] == true);
     assert_eq!(serde_json::from_slice(&prepared.rewritten.unwrap()).ok(), Some(expected));
