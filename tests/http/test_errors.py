@@ -1,6 +1,7 @@
 """An endpoint's failures as errors, and errors as a gateway's answers."""
 
 import json
+import re
 
 import pytest
 
@@ -143,10 +144,30 @@ def test_an_endpoint_can_overrule_its_status(status, advice, code, retryable):
     assert http_error(status, {"x-should-retry": advice}, body, NOW).retryable == retryable
 
 
-def test_nothing_is_said_of_the_operators_key():
-    body = b'{"error": {"message": "Bad key", "code": "invalid_api_key", "param": "key"}}'
-    status, _, answer = error_response(http_error(401, {}, body, NOW))
-    assert (status, "key" in json.dumps(answer)) == (424, False)
+@pytest.mark.parametrize(
+    ("status", "message", "code"),
+    [
+        (401, "Bad key", "invalid_api_key"),
+        (429, "No quota", "insufficient_quota"),
+        (400, "API key not valid. Please pass a valid API key.", "INVALID_ARGUMENT"),
+        (400, "Your credit balance is too low", "invalid_request_error"),
+    ],
+)
+def test_nothing_is_said_of_the_operators_key_or_account(status, message, code):
+    body = json.dumps({"error": {"message": message, "code": code, "param": "key"}}).encode()
+    error = http_error(status, {}, body, NOW)
+    got, _, answer = error_response(error)
+    assert (got, re.search("key|quota|credit", json.dumps(answer))) == (424, None)
+    assert f"answered {status} about key: {message}" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("page", "words"),
+    [(b"<html><title>Too large</title>at db-7</html>", "Too large"), (b"<p>db-7", ""), (b"", "")],
+)
+def test_a_caller_gets_only_the_title_of_a_proxys_page(page, words):
+    error = http_error(413, {"location": "http://db-7"}, page, NOW)
+    assert error.public_message == f"the endpoint answered 413: {words}".removesuffix(": ")
 
 
 def test_an_error_event_for_a_prompt_that_is_too_long_is_the_callers():

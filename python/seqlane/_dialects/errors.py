@@ -9,7 +9,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._core import finish_kind
-from .._values.errors import HTTP_STATUSES, ProviderFailedError, StreamError, StreamInterruptedError
+from .._values.errors import (
+    CALLER_STATUSES,
+    HTTP_STATUSES,
+    ProviderFailedError,
+    StreamError,
+    StreamInterruptedError,
+)
 from .._wire.protocol import Json
 from .loose import as_object, as_objects, as_text, parse
 
@@ -27,6 +33,12 @@ _PASSING_MESSAGE = re.compile("overloaded|rate.limit|over.capacity", re.IGNORECA
 _LASTING_CODE = re.compile("insufficient.?(quota|balance|credit)|billing", re.IGNORECASE)
 # An error event has no status, so these stand for 400.
 _CALLERS_CODE = re.compile("context_length_exceeded|invalid_prompt|request_too_large")
+# Anthropic, Gemini and xAI send these with 400, which would blame the caller and end a fallback.
+_ACCOUNT_FAULTS = {
+    401: re.compile("API key (not valid|expired)|Incorrect API key", re.IGNORECASE),
+    402: re.compile("Your credit balance|You have reached your [a-z ]*usage limits", re.IGNORECASE),
+}
+_TITLE = re.compile(r"<title>([^<]*)", re.IGNORECASE)
 _PARAM = r"[\w.\[\]-]{1,200}"
 _PREAMBLE = re.compile(rf"the endpoint (?:answered \d+|reported)(?: about (?P<param>{_PARAM}))?: ")
 
@@ -39,11 +51,14 @@ def is_retried(status: int) -> bool:
 def http_error(status: int, headers: Mapping[str, str], body: bytes, now: float) -> StreamError:
     """The error for an answer that is no success. `headers` have their names in lower case."""
     details = _details(parse(body))
-    said = _message(details) or excerpt(body) or headers.get("location", "")
+    said = _message(details) or _plain_words(status, headers, body)
     advice = {"true": True, "false": False}.get(headers.get("x-should-retry", "").lower())
     may_pass = is_retried(status) and not _is_lasting(details) if advice is None else advice
+    message = f"the endpoint answered {status}{_about(details)}: {said}".removesuffix(": ")
+    if status == 400:
+        status = next((own for own, words in _ACCOUNT_FAULTS.items() if words.match(said)), status)
     return (StreamInterruptedError if may_pass else ProviderFailedError)(
-        f"the endpoint answered {status}{_about(details)}: {said}".removesuffix(": "),
+        message,
         code=_code(details),
         status=status if status in HTTP_STATUSES else None,
         retry_after=_retry_after(headers, now),
@@ -108,6 +123,15 @@ def endpoints_words(message: str) -> tuple[str, str | None]:
 
 def excerpt(body: bytes) -> str:
     return " ".join(body[:MAX_BODY_BYTES].decode(errors="replace").split())
+
+
+def _plain_words(status: int, headers: Mapping[str, str], body: bytes) -> str:
+    """What an answer says that has no message in JSON."""
+    text = excerpt(body)
+    if status not in CALLER_STATUSES:
+        return text or headers.get("location", "")
+    # These words go to the caller, and a proxy's page names its hosts.
+    return "".join(_TITLE.findall(text)[:1]) if text.startswith("<") else text
 
 
 def _unwrapped(body: Any) -> Any:

@@ -30,7 +30,8 @@ _REFUSED_OPENS = {
     "internal": HTTPStatus.BAD_GATEWAY,
 }
 # These are about the operator's key or account, and a client would take them to be about its own.
-_OPERATORS_STATUSES = (401, 402, 403, 407)
+# A 429 that no wait will help is an empty account.
+_OPERATORS_STATUSES = (401, 402, 403, 407, 429)
 # For a failure that would come again. Clients retry every 5xx.
 _FAILED = HTTPStatus.FAILED_DEPENDENCY
 # What reading a bad body raises. `json` gives the last for deep nesting.
