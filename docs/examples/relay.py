@@ -6,7 +6,8 @@ UPSTREAMS lists base URLs in order of preference. The key of the first is in KEY
 import contextlib
 import os
 
-from fastapi import FastAPI, HTTPException, Request
+from fastapi import FastAPI, HTTPException, Request, Response
+from starlette.requests import ClientDisconnect
 
 from seqlane import Fallback
 from seqlane.http import Endpoint
@@ -29,6 +30,7 @@ async def lifespan(app):
 
 
 app = FastAPI(lifespan=lifespan)
+app.add_exception_handler(ClientDisconnect, lambda *_: Response(status_code=499))
 
 
 @app.post("/v1/{path:path}")

@@ -94,6 +94,10 @@ async def test_a_request_that_should_not_be_relayed_reaches_no_endpoint():
 
     as_json = {"Content-Type": "application/json"}
     async with relay() as (address, _, server), aiohttp.ClientSession(address) as session:
+        _, leaves = await asyncio.open_connection(*address.removeprefix("http://").split(":"))
+        leaves.write(b"POST /v1/messages HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n")
+        leaves.write(b"Content-Type: application/json\r\n\r\n{}")
+        leaves.close()
         for path, data, headers, status in [
             ("/v1/files", b"{}", as_json, 404),
             ("/v1/messages", json.dumps(ASK), {"Content-Type": "text/plain"}, 415),
