@@ -15,6 +15,7 @@ import weakref
 import pytest
 
 from seqlane import Fallback, Limits, ProviderFailedError, StreamInterruptedError
+from seqlane._streams.waits import Signal
 
 from ..support import asking, assert_hides, interrupted, run_python, set_constant, until
 from .support import (
@@ -95,6 +96,7 @@ async def test_the_url_is_used_whole_and_its_user_and_query_are_in_no_message():
     [
         (KEY, {}, "starts with http"),
         ("http://127.0.0.1:port/messages", {}, "starts with http"),
+        ("http://127.0.0.1 /messages", {}, "starts with http"),
         (f"http://127.0.0.1/v1?key={KEY}", {}, "must end in one of /chat/completions, "),
         ("http://127.0.0.1", {"dialect": KEY}, "dialect must be one of chat, "),
         ("http://a:b@127.0.0.1/messages", {"api_key": KEY}, "credentials"),
@@ -138,6 +140,13 @@ async def test_a_key_that_is_quoted_back_is_masked(status, body):
             error = (await reading).error
         assert "[REDACTED]" in str(error)
         assert_hides(error, KEY)
+
+
+async def test_a_query_that_is_quoted_back_is_masked_whatever_its_names():
+    async with upstream() as server, Endpoint(f"{server.url()}?code=two-words") as endpoint:
+        reading, exchange = await asked(server, endpoint)
+        exchange.answer(f"Cannot POST {exchange.target}".encode(), status=400)
+        assert_hides((await reading).error, "two-words")
 
 
 async def test_a_stand_in_key_corrupts_no_error():
@@ -189,6 +198,21 @@ async def test_a_request_that_crosses_a_silent_close_is_sent_again_once(monkeypa
             exchange.answer(HI, DONE) if answers else exchange.writer.close()
             assert ((await reading).error is None) == answers
         assert server.exchanges.empty()
+
+
+@pytest.mark.one_loop
+async def test_a_request_is_not_sent_again_once_the_endpoint_has_had_time_to_read_it():
+    async with connected() as (server, endpoint):
+        reading, exchange = await asked(server, endpoint)
+        exchange.answer(HI, DONE)
+        await reading
+        reading, exchange = await asked(server, endpoint)
+        await Signal().wait(0.75)  # On the clock of deadlines.
+        exchange.writer.close()
+        again = asyncio.create_task(server.request())
+        await asyncio.wait([reading, again], return_when=asyncio.FIRST_COMPLETED)
+        assert again.cancel()
+        assert (await reading).error.retryable
 
 
 @pytest.mark.parametrize(

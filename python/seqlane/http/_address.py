@@ -15,6 +15,7 @@ from .._values.checks import check_str, check_type
 _DIALECTS = {"/chat/completions": "chat", "/responses": "responses", "/messages": "messages"}
 _ANTHROPIC_VERSION = "2023-06-01"
 
+_HOST = re.compile(r"[!-~]+")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t\x20-\x7e\x80-\xff]*")
 # These describe one connection or one body, so they are never taken from a caller.
@@ -55,6 +56,8 @@ class Address:
         self._usual_head = self._head(self._headers)
         others = {"API_KEY": api_key, "URL": str(given), "PROXY": str(self.proxy or "")}
         self.secrets = [*secrets_in(others), *secrets_in_headers({**given.query, **self._headers})]
+        if query := given.raw_query_string:  # A key in it may have any name.
+            self.secrets.append(f"?{query}")
 
     def request(self, body: bytes, headers: Mapping[str, str]) -> bytes:
         """A whole request. `headers` have been through `check_headers`."""
@@ -94,7 +97,7 @@ def _parse_url(text: str) -> URL:
         url = URL(check_type("url", text, str).strip())
     except ValueError:
         url = URL()
-    if url.scheme not in ("http", "https") or not url.host:
+    if url.scheme not in ("http", "https") or not _HOST.fullmatch(url.raw_host or ""):
         raise ValueError("url must be a URL that starts with http:// or https:// and a host")
     return url
 

@@ -15,10 +15,14 @@ from ._connection import Connection
 _CONNECT_SECONDS = 30.0
 # An idle connection is closed after once to twice this time.
 _KEEP_SECONDS = 15.0
+# More than a packet takes to any place on Earth and back.
+_LONGEST_ROUND_TRIP_SECONDS = 0.5
 
 
 class Connections:
     def __init__(self, address: Address) -> None:
+        # At most this, as the quickest connecting has shown.
+        self.round_trip_seconds = _LONGEST_ROUND_TRIP_SECONDS
         self._address = address
         # The stream table bounds their number, and none is ever given back to the connector.
         self._connector = aiohttp.TCPConnector(limit=0, force_close=True)
@@ -39,7 +43,7 @@ class Connections:
     async def connect(self) -> Connection:
         """Raises a `StreamError` that is not yet redacted."""
         url, proxy, loop = self._address.url, self._address.proxy, asyncio.get_running_loop()
-        timeout = aiohttp.ClientTimeout(connect=_CONNECT_SECONDS)
+        timeout, start = aiohttp.ClientTimeout(connect=_CONNECT_SECONDS), loop.time()
         try:
             request = aiohttp.ClientRequest("POST", url, proxy=proxy, loop=loop)
             lease = await self._connector.connect(request, [], timeout)
@@ -49,6 +53,7 @@ class Connections:
         except (aiohttp.ClientError, HttpProcessingError, OSError, ValueError) as error:
             kind = ProviderFailedError if _is_refusal(error) else StreamInterruptedError
             raise kind(f"no answer from the endpoint: {_describe(error)}") from None
+        self.round_trip_seconds = min(self.round_trip_seconds, loop.time() - start)
         self._all.add(connection := Connection(self, lease))
         return connection
 

@@ -18,9 +18,10 @@ from ._connections import Connections
 
 # For the rest of an error's body, which may never end.
 _ERROR_BODY_SECONDS = 2.0
-# Servers close idle connections when they like, and llama.cpp each one after a stream. If a used
-# one is lost this soon, and in silence, the request is taken to have crossed its closing.
-_CROSSING_SECONDS = 2.0
+# Servers close idle connections when they like, and llama.cpp each one after a stream. A close that
+# has crossed a request arrives within a round trip, and this time for a busy server. A later one
+# comes from a server that has read the request, and may have run its model.
+_CROSSING_SECONDS = 0.2
 
 
 class Exchange(Watcher):
@@ -44,7 +45,8 @@ class Exchange(Watcher):
         self._request = b""
         self._connecting: asyncio.Task[None] | None = None
         self._connection: Connection | None = None
-        self._resend_until = 0.0
+        # While a close would mean that the request has crossed it.
+        self._crossing: Deadline | None = None
         self._is_paused = False
         # How the body ended, and why if it broke.
         self._end: BodyEnd | None = None
@@ -60,11 +62,16 @@ class Exchange(Watcher):
         if self._connection is None:
             self._connect_anew()
         else:
-            self._resend_until = asyncio.get_running_loop().time() + _CROSSING_SECONDS
+            seconds = self._connections.round_trip_seconds + _CROSSING_SECONDS
+            self._crossing = Deadline(seconds, self._end_crossing)
             self._connection.send(request, self)
 
+    def _end_crossing(self) -> None:
+        if self._crossing is not None:
+            self._crossing.cancel()
+            self._crossing = None
+
     def _connect_anew(self) -> None:
-        self._resend_until = 0.0
         # A connection outlives its first request, and must not keep that one's context.
         self._connecting = asyncio.create_task(self._connect(), context=contextvars.Context())
 
@@ -82,12 +89,14 @@ class Exchange(Watcher):
 
     def on_no_answer(self, why: str, is_silent: bool) -> None:
         self._connection = None
-        if is_silent and asyncio.get_running_loop().time() < self._resend_until:
+        if is_silent and self._crossing is not None:
+            self._end_crossing()
             self._connect_anew()
         else:
             self._fail(StreamInterruptedError(f"no answer from the endpoint: {why}"))
 
     def on_head(self, status: int, headers: dict[str, str]) -> None:
+        self._end_crossing()
         self._request = b""
         encoding = headers.get("content-encoding", "").lower()
         is_plain = encoding in ("", "identity")
@@ -154,6 +163,7 @@ class Exchange(Watcher):
 
     def finished(self, report: Report) -> None:
         self._is_paused = False
+        self._end_crossing()
         if self._connecting is not None:
             self._connecting.cancel()
         if self._error_deadline is not None:
