@@ -13,7 +13,7 @@ from ._values.errors import SeqlaneError
 
 try:
     from starlette.responses import Response
-    from starlette.types import Message, Receive, Scope, Send
+    from starlette.types import Receive, Scope, Send
 except ImportError as error:
     raise ImportError("starlette is needed: install the extra seqlane[starlette]") from error
 
@@ -88,7 +88,7 @@ class EventResponse(Response):
                 return await self._send_json(send, dumps(body))
             if place == "end":  # This is what makes an `EventSource` stop.
                 self.status_code = HTTPStatus.NO_CONTENT.value
-                await send(self._start({}))
+                await self._start(send, {})
             else:
                 await self._send_events(send, self._encode(stream))
             return b""
@@ -98,7 +98,7 @@ class EventResponse(Response):
 
     async def _send_events(self, send: Send, pieces: AsyncIterable[bytes]) -> None:
         try:
-            await send(self._start(_EVENT_HEADERS))
+            await self._start(send, _EVENT_HEADERS)
             # Resuming this task passes through every middleware's frame. A new task has none.
             await asyncio.create_task(_send_each(send, pieces))
         finally:
@@ -107,14 +107,15 @@ class EventResponse(Response):
 
     async def _send_json(self, send: Send, body: bytes) -> bytes:
         self.headers.update({"content-type": "application/json", "content-length": str(len(body))})
-        await send(self._start({}))
+        await self._start(send, {})
         return body
 
-    def _start(self, defaults: Mapping[bytes, bytes]) -> Message:
-        self._has_started = True
+    async def _start(self, send: Send, defaults: Mapping[bytes, bytes]) -> None:
         given = dict(self.raw_headers)
         headers = [*(each for each in defaults.items() if each[0] not in given), *self.raw_headers]
-        return {"type": "http.response.start", "status": self.status_code, "headers": headers}
+        await send({"type": "http.response.start", "status": self.status_code, "headers": headers})
+        # Only now, as a client that leaves can stop a send before it has done anything.
+        self._has_started = True
 
 
 async def _send_each(send: Send, pieces: AsyncIterable[bytes]) -> None:

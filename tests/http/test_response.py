@@ -10,7 +10,7 @@ import pytest
 
 from seqlane import Chunk, ProviderFailedError, ReplyStore, Router, ToolCall, Usage, sse
 
-from ..support import complete, interrupted, text, waiting
+from ..support import complete, interrupted, text, until, waiting
 from .support import ASK, DONE, HI, ROLE, connected, event
 
 pytest.importorskip("starlette")
@@ -92,7 +92,7 @@ class Client:
 
     async def _send(self, message):
         self.messages.put_nowait(message)
-        if self._is_stalled:
+        if self._is_stalled and message.get("more_body"):
             await asyncio.Future()
 
     async def answer(self):
@@ -177,12 +177,30 @@ async def test_a_client_that_leaves_at_any_moment_closes_the_endpoints_connectio
             exchange.write(ROLE)
         if moment in ("silent", "stalled"):
             exchange.write(HI)
-            await client.messages.get()
+            await until(lambda: client.messages.qsize() == 2)
         client.leaves.set()
         await exchange.closed.wait()
         await client.task
     assert moment in ("silent", "stalled") or (await client.answer())[0] == 499
     assert (summaries[0].error.reason, summaries[1:]) == ("cancelled", ["background"])
+
+
+async def test_a_client_that_leaves_as_the_response_starts_is_still_answered():
+    """An HTTP middleware's `send` waits before it takes a message, and one must reach it."""
+    leaves, statuses = asyncio.Event(), []
+
+    async def receive():
+        await leaves.wait()
+        return {"type": "http.disconnect"}
+
+    async def send(message):
+        if not leaves.is_set():
+            leaves.set()
+            await asyncio.Future()
+        statuses.append(message.get("status"))
+
+    await EventResponse(complete([text("a")]))({"type": "http"}, receive, send)
+    assert statuses == [499, None]
 
 
 async def test_a_cancelled_response_cancels_its_stream():
