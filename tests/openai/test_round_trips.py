@@ -119,6 +119,12 @@ async def test_a_request_reaches_the_endpoint_as_its_client_wrote_it(lane):
     assert await lane.sent(to_request(body)) == body | ours
 
 
+@on_the_lane
+async def test_an_option_of_none_crosses_the_wire_and_leaves_its_member_out(lane):
+    sent = await lane.sent(Request(options={"stream_options": None}))
+    assert sent == {"model": "m", "messages": [], "stream": True}
+
+
 @pytest.mark.parametrize(
     ("pieces", "whole"),
     [
