@@ -12,7 +12,7 @@ use crate::router::Router;
 use crate::{Key, Time};
 
 /// How far a reader's own queue runs ahead of it.
-const WINDOW_BYTES: usize = 48 << 10;
+const WINDOW_BYTES: usize = 16 << 10;
 
 /// For the router of a shelf's readers. Their windows bound them, and the shelf's limits the rest.
 pub fn reader_limits() -> Limits {
