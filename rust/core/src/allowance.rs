@@ -22,12 +22,12 @@ pub(crate) struct Allowance {
     announced: bool,
     /// The cost of the largest chunk so far.
     pub largest_chunk: usize,
-    pub read_ahead: Option<ReadAhead>,
+    pub read_ahead: Option<Box<ReadAhead>>,
 }
 
 impl Allowance {
     pub fn new(read_ahead_bytes: Option<usize>) -> Self {
-        let read_ahead = read_ahead_bytes.map(|bytes| ReadAhead::new(bytes as u64));
+        let read_ahead = read_ahead_bytes.map(|bytes| ReadAhead::new(bytes as u64).into());
         Self { read_ahead, ..Self::default() }
     }
 
@@ -73,7 +73,7 @@ impl Allowance {
     /// Begins to decide on a grant. Without one, the next is due when the credit has run out.
     pub fn begin_review(&mut self) {
         (self.announced, self.resume_below, self.renew_at) = (false, 0, self.limit);
-        self.read_ahead.iter_mut().for_each(ReadAhead::count_returned);
+        self.read_ahead.iter_mut().for_each(|read_ahead| read_ahead.count_returned());
     }
 
     /// Puts the next grant off until the backlog is below `bytes`.

@@ -10,7 +10,7 @@ use crate::slab::{Header, PagedSlab, Slab, Spares};
 /// A reader that keeps up is never this far behind, so it never pays for the copy to pages.
 const DEEP_BACKLOG_BYTES: usize = 2 << 20;
 
-/// Each holds at least one unread chunk.
+/// Each holds at least one chunk, and none of it has been read.
 #[derive(Debug)]
 enum Segment {
     Slab(Slab),
@@ -20,6 +20,9 @@ enum Segment {
 
 #[derive(Debug, Default)]
 pub(crate) struct Ring {
+    /// The slab that is being read. It is held inline: with many streams, a pointer is a cache miss.
+    front: Slab,
+    /// What follows it.
     segments: VecDeque<Segment>,
     pages: Pages,
     chunks: usize,
@@ -40,30 +43,41 @@ impl Ring {
     pub fn push(&mut self, chunk: Chunk<'_>, spares: &mut Spares) {
         self.chunks += 1;
         self.bytes += Self::cost(&chunk);
-        match (Header::of(&chunk), self.segments.back_mut()) {
-            (Some(header), Some(Segment::Slab(slab))) if slab.has_room(header) => {
-                slab.push(header, &chunk.text);
-            }
+        match (Header::of(&chunk), self.last_slab()) {
+            (Some(header), Some(slab)) if slab.has_room(header) => slab.push(header, &chunk.text),
             (Some(header), _) => self.push_slab(header, &chunk.text, spares),
             (None, _) => self.segments.push_back(Segment::Single(chunk.into_owned())),
         }
     }
 
+    /// The slab that has the newest chunk, if one does.
+    #[inline(always)]
+    fn last_slab(&mut self) -> Option<&mut Slab> {
+        match self.segments.back_mut() {
+            Some(Segment::Slab(slab)) => Some(slab),
+            None if !self.front.is_read() => Some(&mut self.front),
+            _ => None,
+        }
+    }
+
     fn push_slab(&mut self, header: Header, text: &str, spares: &mut Spares) {
-        let mut slab = if matches!(self.segments.back(), Some(Segment::Slab(_))) {
+        let mut slab = if self.last_slab().is_some() {
             self.page_out_if_deep(spares);
             spares.large(header.len())
         } else {
             spares.first(header)
         };
         slab.push(header, text);
-        self.segments.push_back(Segment::Slab(slab));
+        if self.front.is_read() && self.segments.is_empty() {
+            self.front = slab;
+        } else {
+            self.segments.push_back(Segment::Slab(slab));
+        }
     }
 
-    /// Moves the last slab, which is full. The front one stays, as it may be partly read.
+    /// Moves the last segment, which is a full slab.
     fn page_out_if_deep(&mut self, spares: &mut Spares) {
         if self.bytes > DEEP_BACKLOG_BYTES
-            && self.segments.len() > 1
             && let Some(last) = self.segments.back_mut()
             && let Segment::Slab(full) = last
             && let Some(paged) = PagedSlab::write(full, &mut self.pages)
@@ -82,38 +96,35 @@ impl Ring {
         spares: &mut Spares,
         deliver: impl FnOnce(Chunk<'_>) -> T,
     ) -> Option<(T, usize)> {
-        let front = self.segments.front_mut()?;
-        if let Segment::Paged(paged) = front {
-            *front = Segment::Slab(paged.read(&mut self.pages, spares));
+        if self.front.is_read() {
+            match self.pop_segment()? {
+                Segment::Slab(slab) => self.front = slab,
+                Segment::Paged(paged) => self.front = paged.read(&mut self.pages, spares),
+                Segment::Single(chunk) => {
+                    self.chunks -= 1;
+                    self.bytes -= Self::cost(&chunk);
+                    return Some((deliver(chunk), 1));
+                }
+            }
         }
-        let Segment::Slab(slab) = front else {
-            return Some((deliver(self.pop_single()?), 1));
-        };
-        let (chunk, count) = slab.read(merge)?;
+        let (chunk, count) = self.front.read(merge)?;
         self.chunks -= count;
         self.bytes -= count * size_of::<Header>() + chunk.text.len();
         let delivered = deliver(chunk);
-        if slab.is_read() {
-            spares.keep(mem::take(slab));
-            self.pop_segment();
+        if self.front.is_read() {
+            spares.keep(mem::take(&mut self.front));
         }
         Some((delivered, count))
     }
 
-    fn pop_single(&mut self) -> Option<Chunk<'static>> {
-        let Segment::Single(chunk) = self.pop_segment()? else { return None };
-        self.chunks -= 1;
-        self.bytes -= Self::cost(&chunk);
-        Some(chunk)
-    }
-
+    #[inline]
     fn pop_segment(&mut self) -> Option<Segment> {
-        let segment = self.segments.pop_front();
+        let segment = self.segments.pop_front()?;
         if self.segments.is_empty() {
             // Give back the room that a burst took.
             self.segments.shrink_to(8);
         }
-        segment
+        Some(segment)
     }
 
     #[inline]

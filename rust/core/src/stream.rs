@@ -73,7 +73,7 @@ pub struct Stream {
     opened_at: Time,
     pub(crate) timers: Timers,
     /// Present while it is under flow control.
-    pub(crate) allowance: Option<Box<Allowance>>,
+    pub(crate) allowance: Option<Allowance>,
     pub(crate) claim: Claim,
     /// It is supplied from this process, and has not been given all that there is.
     pub(crate) has_more: bool,

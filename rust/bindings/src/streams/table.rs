@@ -84,7 +84,7 @@ impl NativeTable {
             timing.answer = Some(this.open_timeout);
             (id, provider_ref) = (None, Some(call.getattr(intern!(py, "ref"))?));
         }
-        let id = id.unwrap_or_else(|| IdChoice::Fresh { wanted, process: std::process::id() });
+        let id = id.unwrap_or_else(|| IdChoice::Fresh { wanted, process: crate::process::id() });
         let key = this.keys.fetch_add(1, Relaxed);
         let class = slf.getattr(intern!(py, "stream_class"))?;
         let stream =

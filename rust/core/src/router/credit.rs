@@ -36,7 +36,7 @@ impl Router {
     pub fn control_flow(&mut self, key: Key, read_ahead_bytes: Option<usize>) -> Option<u64> {
         let stream = self.streams.get_mut(&key).filter(|stream| stream.outcome().is_none())?;
         if stream.allowance.is_none() {
-            stream.allowance = Some(Box::new(Allowance::new(read_ahead_bytes)));
+            stream.allowance = Some(Allowance::new(read_ahead_bytes));
             self.review(key, self.even_share() / FIRST_GRANT_DIVISOR);
         }
         Some(self.streams.get(&key)?.allowance.as_ref()?.limit())
