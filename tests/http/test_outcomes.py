@@ -47,6 +47,14 @@ async def test_no_broken_reply_is_complete_and_none_has_a_chunk_before_its_conte
         assert result.events == (events[:count] if count > quiet else [])
 
 
+@pytest.mark.parametrize("dialect", ["responses", "messages"])
+async def test_a_reply_that_begins_again_is_cut_unless_it_had_said_nothing(dialect):
+    quiet, content, _ = REPLIES[dialect]
+    result = await relayed(*quiet, content, *whole(dialect), dialect=dialect)
+    assert (result.events, type(result.error)) == ([*quiet, content], INTERRUPTED)
+    assert (await relayed(*quiet, *whole(dialect), dialect=dialect)).error is None
+
+
 @each_dialect
 @pytest.mark.parametrize("other", PATHS)
 async def test_another_apis_stream_is_not_worth_a_retry(dialect, other):

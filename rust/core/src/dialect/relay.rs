@@ -176,7 +176,10 @@ impl Relay {
             // It had no blank line, and is not whole in itself.
             Meaning::Invalid | Meaning::Unknown if self.is_flushed => Some(Verdict::Cut),
             Meaning::Error if self.is_flushed && is_cut_object(data) => Some(Verdict::Cut),
-            Meaning::Unknown | Meaning::Quiet | Meaning::Content | Meaning::End => None,
+            // A proxy has begun again, so what follows is another reply.
+            Meaning::Start if !self.is_holding => Some(Verdict::Cut),
+            Meaning::Unknown | Meaning::Quiet | Meaning::Start => None,
+            Meaning::Content | Meaning::End => None,
             Meaning::EarlyEnd => Some(self.foreign().unwrap_or(Verdict::Cut)),
             Meaning::Foreign => Some(Verdict::Foreign(data.into())),
             Meaning::Error => Some(Verdict::Error(data.into())),

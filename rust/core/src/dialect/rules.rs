@@ -14,6 +14,8 @@ pub(super) enum Meaning {
     Unknown,
     /// It says nothing yet, so another attempt could still take this one's place.
     Quiet,
+    /// The first event of a reply. It is quiet too.
+    Start,
     Content,
     /// The dialect's own end.
     End,

@@ -8,7 +8,8 @@ use super::usage::Tally;
 pub(super) fn read_responses_event(kind: &str, event: &Members<'_>, tally: &mut Tally) -> Meaning {
     let Some(kind) = kind.strip_prefix("response.") else { return Meaning::Unknown };
     match kind {
-        "created" | "queued" | "in_progress" => Meaning::Quiet,
+        "created" => Meaning::Start,
+        "queued" | "in_progress" => Meaning::Quiet,
         "output_item.added" | "content_part.added" | "reasoning_summary_part.added" => {
             read_start(event.block)
         }
@@ -34,7 +35,7 @@ pub(super) fn read_messages_event(kind: &str, event: &Members<'_>, tally: &mut T
     match kind {
         "message_start" => {
             tally.note_counts(event.message.get("usage"));
-            Meaning::Quiet
+            Meaning::Start
         }
         "content_block_start" => read_start(event.block),
         "content_block_delta" | "content_block_stop" => Meaning::Content,
