@@ -1,4 +1,4 @@
-//! The project's only `unsafe` code: shortcuts through CPython's C API. docs/performance.md says
+//! The project's only `unsafe` code: shortcuts through CPython's C API. docs/architecture.md says
 //! what each gains, and a property test compares each with the safe way.
 
 mod descriptor;
