@@ -104,9 +104,12 @@ class Cluster(contextlib.AsyncExitStack):
         await until(lambda: self._services() - services or worker.task.done())
         return worker
 
-    async def remote(self, nc=None, plugin_id="demo", **options):
+    async def remote(self, nc=None, plugin_id="demo", workers=0, **options):
+        """Waits for that many `workers`, as a start is sure of the first only."""
         remote = seqlane.nats.Remote(nc or await self.client(), plugin_id, **options)
-        return await self.enter_async_context(remote)
+        await self.enter_async_context(remote)
+        await until(lambda: remote.workers >= workers)
+        return remote
 
     def _services(self):
         """Told apart by their ids, as one may leave while another comes."""

@@ -88,7 +88,7 @@ async def test_a_lost_first_packet_or_acknowledgement_only_delays(broker):
 async def test_a_gone_worker_interrupts_only_its_own_streams(broker, caplog):
     async with Cluster(broker) as cluster:
         workers = {label: await cluster.worker(label) for label in "ab"}
-        remote = await cluster.remote(health_timeout=None)
+        remote = await cluster.remote(workers=2, health_timeout=None)
         streams = {label: stream for stream, label in [await held(remote), await held(remote)]}
         await workers["a"].nc.close()
         await until(lambda: remote.workers == 1)
@@ -263,7 +263,7 @@ async def test_opens_that_cross_a_shutdown_move_and_cost_no_attempt(broker, is_b
     summaries = []
     async with Cluster(broker) as cluster:
         leaving, staying = await cluster.worker("a"), await cluster.worker("b")
-        remote = await cluster.remote(on_done=summaries.append)
+        remote = await cluster.remote(workers=2, on_done=summaries.append)
         busy = [await held(remote) for _ in range(2 * is_busy)]
         asks = [asyncio.create_task(ask(remote, "who")) for _ in range(20)]
         leaving.task.cancel()

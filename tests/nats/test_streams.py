@@ -92,7 +92,7 @@ async def test_opens_go_to_the_least_busy_worker_and_otherwise_in_turn(broker):
     async with Cluster(broker) as cluster:
         for label in "abc":
             await cluster.worker(label)
-        remote = await cluster.remote()
+        remote = await cluster.remote(workers=3)
         assert sorted([(await ask(remote, "who")).text for _ in range(6)]) == list("aabbcc")
         busy = [await held(remote), await held(remote)]
         [idle] = set("abc") - {label for _, label in busy}

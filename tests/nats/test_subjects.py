@@ -128,7 +128,7 @@ async def test_with_the_documented_permissions_a_worker_cannot_reach_anothers_st
             honest = await cluster.worker("a", await client("gpu1"), {"name": "gpu1"})
             other = await cluster.worker("b", await client("gpu2"), {"name": "gpu2"})
             tap = Tap(honest.nc)
-            remote = await cluster.remote(await client("host"))
+            remote = await cluster.remote(await client("host"), workers=2)
             streams = [await held(remote), await held(remote)]
             assert (sorted(label for _, label in streams), cluster.errors) == (["a", "b"], [])
 
