@@ -5,7 +5,10 @@ mod checks;
 
 use proptest::collection::vec;
 use proptest::prelude::*;
+use proptest::sample::select;
 use proptest::test_runner::RngSeed;
+
+const PEER_LINES: &str = include_str!("../../fuzz/seeds/peer.ndjson");
 
 proptest! {
     #![proptest_config(ProptestConfig {
@@ -23,6 +26,14 @@ proptest! {
     #[test]
     fn a_connection_keeps_its_promises_under_any_peer(script in vec(any::<u8>(), 0..400)) {
         checks::conn::promises_hold(&script);
+    }
+
+    #[test]
+    fn a_connection_survives_a_peers_lines_in_any_order(
+        head in any::<[u8; 2]>(),
+        lines in vec(select(Vec::from_iter(PEER_LINES.split_inclusive('\n'))), 0..24),
+    ) {
+        checks::conn::any_output_is_survived(&[&head, lines.concat().as_bytes()].concat());
     }
 
     #[test]

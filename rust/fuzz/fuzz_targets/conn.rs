@@ -8,5 +8,5 @@ mod checks;
 
 libfuzzer_sys::fuzz_target!(|script: &[u8]| {
     checks::conn::promises_hold(script);
-    checks::conn::any_input_is_survived(script);
+    checks::conn::any_output_is_survived(script);
 });

@@ -48,45 +48,80 @@ struct Model {
 /// gets an exact prefix and one outcome, none runs on uncancelled, and no slot leaks.
 pub fn promises_hold(script: &[u8]) {
     let Some((&kind, script)) = script.split_first() else { return };
-    let limits = Limits { idle_timeout: Some(OPEN_TIMEOUT), ..super::roomy_limits() };
-    let mut connection = Connection::new(Duration::MAX / 4, None);
-    let extensions = Extensions { credit: false, metadata: false, max_frame_bytes: 1 << 20 };
-    connection.start(Some(extensions).filter(|_| kind % 4 == 0));
-    let (now, ledgers, requests, unread, unanswered, output) = Default::default();
-    let (router, is_plain) = (Router::new(limits), kind % 4 != 0);
-    let mut model = Model {
-        router,
-        connection,
-        now,
-        is_plain,
-        ledgers,
-        requests,
-        unread,
-        consumed: 0,
-        unanswered,
-        output,
-        is_leaving: false,
-        is_dead: false,
-    };
+    let mut model = Model::new(kind % 4 != 0);
+    model.start();
     for &[operation, argument] in script.as_chunks().0 {
         model.play(operation, argument.into());
         model.pump();
     }
     model.heal();
-    model.audit();
+    model.audit_streams();
+    model.audit_accounts();
+}
+
+/// Has a peer write `output`, whatever it is, while opens, a cancel and a request are in flight, and
+/// then die. Nothing that was not accepted is complete, and everything is settled once.
+pub fn any_output_is_survived(output: &[u8]) {
+    let Some((&[kind, piece], output)) = output.split_first_chunk() else { return };
+    let mut model = Model::new(kind % 2 != 0);
+    let write = |model: &mut Model| {
+        model.pump();
+        model.output.extend(output);
+        while !model.output.is_empty() {
+            model.deliver(1 + usize::from(piece));
+            model.pump();
+        }
+    };
+    model.request();
+    if kind >= 128 {
+        write(&mut model);
+    }
+    model.start();
+    (0..6).for_each(|_| model.open());
+    model.pump();
+    model.router.abort(1, Interruption::Cancelled.into(), model.now);
+    write(&mut model);
+    model.die();
+    model.pump();
+    for key in 0..model.ledgers.len() as Key {
+        let stream = model.router.stream(key).unwrap();
+        let is_complete = stream.outcome() == Some(&Outcome::Complete);
+        assert!(!is_complete || *stream.open_state() == OpenState::Accepted);
+    }
+    model.audit_accounts();
 }
 
 impl Model {
+    fn new(is_plain: bool) -> Self {
+        let limits = Limits { idle_timeout: Some(OPEN_TIMEOUT), ..super::roomy_limits() };
+        let (now, ledgers, requests, unread, unanswered, output) = Default::default();
+        Self {
+            router: Router::new(limits),
+            connection: Connection::new(Duration::MAX / 4, None),
+            now,
+            is_plain,
+            ledgers,
+            requests,
+            unread,
+            consumed: 0,
+            unanswered,
+            output,
+            is_leaving: false,
+            is_dead: false,
+        }
+    }
+
+    fn start(&mut self) {
+        let extensions = Extensions { credit: false, metadata: false, max_frame_bytes: 1 << 20 };
+        self.connection.start(Some(extensions).filter(|_| !self.is_plain));
+    }
+
     fn play(&mut self, operation: u8, argument: usize) {
         let key = (argument % self.ledgers.len().max(1)) as Key;
         match operation {
             0..40 => (0..=argument % 8).for_each(|_| self.open()),
             40..60 => self.router.abort(key, Interruption::Cancelled.into(), self.now),
-            60..66 => {
-                let request = self.requests.len() as u64 + 1;
-                self.requests.insert(request, 0);
-                self.connection.request(request, "catalog", b"{}", OPEN_TIMEOUT, self.now);
-            }
+            60..66 => self.request(),
             66..100 => (0..=argument % 8).for_each(|_| self.peer_reads()),
             100..160 => self.peer_answers(argument, operation % 8),
             160..190 => self.peer_sends(key, operation.is_multiple_of(4)),
@@ -97,12 +132,7 @@ impl Model {
                 self.is_leaving = true;
                 self.say(&json!({"method": "seqlane/leaving", "params": {}}));
             }
-            254 if argument < 32 && !self.is_dead => {
-                self.deliver(usize::MAX);
-                self.is_dead = true;
-                let why = Interruption::Disconnected("".into());
-                self.connection.lose("died", why, self.consumed, &mut self.router, self.now);
-            }
+            254 if argument < 32 && !self.is_dead => self.die(),
             _ => self.deliver(usize::MAX),
         }
     }
@@ -115,6 +145,19 @@ impl Model {
             self.connection.open(key, &mut self.router);
             self.ledgers.push(Ledger::default());
         }
+    }
+
+    fn request(&mut self) {
+        let request = self.requests.len() as u64 + 1;
+        self.requests.insert(request, 0);
+        self.connection.request(request, "catalog", b"{}", OPEN_TIMEOUT, self.now);
+    }
+
+    fn die(&mut self) {
+        self.deliver(usize::MAX);
+        self.is_dead = true;
+        let why = Interruption::Disconnected("".into());
+        self.connection.lose("died", why, self.consumed, &mut self.router, self.now);
     }
 
     /// Does all that the connection asks of its host.
@@ -249,11 +292,11 @@ impl Model {
         }
     }
 
-    fn audit(&self) {
+    fn audit_streams(&self) {
         for (key, ledger) in (0..).zip(&self.ledgers) {
             let stream = self.router.stream(key).unwrap();
             let whole: Vec<_> = (1..=CHUNKS).map(|seq| text_of(key, seq)).collect();
-            assert!(whole.starts_with(&ledger.read) && ledger.finishes == 1);
+            assert!(whole.starts_with(&ledger.read));
             if stream.outcome() == Some(&Outcome::Complete) {
                 assert!(ledger.read == whole && ledger.was_accepted && ledger.cancels == 0);
             }
@@ -265,6 +308,10 @@ impl Model {
             let may_be_forgotten = self.is_dead || self.now >= Duration::from_secs(10);
             assert!(ledger.running.is_none() || may_be_forgotten, "a model runs on");
         }
+    }
+
+    fn audit_accounts(&self) {
+        assert!(self.ledgers.iter().all(|ledger| ledger.finishes == 1));
         assert!(self.requests.values().all(|settled| *settled == 1));
         assert_eq!((self.connection.slots_taken(), self.connection.load(&self.router)), (0, 0));
         assert_eq!(self.router.stats().backlog_bytes, 0);
