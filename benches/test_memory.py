@@ -11,7 +11,7 @@ import time
 import pytest
 
 from . import hosts, reads
-from .harness import column, interleaved, once, scaled
+from .harness import all_started, column, interleaved, once, scaled
 from .memory import MB, Growth
 from .report import median_ratio
 from .workloads import WORKLOADS, stream_ids
@@ -30,10 +30,13 @@ async def keeping_up(reply):
 
 
 async def bursts(reply):
-    """The cost of an unread reply, and what is left after three have been read."""
-    async with hosts.ours(hosts.replaying(reply)) as open_streams:
+    """The cost of an unread reply, and what is left after three have been read.
+
+    Each has a sidecar of its own, since a connection never uses a recording's stream id twice.
+    """
+    async with all_started({n: hosts.ours(hosts.replaying(reply)) for n in range(3)}) as started:
         growth = Growth()
-        for _ in range(3):
+        for open_streams in started.values():
             stream = await hosts.unread(open_streams, reply)
             assert [await reads.chunks(stream)] == reply.chars
         return growth.peak() / MB, growth.now() / MB
