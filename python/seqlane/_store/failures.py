@@ -1,16 +1,16 @@
 """A reply's error as it is stored, and the same error for each reader. All of it is redacted."""
 
-import asyncio
 import contextlib
 import json
 import os
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from .._core import Report
 from .._log import log
 from .._redaction import Errors, Redactor, secrets_in
 from .._streams.table import StreamTable
+from .._values.causes import cause_of
 from .._values.checks import check_items, check_str
 from .._values.errors import (
     ProviderFailedError,
@@ -68,16 +68,15 @@ def from_record(text: str, delivered: int = 0) -> StreamError:
 
 def record_of(raised: BaseException, reply_id: str, errors: Errors) -> str:
     """What is stored of whatever a source has raised. An unexpected error is also logged."""
-    causes = list(_causes(raised))
-    # A group is worth retrying only if all of it is.
-    cause = next((e for e in causes if not isinstance(e, StreamInterruptedError)), None)
-    if not causes:
-        cause = errors.stream(
+    if (found := cause_of(raised)) is None:
+        error = errors.stream(
             StreamInterruptedError, "provider", "the source was stopped", reply_id
         )
-    if not all(isinstance(each, StreamError) for each in causes):
+        return to_record(error, errors.redactor)
+    cause, is_unexpected = found
+    if is_unexpected:
         log_failure("source", raised, errors)
-    if isinstance(cause := cause or causes[0], StreamError):
+    if isinstance(cause, StreamError):
         with contextlib.suppress(Exception):  # A broken subclass must not cost the reply its end.
             from_record(record := to_record(cause, errors.redactor))
             return record
@@ -89,12 +88,3 @@ def record_of(raised: BaseException, reply_id: str, errors: Errors) -> str:
 def log_failure(what: str, error: BaseException, errors: Errors) -> None:
     shown = errors.redactor.text("".join(traceback.format_exception(error)))
     log.error("the %s of a reply raised:\n%s", what, shown)
-
-
-def _causes(error: BaseException) -> Iterator[BaseException]:
-    """The errors inside any groups, but for those that only stop a task or a generator."""
-    if isinstance(error, BaseExceptionGroup):
-        for inner in error.exceptions:
-            yield from _causes(inner)
-    elif not isinstance(error, asyncio.CancelledError | GeneratorExit):
-        yield error

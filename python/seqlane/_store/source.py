@@ -7,8 +7,8 @@ from collections.abc import AsyncIterable, Callable, Generator
 
 from .._core import Chunk, Sink
 from .._streams.stream import Stream
-from .._values import ChunkError, Usage
-from .._values.errors import ProviderFailedError, StreamInterruptedError
+from .._values import Usage
+from .._values.causes import exception_for
 
 
 class Source:
@@ -48,18 +48,10 @@ async def _copy_items(items: AsyncIterable[object], sink: Sink) -> None:
     try:
         async for item in iterator:
             if append(item):
-                _raise_if_error(item)
+                if isinstance(item, Chunk) and item.error is not None:
+                    raise exception_for(item.error)
                 await asyncio.sleep(0)
     finally:
         for each in (iterator,) if iterator is items else (iterator, items):
             if close := getattr(each, "aclose", None):
                 await close()
-
-
-def _raise_if_error(item: object) -> None:
-    match item:
-        case Chunk(error=ChunkError(code, message)):
-            interrupted = code == "provider_interrupted"
-            raise (StreamInterruptedError if interrupted else ProviderFailedError)(
-                message, code=code
-            )

@@ -1,14 +1,13 @@
 """What the host and stderr are told of an exception. All of it is redacted."""
 
-import asyncio
 import contextlib
 import os
 import sys
 import traceback
-from collections.abc import Iterator
 from typing import NamedTuple, NoReturn
 
 from .._redaction import Errors, Redactor, fixed_words, for_operator, secrets_in
+from .._values.causes import cause_of
 from .._values.errors import CALLER_STATUSES, StreamError, StreamInterruptedError
 
 
@@ -53,13 +52,11 @@ def exit_fork(error: BaseException | None, redactor: Redactor) -> NoReturn:
 
 def ending_for(error: BaseException, redactor: Redactor, with_details: bool) -> Ending:
     """How a stream ends whose generator raised `error`. An unexpected one is also printed."""
-    causes = list(_causes(error))
-    if not causes:
+    if (found := cause_of(error)) is None:
         return Ending(interrupted=True)
-    if not all(isinstance(each, StreamError) for each in causes):
+    cause, is_unexpected = found
+    if is_unexpected:
         print_traceback(error, redactor)
-    # A group is worth retrying only if all of it is.
-    cause = next((e for e in causes if not isinstance(e, StreamInterruptedError)), causes[0])
     if not isinstance(cause, StreamError):
         text = redactor.line("".join(traceback.format_exception_only(cause)).strip())
         return Ending(error=for_operator(text))
@@ -84,12 +81,3 @@ def _words(error: StreamError, redactor: Redactor) -> str:
     if error.status is None and public == fixed_words(error):
         return for_operator(text, "StreamError")
     return redactor.line(public)
-
-
-def _causes(error: BaseException) -> Iterator[BaseException]:
-    """The errors inside any groups, but for those that only stop a task or a generator."""
-    if isinstance(error, BaseExceptionGroup):
-        for inner in error.exceptions:
-            yield from _causes(inner)
-    elif not isinstance(error, asyncio.CancelledError | GeneratorExit):
-        yield error

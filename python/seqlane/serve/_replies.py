@@ -8,7 +8,8 @@ from types import AsyncGeneratorType
 from .._core import Chunk, Sender
 from .._redaction import Redactor
 from .._values import ChunkError, OpenParams
-from .._values.errors import ProviderFailedError, StreamError, StreamInterruptedError
+from .._values.causes import exception_for
+from .._values.errors import StreamError
 from .._wire.extensions import Extensions
 from ._failure import Ending, ending_for, exit_fork
 from ._service import Handler
@@ -134,9 +135,8 @@ class Replies:
 
 def _why_not_sent(item: object) -> StreamError | ValueError | TypeError:
     match item:
-        case Chunk(error=ChunkError(code, message)):
-            kind = StreamInterruptedError if code == "provider_interrupted" else ProviderFailedError
-            return kind(message, code=code)
+        case Chunk(error=ChunkError() as error):
+            return exception_for(error)
         case Chunk("event"):
             return ValueError("this host does not take event chunks")
         case Chunk():
