@@ -181,6 +181,82 @@ async def test_an_on_end_that_raises_is_logged(stores, caplog):
     assert KEY not in record.message
 
 
+async def test_an_on_end_that_is_cancelled_is_logged(stores, caplog):
+    async def save(reply, error):
+        raise asyncio.CancelledError
+
+    async with stores() as (runner, reader):
+        await runner.start("r", giving("a"), on_end=save, **ANN)
+        assert await read(reader) == (["a"], None)
+    [record] = caplog.records
+    assert "on_end" in record.message
+    assert "CancelledError" in record.message
+
+
+@pytest.mark.parametrize("wait", [read, seqlane.ReplyStore.drain, seqlane.ReplyStore.aclose])
+async def test_on_end_is_refused_a_wait_for_its_own_end(stores, caplog, wait):
+    async with stores() as (runner, reader):
+        await runner.start("r", giving("a"), on_end=lambda *_: wait(runner), **ANN)
+        assert await read(reader) == (["a"], None)
+        assert await finished(runner, reader, "b", id="next") == (["b"], None)
+    [record] = caplog.records
+    assert "RuntimeError: on_end cannot wait for its own reply's end" in record.message
+
+
+async def test_on_end_can_start_a_reply_that_reads_its_own(stores):
+    async def copy(reply, error):
+        await runner.start("copy", lambda: runner.attach("r", **ANN), **ANN)
+
+    async with stores() as (runner, reader):
+        await runner.start("r", giving("a"), on_end=copy, **ANN)
+        assert [await read(reader, id) for id in ("r", "copy")] == [(["a"], None)] * 2
+
+
+class Closing:
+    """Chunks with a clean-up of their own, as an SDK's stream has."""
+
+    def __init__(self, close, *items):
+        self.aclose = close
+        self._source = giving(*items)
+
+    def __aiter__(self):
+        return self._source()
+
+
+@pytest.mark.parametrize(
+    "last", ["b", StreamError("no"), Chunk("error", error=ChunkError("c", "no"))]
+)
+async def test_a_clean_up_that_fails_is_logged_and_changes_no_end(stores, caplog, last):
+    async def close():
+        raise OSError("cannot close")
+
+    async with stores() as (runner, reader):
+        await runner.start("r", lambda: Closing(close, "a", last), **ANN)
+        texts, error = await read(reader)
+    assert (texts, error and str(error)) == ((["a", "b"], None) if last == "b" else (["a"], "no"))
+    [record] = caplog.records
+    assert "OSError: cannot close" in record.message
+
+
+async def test_a_clean_up_that_hangs_holds_up_no_reader_and_ends_with_the_store(stores):
+    began, ended = asyncio.Event(), asyncio.Event()
+
+    async def close():
+        began.set()
+        try:
+            await asyncio.Future()
+        finally:
+            ended.set()
+
+    async with stores(limits=Limits(shutdown_timeout=0.05)) as (runner, reader):
+        await runner.start("r", lambda: Closing(close, "a"), **ANN)
+        await began.wait()
+        assert not await runner.cancel("r", **ANN)
+        assert (await read(reader), ended.is_set()) == ((["a"], None), False)
+        await runner.aclose()
+        assert ended.is_set()
+
+
 async def test_a_cancel_stops_the_source_and_the_first_end_wins(stores):
     async with stores() as (runner, reader):
         await runner.start("r", source := Live("a"), **ANN)

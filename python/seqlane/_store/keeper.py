@@ -61,6 +61,8 @@ class Keeper:
         self._check_open()
         if (found := self._shelf.find(name)) is None:
             raise unknown()
+        if run := self._runs.get(found[0]):
+            run.refuse_own_on_end("attach")
         return self._reader(lambda stream: self._shelf.attach(found[0], stream, after))
 
     async def cancel(self, name: str) -> bool:
@@ -74,10 +76,14 @@ class Keeper:
             self._shelf.erase(found[0])
 
     async def drain(self, timeout: float | None) -> bool:
+        for run in self._runs.values():
+            run.refuse_own_on_end("drain")
         self._refusal = self._refusal or "the store is draining"
         return await self._changed.until(lambda: not self._runs and self._is_written(), timeout)
 
     async def aclose(self) -> None:
+        for run in self._runs.values():
+            run.refuse_own_on_end("aclose")
         if self._closing is None:
             self._refusal = CLOSED
             for run in self._runs.values():
@@ -139,6 +145,8 @@ class Keeper:
         await self._changed.until(lambda: not self._runs)
         patience = self._limits.shutdown_timeout
         await self._changed.until(lambda: not self._tasks and self._is_written(), patience)
+        for task in self._tasks:  # Sources that are still cleaning up.
+            task.cancel()
         self._shelf.close()
 
     def _reader(self, attach: Callable[[Stream], bool]) -> Stream:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from .._core import Shelf, Sink
 from .._streams.waits import resolve
 from .._values import Reply
+from .._values.causes import cause_of
 from .._values.errors import StreamError, StreamInterruptedError
 from .failures import Readers, from_record, log_failure, record_of, to_record
 from .source import Source
@@ -33,7 +34,9 @@ class Run:
         self._stopped: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         # The error's record, or empty for a clean end.
         self._record = ""
-        self._is_settled = False
+        self._is_closing = False
+        # The task that runs `on_end`, from when the end can no longer change.
+        self._settler: asyncio.Task[object] | None = None
 
     def interrupt(self, reason: str, detail: str) -> bool:
         """End it so, unless it has stopped. Returns whether it was running."""
@@ -41,34 +44,41 @@ class Run:
 
     def overrule(self, reason: str, detail: str) -> None:
         """Redis has an end that came before any here."""
-        if not self.interrupt(reason, detail) and not self._is_settled:
+        if not self.interrupt(reason, detail) and self._settler is None:
             self._record = self._interruption(reason, detail)
 
+    def refuse_own_on_end(self, method: str) -> None:
+        """For a call that waits for this reply's end, which in turn waits for `on_end`."""
+        if self._settler is asyncio.current_task():
+            raise RuntimeError(f"on_end cannot wait for its own reply's end, as {method}() would")
+
     async def copy(self) -> None:
-        """The source's own task."""
+        """The source's own task. The end comes first, so that no clean-up can change it."""
         try:
             await self._source.copy_to(self._sink)
         except BaseException as error:
-            if not self._stopped.done():
-                self._stop(record_of(error, self._id, self._readers.errors))
-            elif not isinstance(error, asyncio.CancelledError | StreamError):
-                log_failure("source", error, self._readers.errors)
-            if isinstance(error, SystemExit | KeyboardInterrupt):
-                raise
+            self._fail(error)
         else:
             self._stop("")
+        finally:
+            self._is_closing = True
+            try:
+                await self._source.aclose()
+            except BaseException as error:
+                self._fail(error)
 
     async def wait_for_stop(self, copying: asyncio.Task[None]) -> None:
         try:
             await asyncio.wait([self._stopped, copying], return_when=asyncio.FIRST_COMPLETED)
         finally:
             self.interrupt("disconnected", "disconnected: the reply's task was cancelled")
-            copying.cancel()
+            if not self._is_closing:
+                copying.cancel()
         if not copying.done():
             await asyncio.wait([copying], timeout=_CLOSING_SECONDS)
 
     async def settle(self, on_end: OnEnd | None) -> None:
-        self._is_settled = True
+        self._settler = asyncio.current_task()
         if on_end is None:
             return
         try:
@@ -82,12 +92,23 @@ class Run:
                 error.partial = reply
             if inspect.isawaitable(saving := on_end(reply, error)):
                 await saving
-        except Exception as failure:
+        except BaseException as failure:  # A save that was cancelled is lost like any other.
             log_failure("on_end", failure, self._readers.errors)
+            if isinstance(failure, SystemExit | KeyboardInterrupt):
+                raise
 
     def finish(self, keep: float) -> None:
         is_cancelled = bool(self._record) and from_record(self._record).reason == "cancelled"
         self._shelf.finish(self.key, self._record, is_cancelled, self._source.usage, keep)
+
+    def _fail(self, error: BaseException) -> None:
+        errors = self._readers.errors
+        if not self._stopped.done():
+            self._stop(record_of(error, self._id, errors))
+        elif (cause := cause_of(error)) and cause.is_unexpected:
+            log_failure("source", error, errors)
+        if isinstance(error, SystemExit | KeyboardInterrupt):
+            raise error
 
     def _stop(self, record: str) -> bool:
         if self._stopped.done():
