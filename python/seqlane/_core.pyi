@@ -444,6 +444,8 @@ class Sink:
 class Found:
     @property
     def run(self) -> str: ...
+    @property
+    def is_taken(self) -> bool: ...
 
 @final
 class Relay:

@@ -375,6 +375,17 @@ async def test_max_streams_bounds_the_running_replies_and_no_reader(stores):
         assert await runner.start("s", giving(), **ANN)
 
 
+async def test_a_start_that_is_repeated_needs_no_room(stores):
+    async with stores(limits=Limits(max_streams=1)) as (runner, reader):
+        await finished(runner, reader, "a", id="done")
+        await finished(runner, reader, StreamError("no"), id="failed")
+        starts = [reader.start("r", Live(), **ANN) for _ in range(3)]
+        assert await asyncio.gather(*starts) == [True, False, False]
+        assert not await reader.start("done", giving(), **ANN)
+        with interrupted("busy"):
+            await reader.start("failed", giving(), **ANN)
+
+
 async def test_a_silent_source_ends_as_idle(stores):
     async with stores(limits=Limits(idle_timeout=0.05)) as (runner, reader):
         await runner.start("r", source := Live("a"), **ANN)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 from contextvars import Context
 from typing import Any
 
@@ -9,6 +10,7 @@ from .._core import Found, Place, Relay, Scheduler
 from .._log import log
 from .._redaction import Errors
 from .._store.keeper import CLOSED, Keeper, unknown
+from .._store.run import OnEnd
 from .._streams.stream import Stream
 from .._streams.waits import Deadline, resolve
 from .._values import Limits
@@ -39,6 +41,17 @@ class SharedKeeper(Keeper):
         self._links = [
             self.loop.create_task(work(), context=Context()) for work in (self._call, self._listen)
         ]
+
+    async def start(
+        self, name: str, reply_id: str, source: Callable[[], object], on_end: OnEnd | None
+    ) -> bool:
+        try:
+            return await super().start(name, reply_id, source, on_end)
+        except StreamError as error:
+            # A start that is only repeated needs no room here.
+            if error.reason == "busy" and await self._is_taken(name):
+                return False
+            raise
 
     async def attach(self, name: str, after: Place | None) -> Stream:
         if self._shelf.find(name):
@@ -98,6 +111,12 @@ class SharedKeeper(Keeper):
         for ticket in list(self._questions):
             self._settle(ticket, "disconnected")
         self._changed.fire()
+
+    async def _is_taken(self, name: str) -> bool:
+        """False also if Redis cannot say."""
+        with contextlib.suppress(StreamError):
+            return (found := await self._find(name)) is not None and found.is_taken
+        return False
 
     async def _find(self, name: str) -> Found | None:
         self._check_open()

@@ -23,6 +23,12 @@ impl Found {
     fn run(&self) -> String {
         String::from_utf8_lossy(&self.0.run).into()
     }
+
+    /// Whether a start of its name is sure to be refused.
+    #[getter]
+    fn is_taken(&self) -> bool {
+        self.0.ending.as_ref().is_none_or(kept::Ending::holds_name)
+    }
 }
 
 /// The replies that are to stop, and why; and each question's answer, or the reason for none.

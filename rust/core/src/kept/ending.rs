@@ -38,6 +38,11 @@ impl Ending {
         }
     }
 
+    /// Whether its reply is known not to have failed before any chunk, which frees a name.
+    pub fn holds_name(&self) -> bool {
+        self.fate != Fate::Failed || self.chunks > Some(0)
+    }
+
     /// Whether `cursor` counts chunks that a complete reply never had. One that failed may have
     /// had more than were kept.
     pub(super) fn is_before(&self, cursor: &Cursor) -> bool {

@@ -178,10 +178,8 @@ impl Shelf {
 
     /// Whether a start of this name must be refused. One that failed before any chunk is free.
     pub fn is_taken(&self, name: &Name, clock: LoopTime) -> bool {
-        self.find(name, clock).map(|key| &self.replies[&key]).is_some_and(|reply| {
-            reply.log.chunks() > 0
-                || reply.stage.ending().is_none_or(|end| end.fate != Fate::Failed)
-        })
+        let stage = self.find(name, clock).map(|key| &self.replies[&key].stage);
+        stage.is_some_and(|stage| stage.ending().is_none_or(Ending::holds_name))
     }
 
     /// Adds a chunk, which must not be an error. Readers get it at [`Self::deliver`].
