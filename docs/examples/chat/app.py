@@ -24,8 +24,9 @@ import seqlane
 from seqlane.starlette import EventResponse
 
 Id = Annotated[str, InPath(max_length=64)]
-# A random cookie stands in for your app's login.
-User = Annotated[str, Cookie(min_length=16, max_length=64)]
+# A random cookie stands in for your app's login. All ports of a host share their cookies.
+COOKIE = "seqlane_chat_user"
+User = Annotated[str, Cookie(alias=COOKIE, min_length=16, max_length=64)]
 
 
 @contextlib.asynccontextmanager
@@ -62,9 +63,9 @@ async def answer(prompt: str):
 
 
 @app.get("/")
-async def page(user: Annotated[str, Cookie()] = ""):
+async def page(user: Annotated[str, Cookie(alias=COOKIE)] = ""):
     response = FileResponse(Path(__file__).with_name("index.html"))
-    response.set_cookie("user", user or secrets.token_urlsafe(), httponly=True)
+    response.set_cookie(COOKIE, user or secrets.token_urlsafe(), httponly=True)
     return response
 
 
