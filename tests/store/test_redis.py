@@ -1,6 +1,7 @@
 """The store's use of Redis: its clients, its connections, its keys and what it stores there."""
 
 import asyncio
+import contextlib
 import json
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 import seqlane
 from seqlane import ProviderFailedError, UnknownReplyError
 
-from ..support import assert_interrupted, interrupted, read_all, until
+from ..support import assert_interrupted, interrupted, read_all, turns, until
 from .server import host, needs_redis
 from .sources import ANN, EVERY_KIND, USAGE, Live, finished, giving, read, take
 
@@ -97,6 +98,38 @@ async def test_any_client_gets_news_on_two_connections(server, options):
 
 
 @pytest.mark.one_loop
+async def test_a_store_holds_its_connections_while_the_app_takes_all_others(server):
+    import redis.asyncio
+
+    async def take_all():
+        taken = []
+        with contextlib.suppress(redis.ConnectionError):
+            while True:
+                taken.append(await app.enter_async_context(client.client()))
+        return len(taken)
+
+    client = redis.asyncio.from_url(server.url, max_connections=5)
+    async with client, contextlib.AsyncExitStack() as app, host(server.url) as reader:
+        async with seqlane.redis.ReplyStore(client) as runner:
+            await runner.start("r", source := Live("a"), **ANN)
+            await until(lambda: len(server.command("PUBSUB", "CHANNELS")) == 2)
+            assert await take_all() == 3
+            source.give("b", None)
+            assert await read(reader) == (["a", "b"], None)
+            assert await finished(runner, reader, "c", id="next") == (["c"], None)
+        assert await take_all() == 2
+
+
+@pytest.mark.one_loop
+async def test_a_connection_that_redis_closed_while_idle_fails_no_start(server):
+    async with host(server.url) as store:
+        assert not await store.cancel("r", **ANN)
+        server.command("CLIENT", "KILL", "TYPE", "normal")
+        await turns(3)
+        assert await finished(store, store, "a") == (["a"], None)
+
+
+@pytest.mark.one_loop
 async def test_every_call_is_safe_to_repeat(server, monkeypatch):
     import redis.asyncio
 
@@ -129,7 +162,7 @@ async def test_keys_are_under_the_prefix_and_go_after_keep(server):
         assert await store.start("r", giving(), **ANN)
 
 
-def test_only_an_asyncio_client_of_one_primary_is_taken(server):
+def test_only_an_asyncio_client_of_one_primary_with_two_connections_is_taken(server):
     import redis.asyncio
 
     address = {"host": "127.0.0.1", "port": server.port}
@@ -137,3 +170,5 @@ def test_only_an_asyncio_client_of_one_primary_is_taken(server):
         seqlane.redis.ReplyStore(redis.asyncio.RedisCluster(**address))
     with pytest.raises(TypeError, match=r"must be a redis\.asyncio\.Redis"):
         seqlane.redis.ReplyStore(redis.Redis(**address))
+    with pytest.raises(ValueError, match="max_connections must be 2 or more"):
+        seqlane.redis.ReplyStore(redis.asyncio.Redis(**address, max_connections=1))

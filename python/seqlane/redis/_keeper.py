@@ -130,6 +130,10 @@ class SharedKeeper(Keeper):
         return answer
 
     async def _call(self) -> None:
+        async with contextlib.aclosing(self._server):
+            await self._call_as_asked()
+
+    async def _call_as_asked(self) -> None:
         relay, server, loop = self._relay, self._server, self.loop
         while not is_cancelled():
             if (request := relay.request()) is None:

@@ -26,7 +26,9 @@ _CENTURY = 100 * 365 * 86_400
 class Server:
     def __init__(self, client: Redis, prefix: bytes, keep: float, health_timeout: float) -> None:
         host = os.urandom(8).hex().encode()
-        self._execute: Callable[..., Any] = client.execute_command
+        # It holds on to its connection, so that an app that empties the pool costs no lease.
+        self._caller = Redis(connection_pool=client.connection_pool, single_connection_client=True)
+        self._execute: Callable[..., Any] = self._caller.execute_command
         self._client = client
         self._channel = b"%s:host:%s" % (prefix, host)
         self._arguments = b"0", prefix, host, _milliseconds(health_timeout), _milliseconds(keep)
@@ -37,11 +39,17 @@ class Server:
         """Run the script, and return its reports."""
         arguments = *self._arguments, may_judge, orders
         async with self._in_time():
+            if held := self._caller.connection:  # Redis may have closed it since the last call.
+                await self._caller.connection_pool.ensure_connection(held)
             try:
                 reports = await self._execute("EVALSHA", _DIGEST, *arguments, **_AS_BYTES)
             except NoScriptError:
                 reports = await self._execute("EVAL", _SCRIPT, *arguments, **_AS_BYTES)
         return cast(bytes, reports)
+
+    async def aclose(self) -> None:
+        """Give the calls' connection back to the pool."""
+        await self._caller.aclose()
 
     async def listen(self, subscribed: Callable[[], None], hear: Callable[[bytes], None]) -> None:
         """Pass news on until the connection fails. It goes unseen if redis-py connects again."""

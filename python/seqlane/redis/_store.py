@@ -15,6 +15,8 @@ from ._server import Server
 
 # A log is one string, and Redis takes none that is longer.
 _MAX_STRING_BYTES = (512 << 20) - 64
+# One for calls, and one for news.
+_CONNECTIONS = 2
 
 
 class ReplyStore(store.ReplyStore):
@@ -39,6 +41,8 @@ class ReplyStore(store.ReplyStore):
         if not isinstance(client, Redis):
             kind = f"{type(client).__module__}.{type(client).__name__}"
             raise TypeError(f"client must be a redis.asyncio.Redis, not {kind}")
+        if client.connection_pool.max_connections < _CONNECTIONS:
+            raise ValueError(f"the client's max_connections must be {_CONNECTIONS} or more")
         check_not_blank("prefix", prefix)
         check_seconds("health_timeout", check_number("health_timeout", health_timeout))
         if limits.max_stream_bytes > _MAX_STRING_BYTES:
