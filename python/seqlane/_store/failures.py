@@ -69,7 +69,7 @@ def from_record(text: str, delivered: int = 0) -> StreamError:
 def record_of(raised: BaseException, reply_id: str, errors: Errors) -> str:
     """What is stored of whatever a source has raised. An unexpected error is also logged."""
     if (found := cause_of(raised)) is None:
-        error = errors.stream(
+        error: StreamError = errors.stream(
             StreamInterruptedError, "provider", "the source was stopped", reply_id
         )
         return to_record(error, errors.redactor)
