@@ -9,7 +9,7 @@ import pytest
 import seqlane
 from seqlane import Chunk, ProviderFailedError, UnknownReplyError
 
-from ..support import assert_interrupted, complete, read_all
+from ..support import assert_interrupted, complete, read_all, waiting
 from .sources import ANN, EVERY_KIND, USAGE, Live, finished, giving, read, streaming, take
 
 pytestmark = pytest.mark.one_loop
@@ -60,6 +60,33 @@ async def test_a_cursor_counts_what_any_way_of_reading_took(stores):
         source.give("b", None)
         assert await read(reader, after=merged.cursor) == (["b"], None)
         assert await read(reader, after=batched.cursor) == (["hm", "a", "b"][len(batch) :], None)
+
+
+async def test_a_cursor_counts_nothing_that_a_collect_has_yet_to_give(stores):
+    async with stores() as (runner, reader):
+        await runner.start("r", source := Live("a"), **ANN)
+        async with reader.attach("r", **ANN) as stream:
+            await stream.ready()
+            collecting = await waiting(stream.collect())
+            cursors = [stream.cursor]
+            collecting.cancel()
+            await asyncio.wait([collecting])
+            cursors.append(stream.cursor)
+            source.give("b", None)
+            assert (await stream.collect()).text == "ab"
+            cursors.append(stream.cursor)
+        rests = [await read(reader, after=cursor) for cursor in cursors]
+        assert rests == [(["a", "b"], None), (["a", "b"], None), ([], None)]
+
+
+async def test_a_collect_that_is_repeated_leaves_the_cursor_past_the_failure(stores):
+    async with stores() as (runner, reader):
+        await finished(runner, reader, "a", ProviderFailedError("no"))
+        async with reader.attach("r", **ANN) as stream:
+            for _ in range(2):
+                with pytest.raises(ProviderFailedError):
+                    await stream.collect()
+                assert stream.cursor.endswith("-1-end")
 
 
 async def test_a_large_reply_with_a_large_chunk_is_whole(stores):

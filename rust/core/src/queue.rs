@@ -104,6 +104,11 @@ impl Queue {
         self.taken
     }
 
+    /// The chunks that the reader is past. It has none of a reply that is still being gathered.
+    pub fn passed(&self) -> u64 {
+        if self.reply.is_some() { 0 } else { self.taken }
+    }
+
     #[inline]
     pub fn delivered(&self) -> u64 {
         self.taken - self.discarded

@@ -300,7 +300,7 @@ impl Stream {
 
     /// How far its reader is in a kept reply. `saw_outcome` says that it has had the outcome too.
     pub fn cursor(&self, saw_outcome: bool) -> Option<Cursor> {
-        Some(self.bookmark.as_ref()?.cursor(self.queue.taken(), saw_outcome))
+        Some(self.bookmark.as_ref()?.cursor(self.queue.passed(), saw_outcome))
     }
 
     /// Whether it was attached to a kept reply that had nothing left to tell it.

@@ -104,10 +104,9 @@ impl NativeStream {
 
     /// What `collect()` gives once the stream is over: the reply, or an error that has it.
     pub fn whole_reply(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
-        let reply = match self.partial.get() {
-            Some(partial) => partial.clone_ref(py),
-            None => take::reply(py, self)?,
-        };
+        // A repeated call takes an empty one, which would otherwise count as still being gathered.
+        let gathered = take::reply(py, self)?;
+        let reply = self.partial.get().map_or(gathered, |partial| partial.clone_ref(py));
         let Some(error) = self.error(py)? else { return Ok(reply) };
         self.partial.get_or_init(|| reply.clone_ref(py));
         error.setattr("partial", reply.into_bound(py))?;
