@@ -36,6 +36,14 @@ async def test_each_events_id_resumes_after_it_until_204(stores, last):
         assert resumed == [(200, events[1:]), (200, events[2:]), (204, [])]
 
 
+async def test_no_chunks_id_is_past_a_failure_that_is_still_to_come(stores):
+    async with stores() as (runner, reader):
+        await finished(runner, reader, "a", "b", ProviderFailedError("no"))
+        _, events = await get(reader)
+        # A reader has this from a host that gave the reply up, and takes it to one that has more.
+        assert await get(reader, after=f"{events[0][1]}-end") == (200, events[1:])
+
+
 async def test_what_cannot_be_read_gets_its_status(stores):
     async with stores() as (runner, reader):
         await finished(runner, reader, ProviderFailedError("no", status=400))

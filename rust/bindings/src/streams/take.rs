@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList};
-use seqlane_core::{Router, sse};
+use seqlane_core::{Cursor, Router, sse};
 
 use super::stream::NativeStream;
 use crate::SlimResult;
@@ -85,7 +85,7 @@ pub fn events(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
     let mut out = Vec::new();
     let (count, has_events) = counted(stream, |router| {
         let Some(core) = router.stream(stream.key) else { return };
-        let mut id = core.cursor(false);
+        let mut id = core.cursor(false).map(|cursor| Cursor { is_past_failure: false, ..cursor });
         out.reserve(core.backlog_bytes().min(EVENT_PIECE_BYTES) * 5 / 4);
         while out.len() < EVENT_PIECE_BYTES {
             id.iter_mut().for_each(|id| id.chunks += 1);
