@@ -213,6 +213,17 @@ async def test_a_full_redis_refuses_starts_and_later_gets_what_it_missed(server)
         assert await read_all(stream) == (["a"], None)
 
 
+@pytest.mark.parametrize("setting", ["maxmemory", "min-replicas-to-write"])
+async def test_a_remote_reader_gives_up_on_a_redis_that_refuses_writes(server, setting):
+    async with host(server.url, health_timeout=SHORT) as reader:
+        async with running(server.url, SHORT) as runner:
+            await runner.start("r")
+            stream = await reader.attach("r", **ANN)
+            await stream.ready()
+            server.command("CONFIG", "SET", setting, "1")
+        await assert_cut(stream, "disconnected")
+
+
 async def test_closing_gives_up_on_a_redis_that_is_away(server):
     tasks = asyncio.all_tasks()
     async with host(server.url, limits=Limits(shutdown_timeout=0.05)) as store:

@@ -99,11 +99,13 @@ end
 
 -- Ends a reply whose runner has died.
 local function judge(head)
-  if not head or head.ending or not may_judge or now <= tonumber(head.lease) then return head end
-  if not tonumber(head.suspect) then
-    call('HSET', head.key, 'suspect', now)
-  elseif now >= head.suspect + GRACE_MS then
+  if not head or head.ending or now <= tonumber(head.lease) then return head end
+  local suspect = tonumber(head.suspect)
+  if may_judge and suspect and now >= suspect + GRACE_MS then
     give_up(head)
+  else
+    -- Even if that changes nothing: a Redis that refuses writes must not pass for one that works.
+    call('HSET', head.key, 'suspect', suspect or may_judge and now or '')
   end
   return head
 end
