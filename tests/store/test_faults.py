@@ -9,7 +9,7 @@ from seqlane import Limits, UnknownReplyError
 
 from ..support import assert_interrupted, interrupted, read_all, until, waiting
 from .runner import running, token
-from .server import frozen, host, needs_redis
+from .server import RedisServer, frozen, host, needs_redis
 from .sources import ANN, Live, finished, giving, read, take
 
 pytestmark = [needs_redis, pytest.mark.one_loop]
@@ -222,6 +222,30 @@ async def test_a_remote_reader_gives_up_on_a_redis_that_refuses_writes(server, s
             await stream.ready()
             server.command("CONFIG", "SET", setting, "1")
         await assert_cut(stream, "disconnected")
+
+
+async def test_a_store_follows_its_address_to_a_new_primary(server):
+    import redis.asyncio
+
+    class ToPrimary(redis.asyncio.Connection):
+        """Stands in for a host name that moves."""
+
+        async def _connect(self):
+            self.port = primary.port
+            await super()._connect()
+
+    primary = server
+    with RedisServer() as promoted:
+        async with (
+            host(server.url, {"connection_class": ToPrimary}) as runner,
+            host(promoted.url) as reader,
+        ):
+            await runner.start("r", source := Live("a"), **ANN)
+            primary = promoted
+            server.command("REPLICAOF", "127.0.0.1", promoted.port)
+            source.give("b", None)
+            assert await runner.drain()
+            assert await read(reader) == (["a", "b"], None)
 
 
 async def test_closing_gives_up_on_a_redis_that_is_away(server):

@@ -11,7 +11,7 @@ from typing import Any, cast
 
 from redis.asyncio import Connection, Redis
 from redis.client import NEVER_DECODE
-from redis.exceptions import NoScriptError
+from redis.exceptions import NoScriptError, ResponseError
 
 from .._streams.waits import Deadline
 
@@ -42,10 +42,12 @@ class Server:
             if held := self._caller.connection:  # Redis may have closed it since the last call.
                 await self._caller.connection_pool.ensure_connection(held)
             try:
-                reports = await self._execute("EVALSHA", _DIGEST, *arguments, **_AS_BYTES)
-            except NoScriptError:
-                reports = await self._execute("EVAL", _SCRIPT, *arguments, **_AS_BYTES)
-        return cast(bytes, reports)
+                return await self._run_script(arguments)
+            except ResponseError:
+                # After a failover this is a replica, and only a new connection finds the primary.
+                if held := self._caller.connection:
+                    await held.disconnect(nowait=True)
+                raise
 
     async def aclose(self) -> None:
         """Give the calls' connection back to the pool."""
@@ -74,6 +76,13 @@ class Server:
                     case None:
                         await connection.send_command("PING", check_health=False)
                 is_pinged = message is None
+
+    async def _run_script(self, arguments: tuple[bytes | int, ...]) -> bytes:
+        try:
+            reports = await self._execute("EVALSHA", _DIGEST, *arguments, **_AS_BYTES)
+        except NoScriptError:
+            reports = await self._execute("EVAL", _SCRIPT, *arguments, **_AS_BYTES)
+        return cast(bytes, reports)
 
     @contextlib.asynccontextmanager
     async def _in_time(self) -> AsyncIterator[None]:
