@@ -201,6 +201,27 @@ async def test_a_runner_that_missed_a_delete_does_not_write_again(server):
         assert [key.split(":")[1] for key in server.keys("*")] == ["gone"]
 
 
+async def test_what_another_host_deleted_is_gone_before_the_news_of_it(server):
+    async with host(server.url) as runner, host(server.url) as other:
+
+        async def delete_unheard(id):
+            await runner.start(id, Live("old"), **ANN)
+            server.command("CLIENT", "KILL", "TYPE", "pubsub")
+            await other.delete(id, **ANN)
+
+        await delete_unheard("started")
+        assert await finished(runner, other, "new", id="started") == (["new"], None)
+
+        await delete_unheard("read")
+        await other.start("read", giving("new"), **ANN)
+        assert await read(runner, "read") == (["new"], None)
+
+        await delete_unheard("cancelled")
+        await other.start("cancelled", Live(), **ANN)
+        assert await runner.cancel("cancelled", **ANN)
+        await assert_interrupted(await other.attach("cancelled", **ANN), "cancelled", [])
+
+
 async def test_a_full_redis_refuses_starts_and_later_gets_what_it_missed(server):
     async with host(server.url) as runner, host(server.url) as reader:
         await runner.start("r", source := Live(), **ANN)

@@ -45,6 +45,7 @@ class SharedKeeper(Keeper):
     async def start(
         self, name: str, reply_id: str, source: Callable[[], object], on_end: OnEnd | None
     ) -> bool:
+        await self._catch_up(name)
         try:
             return await super().start(name, reply_id, source, on_end)
         except StreamError as error:
@@ -54,6 +55,7 @@ class SharedKeeper(Keeper):
             raise
 
     async def attach(self, name: str, after: Place | None) -> Stream:
+        await self._catch_up(name)
         if self._shelf.find(name):
             return await super().attach(name, after)
         found = await self._find(name)
@@ -66,8 +68,10 @@ class SharedKeeper(Keeper):
         return stream
 
     async def cancel(self, name: str) -> bool:
+        was_running = await super().cancel(name)  # It does not wait for Redis.
+        await self._catch_up(name)
         if self._shelf.find(name):
-            return await super().cancel(name)
+            return was_running
         found = await self._find(name)
         return found is not None and await self._answer(self._relay.cancel(name, found.run))
 
@@ -111,6 +115,11 @@ class SharedKeeper(Keeper):
         for ticket in list(self._questions):
             self._settle(ticket, "disconnected")
         self._changed.fire()
+
+    async def _catch_up(self, name: str) -> None:
+        """Another host may have deleted the reply that is here, and the news be on its way."""
+        if here := self._shelf.find(name):
+            await self._seal(here[1])
 
     async def _is_taken(self, name: str) -> bool:
         """False also if Redis cannot say."""

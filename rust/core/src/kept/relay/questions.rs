@@ -18,7 +18,8 @@ pub enum Question {
     Find(Name),
     Cancel(Name, Run),
     Delete(Name, Run),
-    /// For a reply that has stopped. Any end that came first is noticed before the answer.
+    /// For a reply that runs here. Any end that another host gave it is noticed before the answer.
+    /// If it has stopped, no other host can end it from then on.
     Seal(Run),
 }
 
