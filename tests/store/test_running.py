@@ -146,6 +146,16 @@ async def test_only_a_reply_that_failed_before_any_chunk_starts_again(stores):
             assert not await reader.start(id, giving("b"), **ANN)
 
 
+async def test_a_reader_that_saw_an_empty_reply_fail_can_start_it_on_any_host(stores):
+    async with stores() as (runner, other):
+        await runner.start("r", source := Live(), **ANN)
+        streams = [await store.attach("r", **ANN) for store in (runner, other)]
+        source.give(ProviderFailedError("no"))
+        assert str((await read_all(streams[0]))[1]) == "no"
+        assert await finished(other, runner, "a") == (["a"], None)
+        assert str((await read_all(streams[1]))[1]) == "no"
+
+
 async def test_on_end_runs_once_before_readers_see_the_end(stores):
     ends, may_return = asyncio.Queue(), asyncio.Event()
 

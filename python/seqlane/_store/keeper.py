@@ -107,6 +107,9 @@ class Keeper:
     async def _seal(self, run_id: str) -> None:
         """Gives other hosts' ends their last chance to have come first."""
 
+    async def _free_name(self, run: Run, run_id: str) -> None:
+        """If the reply can start again, tells other hosts so before it tells any reader."""
+
     def _is_written(self) -> bool:
         return True
 
@@ -132,6 +135,7 @@ class Keeper:
             await run.wait_for_stop(copying)
             await self._seal(run_id)
             await run.settle(on_end)
+            await self._free_name(run, run_id)
         finally:
             resolve(started, False)
             if is_ours:

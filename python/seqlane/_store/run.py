@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from .._core import Shelf, Sink
 from .._streams.waits import resolve
-from .._values import Reply
+from .._values import Reply, Usage
 from .._values.causes import cause_of
 from .._values.errors import StreamError, StreamInterruptedError
 from .failures import Readers, from_record, log_failure, record_of, to_record
@@ -97,9 +97,13 @@ class Run:
             if isinstance(failure, SystemExit | KeyboardInterrupt):
                 raise
 
-    def finish(self, keep: float) -> None:
+    def ending(self) -> tuple[str, bool, Usage | None]:
+        """Its error's record, whether that is a cancel, and its usage."""
         is_cancelled = bool(self._record) and from_record(self._record).reason == "cancelled"
-        self._shelf.finish(self.key, self._record, is_cancelled, self._source.usage, keep)
+        return self._record, is_cancelled, self._source.usage
+
+    def finish(self, keep: float) -> None:
+        self._shelf.finish(self.key, *self.ending(), keep)
 
     def _fail(self, error: BaseException) -> None:
         errors = self._readers.errors

@@ -10,7 +10,7 @@ from .._core import Found, Place, Relay, Scheduler
 from .._log import log
 from .._redaction import Errors
 from .._store.keeper import CLOSED, Keeper, unknown
-from .._store.run import OnEnd
+from .._store.run import OnEnd, Run
 from .._streams.stream import Stream
 from .._streams.waits import Deadline, resolve
 from .._values import Limits
@@ -101,6 +101,10 @@ class SharedKeeper(Keeper):
                 await answer
         finally:
             deadline.cancel()
+
+    async def _free_name(self, run: Run, run_id: str) -> None:
+        if self._relay.end_early(run.key, *run.ending()):
+            await self._seal(run_id)
 
     def _is_written(self) -> bool:
         return self._relay.is_written

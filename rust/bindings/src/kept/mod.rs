@@ -6,6 +6,7 @@ mod sink;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use seqlane_core::kept::Fate;
 use seqlane_core::{Cursor, Interruption};
 
 pub use sink::Sink;
@@ -25,6 +26,14 @@ fn digits<const N: usize>(text: &str) -> PyResult<[u8; N]> {
 
 fn cursor_of(place: Option<&shelf::Place>) -> Option<Cursor> {
     place.map(|place| place.0)
+}
+
+fn fate_of(error: &str, is_cancelled: bool) -> Fate {
+    match (error.is_empty(), is_cancelled) {
+        (true, _) => Fate::Complete,
+        (false, true) => Fate::Cancelled,
+        (false, false) => Fate::Failed,
+    }
 }
 
 /// The reason and the words, from which Python builds an error.

@@ -9,9 +9,10 @@ use seqlane_core::kept::{self, Answer, Notice, Question, ReplyKey, Ticket};
 use seqlane_core::{Interruption, LoopTime, Router};
 
 use super::shelf::{Place, Shelf};
-use super::{cursor_of, digits, explained};
+use super::{cursor_of, digits, explained, fate_of};
 use crate::streams::NativeStream;
 use crate::time::{now, seconds};
+use crate::values;
 
 /// The reply that has a name in Redis.
 #[pyclass(frozen, module = "seqlane._core")]
@@ -84,6 +85,23 @@ impl Relay {
 
     fn seal(&self, run: &str) -> PyResult<Ticket> {
         digits(run).map(|run| self.lock().ask(Question::Seal(run)))
+    }
+
+    /// Takes the end that `Shelf.finish` is about to get. True if a seal has to write it first.
+    fn end_early(
+        &self,
+        py: Python<'_>,
+        key: ReplyKey,
+        error: String,
+        is_cancelled: bool,
+        usage: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<bool> {
+        let fate = fate_of(&error, is_cancelled);
+        let usage = usage.map(values::usage_from_python).transpose()?;
+        self.update(py, |relay, shelf, _, _| {
+            let ending = shelf.ending(key, fate, error, usage);
+            shelf.run_of(key).is_some_and(|run| relay.end_early(run, ending))
+        })
     }
 
     /// Makes a new stream of the shelf's table a reader. False if the cursor does not fit.

@@ -6,11 +6,11 @@ use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 use pyo3::{PyTraverseError, PyVisit};
-use seqlane_core::kept::{self, Fate, ReplyKey, reader_limits};
+use seqlane_core::kept::{self, ReplyKey, reader_limits};
 use seqlane_core::{Cursor, Interruption, LoopTime, Router};
 
 use super::sink::Sink;
-use super::{cursor_of, digits, explained};
+use super::{cursor_of, digits, explained, fate_of};
 use crate::event_loop::Scheduler;
 use crate::streams::{NativeStream, NativeTable, State};
 use crate::time::{now, seconds};
@@ -156,11 +156,7 @@ impl Shelf {
         usage: Option<&Bound<'_, PyAny>>,
         keep: f64,
     ) -> PyResult<()> {
-        let fate = match (error.is_empty(), is_cancelled) {
-            (true, _) => Fate::Complete,
-            (false, true) => Fate::Cancelled,
-            (false, false) => Fate::Failed,
-        };
+        let fate = fate_of(&error, is_cancelled);
         let usage = usage.map(values::usage_from_python).transpose()?;
         let expires = self.clock(py)? + seconds(keep);
         self.update(py, |shelf, router| {

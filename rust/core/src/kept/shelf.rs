@@ -239,9 +239,9 @@ impl Shelf {
         usage: Option<Usage>,
     ) -> Ending {
         self.stop(key);
-        let reply = self.replies.get_mut(&key);
-        let chunks = Some(reply.as_ref().map_or(0, |reply| reply.log.chunks()));
-        Ending { fate, chunks, error, usage: usage.or_else(|| Some(*reply?.usage.take()?)) }
+        let reply = self.replies.get(&key);
+        let chunks = Some(reply.map_or(0, |reply| reply.log.chunks()));
+        Ending { fate, chunks, error, usage: usage.or_else(|| reply?.usage.as_deref().cloned()) }
     }
 
     /// Tells the readers how a reply ended, and keeps it until `expires`. The first end wins.
@@ -258,6 +258,7 @@ impl Shelf {
         };
         self.bytes += ending.bytes();
         reply.log.trim();
+        reply.usage = None;
         let stage = mem::replace(&mut reply.stage, Stage::Ended { ending: ending.into(), expires });
         if reply.note_change() {
             self.changed.push(key);

@@ -143,6 +143,18 @@ impl Relay {
         Ok(true)
     }
 
+    /// Has a reply's next [`Question::Seal`] write `ending`, if that frees its name, and says so.
+    /// A reader that sees such an end may start the reply again at once, on any host.
+    pub fn end_early(&mut self, run: Run, ending: Ending) -> bool {
+        match self.shares.get_mut(&run) {
+            Some(Share { role: Role::Writer(writer), .. }) if !ending.holds_name() => {
+                writer.early_ending = Some(ending.into());
+                true
+            }
+            _ => false,
+        }
+    }
+
     /// The orders for the next call, if one is needed.
     pub fn request(&mut self, shelf: &mut Shelf, clock: LoopTime) -> Option<Vec<u8>> {
         let mut request = Request::default();

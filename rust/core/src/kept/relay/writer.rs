@@ -18,9 +18,15 @@ const WRITE_BYTES: usize = 256 << 10;
 pub(super) struct Writer {
     written: usize,
     pub must_renew: bool,
+    /// One that is to be written before the readers here have it.
+    pub early_ending: Option<Box<Ending>>,
 }
 
 impl Writer {
+    fn ending<'a>(&'a self, reply: &'a Reply) -> Option<&'a Ending> {
+        self.early_ending.as_deref().or(reply.stage.ending())
+    }
+
     /// Adds what Redis lacks to `request`. Says whether more is left.
     pub fn write(&mut self, reply: &Reply, request: &mut Request) -> bool {
         let Reply { name, run, log, stage, .. } = reply;
@@ -33,7 +39,7 @@ impl Writer {
         if mem::take(&mut self.must_renew) {
             request.add(Order::Renew, name, run, usize::from(!matches!(stage, Stage::Running)), 0);
         }
-        if let Some(ending) = stage.ending().filter(|_| self.written == log.bytes()) {
+        if let Some(ending) = self.ending(reply).filter(|_| self.written == log.bytes()) {
             let ending = ending.encode();
             request.add(Order::Finish, name, run, self.written, ending.len());
             request.bytes.extend_from_slice(&ending);
@@ -50,7 +56,7 @@ impl Writer {
                 Verdict::Behind
             }
             Report::Ended { kept, ending, .. } => match Ending::decode(ending) {
-                Some(ending) if reply.stage.ending() == Some(&ending) => Verdict::Written(kept),
+                Some(ending) if self.ending(reply) == Some(&ending) => Verdict::Written(kept),
                 Some(Ending { fate: Fate::Cancelled, .. }) => {
                     Verdict::Lost(Interruption::Cancelled)
                 }
