@@ -65,6 +65,14 @@ fn the_limit_is_on_an_event_and_not_on_the_stream() {
     assert_eq!(fault(": ping\n\ndata: x\n\n"), None);
 }
 
+#[test]
+fn replaced_bytes_that_pass_the_limit_are_one_fault_however_they_are_split() {
+    let body = b"event:\xff\xff\xff\xff\n{";
+    for size in [1, body.len()] {
+        assert_eq!(parse(body.chunks(size), 10).1, Some(Fault::TooLarge));
+    }
+}
+
 /// Whole events of every dialect, and pieces that damage them.
 fn fragments() -> impl Strategy<Value = Vec<u8>> {
     let events: Vec<_> = REPLIES.iter().flat_map(|reply| reply.split_inclusive("\n\n")).collect();

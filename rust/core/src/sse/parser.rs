@@ -101,6 +101,9 @@ impl Parser {
             self.start += usize::from(self.unread()[0] == b'\n');
             self.is_after_cr = false;
         }
+        // Replacing bad UTF-8 can take a line that fitted past the limit.
+        let held = self.name.len() + self.data.len();
+        let room = self.max_event_bytes.checked_sub(held).ok_or(Fault::TooLarge)?;
         let rest = self.unread();
         // A page or a document may stall before its first line ends.
         if let [b'<' | b'{' | b'[', ..] = rest {
@@ -110,10 +113,7 @@ impl Parser {
         self.scanned = found.unwrap_or(rest.len());
         // The start of a byte order mark is no line yet.
         let is_unsure = !self.is_past_first_line && self.scanned < BOM.len() && found.is_none();
-        match self.name.len() + self.data.len() + self.scanned > self.max_event_bytes {
-            true if !is_unsure => Err(Fault::TooLarge),
-            _ => Ok(found),
-        }
+        if self.scanned > room && !is_unsure { Err(Fault::TooLarge) } else { Ok(found) }
     }
 
     fn read_field(&mut self, len: usize) -> Result<(), Fault> {
