@@ -146,3 +146,40 @@ def test_a_read_that_runs_out_of_memory_loses_nothing_or_ends_in_an_error(view):
     )
     assert "LOST" not in outcomes
     assert {"error", "whole"} & set(outcomes)
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("_testcapi"), reason="cannot fail an allocation")
+@pytest.mark.parametrize("view", ["aiter", "Stream.text", "Stream.batches", "None"])
+def test_a_kept_reply_resumes_before_a_read_that_ran_out_of_memory(view):
+    rests = measure(
+        """
+    view = eval(sys.argv[1])
+    import _testcapi
+
+    async def source():
+        for chunk in ("aé" * 300, Chunk("reasoning", "hm"), "bé" * 300):
+            yield chunk
+
+    async def rest(failing):
+        async with store.attach("r", owner="me") as stream:
+            first = (stream.collect if view is None else view(stream).__anext__)()
+            try:
+                _testcapi.set_nomemory(failing, failing + 1)
+                try:
+                    await first
+                finally:
+                    _testcapi.remove_mem_hooks()
+                return None
+            except (MemoryError, SystemError):
+                resumed = await store.attach("r", owner="me", after=stream.cursor)
+                return (await resumed.collect()).text
+
+    async with ReplyStore() as store:
+        await store.start("r", source, owner="me")
+        await (await store.attach("r", owner="me")).collect()
+        await rest(10**6)
+        return [await rest(failing) for failing in range(40)]
+    """,
+        view,
+    )
+    assert set(rests) - {None} == {"aé" * 300 + "bé" * 300}

@@ -52,6 +52,7 @@ pub use event::{Event, SenderState};
 pub use gather::{LongText, Reply};
 pub use limits::Limits;
 pub use outcome::{Failure, Interruption, MAX_ERROR_CHARS, Outcome, ProviderError};
+pub use queue::Tally;
 pub use router::{IdChoice, OpenError, Router};
 pub use stats::{RouterStats, StreamStats};
 pub use stream::{OpenState, Readiness, Stream};

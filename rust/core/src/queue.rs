@@ -21,6 +21,22 @@ pub(crate) struct Queue {
     discarded: u64,
 }
 
+/// Chunks that have left a queue, and those of them that a read of text passed over.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    pub taken: u64,
+    pub discarded: u64,
+}
+
+impl Tally {
+    pub const ONE: Self = Self { taken: 1, discarded: 0 };
+    pub const ALL: Self = Self { taken: u64::MAX, discarded: u64::MAX };
+
+    pub fn since(self, earlier: Self) -> Self {
+        Self { taken: self.taken - earlier.taken, discarded: self.discarded - earlier.discarded }
+    }
+}
+
 impl Queue {
     /// What pushing `chunk` adds to [`Self::bytes`].
     #[inline]
@@ -94,9 +110,14 @@ impl Queue {
         self.ring = Ring::default();
     }
 
-    /// Counts chunks that were delivered as discarded instead.
-    pub fn undeliver(&mut self, chunks: u64) {
-        self.discarded += chunks.min(self.delivered());
+    /// Takes a read that was lost out of the counts, so that a cursor stays before it.
+    pub fn uncount(&mut self, lost: Tally) {
+        self.taken = self.taken.saturating_sub(lost.taken);
+        self.discarded = self.discarded.saturating_sub(lost.discarded);
+    }
+
+    pub fn tally(&self) -> Tally {
+        Tally { taken: self.taken, discarded: self.discarded }
     }
 
     #[inline]

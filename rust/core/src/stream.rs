@@ -14,7 +14,7 @@ use crate::deadlines::Timers;
 use crate::event::SenderState;
 use crate::limits::Limits;
 use crate::outcome::{self, Failure, Interruption, Outcome};
-use crate::queue::Queue;
+use crate::queue::{Queue, Tally};
 use crate::reorder::{Place, Reorder};
 use crate::slab::Spares;
 use crate::stats::StreamStats;
@@ -312,6 +312,10 @@ impl Stream {
     #[inline]
     pub fn delivered(&self) -> u64 {
         self.queue.delivered()
+    }
+
+    pub fn tally(&self) -> Tally {
+        self.queue.tally()
     }
 
     /// Whether gathering would miss chunks that another read has taken.

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList};
-use seqlane_core::{Cursor, Router, sse};
+use seqlane_core::{Cursor, Router, Stream, Tally, sse};
 
 use super::stream::NativeStream;
 use crate::SlimResult;
@@ -32,14 +32,14 @@ pub fn chunk(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
         let router = &mut stream.table().lock().router;
         (router.pop(stream.key, |chunk| Popped::new(py, chunk)), router.has_events())
     };
-    let item = popped.map(|popped| or_report_lost(stream, 1, || popped.into_chunk(py)));
+    let item = popped.map(|popped| or_report_lost(stream, Tally::ONE, || popped.into_chunk(py)));
     Ok(Taken { item: item.transpose()?, has_events })
 }
 
 #[inline(never)]
 pub fn batch(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
     let (mut popped, mut bytes) = (Vec::new(), 0);
-    let (count, has_events) = counted(stream, |router| {
+    let (tally, has_events) = counted(stream, |router| {
         while popped.len() < PIECE_CHUNKS
             && bytes < PIECE_BYTES
             && let Some((size, chunk)) =
@@ -57,14 +57,14 @@ pub fn batch(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
         }
         SlimResult::Ok(list.into_any().unbind())
     };
-    let item = (count > 0).then(|| or_report_lost(stream, count, build));
+    let item = (tally.taken > 0).then(|| or_report_lost(stream, tally, build));
     Ok(Taken { item: item.transpose()?, has_events })
 }
 
 #[inline(never)]
 pub fn text(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
     let (mut merged, mut whole_piece) = (String::new(), None);
-    let (count, has_events) = counted(stream, |router| {
+    let (tally, has_events) = counted(stream, |router| {
         router.pop_text(stream.key, |text| {
             if merged.is_empty() && text.len() >= PIECE_BYTES {
                 whole_piece = Some(exact_str(py, text));
@@ -76,14 +76,14 @@ pub fn text(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
     });
     let item = whole_piece.or_else(|| (!merged.is_empty()).then(|| exact_str(py, &merged)));
     let item =
-        item.map(|text| or_report_lost(stream, count, || text.ok_or_else(|| PyErr::fetch(py))));
+        item.map(|text| or_report_lost(stream, tally, || text.ok_or_else(|| PyErr::fetch(py))));
     Ok(Taken { item: item.transpose()?.map(|text| text.into_any().unbind()), has_events })
 }
 
 #[inline(never)]
 pub fn events(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
     let mut out = Vec::new();
-    let (count, has_events) = counted(stream, |router| {
+    let (tally, has_events) = counted(stream, |router| {
         let Some(core) = router.stream(stream.key) else { return };
         let mut id = core.cursor(false).map(|cursor| Cursor { is_past_failure: false, ..cursor });
         out.reserve(core.backlog_bytes().min(EVENT_PIECE_BYTES) * 5 / 4);
@@ -101,7 +101,7 @@ pub fn events(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
             Ok(())
         })
     };
-    let item = (count > 0).then(|| or_report_lost(stream, count, build));
+    let item = (tally.taken > 0).then(|| or_report_lost(stream, tally, build));
     Ok(Taken { item: item.transpose()?.map(|bytes| bytes.into_any().unbind()), has_events })
 }
 
@@ -119,17 +119,17 @@ pub fn pause_gathering(stream: &NativeStream) -> bool {
 /// The `Reply` that has been gathered.
 pub fn reply(py: Python<'_>, stream: &NativeStream) -> PyResult<Py<PyAny>> {
     let reply = stream.table().lock().router.take_reply(stream.key);
-    or_report_lost(stream, u64::MAX, || values::reply_to_python(py, reply))
+    or_report_lost(stream, Tally::ALL, || values::reply_to_python(py, reply))
 }
 
-/// Runs a read of many chunks. Returns how many it delivered, and whether it caused events.
-fn counted(stream: &NativeStream, read: impl FnOnce(&mut Router)) -> (u64, bool) {
+/// Runs a read of many chunks. Returns what it took, and whether it caused events.
+fn counted(stream: &NativeStream, read: impl FnOnce(&mut Router)) -> (Tally, bool) {
     stream.turn.look_next_time();
     let router = &mut stream.table().lock().router;
-    let delivered = |router: &Router| router.stream(stream.key).map_or(0, |s| s.delivered());
-    let before = delivered(router);
+    let tally = |router: &Router| router.stream(stream.key).map(Stream::tally).unwrap_or_default();
+    let before = tally(router);
     read(router);
-    (delivered(router) - before, router.has_events())
+    (tally(router).since(before), router.has_events())
 }
 
 /// The chunks have left the queue. So if `build` fails or panics, the stream must not go on as if
@@ -137,10 +137,10 @@ fn counted(stream: &NativeStream, read: impl FnOnce(&mut Router)) -> (u64, bool)
 #[inline(always)]
 fn or_report_lost<T, E>(
     stream: &NativeStream,
-    chunks: u64,
+    tally: Tally,
     build: impl FnOnce() -> Result<T, E>,
 ) -> Result<T, E> {
-    struct Unbuilt<'a>(&'a NativeStream, u64);
+    struct Unbuilt<'a>(&'a NativeStream, Tally);
 
     impl Drop for Unbuilt<'_> {
         #[cold]
@@ -150,6 +150,6 @@ fn or_report_lost<T, E>(
         }
     }
 
-    let unbuilt = Unbuilt(stream, chunks);
+    let unbuilt = Unbuilt(stream, tally);
     build().inspect(|_| mem::forget(unbuilt))
 }

@@ -5,7 +5,7 @@ use crate::chunk::Chunk;
 use crate::event::Event;
 use crate::gather::Reply;
 use crate::outcome::Interruption;
-use crate::queue::Queue;
+use crate::queue::{Queue, Tally};
 use crate::slab::Spares;
 use crate::stream::Readiness;
 use crate::{Key, Time};
@@ -42,12 +42,11 @@ impl Router {
         self.read(key, |queue, _| queue.take_reply()).unwrap_or_default()
     }
 
-    /// Interrupts a stream, complete or not, whose reader never got the last `chunks` that were
-    /// lent for it.
-    pub fn report_lost_chunks(&mut self, key: Key, chunks: u64, now: Time) {
+    /// Interrupts a stream, complete or not, whose reader never got what its last read took.
+    pub fn report_lost_chunks(&mut self, key: Key, lost: Tally, now: Time) {
         self.abort(key, Interruption::ChunkLost.into(), now);
         if let Some(stream) = self.streams.get_mut(&key) {
-            stream.queue.undeliver(chunks);
+            stream.queue.uncount(lost);
             stream.discard_unread(Interruption::ChunkLost.into());
         }
     }
