@@ -9,9 +9,9 @@ use foldhash::HashMap;
 use crate::event::SenderState;
 
 const PREFIX: &str = "es_";
-/// A made id has 80 random bits, and then a tag by which its maker knows it again.
-const RANDOM_DIGITS: usize = 20;
-const TAG_DIGITS: usize = 4;
+/// A made id has 72 random bits, and then a tag by which its maker knows it again.
+const RANDOM_DIGITS: usize = 18;
+const TAG_DIGITS: usize = 6;
 const FILTER_WORDS: usize = 1 << 15;
 const FILTER_PROBES: u32 = 3;
 /// Only a sender that sends no end after a cancel gets this far.
@@ -132,5 +132,12 @@ mod tests {
         let mut ids = Ids::default();
         let changed = (0..20_000).map(|n| n.to_string()).filter(|id| ids.fresh(Some(id), 1) != *id);
         assert!(changed.count() < 10);
+    }
+
+    #[test]
+    fn the_ids_of_another_router_are_not_taken_for_its_own() {
+        let ids = Ids::default();
+        let mistaken = (0..500_000).filter(|n| ids.is_made_here(&format!("{PREFIX}{n:024}")));
+        assert!(mistaken.count() < 4);
     }
 }
