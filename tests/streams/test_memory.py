@@ -23,6 +23,28 @@ def mappings():
     with open("/proc/self/maps") as maps:
         return len(maps.readlines())
 
+def runs_out_of_memory(read, failing):
+    import _testcapi
+
+    async def starved():
+        _testcapi.set_nomemory(failing, failing + 1)
+        try:
+            await read
+        finally:
+            _testcapi.remove_mem_hooks()
+
+    # Stepped by hand, so that the loop itself never meets the failure.
+    coroutine = starved()
+    try:
+        coroutine.send(None)
+        _testcapi.remove_mem_hooks()
+        coroutine.close()
+    except StopIteration:
+        pass
+    except (MemoryError, SystemError):  # PyO3 panics at some failed allocations.
+        return True
+    return False
+
 gc.disable()
 """
 
@@ -110,7 +132,6 @@ def test_a_read_that_runs_out_of_memory_loses_nothing_or_ends_in_an_error(view):
     outcomes = measure(
         """
     view = eval(sys.argv[1])
-    import _testcapi
 
     async def outcome(failing):
         router = Router()
@@ -121,16 +142,8 @@ def test_a_read_that_runs_out_of_memory_loses_nothing_or_ends_in_an_error(view):
         router.route_end("s", 3)
         read = stream.collect if view is None else view(stream).__anext__
         await asyncio.sleep(0)
-        first = read()
-        try:
-            _testcapi.set_nomemory(failing, failing + 1)
-            try:
-                await first
-            finally:
-                _testcapi.remove_mem_hooks()
+        if not runs_out_of_memory(read(), failing):
             return "no failure"
-        except (MemoryError, SystemError):  # PyO3 panics at some failed allocations.
-            pass
         try:
             items = [await read()] if view is None else [each async for each in view(stream)]
         except StreamError:
@@ -154,7 +167,6 @@ def test_a_kept_reply_resumes_before_a_read_that_ran_out_of_memory(view):
     rests = measure(
         """
     view = eval(sys.argv[1])
-    import _testcapi
 
     async def source():
         for chunk in ("aé" * 300, Chunk("reasoning", "hm"), "bé" * 300):
@@ -162,15 +174,9 @@ def test_a_kept_reply_resumes_before_a_read_that_ran_out_of_memory(view):
 
     async def rest(failing):
         async with store.attach("r", owner="me") as stream:
-            first = (stream.collect if view is None else view(stream).__anext__)()
-            try:
-                _testcapi.set_nomemory(failing, failing + 1)
-                try:
-                    await first
-                finally:
-                    _testcapi.remove_mem_hooks()
-                return None
-            except (MemoryError, SystemError):
+            read = stream.collect if view is None else view(stream).__anext__
+            await asyncio.sleep(0)
+            if runs_out_of_memory(read(), failing):
                 resumed = await store.attach("r", owner="me", after=stream.cursor)
                 return (await resumed.collect()).text
 
