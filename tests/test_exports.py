@@ -1,5 +1,6 @@
 """A user can name every type that a public signature does."""
 
+import functools
 import inspect
 import typing
 
@@ -16,13 +17,19 @@ def signatures(public):
     if not inspect.isclass(public):
         return [public] if inspect.isfunction(public) else []
     members = [
-        member.fget if isinstance(member, property) else member
+        getter_of(member)
         for name, member in inspect.getmembers(public)
         if not name.startswith("_") or name.endswith("__")
     ]
     members = [each for each in members if inspect.isroutine(each) and is_ours(each)]
     # Only seqlane makes a provider.
     return [public, *(each for each in members if each is not seqlane.Provider.__init__)]
+
+
+def getter_of(member):
+    if isinstance(member, functools.cached_property):
+        return member.func
+    return member.fget if isinstance(member, property) else member
 
 
 def is_ours(thing):

@@ -127,7 +127,7 @@ async def test_a_subclass_of_sidecar_takes_the_same_path_alone_and_in_a_pool(is_
 async def test_a_sidecar_that_stays_busy_is_busy_through_a_wrapper_too():
     done, script = [], "def on_open(call): write(refusal(call, -32099, 'busy'))"
     sidecar = puppet(script, limits=Limits(open_timeout=0.3), on_done=done.append)
-    async with stopped_clock(), sidecar:
+    async with stopped_clock(sidecar):
         asked = asyncio.create_task(ask(Wrapper(sidecar)))
         while "open" not in await report_of(sidecar):
             pass

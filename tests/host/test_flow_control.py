@@ -114,7 +114,7 @@ async def test_other_streams_answers_and_cancels_go_on():
 async def test_a_paused_stream_has_no_deadline_and_its_summary_waits():
     summaries = []
     pool = Pool(lambda: flood(summaries.append, idle_timeout=0.5), health_timeout=0.8)
-    async with stopped_clock(), pool:
+    async with stopped_clock(pool):
         stream = await paused(pool, plan(2000))
         for _ in range(4):
             await pass_time(0.3)

@@ -85,7 +85,7 @@ async def test_a_stalled_reader_holds_up_nobody_and_overflows_alone():
 @pytest.mark.virtual_time
 async def test_a_flood_completes_though_the_loop_was_blocked_past_every_timeout():
     limits = Limits(idle_timeout=0.4, gap_timeout=0.4, open_timeout=0.4)
-    async with stopped_clock(), puppet(FLOOD, limits=limits) as sidecar:
+    async with stopped_clock(puppet(FLOOD, limits=limits)) as sidecar:
         flood = await provider_of(sidecar).stream(asking("100000"))
         behind_the_flood = asyncio.create_task(ask(sidecar, "late"))
         await asyncio.sleep(0)
@@ -131,7 +131,7 @@ async def test_a_cancelled_write_leaves_no_half_frame():
 
 @pytest.mark.virtual_time
 async def test_a_large_request_is_written_through_slow_turns_of_the_loop():
-    async with stopped_clock(), puppet(limits=Limits(write_timeout=0.5)) as sidecar:
+    async with stopped_clock(puppet(limits=Limits(write_timeout=0.5))) as sidecar:
         padded = Request([Message("user", "x" * 7_500_000), Message("user", "stall")])
         opening = asyncio.create_task(provider_of(sidecar).stream(padded))
         transport, consumed = connection_of(sidecar).transport, 0
@@ -150,7 +150,7 @@ async def test_a_queue_of_requests_outlasts_the_write_timeout_while_the_child_re
         await pass_time(0.04)
         return reply
 
-    async with stopped_clock(), puppet(limits=Limits(write_timeout=0.5)) as sidecar:
+    async with stopped_clock(puppet(limits=Limits(write_timeout=0.5))) as sidecar:
         replies = await asyncio.gather(*(slow_answer() for _ in range(40)))
     assert {len(reply.text) for reply in replies} == {200_000}
 
