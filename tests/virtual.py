@@ -37,6 +37,10 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     def time(self):
         return self.clock.now
 
+    async def shutdown_default_executor(self, *timeout):
+        with real_waits():
+            await super().shutdown_default_executor(*timeout)
+
 
 new_event_loop = VirtualLoop
 
