@@ -116,7 +116,8 @@ class Connection(NativeConnection):
         # Without a registered stream, nothing could cancel the reply. It may have timed out.
         if not self._open_registered(stream_id, call, lambda report: resolve(answer, report)):
             raise errors.sidecar(f"the router has no stream {stream_id!r} that waits for its open")
-        deadline = Deadline(timeout, lambda: resolve(answer, None))
+        # The stream's own timeout knows of busy answers, so it goes first if both end in one tick.
+        deadline = Deadline(timeout, lambda: self.loop.call_soon(resolve, answer, None))
         try:
             report = await answer
         finally:
