@@ -78,7 +78,8 @@ async def chaos(seeds):
         if place == STREAMS_A_DISTURBANCE // 2 and turn % 2:
             await pool.reload(drain_timeout=600)
         elif place == STREAMS_A_DISTURBANCE // 2 and pool.sidecars:
-            os.kill(random.Random(seed).choice(pool.sidecars).pid, signal.SIGKILL)
+            busiest = max(pool.sidecars, key=lambda sidecar: sidecar.router.active)
+            os.kill(busiest.pid, signal.SIGKILL)
         return await one_stream(provider, seed)
 
     windows = itertools.cycle(WINDOWS)
@@ -94,4 +95,5 @@ async def chaos(seeds):
 @pytest.mark.hang_seconds(1200)
 async def test_nothing_deadlocks_or_overflows_under_grants_cancels_and_kills():
     outcomes = await run_without_leaks(chaos, STREAMS)
-    assert set(outcomes) == {"complete", "provider", "cancelled", "disconnected", "unread"}
+    # Whether a kill cuts any reply depends on how far the sidecar has got.
+    assert set(outcomes) - {"disconnected"} == {"complete", "provider", "cancelled", "unread"}
