@@ -272,8 +272,10 @@ async def test_a_member_that_is_silent_when_asked_is_replaced(caplog):
 
 @pytest.mark.virtual_time
 async def test_a_wedged_member_is_replaced_though_its_callers_give_up_first(caplog):
-    async with started(Pool(Factory("on_open = hang", ""))) as pool:
+    async with started(Pool(Factory())) as pool:
         [wedged] = pool.sidecars
+        # Stopped, so that it cannot show life by reading the open late.
+        os.kill(wedged.pid, signal.SIGSTOP)
         with interrupted("idle"):
             await provider_of(pool).stream(asking(), first_chunk_timeout=1)
         await until(lambda: not wedged.alive)
