@@ -276,6 +276,7 @@ async def test_a_wedged_member_is_replaced_though_its_callers_give_up_first(capl
         [wedged] = pool.sidecars
         # Stopped, so that it cannot show life by reading the open late.
         os.kill(wedged.pid, signal.SIGSTOP)
+        os.waitpid(wedged.pid, os.WUNTRACED)
         with interrupted("idle"):
             await provider_of(pool).stream(asking(), first_chunk_timeout=1)
         await until(lambda: not wedged.alive)
