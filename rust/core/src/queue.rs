@@ -16,9 +16,7 @@ pub(crate) struct Queue {
     reply: Option<Box<Reply>>,
     /// Chunks go straight to `reply`, so its reader need not wake for them. The ring is empty.
     bypass: bool,
-    /// Chunks that have left, and those of them that the reader did not get.
-    taken: u64,
-    discarded: u64,
+    tally: Tally,
 }
 
 /// Chunks that have left a queue, and those of them that a read of text passed over.
@@ -32,8 +30,11 @@ impl Tally {
     pub const ONE: Self = Self { taken: 1, discarded: 0 };
     pub const ALL: Self = Self { taken: u64::MAX, discarded: u64::MAX };
 
-    pub fn since(self, earlier: Self) -> Self {
-        Self { taken: self.taken - earlier.taken, discarded: self.discarded - earlier.discarded }
+    pub fn without(self, other: Self) -> Self {
+        Self {
+            taken: self.taken.saturating_sub(other.taken),
+            discarded: self.discarded.saturating_sub(other.discarded),
+        }
     }
 }
 
@@ -47,7 +48,7 @@ impl Queue {
     #[inline(always)]
     pub fn push(&mut self, chunk: Chunk<'_>, spares: &mut Spares) {
         if self.bypass {
-            self.taken += 1;
+            self.tally.taken += 1;
             self.reply.get_or_insert_default().add(chunk);
         } else {
             self.ring.push(chunk, spares);
@@ -57,7 +58,7 @@ impl Queue {
     #[inline(always)]
     pub fn pop<T>(&mut self, spares: &mut Spares, to: impl FnOnce(Chunk<'_>) -> T) -> Option<T> {
         let (delivered, _) = self.ring.pop(false, spares, to)?;
-        self.taken += 1;
+        self.tally.taken += 1;
         Some(delivered)
     }
 
@@ -66,9 +67,9 @@ impl Queue {
         let mut lend = |chunk: Chunk<'_>| (chunk.kind == Kind::Text).then(|| to(&chunk.text));
         for _ in 0..MAX_POPS {
             let Some((enough, count)) = self.ring.pop(true, spares, &mut lend) else { return };
-            self.taken += count as u64;
+            self.tally.taken += count as u64;
             match enough {
-                None => self.discarded += count as u64,
+                None => self.tally.discarded += count as u64,
                 Some(true) => return,
                 Some(false) => {}
             }
@@ -81,7 +82,7 @@ impl Queue {
         let stop_at = self.ring.bytes().saturating_sub(GATHER_BYTES);
         for _ in 0..MAX_POPS {
             let Some(((), count)) = self.ring.pop(true, spares, |c| reply.add(c)) else { break };
-            self.taken += count as u64;
+            self.tally.taken += count as u64;
             if self.ring.bytes() <= stop_at {
                 break;
             }
@@ -92,7 +93,7 @@ impl Queue {
     /// Queues later chunks again. Says whether the reply holds any.
     pub fn pause_gathering(&mut self) -> bool {
         self.bypass = false;
-        self.reply = self.reply.take().filter(|_| self.taken > 0);
+        self.reply = self.reply.take().filter(|_| self.tally.taken > 0);
         self.reply.is_some()
     }
 
@@ -103,7 +104,7 @@ impl Queue {
 
     /// Whether gathering would miss chunks that another read has taken.
     pub fn is_partly_read(&self) -> bool {
-        self.taken > 0 && self.reply.is_none()
+        self.tally.taken > 0 && self.reply.is_none()
     }
 
     pub fn clear(&mut self) {
@@ -112,27 +113,26 @@ impl Queue {
 
     /// Takes a read that was lost out of the counts, so that a cursor stays before it.
     pub fn uncount(&mut self, lost: Tally) {
-        self.taken = self.taken.saturating_sub(lost.taken);
-        self.discarded = self.discarded.saturating_sub(lost.discarded);
+        self.tally = self.tally.without(lost);
     }
 
     pub fn tally(&self) -> Tally {
-        Tally { taken: self.taken, discarded: self.discarded }
+        self.tally
     }
 
     #[inline]
     pub fn taken(&self) -> u64 {
-        self.taken
+        self.tally.taken
     }
 
     /// The chunks that the reader is past. It has none of a reply that is still being gathered.
     pub fn passed(&self) -> u64 {
-        if self.reply.is_some() { 0 } else { self.taken }
+        if self.reply.is_some() { 0 } else { self.tally.taken }
     }
 
     #[inline]
     pub fn delivered(&self) -> u64 {
-        self.taken - self.discarded
+        self.tally.taken - self.tally.discarded
     }
 
     #[inline]

@@ -129,7 +129,7 @@ fn counted(stream: &NativeStream, read: impl FnOnce(&mut Router)) -> (Tally, boo
     let tally = |router: &Router| router.stream(stream.key).map(Stream::tally).unwrap_or_default();
     let before = tally(router);
     read(router);
-    (tally(router).since(before), router.has_events())
+    (tally(router).without(before), router.has_events())
 }
 
 /// The chunks have left the queue. So if `build` fails or panics, the stream must not go on as if
