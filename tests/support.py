@@ -161,9 +161,11 @@ def counted(monkeypatch, owner, name):
 
 def set_constant(monkeypatch, name, value):
     """In the module of seqlane that defines it, and in those that have imported it."""
-    for module_name, module in list(sys.modules.items()):
-        if module_name.startswith("seqlane.") and name in vars(module):
-            monkeypatch.setattr(module, name, value)
+    modules = [each for key, each in list(sys.modules.items()) if key.startswith("seqlane.")]
+    holders = [module for module in modules if name in vars(module)]
+    assert holders, f"no module of seqlane has the constant {name}"
+    for module in holders:
+        monkeypatch.setattr(module, name, value)
 
 
 @contextlib.contextmanager
