@@ -3,19 +3,29 @@
 import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from ._connection.client import Client
-from ._connection.sidecar import Sidecar
 from ._core import VERSION as _VERSION
 from ._core import Chunk, Opening
+from ._errors.classes import (
+    ProviderConflictError,
+    ProviderFailedError,
+    SeqlaneError,
+    SidecarError,
+    StreamError,
+    StreamInterruptedError,
+    UnknownProviderError,
+    UnknownReplyError,
+)
+from ._host.client import Client
+from ._host.sidecar import Sidecar
 from ._redaction import redact
+from ._router.router import Router
+from ._routing.base_pool import BasePool
+from ._routing.fallback import Fallback
+from ._routing.pool import Pool
+from ._routing.provider import Provider
+from ._routing.resolver import BaseResolver, Resolver
 from ._store.store import ReplyStore
-from ._streams.router import Router
-from ._streams.stream import Stream
-from ._targets.base_pool import BasePool
-from ._targets.fallback import Fallback
-from ._targets.pool import Pool
-from ._targets.provider import Provider
-from ._targets.resolver import BaseResolver, Resolver
+from ._stream import Stream
 from ._values import (
     ChunkError,
     ChunkType,
@@ -31,16 +41,6 @@ from ._values import (
     Tool,
     ToolCall,
     Usage,
-)
-from ._values.errors import (
-    ProviderConflictError,
-    ProviderFailedError,
-    SeqlaneError,
-    SidecarError,
-    StreamError,
-    StreamInterruptedError,
-    UnknownProviderError,
-    UnknownReplyError,
 )
 
 __version__ = _VERSION

@@ -3,9 +3,9 @@
 from collections.abc import AsyncGenerator
 
 from ._core import event_reads
-from ._dialects.events import EventStream
-from ._streams.stream import Stream
+from ._stream import Stream
 from ._values.checks import check_type
+from .http._events import EventStream
 
 __all__ = ["events"]
 

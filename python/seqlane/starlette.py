@@ -6,10 +6,10 @@ from http import HTTPStatus
 
 from . import sse
 from ._core import dumps, resumed_at
-from ._dialects.answer import WholeAnswer
-from ._dialects.refusals import error_response
-from ._streams.stream import Stream
-from ._values.errors import SeqlaneError
+from ._errors.classes import SeqlaneError
+from ._errors.response import error_response
+from ._stream import Stream
+from .http._answer import WholeAnswer
 
 try:
     from starlette.responses import Response

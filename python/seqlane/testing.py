@@ -5,10 +5,10 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 
 from ._core import Chunk
-from ._streams.router import Router, table_of
+from ._errors.classes import SidecarError, StreamError
+from ._router.router import Router, table_of
 from ._values import Descriptor, OpenParams
 from ._values.checks import check_items, check_type
-from ._values.errors import SidecarError, StreamError
 from ._values.limits import DEFAULT_LIMITS, Limits
 from ._values.refs import check_plugin_id, plugin_of, plugin_ref
 from ._values.stats import Summary

@@ -5,10 +5,10 @@ import contextlib
 import json
 
 from seqlane import Descriptor, Limits, Provider
-from seqlane._connection.connection import Connection
-from seqlane._redaction import Errors
-from seqlane._streams.table import StreamTable
-from seqlane._targets.choice import Candidate
+from seqlane._errors import Errors
+from seqlane._host.connection import Connection
+from seqlane._router.table import StreamTable
+from seqlane._routing.choice import Candidate
 
 from ..children.strict import check_message, verb
 from ..support import REF, asking, chunk_frame, end_frame, turns

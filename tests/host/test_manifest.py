@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from seqlane import Sidecar, SidecarError
-from seqlane._connection.manifest import load_manifest
+from seqlane._host.manifest import load_manifest
 
 from ..support import KEY, assert_hides, child, report_of, run_python
 
@@ -157,7 +157,7 @@ def test_the_hello_declares_what_the_go_host_does(tmp_path):
 def test_a_host_in_an_ascii_locale_passes_on_the_manifests_utf_8(tmp_path):
     host = """
         import os, sys
-        from seqlane._connection.manifest import load_manifest
+        from seqlane._host.manifest import load_manifest
         print(os.fsencode(load_manifest(sys.argv[1]).env["A"]))
     """
     locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}

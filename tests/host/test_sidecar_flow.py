@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from seqlane import Limits, Message, Request
-from seqlane._connection.sidecar import connection_of
+from seqlane._host.sidecar import connection_of
 
 from ..support import (
     ask,

@@ -15,7 +15,7 @@ import weakref
 import pytest
 
 from seqlane import Fallback, Limits, ProviderFailedError, StreamInterruptedError
-from seqlane._streams.waits import Signal
+from seqlane._router.waits import Signal
 
 from ..support import asking, assert_hides, interrupted, run_python, set_constant, until
 from .support import (

@@ -12,8 +12,8 @@ from seqlane import (
     UnknownProviderError,
     UnknownReplyError,
 )
-from seqlane._dialects.errors import event_error, http_error
-from seqlane._dialects.refusals import error_response
+from seqlane._errors.response import error_response
+from seqlane.http._errors import event_error, http_error
 
 from ..support import KEY
 

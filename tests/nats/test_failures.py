@@ -9,7 +9,7 @@ import pytest
 
 import seqlane
 from seqlane import Limits
-from seqlane._targets.base_pool import members_of
+from seqlane._routing.base_pool import members_of
 
 from ..support import (
     REF,

@@ -10,7 +10,7 @@ from seqlane.openai import error_response, to_request
 from seqlane.testing import FakeClient
 
 from ..support import provider_of
-from ..values.test_wire import frame_of
+from ..wire.test_values import frame_of
 
 pytestmark = pytest.mark.one_loop
 

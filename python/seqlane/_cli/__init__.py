@@ -8,9 +8,9 @@ import sys
 from collections.abc import Iterator
 
 from .._core import VERSION
+from .._errors.classes import SeqlaneError, StreamError
 from .._log import log
 from .._redaction import redact
-from .._values.errors import SeqlaneError, StreamError
 from . import ask, demo
 from .output import say
 

@@ -5,13 +5,13 @@ import os
 from collections.abc import Iterable
 from contextlib import AbstractAsyncContextManager
 
-from .._connection.sidecar import Sidecar
 from .._core import Chunk, dumps
-from .._streams.stream import Stream
-from .._targets.base_pool import BasePool
-from .._targets.resolver import Resolver
+from .._errors.classes import SidecarError, UnknownProviderError
+from .._host.sidecar import Sidecar
+from .._routing.base_pool import BasePool
+from .._routing.resolver import Resolver
+from .._stream import Stream
 from .._values import Descriptor, Message, Request
-from .._values.errors import SidecarError, UnknownProviderError
 from .._values.refs import plugin_of, plugin_ref
 from . import sidecar
 from .output import say, write

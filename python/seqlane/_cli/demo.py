@@ -7,10 +7,10 @@ import sys
 import time
 import zlib
 
-from .._connection.sidecar import Sidecar
-from .._streams.stream import Stream
-from .._targets.provider import Provider
-from .._targets.resolver import Resolver
+from .._host.sidecar import Sidecar
+from .._routing.provider import Provider
+from .._routing.resolver import Resolver
+from .._stream import Stream
 from .._values import Message, Request
 from .._values.limits import DEFAULT_LIMITS
 

@@ -11,9 +11,9 @@ from ..nats import Remote
 from nats.aio.client import Client
 from nats.errors import Error as NatsError
 
+from .._errors.classes import SidecarError
 from .._transport import Transport
 from .._values import Limits
-from .._values.errors import SidecarError
 from .trace import TracedTransport
 
 # A worker that is up answers at once, and a person is waiting.

@@ -5,11 +5,11 @@ import contextlib
 from collections.abc import AsyncIterator
 from typing import Any, Self
 
-from .._connection.sidecar import Sidecar
+from .._errors.classes import SidecarError, StreamError
+from .._host.handshake import version_hint
+from .._host.sidecar import Sidecar
 from .._transport import Transport
-from .._values.errors import SidecarError, StreamError
 from .._wire import protocol
-from .._wire.handshake import version_hint
 from .output import say
 from .trace import TracedTransport
 

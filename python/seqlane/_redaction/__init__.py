@@ -5,24 +5,16 @@ exact values that a host names, or that `variables` finds, in all their `spellin
 masks. The other modules use it on errors and on a sidecar's output.
 """
 
-from .._values.errors import set_public_rule
-from .errors import Errors
 from .lines import StderrLines
-from .public import fixed_words, for_operator, public_message
 from .redactor import Redactor, one_line, redact
 from .tail import Tail
 from .variables import secrets_in
 
 __all__ = [
-    "Errors",
     "Redactor",
     "StderrLines",
     "Tail",
-    "fixed_words",
-    "for_operator",
     "one_line",
     "redact",
     "secrets_in",
 ]
-
-set_public_rule(public_message)

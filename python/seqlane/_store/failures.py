@@ -6,18 +6,19 @@ import os
 import traceback
 from collections.abc import Iterable
 
-from .._core import Report
-from .._log import log
-from .._redaction import Errors, Redactor, secrets_in
-from .._streams.table import StreamTable
-from .._values.causes import cause_of
-from .._values.checks import check_items, check_str
-from .._values.errors import (
+from .._core import StreamSnapshot
+from .._errors import Errors
+from .._errors.causes import cause_of
+from .._errors.classes import (
     ProviderFailedError,
     SeqlaneError,
     StreamError,
     StreamInterruptedError,
 )
+from .._log import log
+from .._redaction import Redactor, secrets_in
+from .._router.table import StreamTable
+from .._values.checks import check_items, check_str
 
 # A subclass is stored as the first of these that it derives from.
 _CLASSES = {
@@ -32,14 +33,14 @@ _NUMBERS = ("status", "retry_after")
 class Readers(StreamTable):
     """The streams that read a store's replies. To the core, a stored error is a provider's."""
 
-    def error_for(self, report: Report) -> SeqlaneError:
-        if report.outcome != "failed":
-            return super().error_for(report)
+    def error_for(self, snapshot: StreamSnapshot) -> SeqlaneError:
+        if snapshot.outcome != "failed":
+            return super().error_for(snapshot)
         try:
-            return from_record(report.said[0], report.delivered)
+            return from_record(snapshot.said[0], snapshot.delivered)
         except (ValueError, TypeError, LookupError, RecursionError):
             detail = "the reply failed, and its stored error cannot be read"
-            return self.refusal("bad_frame", detail, report.id)
+            return self.refusal("bad_frame", detail, snapshot.id)
 
 
 def errors_hiding(secrets: Iterable[str]) -> Errors:

@@ -7,9 +7,9 @@ import types
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Generator
 
 from .._core import Chunk, Sink
-from .._streams.stream import Stream
+from .._errors.causes import exception_for
+from .._stream import Stream
 from .._values import Usage
-from .._values.causes import exception_for
 
 
 class Source:

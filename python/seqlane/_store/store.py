@@ -5,15 +5,15 @@ import hashlib
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
 from typing import Self
 
-from .._core import Chunk, Opening, Place
-from .._redaction import Errors
-from .._streams.stream import Stream
+from .._core import Chunk, Opening, ParsedCursor
+from .._errors import Errors
+from .._errors.classes import StreamError
+from .._stream import Stream
 from .._values import Limits, Reply
 from .._values.checks import check_number, check_seconds, check_str, check_type
-from .._values.errors import StreamError
 from .._values.limits import DEFAULT_LIMITS
 from .failures import errors_hiding
-from .keeper import Keeper
+from .local import LocalStore
 
 _MAX_KEY_CHARS = 256
 
@@ -33,7 +33,7 @@ class ReplyStore:
         self._keep = keep
         self._limits: Limits = check_type("limits", limits, Limits)
         self._errors: Errors = errors_hiding(secrets)
-        self._keeper: Keeper | None = None
+        self._keeper: LocalStore | None = None
 
     async def start(
         self,
@@ -89,10 +89,10 @@ class ReplyStore:
     async def _attach(self, id: str, owner: str, after: str | None) -> Stream:
         """Ids and cursors come from a request, so it is the open that refuses bad ones."""
         name = _name_of(id, owner)
-        place = Place(after) if after is not None and check_str("after", after) else None
+        place = ParsedCursor(after) if after is not None and check_str("after", after) else None
         return await self._current().attach(name, place)
 
-    def _current(self) -> Keeper:
+    def _current(self) -> LocalStore:
         """It is made at first use, as a store is often made before there is a loop."""
         keeper = self._keeper
         if keeper is None or (keeper.loop.is_closed() and not keeper.is_closed):
@@ -101,8 +101,8 @@ class ReplyStore:
             raise RuntimeError("this store is in use on another event loop")
         return keeper
 
-    def _new_keeper(self) -> Keeper:
-        return Keeper(self._keep, self._limits, self._errors)
+    def _new_keeper(self) -> LocalStore:
+        return LocalStore(self._keep, self._limits, self._errors)
 
 
 def _name_of(id: str, owner: str) -> str:

@@ -10,7 +10,7 @@ from typing import Literal, Protocol, cast
 import aiohttp.connector
 import httptools
 
-from .._streams.waits import Deadline
+from .._router.waits import Deadline
 
 BodyEnd = Literal["orderly", "closed", "broken"]
 
@@ -32,14 +32,14 @@ class Receiver(Protocol):
 
 
 class Owner(Protocol):
-    def keep(self, connection: "Connection", /) -> None:
+    def keep(self, connection: "HttpConnection", /) -> None:
         """The connection is ready for another request."""
 
-    def forget(self, connection: "Connection", /) -> None:
+    def forget(self, connection: "HttpConnection", /) -> None:
         """The connection is closed."""
 
 
-class Connection(asyncio.Protocol):
+class HttpConnection(asyncio.Protocol):
     """Takes over an open connection of aiohttp's, and serves one request at a time."""
 
     def __init__(self, owner: Owner, lease: aiohttp.connector.Connection) -> None:

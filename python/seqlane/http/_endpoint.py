@@ -6,18 +6,18 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, NamedTuple, Self
 
 from .._core import Feed, Opening, dumps, prepare_body
-from .._dialects.answer import WholeAnswer
-from .._redaction import Errors
-from .._streams.call import Call, Unsent
-from .._streams.stream import Stream
-from .._streams.table import StreamTable
-from .._targets.choice import Candidate, Route, Routed, check_retries, open_stream
+from .._errors import Errors
+from .._router.call import Call, Unsent
+from .._router.table import StreamTable
+from .._routing.choice import Candidate, Route, Routed, check_retries, open_stream
+from .._stream import Stream
 from .._values import Limits, Summary
 from .._values.checks import check_items, check_not_blank, check_str, check_type
 from .._values.limits import DEFAULT_LIMITS
 from ._address import Address, check_headers
-from ._connections import Connections
+from ._answer import WholeAnswer
 from ._exchange import Exchange
+from ._pool import ConnectionPool
 
 # Without `Limits.read_ahead_bytes`. The rest of a reply can wait in the endpoint, at no cost here.
 _READ_AHEAD_BYTES = 256 << 10
@@ -126,7 +126,7 @@ class _EndpointTarget:
         # An event may escape its text more heavily than a frame does.
         self._max_bytes = 2 * table.limits.max_frame_bytes
         self._read_ahead_bytes = table.limits.read_ahead_bytes or _READ_AHEAD_BYTES
-        self._by_loop: dict[asyncio.AbstractEventLoop, Connections] = {}
+        self._by_loop: dict[asyncio.AbstractEventLoop, ConnectionPool] = {}
 
     def open(self, call: Call) -> Awaitable[Stream]:
         table, address, max_bytes = self._table, self._address, self._max_bytes
@@ -158,12 +158,12 @@ class _EndpointTarget:
             elif loop.is_running():
                 asyncio.run_coroutine_threadsafe(connections.aclose(), loop)
 
-    def _connections(self) -> Connections:
+    def _connections(self) -> ConnectionPool:
         loop = asyncio.get_running_loop()
         if (connections := self._by_loop.get(loop)) is None:
             for closed in [each for each in list(self._by_loop) if each.is_closed()]:
                 self._by_loop.pop(closed, None)
-            connections = self._by_loop[loop] = Connections(self._address)
+            connections = self._by_loop[loop] = ConnectionPool(self._address)
         return connections
 
 

@@ -5,16 +5,16 @@ import contextvars
 import time
 from collections.abc import Callable, Mapping
 
-from .._core import Feed, Report
-from .._dialects.errors import MAX_BODY_BYTES, fault_error, http_error, stray_error
+from .._core import Feed, StreamSnapshot
+from .._errors.classes import ProviderFailedError, StreamError, StreamInterruptedError
 from .._redaction import Redactor
-from .._streams.call import Call
-from .._streams.table import StreamTable, Watcher
-from .._streams.waits import Deadline
-from .._values.errors import ProviderFailedError, StreamError, StreamInterruptedError
+from .._router.call import Call
+from .._router.table import StreamListener, StreamTable
+from .._router.waits import Deadline
 from ._address import secrets_in_headers
-from ._connection import BodyEnd, Connection
-from ._connections import Connections
+from ._connection import BodyEnd, HttpConnection
+from ._errors import MAX_BODY_BYTES, fault_error, http_error, stray_error
+from ._pool import ConnectionPool
 
 # For the rest of an error's body, which may never end.
 _ERROR_BODY_SECONDS = 2.0
@@ -24,7 +24,7 @@ _ERROR_BODY_SECONDS = 2.0
 _CROSSING_SECONDS = 0.2
 
 
-class Exchange(Watcher):
+class Exchange(StreamListener):
     """Feeds a stream from a connection, and closes the connection if the stream ends first.
 
     It has no task, unless it has to connect, and no reference to the stream.
@@ -34,7 +34,7 @@ class Exchange(Watcher):
         self,
         table: StreamTable,
         call: Call,
-        connections: Connections,
+        connections: ConnectionPool,
         max_bytes: int,
         headers: Mapping[str, str],
     ) -> None:
@@ -44,7 +44,7 @@ class Exchange(Watcher):
         self._call_headers = headers
         self._request = b""
         self._connecting: asyncio.Task[None] | None = None
-        self._connection: Connection | None = None
+        self._connection: HttpConnection | None = None
         # While a close would mean that the request has crossed it.
         self._crossing: Deadline | None = None
         self._is_paused = False
@@ -161,7 +161,7 @@ class Exchange(Watcher):
                 self._connection.set_paused(False)
             self.on_body(b"", None, "")
 
-    def finished(self, report: Report) -> None:
+    def finished(self, snapshot: StreamSnapshot) -> None:
         self._is_paused = False
         self._end_crossing()
         if self._connecting is not None:
@@ -169,8 +169,8 @@ class Exchange(Watcher):
         if self._error_deadline is not None:
             self._error_deadline.cancel()
         connection, self._connection = self._connection, None
-        if connection is not None and report.outcome == "complete":
+        if connection is not None and snapshot.outcome == "complete":
             connection.drain()
         elif connection is not None:
             connection.close()
-        super().finished(report)
+        super().finished(snapshot)

@@ -10,7 +10,7 @@ from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
 
 from .._core import LinkState
-from .._targets.members import Members
+from .._routing.members import Members
 from ._client import is_no_responders, unstick_reconnect
 from ._service import address_in
 from ._subjects import Address, found_subject, ping_subject

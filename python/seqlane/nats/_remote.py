@@ -10,16 +10,17 @@ from typing import NamedTuple, Self
 
 from nats.aio.client import Client
 
-from .._connection.connection import Connection
 from .._core import LinkState
+from .._errors import Errors
+from .._errors.classes import SidecarError
+from .._host.connection import Connection
 from .._log import log
-from .._redaction import Errors, secrets_in
-from .._streams.table import StreamTable
-from .._targets.base_pool import BasePool
+from .._redaction import secrets_in
+from .._router.table import StreamTable
+from .._routing.base_pool import BasePool
 from .._transport import Transport
 from .._values import Limits, Summary
 from .._values.checks import check_callback, check_items, check_str, check_type
-from .._values.errors import SidecarError
 from .._values.limits import DEFAULT_LIMITS
 from .._values.refs import check_plugin_id
 from .._wire import protocol

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from .._dialects.loose import as_object
+from .._errors.classes import ProviderFailedError
 from .._values import Message, OpenParams, Request
-from .._values.errors import ProviderFailedError
 from .._wire.protocol import Json
+from ..http._loose import as_object
 from ._content import content_parts
 from ._spellings import Spelling
 from ._turns import form_of, write_message, write_tool

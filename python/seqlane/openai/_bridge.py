@@ -9,9 +9,9 @@ from dataclasses import replace
 from urllib.parse import urlsplit
 
 from .._core import VERSION, Chunk, dumps
+from .._errors.classes import StreamError
 from .._values import Limits, OpenParams
 from .._values.checks import check_items, check_str, check_type
-from .._values.errors import StreamError
 from .._values.limits import DEFAULT_LIMITS
 from .._values.request import READS_LAYOUTS
 from ..serve import Server

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .._core import Chunk
-from .._dialects.loose import as_object, as_text, parse
+from .._errors.classes import ProviderFailedError
 from .._values import ChunkType, ToolCall
-from .._values.errors import ProviderFailedError
 from .._wire.protocol import Json
+from ..http._loose import as_object, as_text, parse
 from ._calls import read_arguments, read_thought_signature
 
 # Charged for each call, so that a limit on their size bounds their number too.

@@ -1,9 +1,9 @@
 """A whole tool call in JSON, with the signature that has to go back to the model beside it."""
 
 from .._core import dumps
-from .._dialects.loose import as_object, as_text
 from .._values import ToolCall
 from .._wire.protocol import Json
+from ..http._loose import as_object, as_text
 
 
 def write_call(call: ToolCall) -> Json:

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from .._core import Chunk, PlainReader, dumps, finish_kind
-from .._dialects.loose import as_object, as_objects, as_text, parse
+from .._errors.classes import ProviderFailedError, StreamInterruptedError
 from .._values import ChunkType, Usage
-from .._values.errors import ProviderFailedError, StreamInterruptedError
 from .._wire.protocol import Json
+from ..http._loose import as_object, as_objects, as_text, parse
 from ._call_deltas import CallAssembler
 from ._content import (
     THOUGHT_PARTS,

@@ -4,13 +4,13 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
 
 from .._core import Chunk, PlainWriter, dumps
-from .._dialects.events import EventStream
-from .._dialects.loose import as_object, as_objects
-from .._streams.stream import Stream
+from .._errors.classes import ProviderFailedError
+from .._stream import Stream
 from .._values import ChunkType, ToolCall
 from .._values.checks import check_type
-from .._values.errors import ProviderFailedError
 from .._wire.protocol import Json
+from ..http._events import EventStream
+from ..http._loose import as_object, as_objects
 from ._calls import write_call
 from ._completion import head, read_event, write_finish_reason, write_usage
 from ._content import signed_detail

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from .._core import dumps, loads
-from .._dialects.loose import as_object, as_objects
 from .._values import Message, Request, Tool, ToolCall
 from .._wire.protocol import Json
+from ..http._loose import as_object, as_objects
 from ._calls import read_thought_signature, write_call
 from ._content import (
     REASONING_MEMBERS,

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from redis.asyncio import Redis, RedisCluster
 
 from .._store import store
-from .._store.keeper import Keeper
+from .._store.local import LocalStore
 from .._values import Limits
 from .._values.checks import check_not_blank, check_number, check_seconds
 from .._values.limits import DEFAULT_LIMITS
-from ._keeper import SharedKeeper
-from ._server import Server
+from ._script_client import ScriptClient
+from ._shared import SharedStore
 
 # A log is one string, and Redis takes none that is longer.
 _MAX_STRING_BYTES = (512 << 20) - 64
@@ -51,6 +51,6 @@ class ReplyStore(store.ReplyStore):
         self._prefix = prefix.encode()
         self._health_timeout = health_timeout
 
-    def _new_keeper(self) -> Keeper:
-        server = Server(self._client, self._prefix, self._keep, self._health_timeout)
-        return SharedKeeper(server, self._keep, self._limits, self._errors, self._health_timeout)
+    def _new_keeper(self) -> LocalStore:
+        server = ScriptClient(self._client, self._prefix, self._keep, self._health_timeout)
+        return SharedStore(server, self._keep, self._limits, self._errors, self._health_timeout)

@@ -6,9 +6,10 @@ import sys
 import traceback
 from typing import NamedTuple, NoReturn
 
-from .._redaction import Errors, Redactor, fixed_words, for_operator, secrets_in
-from .._values.causes import cause_of
-from .._values.errors import CALLER_STATUSES, StreamError, StreamInterruptedError
+from .._errors import Errors, fixed_words, for_operator
+from .._errors.causes import cause_of
+from .._errors.classes import CALLER_STATUSES, StreamError, StreamInterruptedError
+from .._redaction import Redactor, secrets_in
 
 
 class Ending(NamedTuple):

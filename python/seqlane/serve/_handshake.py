@@ -2,8 +2,8 @@
 
 import dataclasses
 
+from .._errors.classes import SidecarError
 from .._values import Descriptor
-from .._values.errors import SidecarError
 from .._wire import protocol
 from .._wire.extensions import CAPABILITY, Extensions, announce, read_extensions
 from .._wire.protocol import Json

@@ -6,10 +6,10 @@ from contextvars import copy_context
 from types import AsyncGeneratorType
 
 from .._core import Chunk, Sender
+from .._errors.causes import exception_for
+from .._errors.classes import StreamError
 from .._redaction import Redactor
 from .._values import ChunkError, OpenParams
-from .._values.causes import exception_for
-from .._values.errors import StreamError
 from .._wire.extensions import Extensions
 from ._failure import Ending, ending_for, exit_fork
 from ._service import Handler

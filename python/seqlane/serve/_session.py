@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from .._core import MAX_INT, RequestReader, refusal
+from .._errors.classes import SidecarError
 from .._transport import Transport
 from .._values import OpenParams
-from .._values.errors import SidecarError
 from .._wire import protocol
 from .._wire.extensions import CREDIT, LEAVING
 from .._wire.protocol import Json

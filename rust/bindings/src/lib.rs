@@ -4,34 +4,33 @@
 
 use pyo3::prelude::*;
 
-mod chat;
-mod event_loop;
+mod asyncio;
+mod host;
 mod http;
-mod kept;
-mod link;
-mod process;
+mod nats;
 #[allow(unsafe_code)]
 mod raw;
+mod router;
 mod serve;
-mod streams;
-mod time;
+mod store;
+mod stream;
 mod values;
-mod widen;
 
 /// For the path that every chunk takes: moving a whole `PyResult` about was a fifth of its cost.
 type SlimResult<T> = Result<T, Box<PyErr>>;
 
 #[pymodule]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    process::follow_forks(module.py())?;
-    chat::add_to(module)?;
+    asyncio::process::follow_forks(module.py())?;
     http::add_to(module)?;
-    kept::add_to(module)?;
-    link::add_to(module)?;
+    nats::add_to(module)?;
+    router::add_to(module)?;
     serve::add_to(module)?;
-    streams::add_to(module)?;
+    store::add_to(module)?;
+    stream::add_to(module)?;
     values::add_to(module)?;
-    module.add_class::<event_loop::Scheduler>()?;
+    module.add_class::<asyncio::Scheduler>()?;
+    module.add_class::<host::NativeConnection>()?;
     module.add("MAX_ERROR_CHARS", seqlane_core::MAX_ERROR_CHARS)?;
     module.add("MAX_INT", seqlane_core::MAX_INT)?;
     module.add("VERSION", env!("CARGO_PKG_VERSION"))

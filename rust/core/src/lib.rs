@@ -5,59 +5,38 @@
 //! redacts them.
 //!
 //! A [`wire::FrameReader`] turns reads into calls on a [`Router`], which keeps each stream's reorder
-//! window and delivery ring within the [`Limits`]. A [`conn::Connection`] puts the host's calls
-//! around the two, and an [`outbox::Outbox`] is the sidecar's half.
+//! window and delivery ring within the [`Limits`]. A [`host::Connection`] puts the host's calls
+//! around the two, and an [`serve::Outbox`] is the sidecar's half.
 
 #![forbid(unsafe_code)]
 
-mod allowance;
-mod budget;
-mod chunk;
-mod clock;
-pub mod conn;
-mod cursor;
-mod deadlines;
-pub mod dialect;
-mod event;
-mod eviction;
-mod gather;
-mod ids;
+mod flow;
+pub mod host;
+pub mod http;
 pub mod json;
-pub mod kept;
-mod limits;
-pub mod link;
-pub mod outbox;
-mod outcome;
-mod pages;
-mod queue;
-mod read_ahead;
-mod reorder;
-mod ring;
+pub mod nats;
 mod router;
-mod slab;
-pub mod sse;
-mod stats;
+pub mod serve;
+pub mod store;
 mod stream;
-mod surrogates;
 pub mod wire;
-mod wtf8;
 
-pub use chunk::{
+pub use json::wtf8::repair;
+pub use router::clock::{Clock, tick_interval};
+pub use router::deadlines::Timing;
+pub use router::event::{Event, SenderState};
+pub use router::stats::{RouterStats, StreamStats};
+pub use router::{IdChoice, OpenError, Router};
+pub use store::cursor::{Cursor, MalformedCursor, ReaderStart, RunId};
+pub use stream::chunk::{
     Chunk, ChunkError, End, ErrorDetails, Extras, Kind, MAX_INT, ToolCall, Usage, is_blank,
 };
-pub use clock::{Clock, tick_interval};
-pub use cursor::{Bookmark, Cursor, MalformedCursor, Run};
-pub use deadlines::Timing;
-pub use event::{Event, SenderState};
-pub use gather::{LongText, Reply};
-pub use limits::Limits;
-pub use outcome::{Failure, Interruption, MAX_ERROR_CHARS, Outcome, ProviderError};
-pub use queue::Tally;
-pub use router::{IdChoice, OpenError, Router};
-pub use stats::{RouterStats, StreamStats};
+pub use stream::collected::{Collected, LongText};
+pub use stream::limits::Limits;
+pub use stream::outcome::{Failure, Interruption, MAX_ERROR_CHARS, Outcome, ProviderError};
+pub use stream::queue::Tally;
+pub use stream::surrogates::SurrogateJoiner;
 pub use stream::{OpenState, Readiness, Stream};
-pub use surrogates::SurrogateJoiner;
-pub use wtf8::repair;
 
 /// A moment, as the time since any origin that the caller keeps fixed.
 pub type Time = std::time::Duration;

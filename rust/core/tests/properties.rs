@@ -25,7 +25,7 @@ proptest! {
 
     #[test]
     fn a_connection_keeps_its_promises_under_any_peer(script in vec(any::<u8>(), 0..400)) {
-        checks::conn::promises_hold(&script);
+        checks::host::promises_hold(&script);
     }
 
     #[test]
@@ -33,7 +33,7 @@ proptest! {
         head in any::<[u8; 2]>(),
         lines in vec(select(Vec::from_iter(PEER_LINES.split_inclusive('\n'))), 0..24),
     ) {
-        checks::conn::any_output_is_survived(&[&head, lines.concat().as_bytes()].concat());
+        checks::host::any_output_is_survived(&[&head, lines.concat().as_bytes()].concat());
     }
 
     #[test]

@@ -6,11 +6,12 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
 use pyo3::{PyTraverseError, PyVisit};
-use seqlane_core::dialect::{BodyEnd, Dialect, Relay, Step, Verdict};
+use seqlane_core::http::dialect::{BodyDecoder, BodyEnd, BodyOutcome, Dialect, Step};
 use seqlane_core::{ErrorDetails, Interruption, Key, Outcome, ProviderError, Router};
 
-use crate::streams::{Mode, NativeStream, NativeTable, Read};
-use crate::time::{now, seconds};
+use crate::asyncio::time::{now, seconds};
+use crate::router::NativeTable;
+use crate::stream::{Mode, NativeStream, Read};
 use crate::values;
 
 /// What flow control charges for a chunk besides its text, as a sidecar's frame would have.
@@ -21,11 +22,11 @@ enum Halt {
     NeedsBytes,
     NeedsCredit,
     Finished,
-    Fault(Verdict),
+    Fault(BodyOutcome),
 }
 
 struct Progress {
-    relay: Relay,
+    relay: BodyDecoder,
     chunks: u64,
 }
 
@@ -60,7 +61,7 @@ impl Feed {
                     router.route_chunk(&self.id, *chunks, chunk, cost, now);
                 }
                 Step::Pending => break Halt::NeedsBytes,
-                Step::Over(Verdict::Complete) => break Halt::Finished,
+                Step::Over(BodyOutcome::Complete) => break Halt::Finished,
                 Step::Over(fault) => break Halt::Fault(fault.clone()),
             }
         };
@@ -98,7 +99,7 @@ impl Feed {
         read_ahead_bytes: usize,
     ) -> PyResult<Self> {
         let dialect = Dialect::named(dialect).ok_or_else(|| PyValueError::new_err("no dialect"))?;
-        let relay = Relay::new(dialect, is_streamed, max_bytes);
+        let relay = BodyDecoder::new(dialect, is_streamed, max_bytes);
         Ok(Self {
             table,
             key: stream.key,
@@ -148,15 +149,17 @@ impl Feed {
         drop(progress);
         let halt = self.pump_while_granted(py)?;
         let (name, sent): (_, &[u8]) = match &halt {
-            Halt::NeedsBytes | Halt::Finished | Halt::Fault(Verdict::Complete) => return Ok(None),
+            Halt::NeedsBytes | Halt::Finished | Halt::Fault(BodyOutcome::Complete) => {
+                return Ok(None);
+            }
             Halt::NeedsCredit => ("paused", b""),
-            Halt::Fault(Verdict::Cut) => ("cut", b""),
-            Halt::Fault(Verdict::TooLarge) => ("too_large", b""),
-            Halt::Fault(Verdict::Error(data)) => ("error", data.as_bytes()),
-            Halt::Fault(Verdict::BadFinish(reason)) => ("bad_finish", reason.as_bytes()),
-            Halt::Fault(Verdict::Invalid(data)) => ("invalid", data.as_bytes()),
-            Halt::Fault(Verdict::Foreign(data)) => ("foreign", data.as_bytes()),
-            Halt::Fault(Verdict::Stray(bytes)) => ("stray", bytes),
+            Halt::Fault(BodyOutcome::Cut) => ("cut", b""),
+            Halt::Fault(BodyOutcome::TooLarge) => ("too_large", b""),
+            Halt::Fault(BodyOutcome::Error(data)) => ("error", data.as_bytes()),
+            Halt::Fault(BodyOutcome::BadFinish(reason)) => ("bad_finish", reason.as_bytes()),
+            Halt::Fault(BodyOutcome::Invalid(data)) => ("invalid", data.as_bytes()),
+            Halt::Fault(BodyOutcome::Foreign(data)) => ("foreign", data.as_bytes()),
+            Halt::Fault(BodyOutcome::Stray(bytes)) => ("stray", bytes),
         };
         Ok(Some((name, PyBytes::new(py, sent))))
     }

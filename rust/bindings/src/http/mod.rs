@@ -1,15 +1,17 @@
 //! The native half of `seqlane.http` and `seqlane.sse`.
 
+mod chat;
 mod feed;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use seqlane_core::dialect::{Finish, prepare};
+use seqlane_core::http::dialect::{Finish, prepare};
 
-use crate::streams::{Mode, NativeStream, Read, StreamIterator};
+use crate::stream::{Mode, NativeStream, Read, StreamIterator};
 
 pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    chat::add_to(module)?;
     module.add_class::<feed::Feed>()?;
     module.add_function(wrap_pyfunction!(event_reads, module)?)?;
     module.add_function(wrap_pyfunction!(finish_kind, module)?)?;

@@ -10,7 +10,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyString;
 use seqlane_core::LongText;
 
-use crate::widen::{fill, measure};
+use crate::values::widen::{fill, measure};
 
 type Units<'a, Unit> = &'a mut [MaybeUninit<Unit>];
 

@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use seqlane_core::outbox::{self, Agreed, Ticket};
+use seqlane_core::serve::{self, Agreed, Ticket};
 
+use crate::asyncio::time::now;
 use crate::raw::duplicate;
-use crate::time::now;
 
 /// The longest that a frame waits for a blocked loop.
 const LATE_WRITE: Duration = Duration::from_millis(10);
@@ -22,7 +22,7 @@ const LATE_WRITE: Duration = Duration::from_millis(10);
 const IDLE_LOOKS: u32 = 50;
 
 pub struct Shared {
-    pub core: outbox::Outbox,
+    pub core: serve::Outbox,
     /// The transport's own pipe, if it has one.
     pipe: Option<File>,
     has_thread: bool,
@@ -41,12 +41,12 @@ impl Outbox {
 #[pymethods]
 impl Outbox {
     #[classattr]
-    const MAX_SHARES: u32 = outbox::MAX_SHARES;
+    const MAX_SHARES: u32 = serve::MAX_SHARES;
 
     /// `pipe` is a descriptor to write to directly, while the transport holds nothing.
     #[new]
     fn new(max_frame_bytes: usize, pipe: Option<i32>) -> PyResult<Self> {
-        let (core, pipe) = (outbox::Outbox::new(max_frame_bytes), pipe.map(duplicate).transpose()?);
+        let (core, pipe) = (serve::Outbox::new(max_frame_bytes), pipe.map(duplicate).transpose()?);
         Ok(Self(Arc::new(Mutex::new(Shared { core, pipe, has_thread: false }))))
     }
 

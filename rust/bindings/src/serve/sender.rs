@@ -7,17 +7,17 @@ use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
-use seqlane_core::outbox::{self, Next, Outgoing, Ticket, Wait};
+use seqlane_core::serve::{self, Next, Outgoing, Ticket, Wait};
 use seqlane_core::{self as core, End, ErrorDetails, Kind};
 
 use super::outbox::Outbox;
-use crate::time::now;
+use crate::asyncio::time::now;
 use crate::values::{self, Chunk};
 
 /// Numbers one stream's chunks. `send` and `end` return flags that say what to do next.
 #[pyclass(module = "seqlane._core")]
 pub struct Sender {
-    core: outbox::Sender,
+    core: serve::Sender,
     outbox: Py<Outbox>,
     #[pyo3(get)]
     stream_id: Py<PyString>,
@@ -49,15 +49,15 @@ impl Sender {
         credit: Option<u64>,
     ) -> PyResult<Self> {
         let credit = credit.filter(|_| outbox.get().lock().core.host().credit);
-        let core = outbox::Sender::new(&values::wtf8(stream_id)?, seq_base, credit);
+        let core = serve::Sender::new(&values::wtf8(stream_id)?, seq_base, credit);
         let stream_id = stream_id.clone().unbind();
-        Ok(Self { core, outbox, stream_id, ended: false, process: crate::process::id() })
+        Ok(Self { core, outbox, stream_id, ended: false, process: crate::asyncio::process::id() })
     }
 
     #[pyo3(signature = (item, /))]
     fn send(&mut self, py: Python<'_>, item: &Bound<'_, PyAny>) -> PyResult<u8> {
         // A fork shares the pipe, and its copy of the outbox may be locked for good.
-        if self.ended || self.process != crate::process::id() {
+        if self.ended || self.process != crate::asyncio::process::id() {
             return Ok(Self::NOT_SENT);
         }
         if let Ok(text) = item.cast::<PyString>() {

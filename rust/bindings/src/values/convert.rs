@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyInt, PyTuple};
-use seqlane_core::{ChunkError, Reply, ToolCall, Usage};
+use seqlane_core::{ChunkError, Collected, ToolCall, Usage};
 
 use super::classes::classes;
 use super::{Popped, string};
@@ -86,7 +86,7 @@ pub fn error_from_python(error: &Bound<'_, PyAny>) -> PyResult<ChunkError> {
     })
 }
 
-pub fn reply_to_python(py: Python<'_>, reply: Reply) -> PyResult<Py<PyAny>> {
+pub fn reply_to_python(py: Python<'_>, reply: Collected) -> PyResult<Py<PyAny>> {
     let tool_calls = reply.tool_calls.into_iter().map(|call| tool_call_to_python(py, call));
     let events = reply.events.into_iter().map(|event| Popped::new(py, event).into_chunk(py));
     let fields = [

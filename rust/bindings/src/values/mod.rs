@@ -4,15 +4,15 @@ mod checks;
 mod chunk;
 mod class;
 mod classes;
+mod collect;
 mod convert;
 mod copy;
-mod decode;
+pub mod decode;
 mod dump;
 mod encode;
-mod gather;
-mod load;
-mod request_reader;
+pub mod load;
 mod schema;
+pub mod widen;
 
 use std::borrow::Cow;
 
@@ -34,7 +34,6 @@ const MAX_DEPTH: usize = 512;
 pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Chunk>()?;
     untrack::<Chunk>(module.py())?;
-    module.add_class::<request_reader::RequestReader>()?;
     module.add_class::<schema::Rule>()?;
     module.add_class::<schema::Schema>()?;
     module.add_function(wrap_pyfunction!(checks::check_items, module)?)?;
@@ -47,7 +46,7 @@ pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(encode::layout_needs, module)?)?;
     module.add_function(wrap_pyfunction!(encode::refusal, module)?)?;
     module.add_function(wrap_pyfunction!(encode::option_names, module)?)?;
-    module.add_function(wrap_pyfunction!(gather::reply_fields, module)?)?;
+    module.add_function(wrap_pyfunction!(collect::reply_fields, module)?)?;
     module.add_function(wrap_pyfunction!(load::loads, module)?)
 }
 

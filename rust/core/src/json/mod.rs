@@ -8,6 +8,7 @@ pub(crate) mod scan;
 mod scratch;
 pub(crate) mod unescape;
 mod writer;
+pub(crate) mod wtf8;
 
 pub use reader::{Malformed, Number, Reader, Type, lossy};
 pub(crate) use scratch::RETAINED_BYTES;

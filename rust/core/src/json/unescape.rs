@@ -10,7 +10,7 @@ use fearless_simd::u8x32;
 
 use super::scan::{BLOCK, block};
 use super::scratch::Scratch;
-use crate::wtf8::{self, HIGH, LOW};
+use crate::json::wtf8::{self, HIGH, LOW};
 
 /// The most that one step writes: part of a block, then a run of `\u` escapes.
 const ROOM: usize = 8 * BLOCK;

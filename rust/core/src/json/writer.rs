@@ -6,7 +6,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u8x16, u8x32, u64x2};
 
 use super::scan::{BLOCK, plain_len};
-use crate::wtf8::{self, SURROGATE_LEAD};
+use crate::json::wtf8::{self, SURROGATE_LEAD};
 
 const IS_PLAIN: [bool; 256] = {
     let (mut table, mut byte) = ([false; 256], 0);

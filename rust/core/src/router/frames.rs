@@ -3,11 +3,11 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use super::Router;
-use crate::budget::Claim;
-use crate::chunk::{Chunk, End};
-use crate::event::Event;
-use crate::outcome::{Interruption, Outcome};
-use crate::reorder::Place;
+use crate::flow::budget::Reservation;
+use crate::router::event::Event;
+use crate::stream::chunk::{Chunk, End};
+use crate::stream::outcome::{Interruption, Outcome};
+use crate::stream::window::Arrival;
 use crate::stream::{OpenState, Readiness};
 use crate::{Key, Time};
 
@@ -40,13 +40,14 @@ impl Router {
             stream.reader_waits = false;
             self.events.push(Event::Readable(key));
         }
-        let is_repeat = progress == Continue(Place::Repeat);
-        if let Some(allowance) = &mut stream.allowance {
-            let is_due = allowance.receive(cost, is_repeat);
+        let is_repeat = progress == Continue(Arrival::Repeat);
+        if let Some(credit) = &mut stream.credit {
+            let is_due = credit.receive(cost, is_repeat);
             self.budget.recent_chunk = cost;
             if had_credit && stream.is_paused() {
-                let overdraft = stream.claim.overdraft + backlog.saturating_sub(before);
-                self.budget.replace(&mut stream.claim, Claim { promised: 0, overdraft });
+                let overdraft = stream.reservation.overdraft + backlog.saturating_sub(before);
+                self.budget
+                    .replace(&mut stream.reservation, Reservation { promised: 0, overdraft });
             }
             if stream.announce_credit(is_due) {
                 self.events.push(Event::CreditDue(key));
@@ -66,7 +67,7 @@ impl Router {
         self.has_heard = true;
         let Some(key) = self.route(id) else { return self.ids.note_late_end(id) };
         let Some(stream) = self.streams.get_mut(&key) else { return };
-        let is_controlled = stream.allowance.is_some();
+        let is_controlled = stream.credit.is_some();
         match stream.receive_end(end) {
             Continue(()) => self.deadlines.start_gap(key, &mut stream.timers),
             Break(outcome) => self.finish_by_frame(key, outcome, now),

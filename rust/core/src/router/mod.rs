@@ -3,9 +3,13 @@
 //! This file opens and finishes streams. The others take frames in, hand chunks out, run the
 //! deadlines and grant credit.
 
-mod credit;
+pub(crate) mod clock;
+pub(crate) mod deadlines;
+pub(crate) mod event;
 mod frames;
+mod ids;
 mod reads;
+pub(crate) mod stats;
 mod supply;
 mod timers;
 
@@ -14,17 +18,17 @@ use std::vec::Drain;
 
 use foldhash::HashMap;
 
-use crate::budget::Budget;
-use crate::chunk::Usage;
-use crate::cursor::Bookmark;
-use crate::deadlines::{Deadlines, Timing};
-use crate::event::{Event, SenderState};
-use crate::eviction::Backlogs;
-use crate::ids::Ids;
-use crate::limits::Limits;
-use crate::outcome::{Interruption, Outcome};
-use crate::slab::Spares;
-use crate::stats::RouterStats;
+use crate::flow::budget::Budget;
+use crate::flow::eviction::Backlogs;
+use crate::router::deadlines::{Deadlines, Timing};
+use crate::router::event::{Event, SenderState};
+use crate::router::ids::Ids;
+use crate::router::stats::RouterStats;
+use crate::store::cursor::ReaderStart;
+use crate::stream::chunk::Usage;
+use crate::stream::limits::Limits;
+use crate::stream::outcome::{Interruption, Outcome};
+use crate::stream::slab::Spares;
 use crate::stream::{OpenState, Stream};
 use crate::{Key, Time};
 
@@ -48,9 +52,9 @@ pub enum OpenError {
 
 #[derive(Debug)]
 pub struct Router {
-    limits: Limits,
+    pub(crate) limits: Limits,
     /// Every stream that has a reader, finished or not.
-    streams: HashMap<Key, Box<Stream>>,
+    pub(crate) streams: HashMap<Key, Box<Stream>>,
     /// The unfinished ones, by id.
     routes: HashMap<Box<[u8]>, Key>,
     /// The stream that the last chunk went to.
@@ -58,12 +62,12 @@ pub struct Router {
     /// Set by every chunk and end, for whoever watches the sender for silence.
     pub(crate) has_heard: bool,
     ids: Ids,
-    deadlines: Deadlines,
+    pub(crate) deadlines: Deadlines,
     backlogs: Backlogs,
-    budget: Budget,
+    pub(crate) budget: Budget,
     spares: Spares,
-    events: Vec<Event>,
-    stats: RouterStats,
+    pub(crate) events: Vec<Event>,
+    pub(crate) stats: RouterStats,
     loss: Option<Interruption>,
 }
 
@@ -158,7 +162,7 @@ impl Router {
     }
 
     /// Makes a stream a reader of a kept reply, which has a cursor.
-    pub fn set_bookmark(&mut self, key: Key, bookmark: Bookmark) {
+    pub fn set_bookmark(&mut self, key: Key, bookmark: ReaderStart) {
         if let Some(stream) = self.streams.get_mut(&key) {
             stream.bookmark = Some(bookmark.into());
         }
@@ -171,7 +175,7 @@ impl Router {
             self.stats.backlog_bytes -= stream.backlog_bytes();
             stream.discard_unread(why);
         }
-        self.release_claim(key);
+        self.release_reservation(key);
     }
 
     /// Forgets a stream whose reader is gone.
@@ -220,11 +224,11 @@ impl Router {
         self.stats.backlog_bytes += backlog;
         self.backlogs.cover(key, &mut stream.backlog_bound, backlog);
         self.events.push(Event::Finished(key, sender));
-        self.release_claim(key);
+        self.release_reservation(key);
     }
 
     /// In the order of their keys.
-    fn unfinished(&self) -> Vec<Key> {
+    pub(crate) fn unfinished(&self) -> Vec<Key> {
         let mut keys: Vec<Key> = self.routes.values().copied().collect();
         keys.sort_unstable();
         keys

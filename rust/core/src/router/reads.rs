@@ -1,13 +1,13 @@
 //! Hands released chunks to a stream's reader.
 
 use super::Router;
-use crate::chunk::Chunk;
-use crate::event::Event;
-use crate::gather::Reply;
-use crate::outcome::Interruption;
-use crate::queue::{Queue, Tally};
-use crate::slab::Spares;
+use crate::router::event::Event;
 use crate::stream::Readiness;
+use crate::stream::chunk::Chunk;
+use crate::stream::collected::Collected;
+use crate::stream::outcome::Interruption;
+use crate::stream::queue::{Queue, Tally};
+use crate::stream::slab::Spares;
 use crate::{Key, Time};
 
 impl Router {
@@ -27,7 +27,7 @@ impl Router {
         self.read(key, |queue, spares| queue.pop_text(spares, to));
     }
 
-    /// Moves part of the backlog to the stream's [`Reply`], which is outside the budgets. Once
+    /// Moves part of the backlog to the stream's [`Collected`], which is outside the budgets. Once
     /// the backlog is gone, chunks go there as they are released, and cause no event.
     pub fn gather(&mut self, key: Key) {
         self.read(key, Queue::gather);
@@ -38,7 +38,7 @@ impl Router {
         self.read(key, |queue, _| queue.pause_gathering()).unwrap_or_default()
     }
 
-    pub fn take_reply(&mut self, key: Key) -> Reply {
+    pub fn take_reply(&mut self, key: Key) -> Collected {
         self.read(key, |queue, _| queue.take_reply()).unwrap_or_default()
     }
 
@@ -60,8 +60,8 @@ impl Router {
             && (stream.has_more || stream.is_paused() && stream.announce_credit(true))
         {
             self.events.push(Event::CreditDue(key));
-        } else if readiness == Readiness::Over && stream.claim.overdraft > 0 {
-            self.release_claim(key);
+        } else if readiness == Readiness::Over && stream.reservation.overdraft > 0 {
+            self.release_reservation(key);
         }
         readiness
     }

@@ -3,10 +3,10 @@
 use std::ops::ControlFlow::Break;
 
 use super::Router;
-use crate::chunk::Chunk;
-use crate::event::Event;
-use crate::ring::Ring;
+use crate::router::event::Event;
 use crate::stream::Readiness;
+use crate::stream::chunk::Chunk;
+use crate::stream::ring::Ring;
 use crate::{Key, Time};
 
 impl Router {

@@ -1,8 +1,8 @@
 //! Runs the streams' deadlines. Each event loop that reads streams has a clock of its own.
 
 use super::Router;
-use crate::deadlines::Expiry;
-use crate::outcome::Interruption;
+use crate::router::deadlines::Expiry;
+use crate::stream::outcome::Interruption;
 use crate::{LoopId, LoopTime, Time};
 
 impl Router {

@@ -4,10 +4,10 @@ use std::borrow::Cow;
 
 use super::chunk_parts::{error, tool_call, usage};
 use super::fields::{self, Buffers, Fault, Field};
-use super::hints::{self, Hint};
-use crate::chunk::{Chunk, ChunkError, Extras, Kind, ToolCall, Usage};
+use super::typos::{self, Hint};
+use crate::json::wtf8::repair;
 use crate::json::{Malformed, Reader, Scratch};
-use crate::wtf8::repair;
+use crate::stream::chunk::{Chunk, ChunkError, Extras, Kind, ToolCall, Usage};
 
 #[derive(Default)]
 pub(super) struct ChunkFields<'a> {
@@ -64,8 +64,8 @@ impl<'a> ChunkFields<'a> {
     #[inline(always)]
     pub fn hint(&self, outside: Option<&str>) -> Option<Hint> {
         let Some(kind) = self.kind else {
-            let resembles = hints::resembles_a_type(&self.type_name, |kind| self.carries(kind));
-            return resembles.then_some(hints::WRONG_TYPE);
+            let resembles = typos::resembles_a_type(&self.type_name, |kind| self.carries(kind));
+            return resembles.then_some(typos::WRONG_TYPE);
         };
         let inside = self.has_unknown_key.then_some(self.json);
         if inside.is_none() && outside.is_none() || kind == Kind::Text && self.text.is_present() {
@@ -73,24 +73,24 @@ impl<'a> ChunkFields<'a> {
         }
         let stands_in = |is_present: bool, names: &[&str]| {
             let mut objects = inside.iter().chain(&outside);
-            !is_present && objects.any(|object| hints::has_stand_in(object, names))
+            !is_present && objects.any(|object| typos::has_stand_in(object, names))
         };
         match kind {
             Kind::Text | Kind::Reasoning
-                if stands_in(self.text.is_present(), hints::TEXT_NAMES) =>
+                if stands_in(self.text.is_present(), typos::TEXT_NAMES) =>
             {
-                Some(hints::NO_TEXT)
+                Some(typos::NO_TEXT)
             }
             Kind::ToolCallStart | Kind::ToolCallArgsDelta | Kind::ToolCall
-                if stands_in(self.tool_call.is_present(), hints::TOOL_CALL_NAMES) =>
+                if stands_in(self.tool_call.is_present(), typos::TOOL_CALL_NAMES) =>
             {
-                Some(hints::NO_TOOL_CALL)
+                Some(typos::NO_TOOL_CALL)
             }
             Kind::Reasoning if stands_in(self.signature.is_present(), &["signature"]) => {
-                Some(hints::CHUNK_KEYS)
+                Some(typos::CHUNK_KEYS)
             }
             Kind::ToolCallArgsDelta if stands_in(self.arg_chars.is_present(), &["argChars"]) => {
-                Some(hints::CHUNK_KEYS)
+                Some(typos::CHUNK_KEYS)
             }
             _ => self.hint,
         }

@@ -1,9 +1,9 @@
 //! The objects inside a chunk.
 
 use super::fields::{self, Field};
-use super::hints::{self, Hint};
-use crate::chunk::{ChunkError, ToolCall, Usage, is_blank};
+use super::typos::{self, Hint};
 use crate::json::{Malformed, Reader, Scratch, Type};
+use crate::stream::chunk::{ChunkError, ToolCall, Usage, is_blank};
 
 const COUNTS: [&str; 6] = [
     "promptTokens",
@@ -35,11 +35,11 @@ pub(super) fn tool_call(
         }
     }
     let stands_in = |field: &Field<String>, names| {
-        has_unknown_key && !field.is_present() && hints::has_stand_in(reader.since(start), names)
+        has_unknown_key && !field.is_present() && typos::has_stand_in(reader.since(start), names)
     };
-    if stands_in(&arguments, hints::ARGUMENTS_NAMES) || stands_in(&signature, &["thoughtSignature"])
+    if stands_in(&arguments, typos::ARGUMENTS_NAMES) || stands_in(&signature, &["thoughtSignature"])
     {
-        hint.get_or_insert(hints::TOOL_CALL_KEYS);
+        hint.get_or_insert(typos::TOOL_CALL_KEYS);
     }
     let checked = || {
         Some(ToolCall {
@@ -74,14 +74,14 @@ pub(super) fn usage(
     }
     let [prompt, completion, total, cache_hit, cache_miss, reasoning] = counts;
     let stands_in = |is_present: bool, names| {
-        has_unknown_key && !is_present && hints::has_stand_in(reader.since(start), names)
+        has_unknown_key && !is_present && typos::has_stand_in(reader.since(start), names)
     };
     if counts.iter().zip(COUNTS.chunks(1)).any(|(count, name)| stands_in(count.is_present(), name))
         || stands_in(prompt.is_present(), &["inputTokens", "promptTokenCount"])
         || stands_in(completion.is_present(), &["outputTokens", "candidatesTokenCount"])
         || stands_in(finish_reason.is_present(), &["finishReason", "stopReason"])
     {
-        hint.get_or_insert(hints::USAGE_KEYS);
+        hint.get_or_insert(typos::USAGE_KEYS);
     }
     let checked = || {
         Some(Usage {

@@ -6,8 +6,8 @@
 use memchr::memchr;
 
 use super::envelope::{CHUNK_METHOD, END_METHOD};
-use crate::chunk::{End, Extras, Kind, ToolCall, Usage};
 use crate::json::{write_int, write_string};
+use crate::stream::chunk::{End, Extras, Kind, ToolCall, Usage};
 
 /// What every chunk frame of one stream starts with, rendered once.
 #[derive(Clone, Debug)]

@@ -5,8 +5,8 @@
 
 use std::borrow::Cow;
 
-use crate::chunk::MAX_INT;
 use crate::json::{Malformed, Number, Reader, Scratch, Type};
+use crate::stream::chunk::MAX_INT;
 
 /// Why a frame is invalid, in fixed words: the frame's own may be reply text.
 pub(super) type Fault = &'static str;

@@ -7,12 +7,12 @@ use super::envelope::Envelope;
 use super::fields::Buffers;
 use super::framer::{Framer, Line, trim};
 use super::general::{self, Frame};
-use super::hints::Suspect;
-use super::{packed, tuned};
+use super::typos::Suspect;
+use super::{fast_path, packed};
 use crate::Time;
 use crate::json::{self, Reader, Scratch};
-use crate::outcome::Interruption;
 use crate::router::Router;
+use crate::stream::outcome::Interruption;
 
 /// A line that is not a stream frame.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,7 +66,7 @@ impl FrameReader {
             self.refuse(router, now);
             return false;
         }
-        match tuned::decode_one(Level::new(), frame, &mut self.buffers.text) {
+        match fast_path::decode_one(Level::new(), frame, &mut self.buffers.text) {
             Some(text) => router.route_chunk(text.id, text.seq, text.chunk, cost, now),
             None => {
                 _ = route_line(trim(frame), cost, &mut self.buffers, router, now, &mut |_, _| {
@@ -115,7 +115,7 @@ fn route_lines(
     while !lines.is_empty() {
         // The tuned decoder finds the end of its line as it goes, which saves a pass.
         if !other_layout
-            && let Some(text) = tuned::decode(simd, lines, &mut buffers.text)
+            && let Some(text) = fast_path::decode(simd, lines, &mut buffers.text)
             && text.line_bytes <= limit
         {
             lines = &lines[text.line_bytes..];

@@ -7,10 +7,10 @@ use std::borrow::Cow;
 
 use super::envelope::{CHUNK_METHOD, END_METHOD, Envelope, EnvelopeFields};
 use super::fields::{Buffers, Fault, Field};
-use super::hints::{self, Hint, Suspect};
 use super::params::Params;
-use crate::chunk::{Chunk, End};
+use super::typos::{self, Hint, Suspect};
 use crate::json::Reader;
+use crate::stream::chunk::{Chunk, End};
 
 const NOT_JSON_RPC: Fault = "it is not well-formed JSON-RPC 2.0";
 
@@ -50,10 +50,10 @@ pub fn decode<'a>(line: &'a str, buffers: &'a mut Buffers) -> (Frame<'a>, Option
 
     let params = &mut message.params;
     let Field::Valid(id) = params.stream_id.take() else {
-        return (Frame::Noise, nameless(hints::NO_STREAM_ID));
+        return (Frame::Noise, nameless(typos::NO_STREAM_ID));
     };
     let hint = match (message.is_version_2, is_chunk) {
-        (false, _) => Some(hints::NO_VERSION),
+        (false, _) => Some(typos::NO_VERSION),
         (true, true) => params.chunk_hint(),
         (true, false) => params.end_hint(),
     };
@@ -92,7 +92,7 @@ fn broken_frame<'a>(
     });
     match id {
         Some(id) => (Frame::Bad { id, fault: NOT_JSON_RPC }, None),
-        None => (Frame::Noise, nameless(hints::NOT_ONE_OBJECT)),
+        None => (Frame::Noise, nameless(typos::NOT_ONE_OBJECT)),
     }
 }
 
@@ -104,7 +104,7 @@ fn not_a_frame<'a>(
     buffers: &mut Buffers,
 ) -> (Frame<'a>, Option<Suspect<'a>>) {
     if !is_object {
-        let suspect = nameless(hints::NOT_ONE_OBJECT).filter(|_| hints::mentions_jsonrpc(line));
+        let suspect = nameless(typos::NOT_ONE_OBJECT).filter(|_| typos::mentions_jsonrpc(line));
         return (Frame::Noise, suspect);
     }
     let suspect = method_hint(message)
@@ -113,11 +113,11 @@ fn not_a_frame<'a>(
         return (Frame::Rpc(message.take_envelope()), suspect);
     }
     if suspect.is_some() || message.looks_like_rpc() {
-        return (Frame::Noise, suspect.or(nameless(hints::NO_VERSION)));
+        return (Frame::Noise, suspect.or(nameless(typos::NO_VERSION)));
     }
     // Params may also have been sent with no envelope around them.
     let bare = Some(read_params(line, buffers)).filter(Params::are_only_a_frame);
-    let hint = hints::NO_VERSION;
+    let hint = typos::NO_VERSION;
     (Frame::Noise, bare.map(|params| Suspect { hint, stream_id: params.stream_id.valid() }))
 }
 
@@ -125,13 +125,13 @@ fn not_a_frame<'a>(
 fn method_hint(message: &EnvelopeFields<'_>) -> Option<Hint> {
     let (method, params) = (message.method(), &message.params);
     if method == CHUNK_METHOD || method == END_METHOD {
-        return Some(hints::HAS_ID);
+        return Some(typos::HAS_ID);
     }
     let last_words = ["chunk", "chunks", "delta", "end", "done", "finish", "complete"];
-    let resembles = hints::ends_like(method, &["stream/chunk", "stream/end"])
+    let resembles = typos::ends_like(method, &["stream/chunk", "stream/end"])
         || params.look_like_a_frame()
-            && (method.is_empty() || hints::ends_like(method, &last_words));
-    (resembles && !hints::is_of_other_streams(method)).then_some(hints::WRONG_METHOD)
+            && (method.is_empty() || typos::ends_like(method, &last_words));
+    (resembles && !typos::is_of_other_streams(method)).then_some(typos::WRONG_METHOD)
 }
 
 /// The fields that `json` has, up to its first fault.

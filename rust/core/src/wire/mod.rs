@@ -1,27 +1,27 @@
 //! Stream frames as bytes: line framing, two decoders and an encoder.
 //!
-//! A [`FrameReader`] gives each line to the [`tuned`] decoder, which knows fixed layouts, and what that
+//! A [`FrameReader`] gives each line to the [`fast_path`] decoder, which knows fixed layouts, and what that
 //! declines to the [`general`] one.
 
 mod chunk_fields;
 mod chunk_parts;
 pub mod encode;
 mod envelope;
+pub mod fast_path;
 mod fields;
 mod frame_reader;
 mod framer;
 pub mod general;
-mod hints;
 mod outline;
 pub mod packed;
 mod params;
 mod requests;
 pub mod rpc;
-pub mod tuned;
+mod typos;
 
 pub use envelope::Envelope;
 pub use fields::Buffers;
 pub use frame_reader::{FrameReader, Other};
 pub use framer::{Framer, Line};
-pub use hints::Suspect;
 pub use requests::{Body, Request, RequestHandler, RequestReader};
+pub use typos::Suspect;

@@ -5,8 +5,8 @@
 
 use std::borrow::Cow;
 
-use crate::chunk::{Chunk, Extras, Kind, MAX_INT};
 use crate::json::{Malformed, Reader, Scratch, write_int, write_string};
+use crate::stream::chunk::{Chunk, Extras, Kind, MAX_INT};
 use crate::{Router, Time};
 
 pub const METHOD: &str = "seqlane/packed";

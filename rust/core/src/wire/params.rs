@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::chunk_fields::ChunkFields;
 use super::fields::{self, Buffers, Fault, Field};
-use super::hints::{self, Hint};
-use crate::chunk::{Chunk, End, ErrorDetails};
+use super::typos::{self, Hint};
 use crate::json::{Malformed, Reader, Scratch, Type};
+use crate::stream::chunk::{Chunk, End, ErrorDetails};
 
 #[derive(Default)]
 pub(super) struct Params<'a> {
@@ -91,12 +91,12 @@ impl<'a> Params<'a> {
 
     pub fn end_hint(&self) -> Option<Hint> {
         let stands_in = |is_present: bool, names| {
-            self.has_unknown_key && !is_present && hints::has_stand_in(self.json, names)
+            self.has_unknown_key && !is_present && typos::has_stand_in(self.json, names)
         };
         let is_suspect = stands_in(self.last_seq.is_present(), &["lastSeq"])
-            || stands_in(self.error.is_present(), hints::ERROR_NAMES)
+            || stands_in(self.error.is_present(), typos::ERROR_NAMES)
             || stands_in(self.interrupted.is_present(), &["interrupted"]);
-        is_suspect.then_some(hints::END_KEYS)
+        is_suspect.then_some(typos::END_KEYS)
     }
 
     /// The seq and the chunk.

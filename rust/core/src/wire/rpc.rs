@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::Envelope;
 use crate::json::{self, Malformed, Number, Reader, Scratch, Type, write_int, write_string};
-use crate::outcome::{Failure, MAX_ERROR_CHARS, cut};
+use crate::stream::outcome::{Failure, MAX_ERROR_CHARS, cut};
 
 pub const OPEN: &str = "extension/provider/stream/open";
 pub const CANCEL: &str = "extension/provider/stream/cancel";

@@ -1,8 +1,8 @@
 //! Properties that hold for any bytes at all. The property tests and the fuzz targets share them.
 
-pub mod conn;
 pub mod encode;
 pub mod flow;
+pub mod host;
 pub mod json;
 pub mod router;
 pub mod serve;

@@ -1,7 +1,7 @@
 //! The sidecar's half: what it reads of any input, and what a host reads of its packed frames.
 
 use seqlane_core::json::{Malformed, Reader};
-use seqlane_core::outbox::{Agreed, Outbox, Outgoing, Sender, Wait};
+use seqlane_core::serve::{Agreed, Outbox, Outgoing, Sender, Wait};
 use seqlane_core::wire::{Body, FrameReader, Request, RequestHandler, RequestReader};
 use seqlane_core::{End, Event, Key, Kind, Outcome, Router, Time};
 use serde_json::Value;

@@ -5,7 +5,7 @@ use std::iter;
 use fearless_simd::Level;
 use seqlane_core::json::{self, Scratch};
 use seqlane_core::wire::general::{self, Frame};
-use seqlane_core::wire::{Buffers, FrameReader, Framer, Line, tuned};
+use seqlane_core::wire::{Buffers, FrameReader, Framer, Line, fast_path};
 use seqlane_core::{Chunk, Interruption, Kind, Limits, Outcome, Router, RouterStats, Time};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 pub fn tuned_agrees_or_declines(frame: &[u8]) -> bool {
     let mut scratch = Scratch::default();
     let [best, baseline] = [Level::new(), Level::baseline()].map(|level| {
-        let Some(text) = tuned::decode_one(level, frame, &mut scratch) else { return false };
+        let Some(text) = fast_path::decode_one(level, frame, &mut scratch) else { return false };
         let expected = Frame::Chunk { id: json::lossy(text.id), seq: text.seq, chunk: text.chunk };
         assert_eq!((expected, None), general::decode(&json::lossy(frame), &mut Buffers::default()));
         true

@@ -6,8 +6,8 @@ use fearless_simd::{Level, dispatch};
 
 use super::{Malformed, Reader};
 use crate::json::scratch::Scratch;
+use crate::json::wtf8::repair;
 use crate::json::{scan, unescape};
-use crate::wtf8::repair;
 
 impl<'a> Reader<'a> {
     /// A string as WTF-8. One with no escapes is borrowed from the input.

@@ -1,0 +1,227 @@
+"""The host's side of the protocol, over any transport.
+
+The core has the calls in flight and the connection's stages. This has the handshake, and turns what
+the core reports into errors and log records. It runs on callbacks and has no task: if `shake_hands`
+or `aclose` is cancelled, its owner ends the transport.
+"""
+
+import asyncio
+import itertools
+import logging
+from collections.abc import Awaitable, Callable
+
+from .._core import (
+    MAX_INT,
+    NativeConnection,
+    StreamSnapshot,
+    dumps,
+    layout_needs,
+    loads,
+    option_names,
+)
+from .._errors.classes import StreamError
+from .._log import log
+from .._router.call import Call, Unsent
+from .._router.table import StreamTable
+from .._router.waits import Deadline, Signal, resolve
+from .._stream import Stream
+from .._transport import Transport
+from .._values import Descriptor, OpenParams
+from .._wire import protocol
+from .._wire.extensions import announce, read_extensions
+from .._wire.protocol import Failure, Json
+from . import handshake
+from .layouts import refuse_needs
+from .output import Output
+from .target import refuse_options, why_not_this_loop
+
+CATALOG_TIMEOUT = 10.0
+
+_STAGES_UP = ("ready", "draining", "leaving")
+_WHY_NO_OPEN = {"leaving": "is shutting down", "closing": "was closed", "failed": "has failed"}
+
+
+class Connection(NativeConnection):
+    """A `Target`, and its transport's `Receiver`."""
+
+    def __init__(
+        self, table: StreamTable, transport: Transport, output: Output | None = None, /
+    ) -> None:
+        self.errors = table.errors
+        self.loop = self.scheduler.loop
+        self.providers: tuple[Descriptor, ...] = ()
+        self.takes_options = False
+        # Why the connection ended; empty until then. Safe to log, as it does not quote the peer.
+        self.cause = ""
+        # Whether its owner ended it.
+        self.is_closed = False
+        # Fired, and called, at each new stage. The signal also tells of a drain that is done.
+        self.changed = Signal()
+        self.on_change: Callable[[Connection], None] | None = None
+        self._output = output or Output(table.errors.redactor)
+        self._request_keys = itertools.count(1)
+        self._requests: dict[int, asyncio.Future[Json | Failure]] = {}
+        # A drain may come during the handshake.
+        self._was_drained = False
+        self._attach()
+        transport.start(self)
+
+    @property
+    def alive(self) -> bool:
+        return self.stage in _STAGES_UP and not self.loop.is_closed()
+
+    async def shake_hands(self, version: int, workspace: str, declared: Json | None = None) -> None:
+        """Raises `SidecarError`, and leaves it to the caller to end the connection."""
+        limits = self.table.limits
+        params = handshake.initialize_params(version, workspace, declared)
+        result = await self._call(protocol.INITIALIZE, params, limits.start_timeout)
+        providers = handshake.declared_providers(result, version, self.errors.plugin_id)
+        if isinstance(providers, Failure):
+            fault = providers.fault + handshake.hint_after(providers, version)
+            raise self.errors.failed_call(fault, providers.reason, self._output.quote())
+        assert not isinstance(result, Failure)
+        self.providers, peer = providers, read_extensions(result.get("seqlane"))
+        self.takes_options = peer is not None and peer.options
+        agreed = {"seqlane": announce(limits.max_frame_bytes)} if peer else {}
+        self._notify(protocol.INITIALIZED, dumps(agreed))
+        self._output.forget_noise()
+        self._start(peer)
+        if self._was_drained:
+            self.refuse_opens()
+
+    async def catalog(self) -> list[Descriptor]:
+        result = await self._call(protocol.CATALOG, {}, CATALOG_TIMEOUT)
+        providers = handshake.listed_providers(result)
+        if isinstance(providers, Failure):
+            raise self.errors.failed_call(providers.fault, providers.reason)
+        return list(providers)
+
+    def open(self, call: Call) -> Awaitable[Stream]:
+        if not (self.available and self.is_on_own_loop()):
+            raise Unsent(self._why_no_open(call.stream_id), call.spent)
+        if not self.takes_options and option_names(call.request):
+            refuse_options(call.request, self.errors)
+        if needs := layout_needs(call.request):
+            refuse_needs(needs, call.ref, self.providers, self.errors)
+        return self._open(call, self.table.listener(call))
+
+    async def ask(self, params: OpenParams) -> bool:
+        """Open a stream that the caller has registered, as `Client.open` does."""
+        errors, stream_id, timeout = self.errors, params.stream_id, self.table.limits.open_timeout
+        if params.seq_base != 1:
+            raise ValueError("seq_base must be 1, as a router counts every stream from there")
+        if self.cause:
+            raise errors.failed_call(self.cause)
+        if not self.available:
+            raise self._why_no_open(stream_id)
+        if not self.takes_options:
+            refuse_options(params.request, errors)
+        if needs := layout_needs(params.request):
+            refuse_needs(needs, params.provider_ref, self.providers, errors)
+        call = Call(
+            params.request, {}, None, None, params.provider_ref, params.model, params.effort
+        )
+        answer: asyncio.Future[StreamSnapshot | None] = self.loop.create_future()
+        # Without a registered stream, nothing could cancel the reply. It may have timed out.
+        if not self._open_registered(stream_id, call, lambda snapshot: resolve(answer, snapshot)):
+            raise errors.sidecar(f"the router has no stream {stream_id!r} that waits for its open")
+        # The stream's own timeout knows of busy answers, so it goes first if both end in one tick.
+        deadline = Deadline(timeout, lambda: self.loop.call_soon(resolve, answer, None))
+        try:
+            snapshot = await answer
+        finally:
+            deadline.cancel()
+        if snapshot is None:
+            detail = f"no answer to the open within Limits.open_timeout={timeout} s"
+            raise self.table.refusal("open_timeout", detail, stream_id)
+        if snapshot.open_state in ("accepted", "declined"):
+            return snapshot.open_state == "accepted"
+        if failure := snapshot.refusal or (self.cause and (self.cause, None)):
+            raise errors.failed_call(*failure)
+        raise self.table.error_for(snapshot)
+
+    async def drain(self, timeout: float | None) -> bool:
+        """Refuse new opens and wait for the unfinished streams; return whether all finished."""
+        self._was_drained = True
+        self.refuse_opens()
+        self.table.lift_read_ahead()
+        return await self.changed.until(lambda: not self.table.active, timeout)
+
+    async def aclose(self) -> None:
+        """Interrupt the streams, ask the peer to stop, and wait for the transport to end."""
+        self.is_closed = True
+        if self.expect_loss():
+            self._flush()
+            self.transport.catch_up()
+            self._close(self._about("was closed"))
+            timeout = self.table.limits.shutdown_timeout
+            params = {"timeoutMillis": int(min(timeout * 1000, MAX_INT))}
+            await self._call(protocol.SHUTDOWN, params, timeout)
+            self.transport.close()
+        await self.wait_gone()
+
+    async def wait_gone(self) -> None:
+        await self.changed.until(lambda: self.cause)
+
+    def abandon(self) -> None:
+        """End a connection whose loop will not run again, and whose transport is gone."""
+        self.is_closed = True
+        if not self.cause:
+            self.cause = "belonged to an event loop that is closed"
+            self._lose(self.cause, self._about(self.cause))
+
+    def lost(self, cause: str) -> None:
+        self._output.flush()
+        # A failed start is raised to its caller, and a pool logs its own losses.
+        is_reported = self.stage in ("starting", "closing") or self.on_change is not None
+        level = logging.INFO if is_reported else logging.WARNING
+        log.log(level, "sidecar %r %s", self.errors.plugin_id, cause)
+        self.cause = cause
+        self._lose(cause, self._about(cause))
+
+    async def _call(self, method: str, params: Json, timeout: float) -> Json | Failure:
+        """The result. If this is cancelled, the request frees its slot, or is never sent."""
+        if self.cause:
+            return Failure(self.cause)
+        key = next(self._request_keys)
+        self._requests[key] = self.loop.create_future()
+        try:
+            self._request(key, method, dumps(params), timeout)
+            return await self._requests[key]
+        finally:
+            del self._requests[key]
+            self._withdraw(key)
+
+    def _about(self, fault: str) -> str:
+        return self.errors.redactor.line(self.errors.about(fault))
+
+    def _why_no_open(self, stream_id: str | None) -> StreamError:
+        if loss := self.table.loss:
+            return self.table.refusal("disconnected", loss, stream_id)
+        if not self.is_on_own_loop():
+            return self.errors.disconnected(why_not_this_loop(self.loop), stream_id)
+        why = _WHY_NO_OPEN.get(self.stage, f"is {self.stage}")
+        return self.errors.disconnected(f"the sidecar {why}", stream_id)
+
+    # The core calls the rest.
+
+    def _answered(self, key: int, result: bytes) -> None:
+        resolve(self._requests[key], loads(result))
+
+    def _failed(self, key: int, fault: str, reason: str | None, timed_out: bool) -> None:
+        if not self.loop.is_closed():
+            resolve(self._requests[key], Failure(fault, reason, timed_out))
+
+    def _changed(self) -> None:
+        self.changed.fire()
+        if self.on_change is not None:
+            self.on_change(self)
+
+    def _emptied(self) -> None:
+        self.changed.fire()
+
+    def _printed(self, line: bytes) -> None:
+        self._output.add_noise(line)
+
+    def _suspect(self, hint: str) -> None:
+        log.warning("sidecar %r sent a suspect frame: %s", self.errors.plugin_id, hint)

@@ -1,0 +1,74 @@
+"""What the host says first, and what it checks in the answer."""
+
+import os
+
+from .._core import read_descriptors
+from .._values import Descriptor
+from .._values.refs import plugin_of, plugin_ref
+from .._wire.extensions import CAPABILITY
+from .._wire.protocol import Failure, Json, protocol_id, version_fault
+
+
+def initialize_params(version: int, workspace: str, declared: Json | None = None) -> Json:
+    """`declared` is what the plugin's manifest says of it, if it has one."""
+    manifest = {"capabilities": ["providers"]} | (declared or {})
+    # A v1 sidecar refuses the whole request if it sees a v2 field.
+    v2_only = {"dependencySchemaVersion": 1} if version >= 2 else {}
+    return {
+        "protocolVersion": str(version),
+        "protocolId": protocol_id(version),
+        "manifest": manifest | {"capabilities": [*manifest["capabilities"], CAPABILITY]},
+        "session": {
+            "sessionId": "session-" + os.urandom(8).hex(),
+            "workspaceRoot": workspace,
+            "generation": 1,
+        },
+        "capabilities": {
+            "contentRefs": True,
+            "uiHost": "headless",
+            "protocolVersion": str(version),
+            **v2_only,
+        },
+        **v2_only,
+    }
+
+
+def declared_providers(
+    result: Json | Failure, version: int, plugin_id: str
+) -> tuple[Descriptor, ...] | Failure:
+    """Check the answer to `initialize`."""
+    if isinstance(result, Failure):
+        return result
+    theirs = result.get("protocolVersion")
+    if theirs != str(version):
+        fault = f"answered with protocol version {theirs!r}, not '{version}'"
+        return Failure(fault, version_fault(theirs))
+    providers = listed_providers(result)
+    if isinstance(providers, Failure):
+        return providers
+    for provider in providers:
+        if plugin_of(provider.ref) != plugin_id:
+            fault = f"declared {provider.ref!r}, which is not under {plugin_ref(plugin_id, '')!r}"
+            return Failure(fault, "capability_not_declared")
+    return providers
+
+
+def listed_providers(result: Json | Failure) -> tuple[Descriptor, ...] | Failure:
+    if isinstance(result, Failure):
+        return result
+    try:
+        return read_descriptors(result.get("providers") or ())
+    except (TypeError, ValueError) as error:
+        return Failure(f"listed an invalid provider: {error}", "protocol_error")
+
+
+def hint_after(failure: Failure, version: int) -> str:
+    return " (Limits.start_timeout)" if failure.timed_out else version_hint(failure.reason, version)
+
+
+def version_hint(reason: str | None, version: int) -> str:
+    """What to try after a failed handshake. A v1 sidecar sees a v2 hello as invalid params."""
+    if reason == "unsupported_version" or (reason == "invalid_params" and version == 2):
+        other = 1 if version == 2 else 2
+        return f" (if it speaks version {other}, pass protocol_version={other})"
+    return ""

@@ -1,0 +1,117 @@
+"""The streams of one connection. The core keeps their state, and this builds their errors."""
+
+import contextvars
+import logging
+from collections.abc import Callable
+
+from .._core import NativeTable, Scheduler, StreamSnapshot
+from .._errors import Errors
+from .._errors.classes import SeqlaneError, StreamError, StreamInterruptedError
+from .._log import log
+from .._stream import Stream
+from .._values import Limits, StreamStats, Summary
+from .._values.checks import check_callback, check_type
+from .call import Call, Unsent
+from .callbacks import call_back
+
+
+class StreamTable(NativeTable):
+    """A table of streams that share `limits`, and whose errors are built by `errors`."""
+
+    stream_class = Stream
+
+    def __new__(cls, limits: Limits, *_rest: object) -> "StreamTable":
+        return super().__new__(cls, check_type("limits", limits, Limits))
+
+    def __init__(
+        self,
+        limits: Limits,
+        errors: Errors,
+        on_done: Callable[[Summary], object] | None = None,
+        on_cancel: Callable[[str], object] | None = None,
+    ) -> None:
+        check_callback("on_done", on_done)
+        check_callback("on_cancel", on_cancel)
+        self.limits = limits
+        self.errors = errors
+        self.on_done = on_done
+        self.on_cancel = on_cancel
+
+    def listener(self, call: Call | None) -> "StreamListener | None":
+        """A new stream's listener, if anybody wants to hear of it."""
+        is_wanted = self.on_done or self.on_cancel or (call and call.on_start)
+        return StreamListener(self, call) if is_wanted or log.isEnabledFor(logging.DEBUG) else None
+
+    def disconnect(self, detail: str) -> None:
+        self.feed(None)
+        self.lose(self.errors.redactor.line(detail))
+
+    def error_for(self, snapshot: StreamSnapshot) -> SeqlaneError:
+        """A new exception for a stream that has finished, and is not complete."""
+        if snapshot.refusal is not None:
+            return self.errors.refused_open(snapshot.id, *snapshot.refusal)
+        if snapshot.open_state == "declined":
+            return self.errors.declined(snapshot.id)
+        return self.errors.outcome(snapshot)
+
+    def open_error_for(self, snapshot: StreamSnapshot) -> Exception:
+        """What the open of a stream raises that has finished without being accepted."""
+        error = self.error_for(snapshot)
+        if snapshot.open_state == "unsent" and isinstance(error, StreamError):
+            return Unsent(error, Scheduler.running().now() - snapshot.timed_from)
+        return error
+
+    def refusal(self, reason: str, detail: str, stream_id: str | None) -> StreamError:
+        """The exception for a stream that the table cannot take."""
+        return self.errors.stream(StreamInterruptedError, reason, detail, stream_id)
+
+
+class StreamListener:
+    """Hears of one stream's start and finish on its loop, and tells whoever has asked."""
+
+    __slots__ = ("_context", "_is_movable", "_labels", "_on_start", "_table", "open_error")
+
+    def __init__(self, table: StreamTable, call: Call | None) -> None:
+        # Why the opener is about to finish the stream, if it is.
+        self.open_error: Exception | None = None
+        self._table = table
+        self._context = contextvars.copy_context()
+        self._on_start = call.on_start if call else None
+        self._is_movable = call is not None and call.movable
+        self._labels = (call.ref, dict(call.metadata), call.attempt) if call else ("", {}, 1)
+
+    def started(self, _: None) -> None:
+        on_start, self._on_start = self._on_start, None
+        if on_start is not None:
+            on_start(None)
+
+    def finished(self, snapshot: StreamSnapshot) -> None:
+        table, is_logged = self._table, log.isEnabledFor(logging.DEBUG)
+        if snapshot.open_state == "unsent" and self._is_movable:
+            return
+        error = None
+        if snapshot.outcome != "complete" and (table.on_done or self._on_start or is_logged):
+            error = self.open_error or table.error_for(snapshot)
+        if self._on_start is not None:
+            self._on_start(error)
+        if is_logged:
+            # It quotes no message of the sidecar's.
+            why = error and f"{type(error).__name__} ({getattr(error, 'reason', None)})"
+            log.debug("stream %r from %s: %s", snapshot.id, table.errors.source, why or "complete")
+        if table.on_cancel and snapshot.needs_cancel and table.loss is None:
+            call_back(self._context, table.on_cancel, snapshot.wire_id)
+        if table.on_done:
+            call_back(self._context, table.on_done, self._summary(snapshot, error))
+
+    def _summary(self, snapshot: StreamSnapshot, error: Exception | None) -> Summary:
+        ref, metadata, attempt = self._labels
+        return Summary(
+            stream_id=snapshot.id,
+            error=error,
+            usage=snapshot.usage,
+            stats=StreamStats(**snapshot.stats),
+            plugin_id=self._table.errors.plugin_id,
+            ref=ref,
+            metadata=metadata,
+            attempt=attempt,
+        )

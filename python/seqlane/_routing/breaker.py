@@ -1,0 +1,101 @@
+"""How a target has fared lately, and whose fault a failure is."""
+
+import asyncio
+from collections.abc import Iterable
+
+from .._errors.classes import CALLER_STATUSES, SidecarError, StreamError, UnknownProviderError
+from .._router.call import Unsent
+
+COOLDOWN = 5.0
+_FAILURES_TO_REST = 3
+_LONGEST_REST = 60.0
+
+
+def is_callers_fault(error: BaseException) -> bool:
+    """Whether the request itself is wrong or unwanted, so that no other target would do better."""
+    match error:
+        case StreamError():
+            return error.status in CALLER_STATUSES or error.reason == "cancelled"
+        case SidecarError():
+            return error.reason in ("frame_too_large", "invalid_params")
+    return not isinstance(error, Exception)
+
+
+def is_unsupported(error: BaseException) -> bool:
+    """Whether a target turned the request down unread, for an option that it cannot take."""
+    return getattr(error, "reason", None) == "unsupported_option"
+
+
+def _counts_against_target(error: BaseException) -> bool:
+    """A failure that a caller can cause at will must not put a target to rest."""
+    return not (
+        is_callers_fault(error)
+        or is_unsupported(error)
+        or isinstance(error, TypeError | ValueError | UnknownProviderError | Unsent)
+        or getattr(error, "status", None) == 404
+    )
+
+
+class CircuitBreaker:
+    """A target's failures before a first chunk, and the rest that they have earned it."""
+
+    __slots__ = ("_cooldown", "_failures", "_is_on_probation", "_rests_until", "awaited")
+
+    def __init__(self, cooldown: float = COOLDOWN) -> None:
+        self._cooldown = cooldown
+        self._failures = 0
+        self._rests_until = 0.0
+        # From the start of a rest to the first success after it.
+        self._is_on_probation = False
+        # The latest open, until it has a chunk or a failure. One from before a rest is not awaited.
+        self.awaited: Attempt | None = None
+
+    @property
+    def is_sound(self) -> bool:
+        return not (self._failures or self._is_on_probation)
+
+    def is_resting(self, now: float) -> bool:
+        """After its rest, a target gets one open at a time until one succeeds."""
+        return self._is_on_probation and (now < self._rests_until or self.awaited is not None)
+
+    def rank(self, now: float) -> int:
+        """Lower goes first. A member that fails at once has the least work, and would draw every
+        open, so after one failure it goes behind the others until its next open has a result."""
+        if self.is_resting(now):
+            return 3 if self._failures else 2
+        return 1 if self._failures and self.awaited else 0
+
+    def settle(self, attempt: "Attempt", error: BaseException | None) -> None:
+        if self.awaited is attempt:
+            self.awaited = None
+        if error is None:
+            self._failures = 0
+            # An open from before the rest does not end it.
+            self._is_on_probation = self._is_on_probation and _now() < self._rests_until
+        elif _counts_against_target(error):
+            self._failures += 1
+            rest = min(getattr(error, "retry_after", None) or 0.0, _LONGEST_REST)
+            if self._failures >= _FAILURES_TO_REST or (self._is_on_probation and not rest):
+                rest = max(rest, self._cooldown)
+            if rest:
+                self._is_on_probation, self.awaited = True, None
+                self._rests_until = max(self._rests_until, _now() + rest)
+
+
+class Attempt:
+    """One open, as it counts for some breakers. Its first result is the one that counts."""
+
+    __slots__ = ("_breakers",)
+
+    def __init__(self, breakers: Iterable[CircuitBreaker | None]) -> None:
+        self._breakers = [*filter(None, breakers)]
+        for breaker in self._breakers:
+            breaker.awaited = self
+
+    def settle(self, error: BaseException | None) -> None:
+        while self._breakers:
+            self._breakers.pop().settle(self, error)
+
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()

@@ -1,0 +1,54 @@
+"""Several providers or endpoints, in order of preference."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .._core import Opening
+from .._values.checks import check_items, check_number
+from .breaker import COOLDOWN, CircuitBreaker
+from .choice import Routed, check_retries, open_stream
+
+
+class Fallback:
+    """Gives the reply of the first of `targets` that has a chunk to give.
+
+    They are `Provider`s, or `Endpoint`s of one dialect, and are never closed here. One that keeps
+    failing rests for `cooldown` seconds, and meanwhile goes last.
+    """
+
+    def __init__(self, targets: Iterable[object], *, cooldown: float = COOLDOWN) -> None:
+        checked: tuple[Routed, ...] = check_items("targets", targets, _check_target)
+        if not checked:
+            raise ValueError("targets must not be empty")
+        check_number("cooldown", cooldown)
+        self._routes = {each._route: CircuitBreaker(cooldown) for each in checked}  # noqa: SLF001
+        if len({route.dialect for route in self._routes}) > 1:
+            raise ValueError("targets must all be providers, or all endpoints of one dialect")
+        self._make_call = checked[0]._call  # noqa: SLF001
+
+    def stream(
+        self,
+        request: Any,
+        *,
+        retries: int = 0,
+        first_chunk_timeout: float | None = None,
+        headers: Mapping[str, str] | None = None,
+        metadata: Mapping[str, str] | None = None,
+    ) -> Opening:
+        """Open a stream, as the targets' own `stream` does. The open lasts until the first chunk.
+
+        Each target is tried once, and `retries` are further attempts. `headers` and `metadata` are
+        for endpoints.
+        """
+        check_retries(retries, first_chunk_timeout)
+        call = self._make_call(request, first_chunk_timeout, headers=headers, metadata=metadata)
+        return Opening(open_stream(self._routes, call, len(self._routes) + retries, True))
+
+    def __repr__(self) -> str:
+        return f"<Fallback {', '.join(route.ref for route in self._routes)}>"
+
+
+def _check_target(name: str, target: object) -> object:
+    if not isinstance(target, Routed):
+        raise TypeError(f"{name} must be a Provider or an Endpoint, not {type(target).__name__}")
+    return target

@@ -1,0 +1,185 @@
+"""The connections of a pool, and what they offer. The pool adds them; they leave by themselves."""
+
+import asyncio
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import Context
+
+from .._core import Scheduler
+from .._errors import Errors
+from .._errors.classes import SidecarError, StreamError, StreamInterruptedError
+from .._host.connection import Connection
+from .._log import log
+from .._router.call import Call, Unsent
+from .._router.waits import Signal
+from .._stream import Stream
+from .._values import Descriptor
+from .._values.limits import DEFAULT_LIMITS
+from .breaker import CircuitBreaker
+from .choice import Candidate
+
+# An open waits for a member that is due this soon, and otherwise fails at once.
+_LONGEST_WAIT_FOR_START = 1.0
+# Once one member has given its catalog, the others get this long: one may be frozen.
+_CATALOG_GRACE = 1.0
+
+
+class Members:
+    """A pool's members, and the `Target` that stands in for them while none can take an open.
+
+    `next_start()` gives the seconds until a member is next started: 0 while one is starting, and
+    `None` if none will be. The pool fires `changed` when that start may have been put off.
+    """
+
+    def __init__(self, next_start: Callable[[], float | None]) -> None:
+        self.errors = Errors("")
+        # What the members that are up have declared and listed; while none is, the last ones' word.
+        self.providers: tuple[Descriptor, ...] = ()
+        self.listed: tuple[Descriptor, ...] = ()
+        # Why there is no member, if there is none.
+        self.last_cause = "the pool has not been started"
+        self.is_closed = False
+        # Whether members with the same load get opens in turn. If not, the oldest gets them.
+        self.take_turns = False
+        self.changed = Signal()
+        # Draining ones too.
+        self.connections: dict[Connection, Candidate] = {}
+        self._by_ref: dict[str, deque[Candidate]] = {}
+        self._catalogs: dict[Connection, list[Descriptor]] = {}
+        self._fetches: dict[Connection, asyncio.Task[None]] = {}
+        self._wants_catalogs = False
+        self._open_timeout = DEFAULT_LIMITS.open_timeout
+        self._next_start = next_start
+        self._placeholder = [Candidate(self, self.changed, is_placeholder=True)]
+
+    @property
+    def available(self) -> bool:
+        return bool(self._ready())
+
+    def up(self) -> list[Connection]:
+        return [each for each in self.connections if each.alive and each.transport.in_reach]
+
+    def add(self, connection: Connection) -> None:
+        """Take in a connection that has shaken hands."""
+        self.errors, self._open_timeout = connection.errors, connection.table.limits.open_timeout
+        self.connections[connection] = Candidate(
+            connection, self.changed, connection, CircuitBreaker()
+        )
+        connection.on_change = self.update
+        if self._wants_catalogs:
+            self._fetch(connection)
+        self.update(connection)
+
+    def refuse_opens(self, cause: str) -> None:
+        self.is_closed, self.last_cause = True, cause
+        self.update()
+
+    def candidates(self, ref: str) -> Sequence[Candidate]:
+        if (members := self._by_ref.get(ref)) is None:
+            return self._placeholder
+        if self.take_turns:
+            members.rotate(-1)
+        return members
+
+    async def catalog(self, *, afresh: bool) -> list[Descriptor]:
+        """What the members list. From now on, each new member is asked when it joins."""
+        self._wants_catalogs = True
+        up = self._ready() or self.up()
+        unknown = [each for each in up if afresh or each not in self._catalogs]
+        if len(unknown) < len(up):
+            unknown = [each for each in unknown if each not in self._fetches]
+        if fetches := [self._fetch(each) for each in unknown]:
+            if len(fetches) == len(up):
+                await asyncio.wait(fetches, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(fetches, timeout=_CATALOG_GRACE)
+        return list(self.listed)
+
+    async def open(self, call: Call) -> Stream:
+        """Wait for a member that has the call's ref. The wait comes off the call's timeouts."""
+        timeout = min(call.first_chunk_timeout or math.inf, self._open_timeout)
+        clock = Scheduler.running()
+        began = clock.now() - call.spent
+        await self.changed.until(
+            lambda: call.ref in self._by_ref or not self._is_member_due(), timeout - call.spent
+        )
+        error = None if call.ref in self._by_ref else self._no_member(call, timeout)
+        try:
+            raise Unsent(error, clock.now() - began)
+        finally:
+            del error
+
+    def update(self, connection: Connection | None = None) -> None:
+        """Look again at who takes opens, and for what."""
+        if connection is not None and connection.cause:
+            self.connections.pop(connection, None)
+            self._catalogs.pop(connection, None)
+        ready, self._by_ref = self._ready(), {}
+        for member in ready:
+            for ref in {each.ref for each in (*member.providers, *self._catalogs.get(member, ()))}:
+                self._by_ref.setdefault(ref, deque()).append(self.connections[member])
+        if ready:
+            self._note_offers(ready[::-1])
+        self.changed.fire()
+
+    def _ready(self) -> list[Connection]:
+        if self.is_closed:
+            return []
+        return [each for each in self.connections if each.available and each.transport.in_reach]
+
+    def _note_offers(self, members: list[Connection]) -> None:
+        """The newest member's word counts, and comes first."""
+        declared = {each.ref for each in self.providers}
+        # A new member may yet list what its predecessor did.
+        is_asked = any(each in self._fetches and each not in self._catalogs for each in members)
+        carried = [each for each in self.listed if is_asked and each.ref not in declared]
+        self.providers = _distinct(member.providers for member in members)
+        lists = [self._catalogs.get(member, member.providers) for member in members]
+        self.listed = _distinct([*lists, carried])
+
+    def _fetch(self, member: Connection) -> asyncio.Task[None]:
+        async def fetch() -> None:
+            try:
+                self._catalogs[member] = await member.catalog()
+            except SidecarError as error:
+                log.warning("no catalog from plugin %r: %s", self.errors.plugin_id, error.reason)
+            finally:
+                del self._fetches[member]
+                self.update(member)
+
+        if member not in self._fetches:
+            self._fetches[member] = asyncio.create_task(fetch(), context=Context())
+        return self._fetches[member]
+
+    def _is_member_due(self) -> bool:
+        if self.is_closed:
+            return False
+        seconds = self._next_start()
+        is_asked = any(each not in self._catalogs for each in self._fetches)
+        return is_asked or (seconds is not None and seconds <= _LONGEST_WAIT_FOR_START)
+
+    def _no_member(self, call: Call, timeout: float) -> StreamError:
+        reason, retry_after, cause = "disconnected", None, f"no member is up: {self.last_cause}"
+        if self.available:
+            cause = f"no member that is up offers {call.ref}"
+        if not self._is_member_due():
+            detail, retry_after = "disconnected", None if self.is_closed else self._next_start()
+        elif timeout < self._open_timeout:
+            reason, detail = "idle", f"no member within first_chunk_timeout={timeout} s"
+        else:
+            reason, detail = "open_timeout", f"no member within Limits.open_timeout={timeout} s"
+        return self.errors.stream(
+            StreamInterruptedError,
+            reason,
+            f"{detail}: {cause}",
+            call.stream_id,
+            retry_after=retry_after,
+        )
+
+
+def _distinct(lists: Iterable[Iterable[Descriptor]]) -> tuple[Descriptor, ...]:
+    by_ref: dict[str, Descriptor] = {}
+    for descriptors in lists:
+        for descriptor in descriptors:
+            by_ref.setdefault(descriptor.ref, descriptor)
+    return tuple(by_ref.values())

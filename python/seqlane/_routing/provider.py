@@ -1,0 +1,81 @@
+"""Opening a stream on whichever client serves a ref now."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._core import Opening
+from .._router.call import Call
+from .._values import Descriptor, Request
+from .._values.checks import check_type
+from .choice import Candidate, Route, Routed, check_retries, open_stream
+
+
+class Provider(Routed):
+    """One model of one plugin, from `Resolver.resolve`."""
+
+    def __init__(
+        self,
+        plugin_id: str,
+        descriptor: Descriptor,
+        effort: str,
+        candidates: Callable[[], Sequence[Candidate]],
+    ) -> None:
+        self._plugin_id = plugin_id
+        self._descriptor = descriptor
+        self._route = Route(candidates, descriptor.ref, descriptor.model, effort)
+        self._routes = {self._route: None}
+
+    @property
+    def ref(self) -> str:
+        return self._descriptor.ref
+
+    @property
+    def descriptor(self) -> Descriptor:
+        return self._descriptor
+
+    @property
+    def requires_tool_call_reasoning(self) -> bool:
+        return self._descriptor.tool_call_reasoning
+
+    @property
+    def requires_reasoning_round_trip(self) -> bool:
+        return self._descriptor.reasoning_round_trip
+
+    @property
+    def warn_on_missing_tool_call_reasoning(self) -> bool:
+        return self._descriptor.warn_on_missing_tool_call_reasoning
+
+    @property
+    def warning_identity(self) -> str:
+        """A key for giving that warning once for each plugin, ref and effort."""
+        return f"{self._plugin_id}|{self.ref}|{self._route.effort}"
+
+    def stream(
+        self,
+        request: Request,
+        *,
+        stream_id: str | None = None,
+        retries: int = 0,
+        first_chunk_timeout: float | None = None,
+    ) -> Opening:
+        """Open a stream: use the result in `async with`, or await it.
+
+        Cancelling the open cancels the stream. With `retries` or `first_chunk_timeout` the open
+        lasts until the first chunk, and a retryable error before that is tried again.
+        """
+        check_type("request", request, Request)
+        call = Call(request, request.metadata, first_chunk_timeout, stream_id)
+        if retries == 0 and first_chunk_timeout is None:
+            return Opening(open_stream(self._routes, call, 1, False))
+        check_retries(retries, first_chunk_timeout)
+        if retries and stream_id is not None:
+            raise ValueError("stream_id cannot go with retries, as each is a stream of its own")
+        return Opening(open_stream(self._routes, call, 1 + retries, True))
+
+    def __repr__(self) -> str:
+        return f"<Provider {self.ref}>"
+
+    def _call(self, request: Any, first_chunk_timeout: float | None, **options: Any) -> Call:
+        if given := [name for name, value in options.items() if value is not None]:
+            raise TypeError(f"only an Endpoint takes {given[0]}; a Request has its own metadata")
+        return Call(check_type("request", request, Request), request.metadata, first_chunk_timeout)

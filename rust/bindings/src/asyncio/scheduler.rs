@@ -1,0 +1,369 @@
+//! Runs the readers of one event loop that are ready, shares the loop's turn among them, and keeps
+//! the loop's one timer.
+//!
+//! A future for each reader would cost a `call_soon` for each token, which is most of what a token
+//! costs. Here one callback resumes them all, in order, for about a millisecond at a time.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use pyo3::call::PyCallArgs;
+use pyo3::exceptions::{PyException, PyRuntimeError};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{IntoPyDict, PyDict, PyType};
+use pyo3::{PyTraverseError, PyVisit, intern};
+use seqlane_core::{LoopId, LoopTime, Time, tick_interval};
+
+use super::alarm::Alarm;
+use crate::asyncio::time::{now_nanos, seconds};
+
+const TURN_NANOS: u64 = 1_000_000;
+/// With less, switching between tasks would cost a noticeable part of each slice.
+const SHORTEST_SLICE_NANOS: u64 = 50_000;
+
+/// A task's callback, with the context to run it in and the future that it was added to.
+pub struct Wakeup {
+    pub callback: Py<PyAny>,
+    pub context: Py<PyAny>,
+    pub future: Py<PyAny>,
+}
+
+pub enum Job {
+    Resume(Wakeup),
+    /// A call with no arguments, such as the write that ends a turn.
+    Call(Py<PyAny>),
+}
+
+#[derive(Default)]
+struct Ready {
+    jobs: VecDeque<Job>,
+    /// `run` is in the loop's queue.
+    scheduled: bool,
+    /// The calls of `run` that have begun. None is relied on to resume a later reader: its task may
+    /// be running the loop again inside itself, as `nest_asyncio` allows.
+    running: u32,
+}
+
+#[pyclass(frozen, weakref, module = "seqlane._core")]
+pub struct Scheduler {
+    pub id: LoopId,
+    pub event_loop: Py<PyAny>,
+    get_running_loop: Py<PyAny>,
+    current_task: Py<PyAny>,
+    run_in_context: Py<PyAny>,
+    /// From [`with_empty_context`].
+    keywords: Py<PyDict>,
+    slice_ends: AtomicU64,
+    ready: Mutex<Ready>,
+    alarm: Mutex<Alarm>,
+}
+
+impl Scheduler {
+    /// May be called from any thread.
+    #[inline]
+    pub fn push(slf: &Bound<'_, Self>, job: Job) -> PyResult<()> {
+        let mut ready = slf.get().lock();
+        ready.jobs.push_back(job);
+        let scheduled = std::mem::replace(&mut ready.scheduled, true);
+        drop(ready);
+        if scheduled { Ok(()) } else { Self::schedule(slf) }
+    }
+
+    /// Runs `wake`, and then the readers that it has woken, without waiting for the loop to turn.
+    /// They are scheduled as usual if it fails, or if this is inside a task.
+    pub fn run_woken_by(
+        slf: &Bound<'_, Self>,
+        wake: impl FnOnce() -> PyResult<()>,
+    ) -> PyResult<()> {
+        let (py, this) = (slf.py(), slf.get());
+        if std::mem::replace(&mut this.lock().scheduled, true) {
+            return wake();
+        }
+        let woken = catch_unwind(AssertUnwindSafe(wake));
+        let mut ready = this.lock();
+        ready.scheduled = !ready.jobs.is_empty();
+        let has_readers = ready.scheduled;
+        drop(ready);
+        let is_between_tasks = || {
+            let task = this.current_task.bind(py).call1((&this.event_loop,))?;
+            PyResult::Ok(task.is_none() && this.is_running(py)?)
+        };
+        let at_once =
+            matches!(woken, Ok(Ok(()))) && has_readers && is_between_tasks().unwrap_or(false);
+        let ran = match (at_once, has_readers) {
+            (true, _) => Self::run(slf),
+            (false, true) => Self::schedule(slf),
+            (false, false) => Ok(()),
+        };
+        woken.map_or_else(|panic| resume_unwind(panic), |woken| woken.and(ran))
+    }
+
+    /// The time by this loop's clock, which leaves out the time in which the loop was blocked.
+    pub fn clock(&self, py: Python<'_>) -> PyResult<LoopTime> {
+        let raw = self.raw_time(py)?;
+        Ok(self.alarm().clock.read(raw))
+    }
+
+    /// Has `timed.tick(scheduler, now)` called by `deadline`. Only for the loop's own thread.
+    #[inline]
+    pub fn tick_by(
+        slf: &Bound<'_, Self>,
+        timed: &Bound<'_, PyAny>,
+        deadline: LoopTime,
+    ) -> PyResult<()> {
+        let mut alarm = slf.get().alarm();
+        alarm.add(timed, deadline);
+        let is_set = alarm.clock.ticks_by(deadline);
+        drop(alarm);
+        if is_set { Ok(()) } else { Self::set_timer(slf) }
+    }
+
+    /// Sets the timer for the first deadline, unless it rings by then as it is.
+    fn set_timer(slf: &Bound<'_, Self>) -> PyResult<()> {
+        let (py, this) = (slf.py(), slf.get());
+        let raw = this.raw_time(py)?;
+        let mut alarm = this.alarm();
+        let Some(deadline) = alarm.next_deadline().filter(|time| !alarm.clock.ticks_by(*time))
+        else {
+            return Ok(());
+        };
+        let (delay, stale) = (alarm.clock.plan_tick(deadline, raw), alarm.timer.take());
+        drop(alarm);
+        if let Some(stale) = stale {
+            stale.call_method0(py, intern!(py, "cancel"))?;
+        }
+        let arguments = (delay.as_secs_f64(), slf.getattr(intern!(py, "ring"))?);
+        let keywords = with_empty_context(py)?;
+        let call_later = intern!(py, "call_later");
+        let timer = this.event_loop.call_method(py, call_later, arguments, Some(&keywords))?;
+        this.alarm().timer = Some(timer);
+        Ok(())
+    }
+
+    /// Has the loop call a function with an argument, from any thread. False if the loop is closed.
+    pub fn post<'py>(&self, py: Python<'py>, call: impl PyCallArgs<'py>) -> PyResult<bool> {
+        match self.event_loop.bind(py).call_method1(intern!(py, "call_soon_threadsafe"), call) {
+            Err(error) if error.is_instance_of::<PyRuntimeError>(py) => Ok(false),
+            posted => posted.map(|_| true),
+        }
+    }
+
+    fn raw_time(&self, py: Python<'_>) -> PyResult<Time> {
+        Ok(seconds(self.event_loop.call_method0(py, intern!(py, "time"))?.extract(py)?))
+    }
+
+    /// Gives the loop's handler an error that has no caller, so that other streams are still served.
+    pub fn report(&self, py: Python<'_>, error: PyErr) -> PyResult<()> {
+        if !error.is_instance_of::<PyException>(py) {
+            return Err(error);
+        }
+        let context = [("exception", error.into_value(py))].into_py_dict(py)?;
+        context.set_item("message", "seqlane could not run a step of its own")?;
+        self.event_loop.call_method1(py, "call_exception_handler", (context,)).map(drop)
+    }
+
+    /// Whether a reader may go on without letting the loop run.
+    #[inline]
+    pub fn has_time(slf: &Bound<'_, Self>, now: u64) -> PyResult<bool> {
+        if now < slf.get().slice_ends.load(Relaxed) { Ok(true) } else { Self::begin_turn(slf, now) }
+    }
+
+    /// For a reader that something else has resumed. `run` will show that the loop has turned.
+    #[cold]
+    fn begin_turn(slf: &Bound<'_, Self>, now: u64) -> PyResult<bool> {
+        let mut ready = slf.get().lock();
+        if ready.running > 0 || std::mem::replace(&mut ready.scheduled, true) {
+            return Ok(false);
+        }
+        drop(ready);
+        slf.get().slice_ends.store(now + TURN_NANOS, Relaxed);
+        Self::schedule(slf).map(|()| true)
+    }
+
+    pub fn is_running(&self, py: Python<'_>) -> PyResult<bool> {
+        Ok(self.get_running_loop.bind(py).call0()?.is(&self.event_loop))
+    }
+
+    fn schedule(slf: &Bound<'_, Self>) -> PyResult<()> {
+        let (py, this) = (slf.py(), slf.get());
+        let call_soon = || {
+            let method = match this.is_running(py)? {
+                true => intern!(py, "call_soon"),
+                false => intern!(py, "call_soon_threadsafe"),
+            };
+            let run = slf.getattr(intern!(py, "run"))?;
+            // A context cannot be entered twice.
+            let is_entered = this.lock().running > 0;
+            let keywords = match is_entered {
+                true => &with_empty_context(py)?,
+                false => this.keywords.bind(py),
+            };
+            this.event_loop.call_method(py, method, (run,), Some(keywords))
+        };
+        let Err(error) = call_soon() else { return Ok(()) };
+        this.lock().scheduled = false;
+        if !error.is_instance_of::<PyRuntimeError>(py) {
+            return Err(error);
+        }
+        // The loop is closed, so its tasks will never run.
+        this.__clear__();
+        Ok(())
+    }
+
+    /// The next job, and how many are ready with it.
+    fn pop(&self) -> Option<(Job, u64)> {
+        let jobs = &mut self.lock().jobs;
+        Some((jobs.pop_front()?, jobs.len() as u64 + 1))
+    }
+
+    fn run_turn(&self, py: Python<'_>) -> PyResult<()> {
+        let mut now = now_nanos();
+        let turn_ends = now + TURN_NANOS;
+        while now < turn_ends
+            && let Some((job, readers)) = self.pop()
+        {
+            let slice = ((turn_ends - now) / readers).max(SHORTEST_SLICE_NANOS);
+            self.slice_ends.store(now + slice, Relaxed);
+            match job {
+                Job::Resume(Wakeup { callback, context, future }) => {
+                    self.run_in_context.call1(py, (context, callback, future))?;
+                }
+                Job::Call(call) => call.call0(py).map(drop).or_else(|e| self.report(py, e))?,
+            }
+            now = now_nanos();
+        }
+        Ok(())
+    }
+
+    fn alarm(&self) -> MutexGuard<'_, Alarm> {
+        self.alarm.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Ready> {
+        self.ready.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[pymethods]
+impl Scheduler {
+    /// The scheduler of the running loop. It lives as long as anything uses it.
+    #[staticmethod]
+    pub fn running(py: Python<'_>) -> PyResult<Bound<'_, Self>> {
+        static IDS: AtomicU64 = AtomicU64::new(1);
+        static BY_LOOP: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        static GET_RUNNING_LOOP: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        let event_loop = GET_RUNNING_LOOP.import(py, "asyncio", "get_running_loop")?.call0()?;
+        let by_loop = BY_LOOP.get_or_try_init(py, || {
+            py.import("weakref")?.call_method0("WeakValueDictionary").map(Bound::unbind)
+        })?;
+        let known = by_loop.bind(py).call_method1(intern!(py, "get"), (&event_loop,))?;
+        if let Ok(scheduler) = known.cast_into() {
+            return Ok(scheduler);
+        }
+        let scheduler = Self {
+            id: IDS.fetch_add(1, Relaxed),
+            event_loop: event_loop.clone().unbind(),
+            get_running_loop: py.import("asyncio")?.getattr("_get_running_loop")?.unbind(),
+            current_task: py.import("asyncio")?.getattr("current_task")?.unbind(),
+            run_in_context: py.import("contextvars")?.getattr("Context")?.getattr("run")?.unbind(),
+            keywords: with_empty_context(py)?.unbind(),
+            slice_ends: AtomicU64::new(0),
+            ready: Mutex::default(),
+            alarm: Mutex::default(),
+        };
+        let scheduler = Bound::new(py, scheduler)?;
+        by_loop.bind(py).set_item(event_loop, &scheduler)?;
+        Ok(scheduler)
+    }
+
+    #[getter]
+    fn r#loop(&self) -> &Py<PyAny> {
+        &self.event_loop
+    }
+
+    /// The clock, in seconds.
+    fn now(&self, py: Python<'_>) -> PyResult<f64> {
+        Ok(self.clock(py)?.as_secs_f64())
+    }
+
+    /// Asks for `timed.tick(scheduler, now)` by `deadline`, or sooner if that suits `timeout`.
+    fn watch(
+        slf: &Bound<'_, Self>,
+        timed: &Bound<'_, PyAny>,
+        deadline: f64,
+        timeout: f64,
+    ) -> PyResult<()> {
+        let next_tick = slf.get().clock(slf.py())? + tick_interval(seconds(timeout));
+        // A little late, as a float may be rounded down.
+        Self::tick_by(slf, timed, next_tick.min(seconds(deadline + 1e-6)))
+    }
+
+    pub fn unwatch(&self, timed: &Bound<'_, PyAny>) {
+        let removed = self.alarm().remove(timed);
+        drop(removed);
+    }
+
+    /// The timer's callback.
+    fn ring(slf: &Bound<'_, Self>) -> PyResult<()> {
+        let (py, this) = (slf.py(), slf.get());
+        let raw = this.raw_time(py)?;
+        let mut alarm = this.alarm();
+        let (now, timer) = (alarm.clock.tick(raw), alarm.timer.take());
+        let due = alarm.take_due(now);
+        drop((alarm, timer));
+        // Set first, so that the clock stands still if a tick takes long, and cannot stop.
+        let mut result = Self::set_timer(slf);
+        for timed in due {
+            let ticked = timed.call_method1(py, intern!(py, "tick"), (slf, now.as_secs_f64()));
+            result = result.and(ticked.map(drop).or_else(|error| this.report(py, error)));
+        }
+        result
+    }
+
+    /// The loop's callback. A task lets only `KeyboardInterrupt` and `SystemExit` through to here.
+    fn run(slf: &Bound<'_, Self>) -> PyResult<()> {
+        let mut ready = slf.get().lock();
+        ready.scheduled = false;
+        ready.running += 1;
+        drop(ready);
+        let ran = slf.get().run_turn(slf.py());
+        let mut ready = slf.get().lock();
+        ready.running -= 1;
+        let more = !ready.jobs.is_empty() && !std::mem::replace(&mut ready.scheduled, true);
+        drop(ready);
+        ran.and(if more { Self::schedule(slf) } else { Ok(()) })
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.event_loop)?;
+        self.alarm.try_lock().map_or(Ok(()), |alarm| alarm.traverse(&visit))?;
+        let Ok(ready) = self.ready.try_lock() else { return Ok(()) };
+        ready.jobs.iter().try_for_each(|job| match job {
+            Job::Resume(wakeup) => wakeup.traverse(&visit),
+            Job::Call(call) => visit.call(call),
+        })
+    }
+
+    fn __clear__(&self) {
+        let jobs = std::mem::take(&mut self.lock().jobs);
+        let alarm = std::mem::take(&mut *self.alarm());
+        drop((jobs, alarm));
+    }
+}
+
+/// Keywords for `call_soon`, which would otherwise keep a request's context.
+fn with_empty_context(py: Python<'_>) -> PyResult<Bound<'_, PyDict>> {
+    static CONTEXT: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    let context = CONTEXT.import(py, "contextvars", "Context")?.call0()?;
+    [(intern!(py, "context"), context)].into_py_dict(py)
+}
+
+impl Wakeup {
+    pub fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
+        [&self.callback, &self.context, &self.future].into_iter().try_for_each(|o| visit.call(o))
+    }
+}

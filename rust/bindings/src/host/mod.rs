@@ -1,0 +1,365 @@
+//! The native half of a `Connection`: runs the core's over a Python transport.
+
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyString, PyTuple};
+use pyo3::{PyTraverseError, PyVisit, intern};
+use seqlane_core::host::{Connection, Event, Extensions, Progress, RequestKey, Stage, Transmit};
+use seqlane_core::{Failure, Interruption, Key, LoopTime, Router};
+
+use crate::asyncio::time::{now, seconds};
+use crate::asyncio::{Job, Scheduler};
+use crate::router::State;
+use crate::router::{NativeTable, Registration};
+use crate::stream::{Mode, Read};
+use crate::values::{self, Writer};
+
+/// What is encoded in one go, so that a queue of large requests does not hold up the loop.
+const BURST_BYTES: usize = 1 << 20;
+
+/// Its Python subclass has a method for each of the core's events: see [`Self::pass_on`].
+#[pyclass(frozen, subclass, weakref, module = "seqlane._core")]
+pub struct NativeConnection {
+    #[pyo3(get)]
+    table: Py<NativeTable>,
+    #[pyo3(get)]
+    transport: Py<PyAny>,
+    #[pyo3(get)]
+    pub scheduler: Py<Scheduler>,
+    process: u32,
+}
+
+/// An open that may be sent, with what is needed to encode it outside the lock.
+struct Open {
+    key: Key,
+    call_id: u64,
+    stream_id: String,
+    credit: Option<u64>,
+    with_metadata: bool,
+    call: Py<PyAny>,
+}
+
+impl State {
+    fn parts(&mut self) -> (&mut Connection, &mut Router) {
+        (self.connection.as_mut().expect("it was attached when it was made"), &mut self.router)
+    }
+
+    fn queue_open(&mut self, key: Key, call: &Bound<'_, PyAny>) {
+        if let Some(entry) = self.entries.get_mut(&key) {
+            entry.call = Some(call.clone().unbind());
+            let (connection, router) = self.parts();
+            connection.open(key, router);
+        }
+    }
+
+    /// Writes the frames that are ready, up to the next open.
+    fn next_open(&mut self, py: Python<'_>, writer: &mut Writer, time: LoopTime) -> Option<Open> {
+        let (connection, router) = self.parts();
+        let (key, call_id, credit) = loop {
+            match connection.poll_transmit(router, time)? {
+                Transmit::Frames(frames) => writer.frames(&frames),
+                Transmit::Open { key, call_id, credit } => break (key, call_id, credit),
+            }
+        };
+        let with_metadata = connection.extensions().is_some_and(|peer| peer.metadata);
+        let stream_id = router.stream(key)?.id().to_owned();
+        let call = self.entries.get(&key)?.call.as_ref()?.clone_ref(py);
+        Some(Open { key, call_id, stream_id, credit, with_metadata, call })
+    }
+}
+
+impl NativeConnection {
+    pub fn pass_on(slf: &Bound<'_, Self>, event: Event) -> PyResult<()> {
+        let (py, transport) = (slf.py(), slf.get().transport.bind(slf.py()));
+        let called = match event {
+            Event::Settled(request, Ok(result)) => {
+                slf.call_method1("_answered", (request, PyBytes::new(py, &result)))
+            }
+            Event::Settled(request, Err(Failure { fault, reason, timed_out })) => {
+                slf.call_method1("_failed", (request, fault, reason, timed_out))
+            }
+            Event::Changed => slf.call_method0("_changed"),
+            Event::Drained => slf.call_method0("_emptied"),
+            Event::Noise(line) => slf.call_method1("_printed", (PyBytes::new(py, &line),)),
+            Event::Suspect(hint) => slf.call_method1("_suspect", (hint,)),
+            Event::Failed(fault) => transport.call_method1("abort", (fault,)),
+            Event::KeepBufferLarge(keep) => transport.call_method1("keep_buffer_large", (keep,)),
+            Event::Stream(_) => return Ok(()),
+        };
+        called.map(drop)
+    }
+
+    /// Writes after the readers that are ready now, so that their opens share the write.
+    pub fn flush_soon(slf: &Bound<'_, Self>) -> PyResult<()> {
+        let flush = slf.getattr(intern!(slf.py(), "_flush"))?.unbind();
+        Scheduler::push(slf.get().scheduler.bind(slf.py()), Job::Call(flush))
+    }
+
+    pub fn tick(slf: &Bound<'_, Self>, time: LoopTime) -> PyResult<()> {
+        let (py, this) = (slf.py(), slf.get());
+        let transport = this.transport.bind(py);
+        let owner = this.scheduler.get().id;
+        // What is waiting may be the very answer that a deadline is about.
+        if this.inspect(|c, router| c.may_expire(time) || router.may_expire(owner, time)) {
+            transport.call_method0("catch_up")?;
+        }
+        let progress = Progress {
+            consumed: transport.getattr("consumed")?.extract()?,
+            is_blocked: !this.has_room(py)? && transport.getattr("in_reach")?.is_truthy()?,
+        };
+        this.update(py, |connection, router| connection.on_timeout(progress, router, time))?;
+        Self::_flush(slf)
+    }
+
+    fn inspect<T>(&self, look: impl FnOnce(&mut Connection, &mut Router) -> T) -> T {
+        let mut state = self.table.get().lock();
+        let (connection, router) = state.parts();
+        look(connection, router)
+    }
+
+    fn update<T>(
+        &self,
+        py: Python<'_>,
+        change: impl FnOnce(&mut Connection, &mut Router) -> T,
+    ) -> PyResult<T> {
+        self.table.get().update(py, |state| {
+            let (connection, router) = state.parts();
+            change(connection, router)
+        })
+    }
+
+    fn has_room(&self, py: Python<'_>) -> PyResult<bool> {
+        Ok(!self.transport.bind(py).getattr(intern!(py, "unsent"))?.is_truthy()?)
+    }
+
+    /// Encodes what may be sent. Each request is encoded outside the lock, as it may run Python.
+    fn encode<'py>(&self, py: Python<'py>, time: LoopTime) -> PyResult<Bound<'py, PyBytes>> {
+        let table = self.table.get();
+        Writer::run(py, |writer| {
+            while writer.len() < BURST_BYTES {
+                let Some(open) = table.lock().next_open(py, writer, time) else { break };
+                let Open { key, call_id, stream_id, credit, with_metadata, call } = open;
+                let ids = (call_id, &*stream_id);
+                let is_sent = writer.attempt(
+                    |writer| values::write_open(writer, call.bind(py), ids, with_metadata, credit),
+                    |size| {
+                        let size = size.map_err(|error| error.value(py).to_string());
+                        self.inspect(|c, router| c.open_encoded(key, size, router, now()))
+                    },
+                );
+                // A frame that was too large to send was slow to encode as well.
+                if !is_sent {
+                    break;
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+#[pymethods]
+impl NativeConnection {
+    #[new]
+    #[pyo3(signature = (table, transport, /, *_rest))]
+    fn new(
+        table: Bound<'_, NativeTable>,
+        transport: Py<PyAny>,
+        _rest: &Bound<'_, PyTuple>,
+    ) -> PyResult<Self> {
+        let limits = table.getattr("limits")?;
+        let write_timeout = seconds(limits.getattr("write_timeout")?.extract()?);
+        let connection =
+            Connection::new(write_timeout, limits.getattr("read_ahead_bytes")?.extract()?);
+        table.get().lock().connection = Some(connection.into());
+        let scheduler = Scheduler::running(table.py())?.unbind();
+        Ok(Self {
+            table: table.unbind(),
+            transport,
+            scheduler,
+            process: crate::asyncio::process::id(),
+        })
+    }
+
+    /// Lets the table tell this object of events, until the connection is gone.
+    fn _attach(slf: &Bound<'_, Self>) {
+        slf.get().table.get().lock().owner.get_or_insert_with(|| slf.clone().unbind());
+    }
+
+    #[getter]
+    fn stage(&self) -> &'static str {
+        self.inspect(|connection, _| connection.stage().name())
+    }
+
+    /// Whether it takes opens.
+    #[getter]
+    fn available(&self) -> bool {
+        self.inspect(|connection, _| connection.stage() == Stage::Ready)
+    }
+
+    /// Unfinished streams, and unanswered cancels.
+    #[getter]
+    fn load(&self) -> usize {
+        self.inspect(|connection, router| connection.load(router))
+    }
+
+    /// A forked process may run its copy of the loop.
+    fn is_on_own_loop(&self, py: Python<'_>) -> PyResult<bool> {
+        Ok(self.scheduler.get().is_running(py)? && self.process == crate::asyncio::process::id())
+    }
+
+    fn fail_if_silent_for(&self, timeout: f64) {
+        self.inspect(|connection, _| connection.fail_if_silent_for(seconds(timeout)));
+    }
+
+    fn refuse_opens(&self, py: Python<'_>) -> PyResult<()> {
+        self.update(py, |connection, _| {
+            if connection.stage() == Stage::Ready {
+                connection.enter(Stage::Draining);
+            }
+        })
+    }
+
+    /// The peer has said that it will finish its streams and turn new opens away.
+    fn let_peer_leave(&self, py: Python<'_>) -> PyResult<()> {
+        self.update(py, |connection, router| connection.let_peer_leave(router, now()))
+    }
+
+    /// The owner is about to end the transport itself, so the loss logs no warning.
+    fn expect_loss(&self, py: Python<'_>) -> PyResult<bool> {
+        self.update(py, |connection, _| connection.enter(Stage::Closing))
+    }
+
+    /// Takes the peer's bytes, and runs the readers that they wake.
+    fn received(&self, py: Python<'_>, data: &[u8]) -> PyResult<()> {
+        Scheduler::run_woken_by(self.scheduler.bind(py), || {
+            self.update(py, |connection, router| connection.receive(Some(data), router, now()))
+        })
+    }
+
+    fn drained(&self, py: Python<'_>) -> PyResult<()> {
+        self.update(py, |connection, _| connection.set_room(true))
+    }
+
+    /// Ends the handshake, with the `Extensions` of a peer that has any.
+    fn _start(&self, py: Python<'_>, peer: Option<&Bound<'_, PyAny>>) -> PyResult<()> {
+        let extensions = peer.map(|peer| {
+            PyResult::Ok(Extensions {
+                credit: peer.getattr("credit")?.extract()?,
+                metadata: peer.getattr("metadata")?.extract()?,
+                max_frame_bytes: peer.getattr("max_frame_bytes")?.extract()?,
+            })
+        });
+        let extensions = extensions.transpose()?;
+        self.update(py, |connection, _| connection.start(extensions))
+    }
+
+    /// Registers a stream and queues its open. Awaiting the result gives it, once it is accepted.
+    fn _open(
+        slf: &Bound<'_, Self>,
+        call: &Bound<'_, PyAny>,
+        listener: Option<Py<PyAny>>,
+    ) -> PyResult<Read> {
+        let (py, this) = (slf.py(), slf.get());
+        let stream_id = call.getattr(intern!(py, "stream_id"))?.extract()?;
+        let scheduler = this.scheduler.bind(py);
+        let registration = Registration { scheduler, stream_id, call: Some(call), listener };
+        let (stream, is_alone) =
+            NativeTable::add(this.table.bind(py), registration, |state, key| {
+                state.queue_open(key, call);
+                // With no other stream, no other frame is likely to share the write.
+                state.router.active() == 1 && !std::mem::replace(&mut state.will_flush, true)
+            })?;
+        if is_alone {
+            Self::_flush(slf)?;
+        }
+        Ok(Read::new(stream.unbind(), Mode::Accepted))
+    }
+
+    /// Queues the open of a stream that is registered already. False if there is no such stream.
+    fn _open_registered(
+        &self,
+        stream_id: &str,
+        call: &Bound<'_, PyAny>,
+        on_answer: &Bound<'_, PyAny>,
+    ) -> PyResult<bool> {
+        self.table.get().update(call.py(), |state| {
+            let Some(key) = state.router.key_of(stream_id.as_bytes()) else { return false };
+            let entry = state.entries.get_mut(&key).filter(|entry| entry.call.is_none());
+            let is_free = entry.map(|e| e.on_answer = Some(on_answer.clone().unbind())).is_some();
+            if is_free {
+                state.queue_open(key, call);
+            }
+            is_free
+        })
+    }
+
+    /// Queues a request, for which `_answered` or `_failed` follows.
+    fn _request(
+        &self,
+        py: Python<'_>,
+        request: RequestKey,
+        method: &str,
+        params: &[u8],
+        timeout: f64,
+    ) -> PyResult<()> {
+        let (scheduler, timeout) = (self.scheduler.bind(py), seconds(timeout));
+        let time = scheduler.get().clock(py)?;
+        let deadline = self.update(py, |connection, router| {
+            connection.request(request, method, params, timeout, time);
+            connection.next_deadline(router, time)
+        })?;
+        deadline.map_or(Ok(()), |time| Scheduler::tick_by(scheduler, self.table.bind(py), time))
+    }
+
+    fn _withdraw(&self, py: Python<'_>, request: RequestKey) -> PyResult<()> {
+        self.update(py, |connection, _| connection.withdraw(request))
+    }
+
+    fn _notify(&self, py: Python<'_>, method: &str, params: &[u8]) -> PyResult<()> {
+        self.update(py, |connection, _| connection.notify(method, params))
+    }
+
+    /// Interrupts the streams with this redacted `detail`, and drops every call.
+    fn _close(&self, detail: &Bound<'_, PyString>) -> PyResult<()> {
+        let why = Interruption::Disconnected(values::string(detail)?.into());
+        self.update(detail.py(), |connection, router| connection.close(why, router, now()))
+    }
+
+    /// The transport is gone for `cause`, of which `detail` is the streams' redacted version.
+    fn _lose(&self, cause: &Bound<'_, PyString>, detail: &Bound<'_, PyString>) -> PyResult<()> {
+        let (py, cause) = (cause.py(), values::string(cause)?);
+        let why = Interruption::Disconnected(values::string(detail)?.into());
+        let consumed = self.transport.getattr(py, "consumed")?.extract(py)?;
+        self.scheduler.get().unwatch(self.table.bind(py));
+        self.update(py, |connection, router| connection.lose(&cause, why, consumed, router, now()))
+    }
+
+    /// Gives the transport all that may be sent, in one write.
+    fn _flush(slf: &Bound<'_, Self>) -> PyResult<()> {
+        let (py, this) = (slf.py(), slf.get());
+        let (scheduler, table) = (this.scheduler.bind(py), this.table.bind(py));
+        let write = || {
+            let (time, has_room) = (scheduler.get().clock(py)?, this.has_room(py)?);
+            this.inspect(|connection, _| connection.set_room(has_room));
+            let frames = this.encode(py, time)?;
+            if !frames.as_bytes().is_empty() {
+                this.transport.call_method1(py, intern!(py, "send"), (frames,))?;
+            }
+            PyResult::Ok((time, this.has_room(py)?))
+        };
+        let written = write();
+        let deadline = table.get().update(py, |state| {
+            state.will_flush = false;
+            let ((connection, router), (time, has_room)) = (state.parts(), written.as_ref().ok()?);
+            connection.set_room(*has_room);
+            connection.next_deadline(router, *time)
+        })?;
+        written?;
+        deadline.map_or(Ok(()), |deadline| Scheduler::tick_by(scheduler, table, deadline))
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.table)?;
+        visit.call(&self.transport)?;
+        visit.call(&self.scheduler)
+    }
+}

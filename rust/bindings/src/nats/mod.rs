@@ -1,0 +1,143 @@
+//! The native half of a NATS link. Each method is the core's of that name.
+
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+use seqlane_core::nats::{self, Link, LinkId, Role};
+
+use crate::asyncio::time::seconds;
+
+pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<LinkState>()
+}
+
+#[pyclass(module = "seqlane._core")]
+pub struct LinkState(Link);
+
+#[pymethods]
+impl LinkState {
+    #[classattr]
+    const ID_BYTES: usize = size_of::<LinkId>();
+
+    #[new]
+    fn new(
+        id: LinkId,
+        is_host: bool,
+        health_timeout: Option<f64>,
+        connection: Option<u64>,
+    ) -> Self {
+        let role = if is_host { Role::Host } else { Role::Worker };
+        Self(Link::new(id, role, health_timeout.map(seconds), connection))
+    }
+
+    #[staticmethod]
+    fn requested_link<'py>(py: Python<'py>, message: &[u8]) -> Option<Bound<'py, PyBytes>> {
+        nats::requested_link(message).map(|id| PyBytes::new(py, &id))
+    }
+
+    #[getter]
+    fn unsent(&self) -> u64 {
+        self.0.unsent()
+    }
+
+    #[getter]
+    fn consumed(&self) -> u64 {
+        self.0.consumed()
+    }
+
+    #[getter]
+    fn cause(&self) -> String {
+        self.0.cause().map(|cause| cause.to_string()).unwrap_or_default()
+    }
+
+    #[getter]
+    fn obstacle(&self) -> String {
+        self.0.obstacle().map(|cause| cause.to_string()).unwrap_or_default()
+    }
+
+    #[getter]
+    fn has_ended(&self) -> bool {
+        self.0.has_ended()
+    }
+
+    #[getter]
+    fn has_packet(&self) -> bool {
+        self.0.has_packet()
+    }
+
+    #[getter]
+    fn peer_has_answered(&self) -> bool {
+        self.0.peer_has_answered()
+    }
+
+    #[getter]
+    fn peer_is_leaving(&self) -> bool {
+        self.0.peer_is_leaving()
+    }
+
+    #[getter]
+    fn tick_interval(&self) -> f64 {
+        self.0.tick_interval().as_secs_f64()
+    }
+
+    fn write(&mut self, data: &[u8]) {
+        self.0.write(data);
+    }
+
+    fn announce_leaving(&mut self) {
+        self.0.announce_leaving();
+    }
+
+    fn close(&mut self, linger: f64) {
+        self.0.close(seconds(linger));
+    }
+
+    fn abort(&mut self) {
+        self.0.abort();
+    }
+
+    /// `None` for a message that is dropped.
+    fn receive<'py>(&mut self, py: Python<'py>, message: &[u8]) -> Option<Bound<'py, PyBytes>> {
+        self.0.receive(message).ok().map(|data| PyBytes::new(py, &data))
+    }
+
+    fn no_responders(&mut self) {
+        self.0.no_responders();
+    }
+
+    fn peer_is_listed(&mut self) {
+        self.0.peer_is_listed();
+    }
+
+    fn see_broker(&mut self, connection: Option<u64>) -> bool {
+        self.0.see_broker(connection)
+    }
+
+    fn take_broker_check(&mut self) -> bool {
+        self.0.take_broker_check()
+    }
+
+    fn broker_checked(&mut self, has_answered: bool) {
+        self.0.broker_checked(has_answered);
+    }
+
+    fn tick(&mut self) {
+        self.0.tick();
+    }
+
+    /// `links` is how many share the client.
+    fn poll_transmit<'py>(
+        &mut self,
+        py: Python<'py>,
+        links: u32,
+        max_payload: usize,
+    ) -> PyResult<Option<Bound<'py, PyBytes>>> {
+        let Some(packet) = self.0.poll_transmit(nats::window_among(links), max_payload) else {
+            return Ok(None);
+        };
+        let parts = packet.parts();
+        let fill = |mut message: &mut [u8]| {
+            Ok(parts.iter().try_for_each(|part| std::io::Write::write_all(&mut message, part))?)
+        };
+        PyBytes::new_with(py, parts.iter().map(|part| part.len()).sum(), fill).map(Some)
+    }
+}

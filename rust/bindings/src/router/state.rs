@@ -1,0 +1,229 @@
+//! What is behind a table's lock, and the way that the core's events leave it.
+//!
+//! No Python code may run while the lock is held: the garbage collector could drop a stream, which
+//! takes the same lock. So events become [`Effect`]s, which are carried out afterwards, and no
+//! Python object is dropped under it. Creating a `str` or `bytes` is safe.
+
+use std::mem;
+
+use foldhash::HashMap;
+use pyo3::prelude::*;
+use pyo3::types::PyString;
+use pyo3::{PyTraverseError, PyVisit, intern};
+use seqlane_core::host::{self, Connection, Stage};
+use seqlane_core::store::ReplyLogs;
+use seqlane_core::wire::FrameReader;
+use seqlane_core::{Event, Key, Router, SenderState};
+
+use crate::asyncio::Waiter;
+use crate::asyncio::time::now;
+use crate::host::NativeConnection;
+use crate::store::Sink;
+use crate::stream::StreamSnapshot;
+
+/// The Python objects of an unfinished stream. The `Stream` is not among them, so that dropping
+/// it can cancel it.
+pub struct Entry {
+    pub id: Py<PyString>,
+    pub waiter: Py<Waiter>,
+    pub listener: Option<Py<PyAny>>,
+    /// The `Call`, while its open may have to be encoded.
+    pub call: Option<Py<PyAny>>,
+    /// Is given a `StreamSnapshot` when the open is accepted, or will not be.
+    pub on_answer: Option<Py<PyAny>>,
+    /// Takes its chunks in place of a reader.
+    pub sink: Option<Py<Sink>>,
+    /// Its `Stream` has been dropped, so nobody will read it.
+    pub is_orphan: bool,
+}
+
+pub struct State {
+    pub router: Router,
+    /// For `Router.feed`. A connection has its own.
+    pub frames: FrameReader,
+    pub entries: HashMap<Key, Entry>,
+    pub connection: Option<Box<Connection>>,
+    /// The kept replies that its streams read, if it is a store's.
+    pub shelf: Option<Box<ReplyLogs>>,
+    /// The connection's Python half, until it is gone.
+    pub owner: Option<Py<NativeConnection>>,
+    /// A write is planned, or under way.
+    pub will_flush: bool,
+}
+
+pub enum Effect {
+    Wake(Py<Waiter>),
+    Copy(Py<Sink>),
+    /// A call for the loop of this waiter.
+    Tell(Py<Waiter>, Py<PyAny>, Box<News>),
+    Release(Py<PyAny>),
+    Owner(Py<NativeConnection>, Box<host::Event>),
+    Flush(Py<NativeConnection>),
+}
+
+pub enum News {
+    Started,
+    Granted(u64),
+    Answered(StreamSnapshot),
+    Finished(StreamSnapshot),
+}
+
+impl State {
+    pub fn new(router: Router) -> Self {
+        let (frames, entries) = Default::default();
+        Self {
+            router,
+            frames,
+            entries,
+            connection: None,
+            shelf: None,
+            owner: None,
+            will_flush: false,
+        }
+    }
+
+    /// Takes every event that is waiting.
+    pub fn take_effects(&mut self, py: Python<'_>) -> Vec<Effect> {
+        let mut effects = Vec::new();
+        while self.connection.is_none() && self.router.has_events() {
+            for event in self.router.take_events().collect::<Vec<_>>() {
+                self.stream_event(py, event, &mut effects);
+            }
+        }
+        while let Some(event) =
+            self.connection.as_mut().and_then(|c| c.poll_event(&mut self.router))
+        {
+            match (event, &self.owner) {
+                (host::Event::Stream(event), _) => self.stream_event(py, event, &mut effects),
+                (event, Some(owner)) => {
+                    effects.push(Effect::Owner(owner.clone_ref(py), event.into()))
+                }
+                (_, None) => {}
+            }
+        }
+        if let (Some(connection), Some(owner)) = (&self.connection, &self.owner) {
+            if connection.stage() == Stage::Gone {
+                effects.extend(self.owner.take().map(|owner| Effect::Release(owner.into_any())));
+            } else if connection.wants_to_transmit() && !mem::replace(&mut self.will_flush, true) {
+                effects.push(Effect::Flush(owner.clone_ref(py)));
+            }
+        }
+        effects
+    }
+
+    #[inline]
+    fn stream_event(&mut self, py: Python<'_>, event: Event, effects: &mut Vec<Effect>) {
+        match event {
+            Event::Readable(key) => {
+                effects.extend(self.entries.get(&key).map(|entry| match &entry.sink {
+                    None => Effect::Wake(entry.waiter.clone_ref(py)),
+                    Some(sink) => Effect::Copy(sink.clone_ref(py)),
+                }));
+            }
+            Event::Started(key) => effects.extend(self.tell_listener(py, key, News::Started)),
+            Event::CreditDue(key) => match &mut self.shelf {
+                Some(shelf) => shelf.refill(key, &mut self.router, now()),
+                None => {
+                    let granted = self.router.grant(key).map(News::Granted);
+                    effects.extend(granted.and_then(|news| self.tell_listener(py, key, news)));
+                }
+            },
+            Event::Accepted(key) => self.open_settled(py, key, effects),
+            Event::Finished(key, sender) => self.finished(py, key, sender, effects),
+        }
+    }
+
+    fn tell_listener(&self, py: Python<'_>, key: Key, news: News) -> Option<Effect> {
+        let Entry { waiter, listener, .. } = self.entries.get(&key)?;
+        Some(Effect::Tell(waiter.clone_ref(py), listener.as_ref()?.clone_ref(py), news.into()))
+    }
+
+    fn open_settled(&mut self, py: Python<'_>, key: Key, effects: &mut Vec<Effect>) {
+        let (Some(entry), Some(stream)) = (self.entries.get_mut(&key), self.router.stream(key))
+        else {
+            return;
+        };
+        effects.extend(entry.call.take().map(Effect::Release));
+        if let Some(on_answer) = entry.on_answer.take() {
+            let news = News::Answered(StreamSnapshot::new(entry.id.clone_ref(py), stream));
+            effects.push(Effect::Tell(entry.waiter.clone_ref(py), on_answer, news.into()));
+        }
+        effects.push(Effect::Wake(entry.waiter.clone_ref(py)));
+    }
+
+    fn finished(&mut self, py: Python<'_>, key: Key, sender: SenderState, out: &mut Vec<Effect>) {
+        if let Some(shelf) = &mut self.shelf {
+            shelf.detach(key);
+        }
+        // Its listener goes first, so that `on_done` has run when the reader sees the outcome.
+        if let (Some(entry), Some(stream)) = (self.entries.get_mut(&key), self.router.stream(key))
+            && let Some(listener) = entry.listener.take()
+        {
+            let mut report = StreamSnapshot::new(entry.id.clone_ref(py), stream);
+            report.needs_cancel = sender == SenderState::Running;
+            out.push(Effect::Tell(
+                entry.waiter.clone_ref(py),
+                listener,
+                News::Finished(report).into(),
+            ));
+        }
+        self.open_settled(py, key, out);
+        let Some(entry) = self.entries.remove(&key) else { return };
+        if entry.is_orphan {
+            self.router.remove(key, now());
+        }
+        out.extend([entry.id.into_any(), entry.waiter.into_any()].map(Effect::Release));
+        out.extend(entry.sink.map(|sink| Effect::Release(sink.into_any())));
+    }
+
+    pub fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
+        for Entry { waiter, listener, call, on_answer, sink, .. } in self.entries.values() {
+            visit.call(sink)?;
+            visit.call(waiter)?;
+            [listener, call, on_answer].into_iter().try_for_each(|object| visit.call(object))?;
+        }
+        visit.call(&self.owner)
+    }
+}
+
+impl Effect {
+    #[inline]
+    pub fn carry_out(self, py: Python<'_>) -> PyResult<()> {
+        match self {
+            Self::Wake(waiter) => waiter.into_bound(py).get().wake(py),
+            Self::Release(object) => {
+                object.drop_ref(py);
+                Ok(())
+            }
+            // A read gets here from a slot that PyO3 does not know to be attached.
+            effect => Python::attach(|py| match effect {
+                Self::Tell(waiter, listener, news) => tell(waiter.get(), listener.bind(py), *news),
+                Self::Owner(owner, event) => NativeConnection::pass_on(owner.bind(py), *event),
+                Self::Copy(sink) => sink.into_bound(py).get().source_is_readable(py),
+                Self::Flush(owner) => NativeConnection::flush_soon(owner.bind(py)),
+                Self::Wake(_) | Self::Release(_) => Ok(()),
+            }),
+        }
+    }
+}
+
+/// Calls `listener` on the stream's loop: now, if that is the running one.
+fn tell(waiter: &Waiter, listener: &Bound<'_, PyAny>, news: News) -> PyResult<()> {
+    let (py, scheduler) = (listener.py(), waiter.scheduler.get());
+    let (function, argument) = match news {
+        News::Started => (listener.getattr(intern!(py, "started"))?, py.None()),
+        News::Granted(limit) => (
+            listener.getattr(intern!(py, "granted"))?,
+            limit.into_pyobject(py)?.into_any().unbind(),
+        ),
+        News::Answered(report) => (listener.clone(), Py::new(py, report)?.into_any()),
+        News::Finished(report) => {
+            (listener.getattr(intern!(py, "finished"))?, Py::new(py, report)?.into_any())
+        }
+    };
+    if scheduler.is_running(py)? {
+        return function.call1((argument,)).map(drop).or_else(|error| scheduler.report(py, error));
+    }
+    // If the loop is closed, nobody is left to tell.
+    scheduler.post(py, (function, argument)).map(drop)
+}

@@ -1,0 +1,95 @@
+//! The core's reader of a sidecar's input, with Python's objects for what it finds.
+
+use pyo3::exceptions::PyOverflowError;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyString};
+use seqlane_core::json::{Malformed, Reader, Scratch};
+use seqlane_core::wire::rpc::OPEN;
+use seqlane_core::wire::{self, Body, Request, RequestHandler};
+
+use crate::values::decode::read_open;
+use crate::values::load::{Error, Loader};
+
+/// `(id, method, params)`, as `_core.pyi` describes it.
+type Incoming<'py> =
+    (Option<Bound<'py, PyBytes>>, Option<Bound<'py, PyString>>, Option<Bound<'py, PyAny>>);
+
+#[pyclass(module = "seqlane._core")]
+pub struct RequestReader {
+    core: wire::RequestReader,
+    max_frame_bytes: usize,
+    scratch: Scratch,
+}
+
+#[pymethods]
+impl RequestReader {
+    #[new]
+    fn new(max_frame_bytes: usize) -> Self {
+        let core = wire::RequestReader::new(max_frame_bytes);
+        Self { core, max_frame_bytes, scratch: Scratch::default() }
+    }
+
+    /// Takes bytes split anywhere, and returns the messages that they complete.
+    #[pyo3(signature = (data, /))]
+    fn feed<'py>(&mut self, py: Python<'py>, data: &[u8]) -> Vec<Incoming<'py>> {
+        let Self { core, max_frame_bytes, scratch } = self;
+        let mut inbox = Inbox { py, limit: *max_frame_bytes, scratch, messages: Vec::new() };
+        core.feed(data, &mut inbox);
+        inbox.scratch.trim();
+        inbox.messages
+    }
+
+    /// Treats a last line without LF as whole.
+    fn finish<'py>(&mut self, py: Python<'py>) -> Vec<Incoming<'py>> {
+        self.feed(py, b"\n")
+    }
+}
+
+struct Inbox<'a, 'py> {
+    py: Python<'py>,
+    limit: usize,
+    scratch: &'a mut Scratch,
+    messages: Vec<Incoming<'py>>,
+}
+
+impl<'py> RequestHandler for Inbox<'_, 'py> {
+    /// For params that are invalid, the exception that says why.
+    type Params = Bound<'py, PyAny>;
+
+    fn read_params(
+        &mut self,
+        method: &str,
+        json: &mut Reader<'_>,
+    ) -> Result<Self::Params, Malformed> {
+        let mut loader = Loader::new(self.py, json.clone(), self.scratch);
+        match if method == OPEN { read_open(&mut loader) } else { loader.value() } {
+            Ok(params) => {
+                *json = loader.reader;
+                Ok(params)
+            }
+            Err(Error::Python(error)) => json.skip().map(|_| self.exception(*error)),
+            Err(Error::Malformed) => Err(Malformed),
+        }
+    }
+
+    fn handle(&mut self, Request { id, body }: Request<'_, Self::Params>) {
+        let (method, params) = match body {
+            Body::Call { method, params } => (Some(PyString::new(self.py, &method)), Some(params)),
+            Body::NotJsonRpc => (None, None),
+            Body::TooLarge { bytes } => {
+                let error = PyOverflowError::new_err(format!(
+                    "the request is {bytes} bytes, over the sidecar's max_frame_bytes of {}",
+                    self.limit
+                ));
+                (None, Some(self.exception(error)))
+            }
+        };
+        self.messages.push((id.map(|id| PyBytes::new(self.py, id.as_bytes())), method, params));
+    }
+}
+
+impl<'py> Inbox<'_, 'py> {
+    fn exception(&self, error: PyErr) -> Bound<'py, PyAny> {
+        error.into_value(self.py).into_bound(self.py).into_any()
+    }
+}

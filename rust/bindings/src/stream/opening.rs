@@ -1,0 +1,144 @@
+//! `seqlane.Opening`, and the awaitable that has nothing to wait for.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, PoisonError};
+
+use pyo3::exceptions::PyStopIteration;
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+use pyo3::{PyTraverseError, PyVisit, intern};
+
+use super::stream::NativeStream;
+use crate::SlimResult;
+use crate::asyncio::thrown::exception;
+use crate::raw::send::{Coroutine, Step, resume};
+
+/// An open that has not run yet. Use it in `async with`, await it, or pass it to `create_task`.
+#[pyclass(frozen, weakref, module = "seqlane")]
+pub struct Opening {
+    /// Gives the stream.
+    coroutine: Py<PyAny>,
+    is_entered: AtomicBool,
+    /// Kept only for `async with`, as dropping a stream is to cancel it.
+    stream: Mutex<Option<Py<NativeStream>>>,
+}
+
+impl Coroutine for Opening {
+    fn step(&self, py: Python<'_>) -> SlimResult<Step> {
+        let step = resume(self.coroutine.bind(py), py.None().bind(py))?;
+        if let Step::Return(stream) = &step {
+            self.keep(stream.bind(py));
+        }
+        Ok(step)
+    }
+}
+
+impl Opening {
+    fn keep(&self, stream: &Bound<'_, PyAny>) {
+        if self.is_entered.load(Relaxed) {
+            self.replace_stream(stream.cast().ok().map(|stream| stream.clone().unbind()));
+        }
+    }
+
+    fn replace_stream(&self, new: Option<Py<NativeStream>>) -> Option<Py<NativeStream>> {
+        std::mem::replace(&mut self.stream.lock().unwrap_or_else(PoisonError::into_inner), new)
+    }
+}
+
+#[pymethods]
+impl Opening {
+    #[new]
+    fn new(open: Py<PyAny>) -> Self {
+        Self { coroutine: open, is_entered: false.into(), stream: Mutex::default() }
+    }
+
+    fn __await__(slf: Py<Self>) -> Py<Self> {
+        slf
+    }
+
+    fn __iter__(slf: Py<Self>) -> Py<Self> {
+        slf
+    }
+
+    fn __next__(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
+        self.step(py).map_err(|error| *error)?.into_result()
+    }
+
+    fn send(&self, value: &Bound<'_, PyAny>) -> PyResult<Py<PyAny>> {
+        match value.is_none() {
+            true => self.__next__(value.py()),
+            false => self.coroutine.call_method1(value.py(), "send", (value,)),
+        }
+    }
+
+    #[pyo3(signature = (*exception))]
+    fn throw(&self, exception: &Bound<'_, PyTuple>) -> PyResult<Py<PyAny>> {
+        let py = exception.py();
+        self.coroutine.call_method1(py, intern!(py, "throw"), exception).inspect_err(|error| {
+            // The open may catch what was thrown, and still give its stream.
+            if let Ok(stop) = error.value(py).cast::<PyStopIteration>()
+                && let Ok(stream) = stop.getattr("value")
+            {
+                self.keep(&stream);
+            }
+        })
+    }
+
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        self.coroutine.call_method0(py, intern!(py, "close")).map(drop)
+    }
+
+    fn __aenter__(slf: Py<Self>) -> Py<Self> {
+        slf.get().is_entered.store(true, Relaxed);
+        slf
+    }
+
+    #[pyo3(signature = (*_exc_info))]
+    fn __aexit__(&self, py: Python<'_>, _exc_info: &Bound<'_, PyTuple>) -> PyResult<Done> {
+        self.replace_stream(None).map_or(Ok(()), |stream| stream.get().cancel(py)).map(|()| Done)
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.coroutine)?;
+        self.stream.try_lock().map_or(Ok(()), |stream| visit.call(&*stream))
+    }
+}
+
+/// A coroutine that returns `None` at once.
+#[pyclass(frozen, module = "seqlane._core")]
+pub struct Done;
+
+impl Coroutine for Done {
+    fn step(&self, py: Python<'_>) -> SlimResult<Step> {
+        Ok(Step::Return(py.None()))
+    }
+}
+
+#[pymethods]
+impl Done {
+    fn __await__(slf: Py<Self>) -> Py<Self> {
+        slf
+    }
+
+    fn __next__(&self) -> Option<()> {
+        None
+    }
+
+    #[pyo3(signature = (_value, /))]
+    fn send(&self, _value: &Bound<'_, PyAny>) -> PyResult<()> {
+        Err(PyStopIteration::new_err(()))
+    }
+
+    #[pyo3(signature = (kind, value=None, traceback=None, /))]
+    fn throw<'py>(
+        &self,
+        kind: Bound<'py, PyAny>,
+        value: Option<Bound<'py, PyAny>>,
+        traceback: Option<Bound<'py, PyAny>>,
+    ) -> PyResult<()> {
+        Err(PyErr::from_value(exception(kind, value, traceback)?))
+    }
+
+    fn close(&self) {}
+}

@@ -1,0 +1,244 @@
+//! The native half of `seqlane.Stream`: a reader's handle on one of a table's streams.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+use pyo3::types::{PyString, PyWeakrefReference};
+use pyo3::{PyTraverseError, PyVisit, intern};
+use seqlane_core::{Key, Outcome, Readiness, Stream};
+
+use super::access::Access;
+use super::iterator::StreamIterator;
+use super::read::{Mode, Read};
+use super::snapshot::StreamSnapshot;
+use super::take;
+use crate::asyncio::time::now;
+use crate::asyncio::{Scheduler, Turn, Waiter};
+use crate::router::NativeTable;
+use crate::values;
+
+#[pyclass(frozen, subclass, weakref, module = "seqlane._core")]
+pub struct NativeStream {
+    pub table: Py<NativeTable>,
+    pub key: Key,
+    /// Set when the stream is registered.
+    pub id: OnceLock<Py<PyString>>,
+    provider_ref: Option<Py<PyString>>,
+    pub waiter: Py<Waiter>,
+    pub turn: Turn,
+    pub access: Access,
+    /// The last read left events, which it could not act on without risking its chunk.
+    pub left_events: AtomicBool,
+    /// Weak, or the traceback would tie the reader's frames into a cycle with their stream.
+    raised: Mutex<Option<Py<PyWeakrefReference>>>,
+    /// What `collect()` had gathered when the stream failed.
+    partial: OnceLock<Py<PyAny>>,
+}
+
+impl NativeStream {
+    #[inline]
+    pub fn table(&self) -> &NativeTable {
+        self.table.get()
+    }
+
+    pub fn inspect<T>(&self, look: impl FnOnce(&Stream) -> T) -> PyResult<T> {
+        let seen = self.table().lock().router.stream(self.key).map(look);
+        seen.ok_or_else(|| PyRuntimeError::new_err("the stream was never opened"))
+    }
+
+    /// Begins a wait, and says what the reader should do.
+    pub fn poll(&self, py: Python<'_>) -> PyResult<Readiness> {
+        self.waiter.get().reset();
+        let (readiness, has_events) = {
+            let router = &mut self.table().lock().router;
+            (router.poll(self.key), router.has_events())
+        };
+        if has_events {
+            self.dispatch(py)?;
+        }
+        Ok(readiness)
+    }
+
+    #[cold]
+    pub fn dispatch(&self, py: Python<'_>) -> PyResult<()> {
+        self.left_events.store(false, Relaxed);
+        self.table()._dispatch(py)
+    }
+
+    /// The exception of a stream that has finished, unless it is complete.
+    pub fn error<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        if self.inspect(|stream| stream.outcome() == Some(&Outcome::Complete))? {
+            return Ok(None);
+        }
+        let error = Python::attach(|py| {
+            let known = self.raised().as_ref().and_then(|raised| raised.bind(py).upgrade());
+            let error = match known {
+                Some(error) => error.call_method1("with_traceback", (py.None(),))?,
+                None => self.table.bind(py).call_method1("error_for", (self._snapshot(py)?,))?,
+            };
+            let raised = PyWeakrefReference::new(&error)?.unbind();
+            let replaced = self.raised().replace(raised);
+            drop(replaced);
+            PyResult::Ok(error.unbind())
+        })?;
+        Ok(Some(error.into_bound(py)))
+    }
+
+    /// The exception of a stream that finished before it was accepted, or before any chunk.
+    pub fn failure_to_start(&self, py: Python<'_>, is_open: bool) -> PyErr {
+        let error = match is_open {
+            true => Python::attach(|py| {
+                self.table.call_method1(py, "open_error_for", (self._snapshot(py)?,))
+            }),
+            false => self.error(py).map(|error| error.map_or_else(|| py.None(), Bound::unbind)),
+        };
+        error.map_or_else(|error| error, |error| PyErr::from_value(error.into_bound(py)))
+    }
+
+    pub fn has_partial(&self) -> bool {
+        self.partial.get().is_some()
+    }
+
+    /// What `collect()` gives once the stream is over: the reply, or an error that has it.
+    pub fn whole_reply(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
+        // A repeated call takes an empty one, which would otherwise count as still being gathered.
+        let gathered = take::reply(py, self)?;
+        let reply = self.partial.get().map_or(gathered, |partial| partial.clone_ref(py));
+        let Some(error) = self.error(py)? else { return Ok(reply) };
+        self.partial.get_or_init(|| reply.clone_ref(py));
+        error.setattr("partial", reply.into_bound(py))?;
+        Err(PyErr::from_value(error))
+    }
+
+    fn raised(&self) -> MutexGuard<'_, Option<Py<PyWeakrefReference>>> {
+        self.raised.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[pymethods]
+impl NativeStream {
+    #[new]
+    fn new(
+        py: Python<'_>,
+        table: Py<NativeTable>,
+        key: Key,
+        scheduler: Py<Scheduler>,
+        provider_ref: Option<Py<PyString>>,
+    ) -> PyResult<Self> {
+        let (id, turn, access, left_events, raised, partial) = Default::default();
+        let waiter = Py::new(py, Waiter::new(scheduler))?;
+        Ok(Self {
+            table,
+            key,
+            id,
+            provider_ref,
+            waiter,
+            turn,
+            access,
+            left_events,
+            raised,
+            partial,
+        })
+    }
+
+    /// The id that it was given, or else `es_` and 24 random hex digits.
+    #[getter]
+    fn id(&self, py: Python<'_>) -> Py<PyString> {
+        self.id.get().map_or_else(|| PyString::new(py, "").unbind(), |id| id.clone_ref(py))
+    }
+
+    /// The ref of the provider or endpoint that answered. Empty for a bare `Router`'s stream.
+    #[getter]
+    fn r#ref(&self, py: Python<'_>) -> Py<PyString> {
+        let provider_ref = self.provider_ref.as_ref();
+        provider_ref.map_or_else(|| PyString::new(py, "").unbind(), |name| name.clone_ref(py))
+    }
+
+    /// The highest-seq usage received, read or not. It survives a cancel.
+    #[getter]
+    fn usage(&self, py: Python<'_>) -> PyResult<Option<Py<PyAny>>> {
+        let usage = self.inspect(|stream| stream.usage().cloned())?;
+        usage.map(|usage| values::usage_to_python(py, usage)).transpose()
+    }
+
+    /// What has been read so far, for `ReplyStore.attach`. `None` unless the stream was attached.
+    #[getter]
+    fn cursor(&self) -> PyResult<Option<String>> {
+        let saw_outcome = self.raised().is_some();
+        Ok(self.inspect(|stream| stream.cursor(saw_outcome))?.map(|cursor| cursor.to_string()))
+    }
+
+    fn __aiter__(slf: Py<Self>, py: Python<'_>) -> PyResult<StreamIterator> {
+        StreamIterator::new(py, Read::new(slf, Mode::Chunk))
+    }
+
+    fn __anext__(slf: Py<Self>) -> Read {
+        Read::new(slf, Mode::Chunk)
+    }
+
+    /// Yield lists of the chunks that are ready, never waiting to fill one.
+    fn batches(slf: Py<Self>, py: Python<'_>) -> PyResult<StreamIterator> {
+        StreamIterator::new(py, Read::new(slf, Mode::Batch))
+    }
+
+    /// Yield the text that is ready, merged and never empty. Other chunks are discarded.
+    fn text(slf: Py<Self>, py: Python<'_>) -> PyResult<StreamIterator> {
+        StreamIterator::new(py, Read::new(slf, Mode::Text))
+    }
+
+    /// Stop the stream and free its backlog. Safe to repeat, and after the end.
+    pub fn cancel(&self, py: Python<'_>) -> PyResult<()> {
+        if self.inspect(Stream::readiness)? == Readiness::Over {
+            return Ok(());
+        }
+        self.table()._cancel(py, self.key)
+    }
+
+    fn _ready(slf: Py<Self>) -> Read {
+        Read::new(slf, Mode::Ready)
+    }
+
+    fn _collect(slf: Py<Self>) -> Read {
+        Read::new(slf, Mode::Collect)
+    }
+
+    pub fn _snapshot(&self, py: Python<'_>) -> PyResult<StreamSnapshot> {
+        let id = self.id(py);
+        self.inspect(|stream| StreamSnapshot::new(id, stream))
+    }
+
+    /// For `__del__`. The collector can run anywhere, so the cancel is only scheduled.
+    fn _abandon(&self, py: Python<'_>) -> PyResult<()> {
+        let is_unfinished = {
+            let mut state = self.table().lock();
+            state.entries.get_mut(&self.key).map(|entry| entry.is_orphan = true).is_some()
+        };
+        if !is_unfinished {
+            return Ok(());
+        }
+        let cancel = (self.table.getattr(py, intern!(py, "_cancel"))?, self.key);
+        match self.waiter.get().scheduler.get().post(py, cancel)? {
+            true => Ok(()),
+            false => self.table()._cancel(py, self.key),
+        }
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.table)?;
+        visit.call(&self.waiter)?;
+        visit.call(self.partial.get())
+    }
+}
+
+impl Drop for NativeStream {
+    fn drop(&mut self) {
+        let mut state = self.table().lock();
+        match state.entries.get_mut(&self.key) {
+            Some(entry) => entry.is_orphan = true,
+            None => state.router.remove(self.key, now()),
+        }
+    }
+}

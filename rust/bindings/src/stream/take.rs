@@ -1,0 +1,156 @@
+//! Takes chunks from a stream without waiting, and builds Python's objects of them.
+
+use std::mem;
+use std::sync::atomic::Ordering::Relaxed;
+
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyList};
+use seqlane_core::http::sse;
+use seqlane_core::{Cursor, Router, Stream, Tally};
+
+use super::stream::NativeStream;
+use crate::SlimResult;
+use crate::asyncio::time::now;
+use crate::raw::exact_str;
+use crate::values::{self, Popped};
+
+/// A batch or a piece of text closes at either bound, so that one read never holds up the loop.
+const PIECE_BYTES: usize = 16 << 10;
+const PIECE_CHUNKS: usize = 512;
+/// A piece of events costs a write to a socket, and no object for each chunk, so it may be larger.
+const EVENT_PIECE_BYTES: usize = 64 << 10;
+
+pub struct Taken {
+    /// `None` if there was nothing to give.
+    pub item: Option<Py<PyAny>>,
+    /// The router has events, such as a grant that is due.
+    pub has_events: bool,
+}
+
+#[inline(always)]
+pub fn chunk(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
+    let (popped, has_events) = {
+        let router = &mut stream.table().lock().router;
+        (router.pop(stream.key, |chunk| Popped::new(py, chunk)), router.has_events())
+    };
+    let item = popped.map(|popped| or_report_lost(stream, Tally::ONE, || popped.into_chunk(py)));
+    Ok(Taken { item: item.transpose()?, has_events })
+}
+
+#[inline(never)]
+pub fn batch(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
+    let (mut popped, mut bytes) = (Vec::new(), 0);
+    let (tally, has_events) = counted(stream, |router| {
+        while popped.len() < PIECE_CHUNKS
+            && bytes < PIECE_BYTES
+            && let Some((size, chunk)) =
+                router.pop(stream.key, |chunk| (chunk.payload_bytes(), Popped::new(py, chunk)))
+        {
+            bytes += size;
+            popped.push(chunk);
+        }
+    });
+    let build = || {
+        // PyO3's own constructors of a list panic when memory runs out.
+        let list = py.get_type::<PyList>().call0()?.cast_into::<PyList>().map_err(PyErr::from)?;
+        for popped in popped {
+            list.append(popped.into_chunk(py)?.into_bound(py))?;
+        }
+        SlimResult::Ok(list.into_any().unbind())
+    };
+    let item = (tally.taken > 0).then(|| or_report_lost(stream, tally, build));
+    Ok(Taken { item: item.transpose()?, has_events })
+}
+
+#[inline(never)]
+pub fn text(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
+    let (mut merged, mut whole_piece) = (String::new(), None);
+    let (tally, has_events) = counted(stream, |router| {
+        router.pop_text(stream.key, |text| {
+            if merged.is_empty() && text.len() >= PIECE_BYTES {
+                whole_piece = Some(exact_str(py, text));
+                return true;
+            }
+            merged.push_str(text);
+            merged.len() >= PIECE_BYTES
+        });
+    });
+    let item = whole_piece.or_else(|| (!merged.is_empty()).then(|| exact_str(py, &merged)));
+    let item =
+        item.map(|text| or_report_lost(stream, tally, || text.ok_or_else(|| PyErr::fetch(py))));
+    Ok(Taken { item: item.transpose()?.map(|text| text.into_any().unbind()), has_events })
+}
+
+#[inline(never)]
+pub fn events(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
+    let mut out = Vec::new();
+    let (tally, has_events) = counted(stream, |router| {
+        let Some(core) = router.stream(stream.key) else { return };
+        let mut id = core.cursor(false).map(|cursor| Cursor { is_past_failure: false, ..cursor });
+        out.reserve(core.backlog_bytes().min(EVENT_PIECE_BYTES) * 5 / 4);
+        while out.len() < EVENT_PIECE_BYTES {
+            id.iter_mut().for_each(|id| id.chunks += 1);
+            if router.pop(stream.key, |chunk| sse::write_chunk(&mut out, &chunk, id)).is_none() {
+                break;
+            }
+        }
+    });
+    // `PyBytes::new` panics when memory runs out.
+    let build = || {
+        PyBytes::new_with(py, out.len(), |bytes| {
+            bytes.copy_from_slice(&out);
+            Ok(())
+        })
+    };
+    let item = (tally.taken > 0).then(|| or_report_lost(stream, tally, build));
+    Ok(Taken { item: item.transpose()?.map(|bytes| bytes.into_any().unbind()), has_events })
+}
+
+/// Gives nothing: the chunks go to the reply.
+pub fn gather(stream: &NativeStream) -> Taken {
+    Taken { item: None, has_events: counted(stream, |router| router.gather(stream.key)).1 }
+}
+
+/// Says whether any chunk has been gathered.
+#[inline(never)]
+pub fn pause_gathering(stream: &NativeStream) -> bool {
+    stream.table().lock().router.pause_gathering(stream.key)
+}
+
+/// The `Reply` that has been gathered.
+pub fn reply(py: Python<'_>, stream: &NativeStream) -> PyResult<Py<PyAny>> {
+    let reply = stream.table().lock().router.take_reply(stream.key);
+    or_report_lost(stream, Tally::ALL, || values::reply_to_python(py, reply))
+}
+
+/// Runs a read of many chunks. Returns what it took, and whether it caused events.
+fn counted(stream: &NativeStream, read: impl FnOnce(&mut Router)) -> (Tally, bool) {
+    stream.turn.look_next_time();
+    let router = &mut stream.table().lock().router;
+    let tally = |router: &Router| router.stream(stream.key).map(Stream::tally).unwrap_or_default();
+    let before = tally(router);
+    read(router);
+    (tally(router).without(before), router.has_events())
+}
+
+/// The chunks have left the queue. So if `build` fails or panics, the stream must not go on as if
+/// they had been read.
+#[inline(always)]
+fn or_report_lost<T, E>(
+    stream: &NativeStream,
+    tally: Tally,
+    build: impl FnOnce() -> Result<T, E>,
+) -> Result<T, E> {
+    struct Unbuilt<'a>(&'a NativeStream, Tally);
+
+    impl Drop for Unbuilt<'_> {
+        #[cold]
+        fn drop(&mut self) {
+            self.0.table().lock().router.report_lost_chunks(self.0.key, self.1, now());
+            self.0.left_events.store(true, Relaxed);
+        }
+    }
+
+    let unbuilt = Unbuilt(stream, tally);
+    build().inspect(|_| mem::forget(unbuilt))
+}

@@ -1,0 +1,375 @@
+//! The host's half of a connection, with no I/O and no clock.
+//!
+//! Opens, requests and the peer's bytes go in. Frames come out of [`Connection::poll_transmit`] and
+//! events out of [`Connection::poll_event`], in the wire's order; poll both after any other call.
+//! The streams are a [`Router`]'s. To cancel one, abort it there, and the peer is told.
+//!
+//! This file has the connection's life and its timers. The handshake's content is the caller's.
+
+mod calls;
+mod input;
+mod lanes;
+mod liveness;
+mod opens;
+mod stage;
+
+use std::collections::VecDeque;
+use std::mem;
+use std::time::Duration;
+
+use calls::{Call, CallKey, CallState, Calls};
+pub use liveness::Progress;
+use liveness::{Intake, Silence};
+pub use stage::Stage;
+
+use crate::router::clock::tick_interval;
+use crate::stream::outcome::{Failure, Interruption};
+use crate::wire::{FrameReader, rpc};
+use crate::{Key, LoopTime, Router, Time};
+
+/// The caller's name for a request that is no open or cancel. It is above 0, and used once.
+pub type RequestKey = u64;
+
+/// The key of the request that probes a silent peer.
+const PROBE: RequestKey = 0;
+
+/// What a peer with seqlane's extensions has agreed to. It takes any number of calls.
+#[derive(Clone, Copy, Debug)]
+pub struct Extensions {
+    pub credit: bool,
+    pub metadata: bool,
+    pub max_frame_bytes: usize,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Event {
+    /// Any of the router's, but for credit, which is granted here.
+    Stream(crate::Event),
+    /// A request has its result, which is the text of a JSON object, or will have none.
+    Settled(RequestKey, Result<Box<[u8]>, Failure>),
+    /// The connection has reached another [`Stage`].
+    Changed,
+    /// A connection that takes no more opens has no unfinished stream left.
+    Drained,
+    /// The peer can no longer be talked to, for this fault. End the transport.
+    Failed(String),
+    /// A line that came before the handshake's end and is no protocol.
+    Noise(Box<[u8]>),
+    /// What looked wrong with the first suspect frame.
+    Suspect(&'static str),
+    /// Whether the peer has streams and cannot wait: the Go SDK dies if its writes block.
+    KeepBufferLarge(bool),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Transmit {
+    Frames(Vec<u8>),
+    /// The caller encodes the request, and passes the size to [`Connection::open_encoded`].
+    Open {
+        key: Key,
+        call_id: u64,
+        credit: Option<u64>,
+    },
+}
+
+#[derive(Debug)]
+pub struct Connection {
+    stage: Stage,
+    extensions: Option<Extensions>,
+    peer_is_leaving: bool,
+    write_timeout: Duration,
+    read_ahead_bytes: Option<usize>,
+    frames: FrameReader,
+    calls: Calls,
+    /// Frames that wait for no slot and no room: notifications and refusals.
+    urgent: Vec<u8>,
+    transmitted: u64,
+    /// Whether the transport had taken everything when it was last given frames.
+    has_room: bool,
+    unread_answer_bytes: usize,
+    silence: Silence,
+    intake: Intake,
+    tick_interval: Duration,
+    ticked_at: LoopTime,
+    needs_large_buffer: bool,
+    has_warned: bool,
+    /// Why requests fail, once they all do.
+    loss: Option<Failure>,
+    events: VecDeque<Event>,
+    spare_events: Vec<crate::Event>,
+}
+
+impl Connection {
+    pub fn new(write_timeout: Duration, read_ahead_bytes: Option<usize>) -> Self {
+        Self {
+            stage: Stage::Starting,
+            extensions: None,
+            peer_is_leaving: false,
+            write_timeout,
+            read_ahead_bytes,
+            frames: FrameReader::default(),
+            calls: Calls::default(),
+            urgent: Vec::new(),
+            transmitted: 0,
+            has_room: true,
+            unread_answer_bytes: 0,
+            silence: Silence::default(),
+            intake: Intake::default(),
+            tick_interval: tick_interval(write_timeout),
+            ticked_at: LoopTime::ZERO,
+            needs_large_buffer: false,
+            has_warned: false,
+            loss: None,
+            events: VecDeque::new(),
+            spare_events: Vec::new(),
+        }
+    }
+
+    pub fn stage(&self) -> Stage {
+        self.stage
+    }
+
+    pub fn extensions(&self) -> Option<Extensions> {
+        self.extensions
+    }
+
+    /// Unfinished streams, and cancels until they are answered, or a wedged peer would look idle.
+    pub fn load(&self, router: &Router) -> usize {
+        router.active() + self.calls.cancels
+    }
+
+    /// How many calls hold a slot.
+    pub fn slots_taken(&self) -> usize {
+        self.calls.lanes.slots_taken()
+    }
+
+    /// Ends the handshake.
+    pub fn start(&mut self, extensions: Option<Extensions>) {
+        self.extensions = extensions;
+        if extensions.is_some() {
+            self.calls.lanes.lift_limits();
+        }
+        self.enter(Stage::Ready);
+    }
+
+    /// Fails a peer that has work and shows no life for this long, even when asked for its catalog.
+    /// A model that is only thinking still answers that.
+    pub fn fail_if_silent_for(&mut self, timeout: Duration) {
+        self.silence.timeout = Some(timeout);
+        self.tick_interval = self.tick_interval.min(tick_interval(timeout));
+    }
+
+    /// Moves on to `stage`, unless the connection is there or past it. Says whether it did.
+    pub fn enter(&mut self, stage: Stage) -> bool {
+        let is_ahead = stage > self.stage;
+        if is_ahead {
+            self.stage = stage;
+            self.events.push_back(Event::Changed);
+        }
+        is_ahead
+    }
+
+    /// Notes that the peer finishes its streams, and begins no more.
+    pub fn let_peer_leave(&mut self, router: &mut Router, now: Time) {
+        self.peer_is_leaving = true;
+        self.enter(Stage::Leaving);
+        self.give_up_unsent_opens(router, now);
+        router.lift_read_ahead();
+    }
+
+    /// Interrupts the streams and drops every call, so that the next request goes at once.
+    pub fn close(&mut self, why: Interruption, router: &mut Router, now: Time) {
+        self.enter(Stage::Closing);
+        router.disconnect(why, now);
+        self.drop_calls(&Failure::new("was closed", None), router);
+    }
+
+    /// Notes that the transport is gone, after its peer had read `consumed` bytes.
+    pub fn lose(
+        &mut self,
+        fault: &str,
+        why: Interruption,
+        consumed: u64,
+        router: &mut Router,
+        now: Time,
+    ) {
+        self.receive(None, router, now);
+        self.absorb(router);
+        for key in self.calls.keys() {
+            // A leaving peer has answered every open that it began.
+            if let (CallKey::Open(stream), Some(call)) = (key, self.calls.get(key))
+                && let CallState::Sent { offset, .. } = call.state
+                && (offset >= consumed || self.peer_is_leaving)
+            {
+                opens::set_sent(router, stream, false);
+            }
+        }
+        self.enter(Stage::Gone);
+        router.disconnect(why, now);
+        let loss = self.loss.get_or_insert(Failure::new(fault, None)).clone();
+        self.drop_calls(&loss, router);
+        self.urgent = Vec::new();
+    }
+
+    /// Queues a request whose `params` are JSON text. An [`Event::Settled`] follows.
+    pub fn request(
+        &mut self,
+        request: RequestKey,
+        method: &str,
+        params: &[u8],
+        timeout: Duration,
+        now: LoopTime,
+    ) {
+        if let Some(loss) = self.loss.clone() {
+            return self.settle(request, Err(loss));
+        }
+        let call = Call::new(method.to_owned().into(), params.into(), Some(timeout));
+        self.calls.start(CallKey::Request(request), call);
+        self.calls.start_timeout(CallKey::Request(request), now);
+        self.tick_interval = self.tick_interval.min(tick_interval(timeout));
+    }
+
+    /// Gives a request up: it frees its slot, or is never sent.
+    pub fn withdraw(&mut self, request: RequestKey) {
+        self.calls.remove(CallKey::Request(request));
+    }
+
+    pub fn notify(&mut self, method: &str, params: &[u8]) {
+        if self.stage < Stage::Failed {
+            rpc::write_call(&mut self.urgent, None, method, params);
+        }
+    }
+
+    pub fn poll_event(&mut self, router: &mut Router) -> Option<Event> {
+        if router.has_events() {
+            self.absorb(router);
+        }
+        // The router disconnects by itself on an oversized frame, and its user may tell it to.
+        if let Some(loss) = router.loss().filter(|_| self.stage < Stage::Closing) {
+            let loss = self.loss.insert(Failure::new(loss.to_string(), None)).clone();
+            self.fail("was disconnected".into());
+            self.drop_calls(&loss, router);
+        }
+        self.events.pop_front()
+    }
+
+    /// Whether [`Self::poll_transmit`] is worth calling before any deadline.
+    pub fn wants_to_transmit(&self) -> bool {
+        !self.urgent.is_empty() || self.has_room && self.calls.can_send()
+    }
+
+    /// Notes whether the transport has written all that it was given. Calls wait until it has, so
+    /// that a queue of opens holds no copies of their requests.
+    pub fn set_room(&mut self, has_room: bool) {
+        self.has_room = has_room;
+        if has_room && self.urgent.is_empty() {
+            self.unread_answer_bytes = 0;
+        }
+    }
+
+    pub fn poll_transmit(&mut self, router: &mut Router, now: LoopTime) -> Option<Transmit> {
+        self.absorb(router);
+        let mut frames = mem::take(&mut self.urgent);
+        if frames.is_empty() && self.has_room {
+            let (call, call_id) = self.calls.send_next(self.transmitted, now)?;
+            if let CallKey::Open(key) = call {
+                opens::set_sent(router, key, true);
+                let takes_credit = self.extensions.is_some_and(|peer| peer.credit);
+                let credit = takes_credit.then(|| router.control_flow(key, self.read_ahead_bytes));
+                return Some(Transmit::Open { key, call_id, credit: credit.flatten() });
+            }
+            let Call { method, params, .. } = self.calls.get(call)?;
+            rpc::write_call(&mut frames, Some(call_id), method, params);
+        }
+        self.transmitted += frames.len() as u64;
+        (!frames.is_empty()).then_some(Transmit::Frames(frames))
+    }
+
+    /// When to call [`Self::on_timeout`], if it is `now`.
+    pub fn next_deadline(&self, router: &Router, now: LoopTime) -> Option<LoopTime> {
+        let call = self.calls.next_deadline(self.has_room);
+        let is_watchful = self.load(router) > 0 || !self.has_room || self.needs_large_buffer;
+        let tick = now + self.tick_interval;
+        let deadline = call.map(|time| time.min(tick)).or(is_watchful.then_some(tick));
+        deadline.filter(|_| self.stage != Stage::Gone)
+    }
+
+    /// Whether [`Self::on_timeout`] might act on a call, so that the input is worth reading first.
+    pub fn may_expire(&self, now: LoopTime) -> bool {
+        self.calls.next_deadline(self.has_room).is_some_and(|time| time <= now)
+    }
+
+    pub fn on_timeout(&mut self, progress: Progress, router: &mut Router, now: LoopTime) {
+        self.ticked_at = now;
+        self.absorb(router);
+        self.calls.lanes.on_timeout(now);
+        while let Some(key) = self.calls.first_expired(now)
+            && let Some(call) = self.calls.remove(key)
+        {
+            self.expire(key, call);
+        }
+        self.check_life(progress, router, now);
+        if router.active() == 0 && mem::take(&mut self.needs_large_buffer) {
+            self.events.push_back(Event::KeepBufferLarge(false));
+        }
+    }
+
+    fn expire(&mut self, key: CallKey, call: Call) {
+        match key {
+            CallKey::Request(request) => {
+                let fault =
+                    if call.busy_answers > 0 { "was too busy for" } else { "did not answer" };
+                let seconds = call.timeout.unwrap_or_default().as_secs_f64();
+                let fault = format!("{fault} {} within {seconds} s", call.method);
+                self.settle(request, Err(Failure { fault, reason: None, timed_out: true }));
+            }
+            CallKey::Cancel(key) => self.cancel_settled(key, call, None),
+            CallKey::Open(_) => {}
+        }
+    }
+
+    fn check_life(&mut self, progress: Progress, router: &mut Router, now: LoopTime) {
+        let (is_reading, blocked_for) = self.intake.measure(now, progress, self.transmitted);
+        if blocked_for >= self.write_timeout {
+            let seconds = self.write_timeout.as_secs_f64();
+            self.fail(format!("did not read its input within Limits.write_timeout={seconds} s"));
+        }
+        let is_probing = self.calls.get(CallKey::Request(PROBE)).is_some();
+        let has_work = self.stage.is_up() && (self.load(router) > 0 || is_probing);
+        let has_heard = mem::take(&mut router.has_heard) || is_reading;
+        let silent_for = self.silence.measure(has_work, has_heard, now);
+        let must_probe = self.silence.take_probe(now) && !is_probing;
+        match self.silence.timeout {
+            Some(timeout) if silent_for >= timeout => {
+                self.fail(format!("was silent for health_timeout={} s", timeout.as_secs_f64()));
+            }
+            Some(timeout) if must_probe => {
+                self.request(PROBE, rpc::CATALOG, b"{}", timeout, now);
+            }
+            None if must_probe && self.extensions.is_none() => self.notify(rpc::PING, b"{}"),
+            _ => {}
+        }
+    }
+
+    fn settle(&mut self, request: RequestKey, result: Result<Box<[u8]>, Failure>) {
+        if request != PROBE {
+            self.events.push_back(Event::Settled(request, result));
+        }
+    }
+
+    fn fail(&mut self, fault: String) {
+        if self.enter(Stage::Failed) {
+            self.events.push_back(Event::Failed(fault));
+        }
+    }
+
+    fn drop_calls(&mut self, failure: &Failure, router: &mut Router) {
+        self.absorb(router);
+        for key in self.calls.keys() {
+            self.calls.remove(key);
+            if let CallKey::Request(request) = key {
+                self.settle(request, Err(failure.clone()));
+            }
+        }
+    }
+}

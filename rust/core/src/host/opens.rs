@@ -1,0 +1,210 @@
+//! A stream's open, and what is sent for it afterwards: credit, and a cancel.
+
+use std::mem;
+use std::time::Duration;
+
+use super::calls::{Call, CallKey, CallState};
+use super::{Connection, Event, Stage};
+use crate::stream::OpenState;
+use crate::stream::outcome::{Failure, Interruption, Outcome, ProviderError};
+use crate::wire::rpc;
+use crate::{Key, Router, SenderState, Time};
+
+/// From when it is sent. A cancel that expired in the queue would leave a model running.
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(10);
+
+impl Connection {
+    /// Queues the open of a stream that `router` has. The answer accepts it or finishes it.
+    pub fn open(&mut self, key: Key, router: &mut Router) {
+        let Some(stream) = router.stream_mut(key) else { return };
+        stream.open = OpenState::Pending;
+        self.calls.start(CallKey::Open(key), Call::new(rpc::OPEN.into(), Vec::new(), None));
+        if self.extensions.is_none() && !mem::replace(&mut self.needs_large_buffer, true) {
+            self.events.push_back(Event::KeepBufferLarge(true));
+        }
+    }
+
+    /// Takes the size of the frame for a [`Transmit::Open`](super::Transmit::Open), or why there is
+    /// none. Returns whether to send it; if not, the stream has been refused.
+    pub fn open_encoded(
+        &mut self,
+        key: Key,
+        frame_bytes: Result<usize, String>,
+        router: &mut Router,
+        now: Time,
+    ) -> bool {
+        let own = router.limits().max_frame_bytes;
+        let (limit, whose) = match self.extensions {
+            Some(peer) if peer.max_frame_bytes < own => (peer.max_frame_bytes, "the sidecar's "),
+            _ => (own, ""),
+        };
+        let (fault, reason) = match frame_bytes {
+            Ok(bytes) if bytes <= limit => {
+                self.transmitted += bytes as u64;
+                return true;
+            }
+            Ok(bytes) => (
+                format!("{bytes} bytes exceed {whose}Limits.max_frame_bytes={limit}"),
+                "frame_too_large",
+            ),
+            Err(fault) => (fault, "invalid_params"),
+        };
+        self.calls.remove(CallKey::Open(key));
+        set_sent(router, key, false);
+        let failure = Failure::new(format!("was not sent {}: {fault}", rpc::OPEN), Some(reason));
+        refuse(router, key, OpenState::Refused(failure.into()), now);
+        false
+    }
+
+    pub(super) fn open_answered(
+        &mut self,
+        key: Key,
+        call: Call,
+        answer: Result<&[u8], Failure>,
+        router: &mut Router,
+        now: Time,
+    ) {
+        let state = match answer {
+            Ok(result) if rpc::flag(result, "accepted") == Some(true) => {
+                // Older SDKs know nothing of a stream until its open is answered, and then run it.
+                if call.cancel_was_early {
+                    self.cancel(key, call.params, false);
+                }
+                return router.accept(key, now);
+            }
+            Ok(_) => OpenState::Declined,
+            Err(failure) if self.peer_is_leaving && is_interruption(&failure) => {
+                set_sent(router, key, false);
+                OpenState::Unsent
+            }
+            Err(failure) => OpenState::Refused(failure.into()),
+        };
+        if let Some(cancel) = self.calls.get(CallKey::Cancel(key)) {
+            cancel.cancel_was_early = false;
+        }
+        refuse(router, key, state, now);
+    }
+
+    /// `result` is `None` if the cancel was refused, or got no answer.
+    pub(super) fn cancel_settled(&mut self, key: Key, cancel: Call, result: Option<&[u8]>) {
+        let found_nothing = result.is_some_and(|r| rpc::flag(r, "cancelled") == Some(false));
+        let has_missed = found_nothing && cancel.cancel_was_early;
+        match self.calls.get(CallKey::Open(key)) {
+            Some(open) if has_missed => {
+                (open.cancel_was_early, open.params) = (true, cancel.params);
+                self.calls.give_up_slot(CallKey::Open(key));
+            }
+            None if has_missed => self.cancel(key, cancel.params, false),
+            _ => _ = self.calls.remove(CallKey::Open(key)),
+        }
+    }
+
+    /// The peer will begin no more streams, so those that it was not sent can move at once.
+    pub(super) fn give_up_unsent_opens(&mut self, router: &mut Router, now: Time) {
+        for call in self.calls.keys() {
+            if let CallKey::Open(key) = call
+                && self.calls.get(call).is_some_and(|call| !call.is_sent())
+            {
+                refuse(router, key, OpenState::Unsent, now);
+            }
+        }
+    }
+
+    /// Acts on what the router has done since it was last asked, and passes that on.
+    pub(super) fn absorb(&mut self, router: &mut Router) {
+        let mut events = mem::take(&mut self.spare_events);
+        while router.has_events() {
+            events.extend(router.take_events());
+            for event in events.drain(..) {
+                match event {
+                    crate::Event::CreditDue(key) => self.grant(key, router),
+                    crate::Event::Finished(key, sender) => {
+                        self.stream_finished(key, sender, router);
+                        self.events.push_back(Event::Stream(event));
+                        if self.stage > Stage::Ready && router.active() == 0 {
+                            self.events.push_back(Event::Drained);
+                        }
+                    }
+                    _ => self.events.push_back(Event::Stream(event)),
+                }
+            }
+        }
+        self.spare_events = events;
+    }
+
+    fn grant(&mut self, key: Key, router: &mut Router) {
+        if let Some(limit) = router.grant(key)
+            && let Some(stream) = router.stream(key)
+        {
+            self.notify(rpc::CREDIT, &rpc::stream_params(stream.id(), Some(limit)));
+        }
+    }
+
+    fn stream_finished(&mut self, key: Key, sender: SenderState, router: &mut Router) {
+        let (open, busy_answers) = (CallKey::Open(key), self.calls.busy_answers);
+        let is_connected = router.loss().is_none();
+        let Some(stream) = router.stream_mut(key) else { return };
+        let is_unanswered = self.calls.get(open).is_some_and(|call| {
+            match stream.outcome() {
+                Some(&Outcome::Interrupted(Interruption::NoAnswer(timeout))) => {
+                    // An open that spent its time in the queue waited behind those turned away.
+                    let was_queued = match call.state {
+                        CallState::Sent { at, .. } => self.ticked_at < at + timeout / 2,
+                        _ => true,
+                    };
+                    if call.busy_answers > 0 || was_queued && busy_answers > call.busy_before {
+                        stream.explain(Interruption::PeerBusy(timeout));
+                    }
+                }
+                Some(Outcome::Interrupted(why))
+                    if why.reason() == "disconnected" && !stream.was_sent =>
+                {
+                    stream.open = OpenState::Unsent;
+                }
+                _ => {}
+            }
+            call.is_sent()
+        });
+        let needs_cancel = stream.was_sent && sender == SenderState::Running && is_connected;
+        if needs_cancel {
+            self.cancel(key, rpc::stream_params(stream.id(), None), is_unanswered);
+        }
+        // The peer is still at work on an unanswered open, which keeps its slot until the cancel's
+        // answer.
+        if !(needs_cancel && is_unanswered) {
+            self.calls.remove(open);
+        }
+    }
+
+    fn cancel(&mut self, key: Key, params: Vec<u8>, is_early: bool) {
+        let mut call = Call::new(rpc::CANCEL.into(), params, Some(CANCEL_TIMEOUT));
+        call.cancel_was_early = is_early;
+        self.calls.start(CallKey::Cancel(key), call);
+    }
+}
+
+pub(super) fn set_sent(router: &mut Router, key: Key, was_sent: bool) {
+    if let Some(stream) = router.stream_mut(key) {
+        stream.was_sent = was_sent;
+    }
+}
+
+fn is_interruption(failure: &Failure) -> bool {
+    failure.reason.as_deref() == Some("provider_interrupted")
+}
+
+/// Finishes a stream whose open will not be accepted.
+fn refuse(router: &mut Router, key: Key, state: OpenState, now: Time) {
+    let Some(stream) = router.stream_mut(key).filter(|s| s.outcome().is_none()) else { return };
+    let outcome = match &state {
+        OpenState::Unsent => {
+            Interruption::Disconnected("the sidecar is shutting down".into()).into()
+        }
+        OpenState::Refused(failure) if is_interruption(failure) => {
+            Interruption::Provider(ProviderError::default()).into()
+        }
+        _ => Outcome::Failed(ProviderError::default()),
+    };
+    stream.open = state;
+    router.abort(key, outcome, now);
+}

@@ -1,0 +1,204 @@
+//! The open, first-chunk, idle and gap deadlines of all streams, at no cost for each chunk.
+//!
+//! A chunk only stamps its stream's [`Timers`]. The entry in the queue stays where it was, and is
+//! moved if it comes due and turns out to be stale. Chunks come from any thread, which cannot read
+//! the loop's clock, so the stamp is the time of the next tick: a timeout is never early, and at
+//! most one tick late.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use crate::router::clock::tick_interval;
+use crate::stream::limits::Limits;
+use crate::{Key, LoopId, LoopTime};
+
+/// Which loop reads a new stream, and the timeouts that run from its open.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Timing {
+    pub owner: LoopId,
+    pub now: LoopTime,
+    /// Until the open is accepted.
+    pub answer: Option<Duration>,
+    /// Until a chunk is released.
+    pub first_chunk: Option<Duration>,
+    /// How much of both had passed before the stream was registered.
+    pub spent: Duration,
+}
+
+/// One stream's timers.
+#[derive(Debug, Default)]
+pub(crate) struct Timers {
+    owner: LoopId,
+    pub opened_at: LoopTime,
+    answer: Option<Duration>,
+    pub first_chunk: Option<Duration>,
+    /// `None` until the open is accepted.
+    active_at: Option<LoopTime>,
+    /// `None` unless its end has come ahead of a chunk.
+    pub ended_at: Option<LoopTime>,
+    queued_for: Option<LoopTime>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Expiry {
+    Gap,
+    Answer(Duration),
+    FirstChunk(Duration),
+    Idle(Duration),
+}
+
+/// The deadlines of one loop's unfinished streams. One loop can be blocked while another runs.
+#[derive(Debug, Default)]
+struct Timeline {
+    owner: LoopId,
+    streams: usize,
+    /// The loop's clock does not pass this before the next tick.
+    next_tick: LoopTime,
+    /// A shorter interval for a short `first_chunk` timeout, and when that is over.
+    hurry: Option<(Duration, LoopTime)>,
+    queue: BTreeSet<(LoopTime, Key)>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Deadlines {
+    gap_timeout: Option<Duration>,
+    idle_timeout: Option<Duration>,
+    interval: Duration,
+    /// Nearly always one at most.
+    timelines: Vec<Timeline>,
+}
+
+impl Deadlines {
+    pub fn new(limits: &Limits) -> Self {
+        let Limits { gap_timeout, idle_timeout, .. } = *limits;
+        let shortest = gap_timeout.into_iter().chain(idle_timeout).min();
+        let interval = tick_interval(shortest.unwrap_or(Duration::MAX));
+        Self { gap_timeout, idle_timeout, interval, timelines: Vec::new() }
+    }
+
+    pub fn start(&mut self, key: Key, timing: Timing) -> Timers {
+        let Timing { owner, now, answer, first_chunk, spent } = timing;
+        let interval = self.interval;
+        let index = self.index(owner).unwrap_or_else(|| {
+            let next_tick = now + interval;
+            self.timelines.push(Timeline { owner, next_tick, ..Timeline::default() });
+            self.timelines.len() - 1
+        });
+        let timeline = &mut self.timelines[index];
+        timeline.streams += 1;
+        if let Some(timeout) = answer.into_iter().chain(first_chunk).min()
+            && tick_interval(timeout) < interval
+        {
+            let (shortest, until) = timeline.hurry.unwrap_or((interval, now));
+            let shortest = shortest.min(tick_interval(timeout));
+            timeline.hurry = Some((shortest, until.max(now + timeout)));
+            timeline.next_tick = timeline.next_tick.min(now + shortest);
+        }
+        let opened_at = now.saturating_sub(spent);
+        let mut timers = Timers { owner, opened_at, answer, first_chunk, ..Timers::default() };
+        self.enqueue(key, &mut timers);
+        timers
+    }
+
+    pub fn start_idle(&mut self, key: Key, timers: &mut Timers) {
+        (timers.answer, timers.active_at) = (None, self.stamp(timers));
+        self.enqueue(key, timers);
+    }
+
+    #[inline]
+    pub fn reset_idle(&self, timers: &mut Timers) {
+        if timers.active_at.is_some() {
+            timers.active_at = self.stamp(timers);
+        }
+    }
+
+    pub fn start_gap(&mut self, key: Key, timers: &mut Timers) {
+        timers.ended_at = timers.ended_at.or(self.stamp(timers));
+        self.enqueue(key, timers);
+    }
+
+    /// For a stream that has finished.
+    pub fn stop(&mut self, key: Key, timers: &mut Timers) {
+        let Some(index) = self.index(timers.owner) else { return };
+        let timeline = &mut self.timelines[index];
+        timeline.streams -= 1;
+        if timeline.streams == 0 {
+            self.timelines.swap_remove(index);
+        } else if let Some(time) = timers.queued_for.take() {
+            timeline.queue.remove(&(time, key));
+        }
+    }
+
+    /// When the loop should next tick, while it has unfinished streams.
+    pub fn next(&self, owner: LoopId) -> Option<LoopTime> {
+        let next_tick = self.timelines[self.index(owner)?].next_tick;
+        Some(self.first_expiry(owner).map_or(next_tick, |time| time.min(next_tick)))
+    }
+
+    /// When one of the loop's streams may next expire.
+    pub fn first_expiry(&self, owner: LoopId) -> Option<LoopTime> {
+        Some(self.timelines[self.index(owner)?].queue.first()?.0)
+    }
+
+    pub fn tick(&mut self, owner: LoopId, now: LoopTime) {
+        let Some(index) = self.index(owner) else { return };
+        let timeline = &mut self.timelines[index];
+        // No longer than needed: on a loop whose turns outlast the ticks, every deadline is late.
+        timeline.hurry = timeline.hurry.filter(|(_, until)| now < *until);
+        timeline.next_tick = now + timeline.hurry.map_or(self.interval, |(interval, _)| interval);
+    }
+
+    /// A stream that may have expired, to be passed to [`Self::check`].
+    pub fn pop_due(&mut self, owner: LoopId, now: LoopTime) -> Option<Key> {
+        self.first_expiry(owner).filter(|time| *time <= now)?;
+        let index = self.index(owner)?;
+        Some(self.timelines[index].queue.pop_first()?.1)
+    }
+
+    /// Says which timer has run out, or queues the stream again.
+    pub fn check(&mut self, key: Key, timers: &mut Timers, now: LoopTime) -> Option<Expiry> {
+        timers.queued_for = None;
+        let (time, expiry) = self.earliest(timers)?;
+        if time <= now {
+            return Some(expiry);
+        }
+        self.enqueue(key, timers);
+        None
+    }
+
+    #[inline]
+    fn index(&self, owner: LoopId) -> Option<usize> {
+        self.timelines.iter().position(|timeline| timeline.owner == owner)
+    }
+
+    #[inline]
+    fn stamp(&self, timers: &Timers) -> Option<LoopTime> {
+        Some(self.timelines[self.index(timers.owner)?].next_tick)
+    }
+
+    fn enqueue(&mut self, key: Key, timers: &mut Timers) {
+        if let Some((time, _)) = self.earliest(timers)
+            && timers.queued_for.is_none_or(|queued_for| time < queued_for)
+            && let Some(index) = self.index(timers.owner)
+        {
+            let queue = &mut self.timelines[index].queue;
+            if let Some(stale) = timers.queued_for.replace(time) {
+                queue.remove(&(stale, key));
+            }
+            queue.insert((time, key));
+        }
+    }
+
+    fn earliest(&self, timers: &Timers) -> Option<(LoopTime, Expiry)> {
+        let timer = |since: Option<LoopTime>, timeout, expiry: fn(Duration) -> Expiry| {
+            since.zip(timeout).map(|(at, timeout)| (at.saturating_add(timeout), expiry(timeout)))
+        };
+        let all = [
+            timer(Some(timers.opened_at), timers.answer, Expiry::Answer),
+            timer(Some(timers.opened_at), timers.first_chunk, Expiry::FirstChunk),
+            timer(timers.active_at, self.idle_timeout, Expiry::Idle),
+            timer(timers.ended_at, self.gap_timeout, |_| Expiry::Gap),
+        ];
+        all.into_iter().flatten().min()
+    }
+}

@@ -1,0 +1,164 @@
+//! The sidecar's half of the stream rules: numbering, credit, pacing, and when to write.
+//!
+//! A connection has one [`Outbox`], and each of its streams a [`Sender`]. Neither writes or waits:
+//! a call returns what its caller must do [`Next`].
+
+mod pacer;
+mod sender;
+
+use std::ops::Range;
+
+use crate::Time;
+use pacer::Pacer;
+pub use pacer::Ticket;
+pub use sender::{MAX_SHARES, Next, Outgoing, Sender, TooLarge, Wait};
+
+/// Frames are gathered until the caller's loop turns, or up to this size.
+const WRITE_BYTES: usize = 128 << 10;
+/// The buffer keeps this much room after a large frame.
+const KEPT_BYTES: usize = 512 << 10;
+/// A packed frame takes no more chunks past this size, and no text that is larger than that.
+const PACKED_FRAME_BYTES: usize = 16 << 10;
+const PACKED_TEXT_BYTES: usize = 4 << 10;
+/// The most that escaping can multiply a string by.
+const ESCAPED: usize = 6;
+
+/// What a host with seqlane's extensions has agreed to.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Agreed {
+    pub max_frame_bytes: usize,
+    pub credit: bool,
+    pub events: bool,
+    pub packed: bool,
+}
+
+/// The frames of one connection that are not yet written.
+#[derive(Debug)]
+pub struct Outbox {
+    buffer: Vec<u8>,
+    /// How many bytes have left the buffer. Places below count from the connection's first byte.
+    taken: u64,
+    host: Agreed,
+    /// The place of the last packed frame.
+    packed: Range<u64>,
+    pacer: Option<Pacer>,
+    answer_bytes: usize,
+    /// The peer has not taken all of the last write.
+    congested: bool,
+    /// Counts the turns of the caller's event loop in which something was sent.
+    turn: u64,
+    watching_turn: bool,
+}
+
+impl Outbox {
+    pub fn new(max_frame_bytes: usize) -> Self {
+        Self {
+            buffer: Vec::new(),
+            taken: 0,
+            host: Agreed { max_frame_bytes, ..Agreed::default() },
+            packed: 0..0,
+            pacer: None,
+            answer_bytes: 0,
+            congested: false,
+            turn: 0,
+            watching_turn: false,
+        }
+    }
+
+    pub fn agree(&mut self, host: Agreed) {
+        let largest = 2 * PACKED_FRAME_BYTES + ESCAPED * PACKED_TEXT_BYTES;
+        self.host = Agreed { packed: host.packed && largest <= host.max_frame_bytes, ..host };
+    }
+
+    pub fn host(&self) -> &Agreed {
+        &self.host
+    }
+
+    /// From now on, sends no faster than a Go host can take.
+    pub fn pace(&mut self) {
+        self.pacer.get_or_insert_default();
+    }
+
+    /// Adds the answer to a request. Returns the bytes of the answers that wait to be taken.
+    pub fn answer(&mut self, frame: &[u8], now: Time) -> usize {
+        let paced = self.pacer.as_mut().is_some_and(|pacer| pacer.holds_answer(frame, now));
+        if !paced {
+            self.buffer.extend_from_slice(frame);
+        }
+        self.answer_bytes += frame.len();
+        self.answer_bytes
+    }
+
+    /// Offers `write` all that may be written now, and drops as many bytes as it says it took.
+    pub fn take(&mut self, now: Time, write: impl FnOnce(&[u8]) -> usize) {
+        self.answer_bytes = 0;
+        if let Some(pacer) = &mut self.pacer {
+            pacer.release(&mut self.buffer, now);
+            self.answer_bytes = pacer.answer_bytes();
+        }
+        self.take_buffered(write);
+    }
+
+    /// Like [`Self::take`], but leaves what waits for the pace, whose streams have to be woken.
+    pub fn take_buffered(&mut self, write: impl FnOnce(&[u8]) -> usize) {
+        if !self.buffer.is_empty() {
+            let count = write(&self.buffer);
+            self.buffer.drain(..count);
+            self.buffer.shrink_to(KEPT_BYTES);
+            self.taken += count as u64;
+        }
+    }
+
+    /// Whether the caller holds bytes that it has taken and the peer has not.
+    pub fn is_congested(&self) -> bool {
+        self.congested
+    }
+
+    pub fn set_congested(&mut self, congested: bool) {
+        self.congested = congested;
+    }
+
+    /// How many bytes it has been given in all.
+    #[inline]
+    pub fn end(&self) -> u64 {
+        self.taken + self.buffer.len() as u64
+    }
+
+    /// Whether the caller must arrange to call [`Self::turned`]: true once in each turn.
+    pub fn watch_turn(&mut self) -> bool {
+        !std::mem::replace(&mut self.watching_turn, true)
+    }
+
+    pub fn is_watching_turn(&self) -> bool {
+        self.watching_turn
+    }
+
+    pub fn turned(&mut self) {
+        self.turn += 1;
+        self.watching_turn = false;
+    }
+
+    /// Every frame with a lower ticket has been taken.
+    pub fn next_ticket(&self) -> Ticket {
+        self.pacer.as_ref().map_or(0, Pacer::next_ticket)
+    }
+
+    /// When to take again, if frames are waiting for the pace.
+    pub fn next_release(&self) -> Option<Time> {
+        self.pacer.as_ref()?.next_release()
+    }
+
+    /// Whether the buffer ends with a whole packed frame that has room.
+    #[inline]
+    fn has_open_frame(&self) -> bool {
+        let Range { start, end } = self.packed;
+        let has_room = (1..PACKED_FRAME_BYTES as u64).contains(&(end - start));
+        has_room && start >= self.taken && end == self.end()
+    }
+
+    #[inline]
+    fn next(&self, wait: Option<Wait>) -> Next {
+        let write = self.buffer.len() >= WRITE_BYTES && !self.congested;
+        Next { write, watch_turn: !self.watching_turn, wait }
+    }
+}

@@ -1,0 +1,182 @@
+//! Plain text, reasoning and event chunks, end to end, at four bytes of header each.
+//!
+//! A reply of tiny deltas thus costs little more than its text, and a run of it is one string.
+
+use crate::stream::chunk::{Chunk, Kind};
+use crate::stream::pages::Pages;
+
+/// Small enough that a slab, and the widest `str` made of it, stay in cache and off `mmap`.
+const SLAB_BYTES: usize = 24 << 10;
+/// Room for a few dozen tokens.
+const SMALL_BYTES: usize = 512;
+const SMALL_SPARES: usize = 1024;
+/// Enough for one read of a flood.
+const LARGE_SPARES: usize = 24;
+/// In all, for chunks that are larger than a slab.
+const OVERSIZED_SPARE_BYTES: usize = 1 << 20;
+
+/// A chunk's length, with its kind in the top two bits.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Header(u32);
+
+impl Header {
+    const REASONING: u32 = 1 << 31;
+    const EVENT: u32 = 1 << 30;
+    const MAX_LEN: u32 = Self::EVENT - 1;
+
+    /// `None` for a chunk that is more than plain text, reasoning or an event.
+    #[inline]
+    pub fn of(chunk: &Chunk<'_>) -> Option<Self> {
+        let len = u32::try_from(chunk.text.len()).ok().filter(|len| *len <= Self::MAX_LEN)?;
+        match (chunk.kind, &chunk.extras) {
+            (Kind::Text, None) => Some(Self(len)),
+            (Kind::Reasoning, None) => Some(Self(len | Self::REASONING)),
+            (Kind::Event, None) => Some(Self(len | Self::EVENT)),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    fn kind(self) -> Kind {
+        match self.0 & !Self::MAX_LEN {
+            0 => Kind::Text,
+            Self::REASONING => Kind::Reasoning,
+            _ => Kind::Event,
+        }
+    }
+
+    #[inline]
+    pub fn len(self) -> usize {
+        (self.0 & Self::MAX_LEN) as usize
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Slab {
+    text: String,
+    headers: Vec<Header>,
+    text_read: usize,
+    headers_read: usize,
+}
+
+impl Slab {
+    /// A slab takes its first chunk whatever the size.
+    #[inline]
+    pub fn has_room(&self, header: Header) -> bool {
+        self.text.len() + size_of_val(&*self.headers) + header.len() <= SLAB_BYTES
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, header: Header, text: &str) {
+        self.text.push_str(text);
+        self.headers.push(header);
+    }
+
+    /// Reads one chunk or, to `merge`, running text up to a change of kind; says how many.
+    #[inline(always)]
+    pub fn read(&mut self, merge: bool) -> Option<(Chunk<'_>, usize)> {
+        let (first, others) = self.headers[self.headers_read..].split_first()?;
+        let (start, mut len, mut count) = (self.text_read, first.len(), 1);
+        if merge && first.kind().has_running_text() {
+            for header in others.iter().take_while(|header| header.kind() == first.kind()) {
+                (len, count) = (len + header.len(), count + 1);
+            }
+        }
+        self.text_read += len;
+        self.headers_read += count;
+        Some((Chunk::plain(first.kind(), &self.text[start..self.text_read]), count))
+    }
+
+    #[inline]
+    pub fn is_read(&self) -> bool {
+        self.headers_read == self.headers.len()
+    }
+
+    fn capacity(&self) -> usize {
+        self.text.capacity() + self.headers.capacity() * size_of::<Header>()
+    }
+}
+
+/// An unread slab that has been moved to [`Pages`].
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PagedSlab {
+    text_bytes: usize,
+    record_bytes: usize,
+}
+
+impl PagedSlab {
+    pub fn write(slab: &Slab, pages: &mut Pages) -> Option<Self> {
+        let text_bytes = slab.text.len();
+        let record_bytes = text_bytes + size_of_val(&*slab.headers);
+        let (text, headers) = pages.append(record_bytes)?.split_at_mut(text_bytes);
+        text.copy_from_slice(slab.text.as_bytes());
+        for (bytes, header) in headers.as_chunks_mut().0.iter_mut().zip(&slab.headers) {
+            *bytes = header.0.to_ne_bytes();
+        }
+        Some(Self { text_bytes, record_bytes })
+    }
+
+    /// Takes back the oldest slab of `pages`, which is this one.
+    pub fn read(self, pages: &mut Pages, spares: &mut Spares) -> Slab {
+        let mut slab = spares.large(self.text_bytes);
+        pages.take(self.record_bytes, |record| {
+            let (text, headers) = record.split_at(self.text_bytes);
+            slab.text.push_str(simdutf8::basic::from_utf8(text).expect("it was a string"));
+            let headers = headers.as_chunks().0.iter();
+            slab.headers.extend(headers.map(|bytes| Header(u32::from_ne_bytes(*bytes))));
+        });
+        slab
+    }
+}
+
+/// A router's drained slabs, kept so that steady traffic allocates nothing.
+///
+/// The sizes are kept apart: a stream with one token waiting must not pin a large slab.
+#[derive(Debug, Default)]
+pub(crate) struct Spares {
+    small: Vec<Slab>,
+    large: Vec<Slab>,
+    oversized: Vec<Slab>,
+}
+
+impl Spares {
+    /// A slab for a stream that has little waiting, which starts with `header`.
+    #[inline]
+    pub fn first(&mut self, header: Header) -> Slab {
+        match header.len() {
+            len if len >= SLAB_BYTES / 8 => self.large(len),
+            _ => self.small.pop().unwrap_or_default(),
+        }
+    }
+
+    /// A slab for a stream that is likely to fill it, with room for at least `text_bytes`.
+    pub fn large(&mut self, text_bytes: usize) -> Slab {
+        let new = |bytes| Slab { text: String::with_capacity(bytes), ..Slab::default() };
+        if text_bytes <= SLAB_BYTES {
+            return self.large.pop().unwrap_or_else(|| new(SLAB_BYTES));
+        }
+        let fits = |slab: &Slab| (text_bytes..2 * text_bytes).contains(&slab.text.capacity());
+        // A little to spare, as a sender's next chunk is seldom of just the same size.
+        self.oversized.pop().filter(fits).unwrap_or_else(|| new(text_bytes + text_bytes / 16))
+    }
+
+    pub fn keep(&mut self, mut slab: Slab) {
+        let bytes = slab.capacity();
+        let (has_room, spares) = match slab.text.capacity() {
+            _ if bytes <= SMALL_BYTES => (self.small.len() < SMALL_SPARES, &mut self.small),
+            _ if slab.text.len() > SLAB_BYTES => {
+                let kept: usize = self.oversized.iter().map(Slab::capacity).sum();
+                (kept + bytes <= OVERSIZED_SPARE_BYTES, &mut self.oversized)
+            }
+            SLAB_BYTES.. if bytes <= 3 * SLAB_BYTES => {
+                (self.large.len() < LARGE_SPARES, &mut self.large)
+            }
+            _ => return,
+        };
+        if has_room {
+            slab.text.clear();
+            slab.headers.clear();
+            spares.push(Slab { text_read: 0, headers_read: 0, ..slab });
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! Seeded properties of kept replies.
+
+#[path = "checks/store.rs"]
+mod store;
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 200,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn readers_get_what_was_kept(script in vec(any::<u8>(), 0..900)) {
+        store::readers_get_what_was_kept(&script);
+    }
+
+    #[test]
+    fn a_follower_gets_the_log_however_news_comes(script in vec(any::<u8>(), 0..300)) {
+        store::a_follower_gets_the_log(&script);
+    }
+
+    #[test]
+    fn any_report_is_survived(input in vec(prop_oneof![0..4u8, any::<u8>()], 0..200)) {
+        store::any_report_is_survived(&input);
+    }
+}
