@@ -36,7 +36,7 @@ lint: build tools
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
-	$(BIN)/python -m mypy.stubtest seqlane._core --allowlist .ci/stubtest-allowlist
+	$(BIN)/python .ci/check_stubs.py
 	cargo fmt --check
 	cargo fmt --check --manifest-path rust/fuzz/Cargo.toml
 	cargo clippy --locked --workspace --all-targets -- -D warnings

@@ -88,7 +88,9 @@ async def chat_completions(http: Request) -> Response:
             if len(text) > 2 * LIMITS.max_frame_bytes:  # Clients escape more than a frame does.
                 raise seqlane.ProviderFailedError("the request is too large", status=413)
         return answer(json.loads(text))
-    except (seqlane.SeqlaneError, ValueError, RecursionError, ClientDisconnect) as error:
+    except ClientDisconnect:
+        return Response(status_code=499)
+    except (seqlane.SeqlaneError, ValueError, RecursionError) as error:
         status, headers, body = error_response(error)
         return JSONResponse(body, status, headers)
 

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from ._core import VERSION as _VERSION
 from ._core import Chunk, Opening
-from ._errors.classes import (
+from ._errors import (
+    BadRequestError,
     ProviderConflictError,
     ProviderFailedError,
     SeqlaneError,
@@ -14,6 +15,7 @@ from ._errors.classes import (
     StreamInterruptedError,
     UnknownProviderError,
     UnknownReplyError,
+    error_response,
 )
 from ._host.client import Client
 from ._host.sidecar import Sidecar
@@ -46,6 +48,7 @@ from ._values import (
 __version__ = _VERSION
 
 __all__ = [
+    "BadRequestError",
     "BasePool",
     "BaseResolver",
     "Chunk",
@@ -81,6 +84,7 @@ __all__ = [
     "UnknownProviderError",
     "UnknownReplyError",
     "Usage",
+    "error_response",
     "redact",
 ]
 

@@ -1,10 +1,9 @@
-"""The `seqlane` logger, silent by default.
+"""The `seqlane` logger. Until the app sets up logging, Python prints its warnings on stderr.
 
-Records hold ids, reasons and exit statuses, and never a sidecar's own words: its error messages
-and its stderr may quote a prompt or a reply.
+Records hold ids, reasons, exit statuses and redacted error messages. They never hold a sidecar's
+stderr, a prompt or a reply.
 """
 
 import logging
 
 log = logging.getLogger("seqlane")
-log.addHandler(logging.NullHandler())

@@ -6,8 +6,7 @@ from http import HTTPStatus
 
 from . import sse
 from ._core import dumps, resumed_at
-from ._errors.classes import SeqlaneError
-from ._errors.response import error_response
+from ._errors import SeqlaneError, error_response
 from ._stream import Stream
 from .http._answer import WholeAnswer
 
@@ -82,7 +81,7 @@ class EventResponse(Response):
                     return await self._send_json(send, (await stream.collect()).text.encode())
                 if (place := resumed_at(stream)) == "start":
                     await stream.ready()
-            except (SeqlaneError, ValueError) as error:
+            except SeqlaneError as error:
                 self.status_code, headers, body = error_response(error)
                 self.headers.update(headers)
                 return await self._send_json(send, dumps(body))

@@ -5,7 +5,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 
 from ._core import Chunk
-from ._errors.classes import SidecarError, StreamError
+from ._errors import (
+    ProviderFailedError,
+    SidecarError,
+    StreamError,
+    StreamInterruptedError,
+    failure_of,
+)
 from ._router.router import Router, table_of
 from ._values import Descriptor, OpenParams
 from ._values.checks import check_items, check_type
@@ -80,8 +86,10 @@ class FakeClient:
         retry_after: float | None = None,
     ) -> None:
         """Script a reply that the provider ends with an error."""
-        error = StreamError(message or "failed", code=code, status=status, retry_after=retry_after)
-        self._script_error(error, after, interrupted=False)
+        error = ProviderFailedError(
+            message or "failed", code=code, status=status, retry_after=retry_after
+        )
+        self._script_error(error, after)
 
     def interrupt(
         self,
@@ -93,8 +101,8 @@ class FakeClient:
         retry_after: float | None = None,
     ) -> None:
         """Script a reply that the provider cuts short."""
-        error = StreamError(message, code=code, status=status, retry_after=retry_after)
-        self._script_error(error, after, interrupted=True)
+        error = StreamInterruptedError(message, code=code, status=status, retry_after=retry_after)
+        self._script_error(error, after)
 
     def crash(self, detail: str = "crashed", *, after: Sequence[_Piece] = ()) -> None:
         """Script a reply in which the connection is lost. To lose it now: `router.disconnect()`."""
@@ -135,10 +143,9 @@ class FakeClient:
         ref = provider if is_ref else plugin_ref(self.plugin_id, provider)
         return Descriptor(ref=ref, model=provider.rpartition("/")[2])
 
-    def _script_error(self, error: StreamError, after: Sequence[_Piece], interrupted: bool) -> None:
+    def _script_error(self, error: StreamError, after: Sequence[_Piece]) -> None:
         def end(stream_id: str, last_seq: int) -> None:
-            details = error.code, error.status, error.retry_after
-            table_of(self.router).route_end(stream_id, last_seq, str(error), interrupted, details)
+            table_of(self.router).route_end(stream_id, last_seq, failure_of(error))
 
         self._script(after, end)
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import seqlane
+from seqlane._errors import REASONS
 
 from ..support import ROOT, run_python
 
@@ -70,8 +71,11 @@ def test_every_public_name_and_limit_is_in_the_reference():
 
 
 def test_every_reason_is_in_the_guarantees():
-    outcomes = (ROOT / "rust" / "core" / "src" / "stream" / "outcome.rs").read_text()
-    reasons = {*re.findall(r'=> "(\w+)",', outcomes), "open_timeout", "declined"}
+    reasons = {
+        "provider" if reason.startswith("provider_") else reason
+        for reason, meaning in REASONS.items()
+        if issubclass(meaning.error_class, seqlane.StreamError)
+    }
     documented = re.findall(
         r"^\| `\w+Error` \| `(\w+)` \|", (ROOT / "docs" / "guarantees.md").read_text(), re.M
     )

@@ -1,14 +1,16 @@
 """Building errors, and what they may show to whom."""
 
 import http
+import json
 import math
 import pickle
 
 import pytest
 
 from seqlane import ProviderFailedError, Router, StreamError, redact
-from seqlane._errors import Errors
+from seqlane._errors import ErrorFactory
 from seqlane._redaction import Redactor, Tail
+from seqlane._values import Failure
 
 from ..redaction.test_redaction import CASES
 from ..support import KEY, assert_hides, end_frame, read_all
@@ -22,20 +24,18 @@ OLD_PICKLE = (
 
 
 def test_a_stream_error_is_redacted_in_every_part_and_survives_a_pickle():
-    error = Errors("demo", ["given-directly"]).stream(
-        ProviderFailedError,
-        "provider",
-        f"bad\n{KEY}",
-        "s",
-        code="given-directly",
-        status=400,
-        retry_after=1.5,
-        said="no given-directly",
+    body = json.dumps({"note": f"sent {KEY}", "inner": {"password": "hunter2-zebra"}})
+    labels = dict.fromkeys(["code", "type", "param"], "given-directly")
+    failure = Failure(
+        "provider_failed", f"bad\n{KEY}", status=400, retry_after=1.5, body=body, **labels
     )
+    error = ErrorFactory("demo", ["given-directly"]).stream_error(failure, "s")
     copy = pickle.loads(pickle.dumps(error))
-    assert str(copy) == r"stream s from plugin demo: bad\n[REDACTED]"
-    assert copy.public_message == "no [REDACTED]"
-    assert (copy.code, copy.status, copy.retry_after) == ("[REDACTED]", 400, 1.5)
+    assert str(copy) == r"stream s from plugin demo: the provider answered 400: bad\n[REDACTED]"
+    assert copy.public_message == r"bad\n[REDACTED]"
+    assert {copy.code, copy.type, copy.param} == {"[REDACTED]"}
+    assert (copy.status, copy.retry_after) == (400, 1.5)
+    assert copy.body == {"note": "sent [REDACTED]", "inner": {"password": "[REDACTED]"}}
     assert_hides(error, KEY)
 
 
@@ -67,7 +67,9 @@ def test_a_status_is_stored_as_a_plain_int():
 
 
 def test_a_peers_impossible_detail_is_left_out():
-    error = Errors("").stream(StreamError, "provider", "no", None, status=7, retry_after=math.inf)
+    error = ErrorFactory("").stream_error(
+        Failure("gap", "no", status=7, retry_after=math.inf), None
+    )
     assert (str(error), error.status, error.retry_after) == ("stream: no", None, None)
 
 
@@ -75,7 +77,7 @@ def test_a_users_error_is_redacted_in_place():
     error = ProviderFailedError(f"bad {KEY}", code=KEY)
     error.__cause__ = error.__context__ = ValueError(KEY)
     error.add_note(f"sent {KEY}")
-    assert Errors("demo").redact(error) is error
+    assert ErrorFactory("demo").redact(error) is error
     assert str(error) == "bad [REDACTED]"
     assert_hides(error, KEY)
 
@@ -112,7 +114,7 @@ async def test_no_cut_shows_the_start_of_a_secret(field, filler, cut):
 
 
 def test_a_stream_id_cannot_forge_a_line():
-    error = Errors("demo").stream(ProviderFailedError, "provider", "no", "a\nERROR \x07b")
+    error = ErrorFactory("demo").stream_error(Failure("gap", "no"), "a\nERROR \x07b")
     assert str(error) == "stream a\\nERROR \\x07b from plugin demo: no"
     assert error.stream_id == "a\nERROR \x07b"
 

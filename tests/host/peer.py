@@ -5,7 +5,7 @@ import contextlib
 import json
 
 from seqlane import Descriptor, Limits, Provider
-from seqlane._errors import Errors
+from seqlane._errors import ErrorFactory
 from seqlane._host.connection import Connection
 from seqlane._router.table import StreamTable
 from seqlane._routing.choice import Candidate
@@ -75,7 +75,7 @@ class Peer:
         self._is_strict = seqlane is None
         self._unfinished_line = b""
         self.hosts_end, self.transport = memory_pair()
-        self.table = StreamTable(limits, Errors("demo"), on_done)
+        self.table = StreamTable(limits, ErrorFactory("demo"), on_done)
         self.connection = Connection(self.table, self.hosts_end)
         candidates = [Candidate(self.connection)]
         self.provider = Provider("demo", Descriptor(ref=REF), "", lambda: candidates)

@@ -12,12 +12,20 @@ from seqlane import (
     UnknownProviderError,
     UnknownReplyError,
 )
-from seqlane._errors.response import error_response
-from seqlane.http._errors import event_error, http_error
+from seqlane._errors import ErrorFactory, error_response
+from seqlane.http._errors import event_failure, http_failure
 
 from ..support import KEY
 
 NOW = 1_000_000_000  # 2001-09-09 01:46:40 UTC
+
+
+def http_error(*answer):
+    return ErrorFactory("").stream_error(http_failure(*answer), None)
+
+
+def event_error(event):
+    return ErrorFactory("").stream_error(event_failure(event), None)
 
 
 @pytest.mark.parametrize(
@@ -46,7 +54,7 @@ def test_the_status_decides_the_class(statuses, retryable):
 )
 def test_the_message_and_code_are_found_in_any_shape(body, code, saying):
     error = http_error(400, {}, json.dumps(body).encode(), NOW)
-    assert (error.code, str(error)) == (code, f"the endpoint answered 400: {saying}")
+    assert (error.code, error.public_message) == (code, saying)
 
 
 @pytest.mark.parametrize(
@@ -121,7 +129,7 @@ def test_the_answer_has_the_code_and_the_delay():
 @pytest.mark.parametrize(
     ("error", "secret"),
     [
-        (StreamInterruptedError("ValueError: my diagnosis"), "diagnosis"),
+        (StreamInterruptedError("my diagnosis", status=500), "diagnosis"),
         (ValueError(f"bad {KEY}"), KEY),
         (KeyError("my diagnosis"), "diagnosis"),
     ],
@@ -158,7 +166,7 @@ def test_nothing_is_said_of_the_operators_key_or_account(status, message, code):
     error = http_error(status, {}, body, NOW)
     got, _, answer = error_response(error)
     assert (got, re.search("key|quota|credit", json.dumps(answer))) == (424, None)
-    assert f"answered {status} about key: {message}" in str(error)
+    assert f"answered {status}: {message}" in str(error)
 
 
 @pytest.mark.parametrize(
@@ -167,7 +175,7 @@ def test_nothing_is_said_of_the_operators_key_or_account(status, message, code):
 )
 def test_a_caller_gets_only_the_title_of_a_proxys_page(page, words):
     error = http_error(413, {"location": "http://db-7"}, page, NOW)
-    assert error.public_message == f"the endpoint answered 413: {words}".removesuffix(": ")
+    assert error.public_message == (words or "the request is too large")
 
 
 def test_an_error_event_for_a_prompt_that_is_too_long_is_the_callers():

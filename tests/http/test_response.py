@@ -10,7 +10,7 @@ import pytest
 
 from seqlane import Chunk, ProviderFailedError, ReplyStore, Router, ToolCall, Usage, sse
 
-from ..support import complete, interrupted, text, until, waiting
+from ..support import complete, end_frame, interrupted, text, until, waiting
 from .support import ASK, DONE, HI, ROLE, connected, event
 
 pytest.importorskip("starlette")
@@ -52,7 +52,7 @@ async def test_any_other_chunk_is_named_by_its_type_and_has_one_line_of_json():
 async def test_a_failure_is_a_last_event_named_error():
     stream = (router := Router()).open()
     router.route_chunk(stream.id, 1, text("a"))
-    router.route_end(stream.id, 1, error="OSError: db-7 is down", interrupted=True)
+    router.feed(end_frame(stream.id, 1, error="db-7 is down", interrupted=True))
     name, data = (await written(stream)).split("\n\n")[1].split("\n")
     assert name == "event: error"
     assert json.loads(data[6:])["error"]["message"] == "the reply was interrupted"

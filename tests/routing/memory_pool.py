@@ -3,7 +3,7 @@
 import asyncio
 
 from seqlane import BasePool, Limits, Resolver
-from seqlane._errors import Errors
+from seqlane._errors import ErrorFactory
 from seqlane._host.connection import Connection
 from seqlane._router.table import StreamTable
 from seqlane.serve import Server
@@ -49,7 +49,7 @@ class MemoryPool(BasePool):
         hosts_end, member.transport = memory_pair()
         member.session = Session(service_of(server), member.transport)
         self._tasks.append(asyncio.create_task(_run(member.session)))
-        table = StreamTable(Limits(), Errors("demo"), self._on_done)
+        table = StreamTable(Limits(), ErrorFactory("demo"), self._on_done)
         member.connection = Connection(table, hosts_end)
         await member.connection.shake_hands(2, "/")
         self._members.add(member.connection)

@@ -76,7 +76,7 @@ async def test_text_is_split_by_the_hosts_own_frame_limit():
     async with hosting(yielding(text, call), announcing=OURS | {"maxFrameBytes": 1000}) as host:
         await host.open()
         error = "ValueError: a tool_call chunk does not fit a frame of 1000 bytes"
-        assert (await host.end(), host.text()) == ({"error": error}, text)
+        assert (await host.end(), host.text()) == ({"error": error, "public": False}, text)
     assert max(map(len, b"".join(host.writes).splitlines(keepends=True))) <= 1000
 
 

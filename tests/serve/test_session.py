@@ -9,6 +9,7 @@ from seqlane import Chunk, ChunkError, Limits, ProviderFailedError, StreamInterr
 from ..support import KEY
 from .hosts import CANCEL, CATALOG, EXTENSIONS, OPEN, OURS, Endless, hosting, opening, yielding
 
+PUBLIC, HIDDEN = {"public": True}, {"public": False}
 BUSY = {"code": "overloaded", "status": 529, "retry_after": 1.5}
 BUSY_END = {"code": "overloaded", "status": 529, "retryAfter": 1.5}
 CUT = {"error": "cut", "interrupted": True}
@@ -49,15 +50,21 @@ def group(*errors):
 @pytest.mark.parametrize(
     ("item", "end"),
     [
-        (StreamInterruptedError("cut", **BUSY), CUT | BUSY_END),
-        (ProviderFailedError("no", code=KEY), {"error": "no", "code": "[REDACTED]"}),
-        (Chunk("error", error=ChunkError("quota", "no")), {"error": "no", "code": "quota"}),
-        (group(group(StreamInterruptedError("cut", **BUSY))), CUT | BUSY_END),
-        (group(asyncio.CancelledError(), StreamInterruptedError("cut")), CUT),
-        (group(StreamInterruptedError("cut"), group(KeyError(1))), {"error": "KeyError: 1"}),
+        (StreamInterruptedError("cut", **BUSY), CUT | BUSY_END | HIDDEN),
+        (ProviderFailedError("no", code=KEY), {"error": "no", "code": "[REDACTED]"} | PUBLIC),
+        (
+            Chunk("error", error=ChunkError("quota", "no")),
+            {"error": "no", "code": "quota"} | PUBLIC,
+        ),
+        (group(group(StreamInterruptedError("cut", **BUSY))), CUT | BUSY_END | HIDDEN),
+        (group(asyncio.CancelledError(), StreamInterruptedError("cut")), CUT | PUBLIC),
+        (
+            group(StreamInterruptedError("cut"), group(KeyError(1))),
+            {"error": "KeyError: 1"} | HIDDEN,
+        ),
         (group(asyncio.CancelledError()), {"interrupted": True}),
         (Uninitialised("cut"), CUT),
-        (BaseException("odd"), {"error": "BaseException: odd"}),
+        (BaseException("odd"), {"error": "BaseException: odd"} | HIDDEN),
     ],
 )
 @pytest.mark.one_loop
@@ -86,7 +93,7 @@ async def test_a_task_that_fails_in_a_task_group_gives_its_own_error(credit, cap
 
     async with hosting(reply) as host:
         await host.open(credit=credit)
-        assert await host.end() == CUT
+        assert await host.end() == CUT | PUBLIC
     assert capsys.readouterr().err == ""
 
 

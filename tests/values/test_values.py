@@ -159,16 +159,17 @@ def test_every_error_pickles_with_its_fields():
         assert isinstance(twin, seqlane.SeqlaneError)
 
 
-def test_the_import_is_thin_quiet_and_starts_no_thread():
+def test_the_import_is_thin_shows_only_warnings_and_starts_no_thread():
     result = run_python("""
         import logging, sys, threading, seqlane
-        logging.getLogger("seqlane").error("silent by default")
+        logging.getLogger("seqlane").info("hidden")
+        logging.getLogger("seqlane").warning("shown")
         extras = ("serve", "testing", "demo", "_cli", "_manifest")
         assert not [each for each in extras if f"seqlane.{each}" in sys.modules]
         assert threading.active_count() == 1
         assert seqlane.serve.Server and seqlane.testing.FakeClient
     """)
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, result.stderr) == (0, "shown\n")
 
 
 def test_a_router_needs_nothing_posix_and_a_sidecar_says_that_it_does():

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 
 from .._core import VERSION
-from .._errors.classes import SeqlaneError, StreamError
+from .._errors import SeqlaneError, StreamError
 from .._log import log
 from .._redaction import redact
 from . import ask, demo

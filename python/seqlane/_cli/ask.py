@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import AbstractAsyncContextManager
 
 from .._core import Chunk, dumps
-from .._errors.classes import SidecarError, UnknownProviderError
+from .._errors import SidecarError, UnknownProviderError
 from .._host.sidecar import Sidecar
 from .._routing.base_pool import BasePool
 from .._routing.resolver import Resolver

@@ -11,7 +11,7 @@ from ..nats import Remote
 from nats.aio.client import Client
 from nats.errors import Error as NatsError
 
-from .._errors.classes import SidecarError
+from .._errors import SidecarError
 from .._transport import Transport
 from .._values import Limits
 from .trace import TracedTransport

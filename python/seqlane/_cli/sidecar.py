@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator
 from typing import Any, Self
 
-from .._errors.classes import SidecarError, StreamError
+from .._errors import SidecarError, StreamError
 from .._host.handshake import version_hint
 from .._host.sidecar import Sidecar
 from .._transport import Transport

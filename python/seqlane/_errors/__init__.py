@@ -1,9 +1,48 @@
-"""seqlane's exceptions, and how a failure becomes one."""
+"""Errors: what each reason for a failure means, and how a `Failure` becomes an exception."""
 
-from .builder import Errors
-from .classes import set_public_rule
-from .public import fixed_words, for_operator, public_message
+from .causes import cause_of, describe, exception_for, failure_of
+from .exceptions import (
+    HTTP_STATUSES,
+    REASONS,
+    REQUEST_STATUSES,
+    BadRequestError,
+    Blame,
+    ProviderConflictError,
+    ProviderFailedError,
+    SeqlaneError,
+    SidecarError,
+    StreamError,
+    StreamInterruptedError,
+    UnknownProviderError,
+    UnknownReplyError,
+    meaning_of,
+    reason_of,
+)
+from .factory import ErrorFactory, json_object
+from .response import error_response, is_retried
 
-__all__ = ["Errors", "fixed_words", "for_operator"]
-
-set_public_rule(public_message)
+__all__ = [
+    "HTTP_STATUSES",
+    "REASONS",
+    "REQUEST_STATUSES",
+    "BadRequestError",
+    "Blame",
+    "ErrorFactory",
+    "ProviderConflictError",
+    "ProviderFailedError",
+    "SeqlaneError",
+    "SidecarError",
+    "StreamError",
+    "StreamInterruptedError",
+    "UnknownProviderError",
+    "UnknownReplyError",
+    "cause_of",
+    "describe",
+    "error_response",
+    "exception_for",
+    "failure_of",
+    "is_retried",
+    "json_object",
+    "meaning_of",
+    "reason_of",
+]

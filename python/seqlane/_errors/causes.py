@@ -1,11 +1,20 @@
-"""Why a user's generator ended: what it raised, or the `error` chunk that it yielded."""
+"""From what user code has raised or yielded, to the record of its failure."""
 
+import contextlib
+import json
+import traceback
 from asyncio import CancelledError
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .._values.chunks import ChunkError
-from .classes import ProviderFailedError, StreamError, StreamInterruptedError
+from .._values import ChunkError, Failure
+from .exceptions import (
+    HTTP_STATUSES,
+    ProviderFailedError,
+    StreamError,
+    StreamInterruptedError,
+    is_public,
+)
 
 
 class Cause(NamedTuple):
@@ -17,7 +26,7 @@ class Cause(NamedTuple):
 
 
 def cause_of(raised: BaseException) -> Cause | None:
-    """Looks inside groups. `None` if all of it only stops a task or a generator."""
+    """The error that `raised`, which may be a group, amounts to. `None` if it is only a cancel."""
     if not (errors := list(_errors_in(raised))):
         return None
     # A group is worth retrying only if all of it is.
@@ -25,7 +34,39 @@ def cause_of(raised: BaseException) -> Cause | None:
     return Cause(error, not all(isinstance(each, StreamError) for each in errors))
 
 
+def describe(error: BaseException) -> str:
+    """An exception's name and message, as the last line of a traceback has them."""
+    return "".join(traceback.format_exception_only(error)).strip()
+
+
+def failure_of(error: BaseException) -> Failure:
+    """The record that passes `error` on, as public as it was. It is not redacted."""
+    if not isinstance(error, StreamError):
+        return Failure("provider_failed", describe(error), is_public=False)
+    is_interruption = isinstance(error, StreamInterruptedError)
+    bare = Failure.of_provider(type(error).__name__, is_interruption=is_interruption)
+    # A subclass or an attribute may be anything, and that must not cost a stream its end.
+    with contextlib.suppress(Exception):
+        bare = Failure(bare.reason, str(error).strip() or bare.message)
+        has_public_words = is_public(error)
+        # A host resends a request at most once after a crash, also of a sidecar behind this one.
+        is_crash = error.reason == "disconnected" and error.retry_after is None
+        return Failure(
+            bare.reason,
+            error.public_message if has_public_words else bare.message,
+            code=error.code or ("disconnected" if is_crash else ""),
+            type=error.type,
+            status=error.status if error.status in HTTP_STATUSES else None,
+            retry_after=error.retry_after if isinstance(error.retry_after, int | float) else None,
+            param=error.param,
+            body=json.dumps(error.body) if error.body else "",
+            is_public=has_public_words,
+        )
+    return bare
+
+
 def exception_for(error: ChunkError) -> StreamError:
+    """The exception that an `error` chunk stands for."""
     kind = StreamInterruptedError if error.code == "provider_interrupted" else ProviderFailedError
     return kind(error.message, code=error.code)
 

@@ -2,87 +2,74 @@
 
 import math
 from http import HTTPStatus
+from typing import Any
 
-from .._redaction import Redactor
-from .._wire.protocol import Json
-from ..http._errors import endpoints_words, is_retried
-from .classes import (
+from .._log import log
+from .._redaction import redact_line
+from .exceptions import (
+    BadRequestError,
+    Blame,
     SeqlaneError,
-    SidecarError,
     StreamError,
-    UnknownProviderError,
-    UnknownReplyError,
+    is_public,
+    meaning_of,
+    reason_of,
 )
 
-# By a retryable `StreamError`'s reason. Any other is a bad gateway.
-_INTERRUPTIONS = {
-    "busy": HTTPStatus.SERVICE_UNAVAILABLE,
-    "declined": HTTPStatus.SERVICE_UNAVAILABLE,
-    "disconnected": HTTPStatus.SERVICE_UNAVAILABLE,
-    "idle": HTTPStatus.GATEWAY_TIMEOUT,
-    "open_timeout": HTTPStatus.GATEWAY_TIMEOUT,
-}
-# By a `SidecarError`'s reason.
-_REFUSED_OPENS = {
-    "unsupported_option": HTTPStatus.BAD_REQUEST,
-    "invalid_params": HTTPStatus.BAD_REQUEST,
-    "frame_too_large": HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
-    "internal": HTTPStatus.BAD_GATEWAY,
-}
-# These are about the operator's key or account, and a client would take them to be about its own.
-# A 429 that no wait will help is an empty account.
-_OPERATORS_STATUSES = (401, 402, 403, 407, 429)
-# For a failure that would come again. Clients retry every 5xx.
-_FAILED = HTTPStatus.FAILED_DEPENDENCY
-# What reading a bad body raises. `json` gives the last for deep nesting.
-_INVALID = (ValueError, TypeError, RecursionError)
+# What an app's own reading of a bad body raises. `json` gives the last for deep nesting.
+_INVALID_INPUT = (ValueError, TypeError, RecursionError)
+# A client can cause these at will, and an operator has nothing to mend.
+_UNLOGGED_REASONS = ("cancelled", "reply_not_found")
 
 
-def error_response(error: Exception) -> tuple[int, dict[str, str], Json]:
+def is_retried(status: int) -> bool:
+    """Whether OpenAI's clients send a request again after this status."""
+    return status in (408, 409, 429) or status >= 500
+
+
+def error_response(error: Exception) -> tuple[int, dict[str, str], dict[str, Any]]:
     """The status, headers and body for `error`, which is a `SeqlaneError` or a bad request's.
 
-    The message is fit for the person who asked. Only what may succeed again gets a status that
-    clients retry.
+    The message is fit for the person who asked. If it has to be fixed words, the real error is
+    logged as a warning. Only what may succeed again gets a status that clients retry.
     """
-    status, code = _classify(error)
-    headers = {}
+    if isinstance(error, _INVALID_INPUT) and not isinstance(error, SeqlaneError):
+        error = BadRequestError(str(error))
+    meaning, headers = meaning_of(error), {}
+    has_public_words = isinstance(error, SeqlaneError) and is_public(error)
+    if not has_public_words and reason_of(error) not in _UNLOGGED_REASONS:
+        _log_hidden(error)
+
+    status = _status(error)
+    details = {
+        "message": getattr(error, "public_message", "") if has_public_words else meaning.words,
+        "type": _type(status),
+        "param": None,
+        "code": _code(error),
+    }
+    if isinstance(error, StreamError) and meaning.blame is not Blame.ACCOUNT:
+        details |= {"type": error.type or details["type"], "code": error.code or error.reason}
+    if isinstance(error, StreamError) and has_public_words:
+        details = (error.body or {}) | details | {"param": error.param or None}
     if isinstance(error, StreamError) and error.retryable and error.retry_after is not None:
         headers["Retry-After"] = str(math.ceil(error.retry_after))
-    message, param = endpoints_words(_message(error))
-    details = {"message": message, "type": _type(status), "param": param, "code": code}
-    return int(status), headers, {"type": "error", "error": details}
+    return status, headers, {"type": "error", "error": details}
 
 
-def _classify(error: Exception) -> tuple[int, str | None]:
-    match error:
-        case StreamError(status=status, retryable=False) if status in _OPERATORS_STATUSES:
-            # A code such as `invalid_api_key` would mislead as much as the status.
-            return _FAILED, error.reason
-        case StreamError():
-            return _stream_status(error), error.code or error.reason
-        case SidecarError():
-            return _REFUSED_OPENS.get(error.reason or "", _FAILED), error.reason
-        case UnknownProviderError():
-            return HTTPStatus.NOT_FOUND, "model_not_found"
-        case UnknownReplyError():
-            return HTTPStatus.NOT_FOUND, "reply_not_found"
-    return HTTPStatus.BAD_REQUEST if isinstance(error, _INVALID) else _FAILED, None
+def _status(error: Exception) -> int:
+    """The provider's own status, unless it would tell clients the wrong thing."""
+    meaning = meaning_of(error)
+    if isinstance(error, StreamError) and meaning.blame is not Blame.ACCOUNT:
+        status = error.status or 0
+        if status >= HTTPStatus.BAD_REQUEST and is_retried(status) == error.retryable:
+            return status
+    return meaning.status
 
 
-def _stream_status(error: StreamError) -> int:
-    """The provider's own status, unless it would tell clients the wrong thing about retrying."""
-    status = error.status
-    if status is not None and status >= 400 and is_retried(status) == error.retryable:
-        return status
-    return _INTERRUPTIONS.get(error.reason, HTTPStatus.BAD_GATEWAY) if error.retryable else _FAILED
-
-
-def _message(error: Exception) -> str:
-    if isinstance(error, SeqlaneError):
-        return error.public_message
-    if isinstance(error, _INVALID):
-        return Redactor().line(str(error))
-    return "the request failed"
+def _code(error: Exception) -> str | None:
+    if not isinstance(error, SeqlaneError) or isinstance(error, BadRequestError):
+        return None
+    return getattr(error, "reason", reason_of(error)) or None
 
 
 def _type(status: int) -> str:
@@ -90,4 +77,12 @@ def _type(status: int) -> str:
         return "rate_limit_error"
     if is_retried(status):
         return "server_error"
-    return "provider_error" if status == _FAILED else "invalid_request_error"
+    return "provider_error" if status == HTTPStatus.FAILED_DEPENDENCY else "invalid_request_error"
+
+
+def _log_hidden(error: Exception) -> None:
+    """Log what a client is not told. An error's `stderr` is left out, as it can hold a prompt."""
+    text, stream_id = f"{type(error).__name__}: {error}", getattr(error, "stream_id", "")
+    if stream_id not in text:
+        text = f"stream {stream_id}: {text}"
+    log.warning("a client was given fixed words for %s", redact_line(text))

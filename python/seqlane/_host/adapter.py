@@ -5,13 +5,13 @@ import functools
 from collections.abc import Callable
 
 from .._core import StreamSnapshot, layout_needs
-from .._errors.classes import SeqlaneError, StreamInterruptedError
+from .._errors import SeqlaneError, StreamInterruptedError
 from .._router.call import Call, Unsent
 from .._router.router import table_of
 from .._router.table import StreamListener
 from .._router.waits import Deadline
 from .._stream import Stream
-from .._values import OpenParams
+from .._values import Failure, OpenParams
 from .client import Client
 from .layouts import refuse_needs
 from .target import not_running, refuse_options
@@ -19,6 +19,7 @@ from .target import not_running, refuse_options
 # Once its stream has failed, a client gets this long to hand over an answer that it already has,
 # or to fail with a more exact error.
 _GRACE = 0.1
+_DECLINED = Failure("declined", "the provider declined the request")
 
 
 class _OpenListener(StreamListener):
@@ -93,8 +94,8 @@ class ClientTarget:
         else:
             snapshot = table.snapshot(stream)
             if not accepted:
-                listener.open_error = self._errors.declined(stream.id)
-            elif snapshot.interruption and snapshot.interruption[0] == "open_timeout":
+                listener.open_error = self._errors.stream_error(_DECLINED, stream.id)
+            elif snapshot.failure and snapshot.failure.reason == "open_timeout":
                 listener.open_error = table.error_for(snapshot)
             else:
                 table.accept(stream)
@@ -110,13 +111,11 @@ class ClientTarget:
         if not (is_ours and getattr(error, "reason", None)):
             # The client's error is then only a symptom of what the stream knows already.
             if loss := self._table.loss:
-                return self._errors.stream(
-                    StreamInterruptedError, "disconnected", loss, snapshot.id
-                )
+                return self._errors.stream_error(Failure("disconnected", loss), snapshot.id)
             if snapshot.outcome and snapshot.open_state != "accepted":
                 return self._table.error_for(snapshot)
         if isinstance(error, SeqlaneError):
-            return self._errors.raised_by_client(snapshot.id, error)
+            return self._errors.raised_by_client(error, snapshot.id)
         return error
 
 

@@ -19,17 +19,17 @@ from .._core import (
     loads,
     option_names,
 )
-from .._errors.classes import StreamError
+from .._errors import StreamError
 from .._log import log
 from .._router.call import Call, Unsent
 from .._router.table import StreamTable
 from .._router.waits import Deadline, Signal, resolve
 from .._stream import Stream
 from .._transport import Transport
-from .._values import Descriptor, OpenParams
+from .._values import Descriptor, Failure, OpenParams
 from .._wire import protocol
 from .._wire.extensions import announce, read_extensions
-from .._wire.protocol import Failure, Json
+from .._wire.protocol import Json
 from . import handshake
 from .layouts import refuse_needs
 from .output import Output
@@ -77,8 +77,8 @@ class Connection(NativeConnection):
         result = await self._call(protocol.INITIALIZE, params, limits.start_timeout)
         providers = handshake.declared_providers(result, version, self.errors.plugin_id)
         if isinstance(providers, Failure):
-            fault = providers.fault + handshake.hint_after(providers, version)
-            raise self.errors.failed_call(fault, providers.reason, self._output.quote())
+            failure = handshake.with_hint(providers, version)
+            raise self.errors.failed_call(failure, self._output.quote())
         assert not isinstance(result, Failure)
         self.providers, peer = providers, read_extensions(result.get("seqlane"))
         self.takes_options = peer is not None and peer.options
@@ -93,7 +93,7 @@ class Connection(NativeConnection):
         result = await self._call(protocol.CATALOG, {}, CATALOG_TIMEOUT)
         providers = handshake.listed_providers(result)
         if isinstance(providers, Failure):
-            raise self.errors.failed_call(providers.fault, providers.reason)
+            raise self.errors.failed_call(providers)
         return list(providers)
 
     def open(self, call: Call) -> Awaitable[Stream]:
@@ -111,7 +111,7 @@ class Connection(NativeConnection):
         if params.seq_base != 1:
             raise ValueError("seq_base must be 1, as a router counts every stream from there")
         if self.cause:
-            raise errors.failed_call(self.cause)
+            raise errors.failed_call(Failure("", self.cause))
         if not self.available:
             raise self._why_no_open(stream_id)
         if not self.takes_options:
@@ -124,7 +124,9 @@ class Connection(NativeConnection):
         answer: asyncio.Future[StreamSnapshot | None] = self.loop.create_future()
         # Without a registered stream, nothing could cancel the reply. It may have timed out.
         if not self._open_registered(stream_id, call, lambda snapshot: resolve(answer, snapshot)):
-            raise errors.sidecar(f"the router has no stream {stream_id!r} that waits for its open")
+            raise errors.sidecar_error(
+                f"the router has no stream {stream_id!r} that waits for its open"
+            )
         # The stream's own timeout knows of busy answers, so it goes first if both end in one tick.
         deadline = Deadline(timeout, lambda: self.loop.call_soon(resolve, answer, None))
         try:
@@ -136,8 +138,10 @@ class Connection(NativeConnection):
             raise self.table.refusal("open_timeout", detail, stream_id)
         if snapshot.open_state in ("accepted", "declined"):
             return snapshot.open_state == "accepted"
-        if failure := snapshot.refusal or (self.cause and (self.cause, None)):
-            raise errors.failed_call(*failure)
+        if snapshot.open_state == "refused" and snapshot.failure:
+            raise errors.failed_call(snapshot.failure)
+        if self.cause:
+            raise errors.failed_call(Failure("", self.cause))
         raise self.table.error_for(snapshot)
 
     async def drain(self, timeout: float | None) -> bool:
@@ -182,7 +186,7 @@ class Connection(NativeConnection):
     async def _call(self, method: str, params: Json, timeout: float) -> Json | Failure:
         """The result. If this is cancelled, the request frees its slot, or is never sent."""
         if self.cause:
-            return Failure(self.cause)
+            return Failure("", self.cause)
         key = next(self._request_keys)
         self._requests[key] = self.loop.create_future()
         try:
@@ -208,9 +212,9 @@ class Connection(NativeConnection):
     def _answered(self, key: int, result: bytes) -> None:
         resolve(self._requests[key], loads(result))
 
-    def _failed(self, key: int, fault: str, reason: str | None, timed_out: bool) -> None:
+    def _failed(self, key: int, failure: Failure) -> None:
         if not self.loop.is_closed():
-            resolve(self._requests[key], Failure(fault, reason, timed_out))
+            resolve(self._requests[key], failure)
 
     def _changed(self) -> None:
         self.changed.fire()

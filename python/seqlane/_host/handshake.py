@@ -3,10 +3,10 @@
 import os
 
 from .._core import read_descriptors
-from .._values import Descriptor
+from .._values import Descriptor, Failure
 from .._values.refs import plugin_of, plugin_ref
 from .._wire.extensions import CAPABILITY
-from .._wire.protocol import Failure, Json, protocol_id, version_fault
+from .._wire.protocol import Json, protocol_id, version_fault
 
 
 def initialize_params(version: int, workspace: str, declared: Json | None = None) -> Json:
@@ -42,14 +42,14 @@ def declared_providers(
     theirs = result.get("protocolVersion")
     if theirs != str(version):
         fault = f"answered with protocol version {theirs!r}, not '{version}'"
-        return Failure(fault, version_fault(theirs))
+        return Failure(version_fault(theirs), fault)
     providers = listed_providers(result)
     if isinstance(providers, Failure):
         return providers
     for provider in providers:
         if plugin_of(provider.ref) != plugin_id:
             fault = f"declared {provider.ref!r}, which is not under {plugin_ref(plugin_id, '')!r}"
-            return Failure(fault, "capability_not_declared")
+            return Failure("capability_not_declared", fault)
     return providers
 
 
@@ -59,11 +59,14 @@ def listed_providers(result: Json | Failure) -> tuple[Descriptor, ...] | Failure
     try:
         return read_descriptors(result.get("providers") or ())
     except (TypeError, ValueError) as error:
-        return Failure(f"listed an invalid provider: {error}", "protocol_error")
+        return Failure("protocol_error", f"listed an invalid provider: {error}")
 
 
-def hint_after(failure: Failure, version: int) -> str:
-    return " (Limits.start_timeout)" if failure.timed_out else version_hint(failure.reason, version)
+def with_hint(failure: Failure, version: int) -> Failure:
+    """The failure of a handshake, with what to try next."""
+    is_late = failure.code == "timed_out"
+    hint = " (Limits.start_timeout)" if is_late else version_hint(failure.reason, version)
+    return Failure(failure.reason, failure.message + hint)
 
 
 def version_hint(reason: str | None, version: int) -> str:

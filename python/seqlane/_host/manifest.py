@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
-from .._errors import Errors
-from .._errors.classes import SidecarError
+from .._errors import ErrorFactory, SidecarError
 from .._transport.folders import absolute
 from .._wire.protocol import VERSIONS, Json
 
@@ -191,4 +190,4 @@ def _for_os(text: str) -> str:
 
 
 def _error(file: Path, fault: str) -> SidecarError:
-    return Errors("").sidecar(f"{file}: {fault}")
+    return ErrorFactory("").sidecar_error(f"{file}: {fault}")

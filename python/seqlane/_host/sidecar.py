@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
-from .._errors.classes import SidecarError
+from .._errors import SidecarError
 from .._log import log
 from .._redaction import secrets_in
 from .._router.router import Router, table_of
@@ -231,7 +231,7 @@ class Sidecar:
         if fault is not None:
             message = self._table.errors.about(f"cannot start: {fault}")
             self._table.disconnect(message)
-            raise self._table.errors.sidecar(message)
+            raise self._table.errors.sidecar_error(message)
         self._output.follow(child.catch_up_stderr)
         self._connection = Connection(self._table, self._wrap(child), self._output)
         return child, self._connection

@@ -5,7 +5,7 @@ from collections.abc import Awaitable
 from typing import Protocol
 
 from .._core import option_names
-from .._errors import Errors
+from .._errors import ErrorFactory
 from .._router.call import Call, Unsent
 from .._stream import Stream
 from .._values import Request
@@ -23,7 +23,7 @@ class Target(Protocol):
         """
 
 
-def not_running(errors: Errors, call: Call) -> Unsent:
+def not_running(errors: ErrorFactory, call: Call) -> Unsent:
     return Unsent(errors.disconnected("the plugin is not running in this process", call.stream_id))
 
 
@@ -32,8 +32,8 @@ def why_not_this_loop(own: asyncio.AbstractEventLoop) -> str:
     return f"the sidecar belongs to {whose}; start a new one on this loop"
 
 
-def refuse_options(request: Request, errors: Errors) -> None:
+def refuse_options(request: Request, errors: ErrorFactory) -> None:
     """For a plugin that cannot take options: they are never dropped."""
     if names := option_names(request):
         message = f"plugin {errors.plugin_id} cannot take the options {', '.join(names)}"
-        raise errors.sidecar(message, reason="unsupported_option")
+        raise errors.sidecar_error(message, reason="unsupported_option")

@@ -2,11 +2,11 @@
 
 `shapes` knows secrets by how they look, `labels` by what they are called, and `redactor` adds the
 exact values that a host names, or that `variables` finds, in all their `spellings`, and applies the
-masks. The other modules use it on errors and on a sidecar's output.
+masks. The other modules use it on a sidecar's output.
 """
 
 from .lines import StderrLines
-from .redactor import Redactor, one_line, redact
+from .redactor import Redactor, one_line, redact, redact_line
 from .tail import Tail
 from .variables import secrets_in
 
@@ -16,5 +16,6 @@ __all__ = [
     "Tail",
     "one_line",
     "redact",
+    "redact_line",
     "secrets_in",
 ]

@@ -99,6 +99,10 @@ class Redactor:
                 yield start, len(text)
 
 
+# For text whose owner has named no secrets.
+redact_line = Redactor().line
+
+
 def _plain_length(text: str) -> int:
     return len(_ANSI_SEQUENCE.sub("", text))
 

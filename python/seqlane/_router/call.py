@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .._errors.classes import StreamError
+from .._errors import StreamError
 
 
 @dataclass(slots=True)

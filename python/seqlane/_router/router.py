@@ -1,12 +1,13 @@
 """The public face of a stream table, for a host with a transport of its own."""
 
+import dataclasses
 from collections.abc import Callable, Iterable
 
 from .._core import NativeRouter
-from .._errors import Errors
+from .._errors import ErrorFactory
 from .._stream import Stream
-from .._values import Limits, RouterStats, Summary
-from .._values.checks import check_str
+from .._values import Failure, Limits, RouterStats, Summary
+from .._values.checks import check_str, check_type
 from .._values.limits import DEFAULT_LIMITS
 from .table import StreamTable
 
@@ -28,7 +29,7 @@ class Router(NativeRouter):
         on_cancel: Callable[[str], object] | None = None,
         on_done: Callable[[Summary], object] | None = None,
     ) -> None:
-        errors = Errors(check_str("plugin_id", plugin_id), secrets)
+        errors = ErrorFactory(check_str("plugin_id", plugin_id), secrets)
         self._table = StreamTable(limits, errors, on_done, on_cancel)
         self._attach(self._table)
 
@@ -64,8 +65,12 @@ class Router(NativeRouter):
     def route_end(
         self, stream_id: str, last_seq: int, *, error: str = "", interrupted: bool = False
     ) -> None:
-        """Route a stream's end. `last_seq` is 0 if it had no chunks."""
-        self._table.route_end(stream_id, last_seq, error, interrupted)
+        """Route a stream's end. `last_seq` is 0 if it had no chunks, and `error` is public."""
+        failure = None
+        if check_str("error", error) or check_type("interrupted", interrupted, bool):
+            failure = Failure.of_provider(error, is_interruption=interrupted)
+            failure = dataclasses.replace(failure, is_public=True)
+        self._table.route_end(stream_id, last_seq, failure)
 
     def feed(self, data: bytes | bytearray | memoryview) -> list[bytes]:
         """Route the chunk and end frames in NDJSON split anywhere; return the other lines.

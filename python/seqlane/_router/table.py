@@ -5,11 +5,10 @@ import logging
 from collections.abc import Callable
 
 from .._core import NativeTable, Scheduler, StreamSnapshot
-from .._errors import Errors
-from .._errors.classes import SeqlaneError, StreamError, StreamInterruptedError
+from .._errors import ErrorFactory, SeqlaneError, StreamError
 from .._log import log
 from .._stream import Stream
-from .._values import Limits, StreamStats, Summary
+from .._values import Failure, Limits, StreamStats, Summary
 from .._values.checks import check_callback, check_type
 from .call import Call, Unsent
 from .callbacks import call_back
@@ -26,7 +25,7 @@ class StreamTable(NativeTable):
     def __init__(
         self,
         limits: Limits,
-        errors: Errors,
+        errors: ErrorFactory,
         on_done: Callable[[Summary], object] | None = None,
         on_cancel: Callable[[str], object] | None = None,
     ) -> None:
@@ -48,11 +47,11 @@ class StreamTable(NativeTable):
 
     def error_for(self, snapshot: StreamSnapshot) -> SeqlaneError:
         """A new exception for a stream that has finished, and is not complete."""
-        if snapshot.refusal is not None:
-            return self.errors.refused_open(snapshot.id, *snapshot.refusal)
-        if snapshot.open_state == "declined":
-            return self.errors.declined(snapshot.id)
-        return self.errors.outcome(snapshot)
+        failure = snapshot.failure
+        assert failure is not None
+        if snapshot.open_state == "refused":
+            return self.errors.refused_open(failure, snapshot.id)
+        return self.errors.stream_error(failure, snapshot.id, snapshot.delivered)
 
     def open_error_for(self, snapshot: StreamSnapshot) -> Exception:
         """What the open of a stream raises that has finished without being accepted."""
@@ -63,7 +62,7 @@ class StreamTable(NativeTable):
 
     def refusal(self, reason: str, detail: str, stream_id: str | None) -> StreamError:
         """The exception for a stream that the table cannot take."""
-        return self.errors.stream(StreamInterruptedError, reason, detail, stream_id)
+        return self.errors.stream_error(Failure(reason, detail), stream_id)
 
 
 class StreamListener:

@@ -49,7 +49,7 @@ class BasePool(ABC):
         members = self._members
         if not self.alive and (members.is_closed or self._loop is None):
             message = f"plugin {self.plugin_id} has no member that is up: {members.last_cause}"
-            raise members.errors.sidecar(message)
+            raise members.errors.sidecar_error(message)
         return await members.catalog(afresh=True)
 
     async def drain(self, timeout: float | None = None) -> bool:

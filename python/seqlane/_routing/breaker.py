@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 
-from .._errors.classes import CALLER_STATUSES, SidecarError, StreamError, UnknownProviderError
+from .._errors import meaning_of
 from .._router.call import Unsent
 
 COOLDOWN = 5.0
@@ -11,28 +11,13 @@ _FAILURES_TO_REST = 3
 _LONGEST_REST = 60.0
 
 
-def is_callers_fault(error: BaseException) -> bool:
-    """Whether the request itself is wrong or unwanted, so that no other target would do better."""
-    match error:
-        case StreamError():
-            return error.status in CALLER_STATUSES or error.reason == "cancelled"
-        case SidecarError():
-            return error.reason in ("frame_too_large", "invalid_params")
-    return not isinstance(error, Exception)
-
-
-def is_unsupported(error: BaseException) -> bool:
-    """Whether a target turned the request down unread, for an option that it cannot take."""
-    return getattr(error, "reason", None) == "unsupported_option"
-
-
 def _counts_against_target(error: BaseException) -> bool:
-    """A failure that a caller can cause at will must not put a target to rest."""
-    return not (
-        is_callers_fault(error)
-        or is_unsupported(error)
-        or isinstance(error, TypeError | ValueError | UnknownProviderError | Unsent)
-        or getattr(error, "status", None) == 404
+    """Whether `error` is a sign of bad health. A cancel, bad input or an unsent call is none."""
+    is_about_call = isinstance(error, TypeError | ValueError | Unsent)
+    return (
+        isinstance(error, Exception)
+        and not is_about_call
+        and meaning_of(error).counts_against_target
     )
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from .._errors.classes import StreamError
+from .._errors import Blame, StreamError, meaning_of, reason_of
 from .._host.adapter import ClientTarget
 from .._host.connection import Connection
 from .._host.target import Target
@@ -19,7 +19,7 @@ from .._router.waits import Signal
 from .._stream import Stream
 from .._values.checks import check_number, check_seconds, check_type
 from .backoff import backoff
-from .breaker import Attempt, CircuitBreaker, is_callers_fault, is_unsupported
+from .breaker import Attempt, CircuitBreaker
 
 _FIRST_BACKOFF = 0.05
 _LONGEST_BACKOFF = 5.0
@@ -104,7 +104,9 @@ async def open_stream(
                 stream = await candidate.target.open(call)
                 return await _ready(stream) if until_first_chunk else stream
             except BaseException as raised:
-                was_sent = not (isinstance(raised, Unsent) or is_unsupported(raised))
+                was_sent = not (
+                    isinstance(raised, Unsent) or reason_of(raised) == "unsupported_option"
+                )
                 if isinstance(raised, Unsent) and _moves(raised, candidate):
                     error, call.spent = None, raised.spent
                 else:
@@ -182,7 +184,7 @@ def _ends_the_call(error: Exception, candidate: Candidate) -> bool:
     """Our own targets raise these for bad input. From a user's client they can mean anything."""
     if isinstance(error, TypeError | ValueError):
         return not isinstance(candidate.target, ClientTarget)
-    return is_callers_fault(error)
+    return meaning_of(error).blame is Blame.REQUEST
 
 
 def _is_crash(error: Exception, route: Route, candidate: Candidate) -> bool:

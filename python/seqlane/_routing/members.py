@@ -7,14 +7,13 @@ from collections.abc import Callable, Iterable, Sequence
 from contextvars import Context
 
 from .._core import Scheduler
-from .._errors import Errors
-from .._errors.classes import SidecarError, StreamError, StreamInterruptedError
+from .._errors import ErrorFactory, SidecarError, StreamError
 from .._host.connection import Connection
 from .._log import log
 from .._router.call import Call, Unsent
 from .._router.waits import Signal
 from .._stream import Stream
-from .._values import Descriptor
+from .._values import Descriptor, Failure
 from .._values.limits import DEFAULT_LIMITS
 from .breaker import CircuitBreaker
 from .choice import Candidate
@@ -33,7 +32,7 @@ class Members:
     """
 
     def __init__(self, next_start: Callable[[], float | None]) -> None:
-        self.errors = Errors("")
+        self.errors = ErrorFactory("")
         # What the members that are up have declared and listed; while none is, the last ones' word.
         self.providers: tuple[Descriptor, ...] = ()
         self.listed: tuple[Descriptor, ...] = ()
@@ -168,13 +167,8 @@ class Members:
             reason, detail = "idle", f"no member within first_chunk_timeout={timeout} s"
         else:
             reason, detail = "open_timeout", f"no member within Limits.open_timeout={timeout} s"
-        return self.errors.stream(
-            StreamInterruptedError,
-            reason,
-            f"{detail}: {cause}",
-            call.stream_id,
-            retry_after=retry_after,
-        )
+        failure = Failure(reason, f"{detail}: {cause}", retry_after=retry_after)
+        return self.errors.stream_error(failure, call.stream_id)
 
 
 def _distinct(lists: Iterable[Iterable[Descriptor]]) -> tuple[Descriptor, ...]:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterable, Sequence
 
-from .._errors import Errors
+from .._errors import ErrorFactory
 from .._host.adapter import ClientTarget
 from .._host.client import Client
 from .._host.connection import CATALOG_TIMEOUT
@@ -26,7 +26,7 @@ class PoolPlugin:
         self.candidates = self._members.candidates
 
     @property
-    def errors(self) -> Errors:
+    def errors(self) -> ErrorFactory:
         return self._members.errors
 
     def known(self) -> list[Descriptor]:
@@ -52,7 +52,7 @@ class LonePlugin:
         self._fetched = Signal()
 
     @property
-    def errors(self) -> Errors:
+    def errors(self) -> ErrorFactory:
         return table_of(self.client.router).errors
 
     def candidates(self, ref: str) -> Sequence[Candidate]:

@@ -8,8 +8,7 @@ from collections.abc import Callable
 from contextvars import Context
 from typing import Self
 
-from .._errors import Errors
-from .._errors.classes import SidecarError
+from .._errors import ErrorFactory, SidecarError
 from .._host.sidecar import Sidecar, connection_of
 from .._log import log
 from .._values.checks import check_number, check_type
@@ -72,7 +71,7 @@ class Pool(BasePool):
         self._bind_to_loop()
         self._members.last_cause = "the pool is starting"
         try:
-            self._members.errors = Errors(self.plugin_id)
+            self._members.errors = ErrorFactory(self.plugin_id)
             await self._replace_members(None)
         except BaseException:
             self._members.refuse_opens("the pool did not start")

@@ -5,8 +5,7 @@ import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
-from .._errors import Errors
-from .._errors.classes import ProviderConflictError, SeqlaneError, UnknownProviderError
+from .._errors import ErrorFactory, ProviderConflictError, SeqlaneError, UnknownProviderError
 from .._host.client import Client
 from .._host.target import not_running
 from .._router.call import Call
@@ -110,7 +109,7 @@ class Resolver:
         return plugin.candidates(ref) if plugin else _removed(plugin_id)
 
     def _redact(self, error: SeqlaneError) -> SeqlaneError:
-        for errors in [each.errors for each in self._plugins.values()] or [Errors("")]:
+        for errors in [each.errors for each in self._plugins.values()] or [ErrorFactory("")]:
             errors.redact(error)
         return error
 
@@ -129,7 +128,7 @@ class _Removed:
     is_closed = False
 
     def __init__(self, plugin_id: str) -> None:
-        self._errors = Errors(plugin_id)
+        self._errors = ErrorFactory(plugin_id)
 
     async def open(self, call: Call) -> Stream:
         raise not_running(self._errors, call)

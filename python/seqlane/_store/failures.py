@@ -7,17 +7,20 @@ import traceback
 from collections.abc import Iterable
 
 from .._core import StreamSnapshot
-from .._errors import Errors
-from .._errors.causes import cause_of
-from .._errors.classes import (
+from .._errors import (
+    ErrorFactory,
     ProviderFailedError,
     SeqlaneError,
     StreamError,
     StreamInterruptedError,
+    cause_of,
+    describe,
+    json_object,
 )
 from .._log import log
 from .._redaction import Redactor, secrets_in
 from .._router.table import StreamTable
+from .._values import Failure
 from .._values.checks import check_items, check_str
 
 # A subclass is stored as the first of these that it derives from.
@@ -27,6 +30,8 @@ _CLASSES = {
     "error": StreamError,
 }
 _TEXTS = ("reason", "code", "stream_id", "plugin_id")
+# Records of 0.3 lack these, and `body`.
+_LATER_TEXTS = ("type", "param")
 _NUMBERS = ("status", "retry_after")
 
 
@@ -34,18 +39,18 @@ class Readers(StreamTable):
     """The streams that read a store's replies. To the core, a stored error is a provider's."""
 
     def error_for(self, snapshot: StreamSnapshot) -> SeqlaneError:
-        if snapshot.outcome != "failed":
+        if snapshot.outcome != "failed" or snapshot.failure is None:
             return super().error_for(snapshot)
         try:
-            return from_record(snapshot.said[0], snapshot.delivered)
+            return from_record(snapshot.failure.message, snapshot.delivered)
         except (ValueError, TypeError, LookupError, RecursionError):
             detail = "the reply failed, and its stored error cannot be read"
             return self.refusal("bad_frame", detail, snapshot.id)
 
 
-def errors_hiding(secrets: Iterable[str]) -> Errors:
+def errors_hiding(secrets: Iterable[str]) -> ErrorFactory:
     """A source runs in this process, so its errors can quote the environment's secrets too."""
-    return Errors("", [*check_items("secrets", secrets, check_str), *secrets_in(os.environ)])
+    return ErrorFactory("", [*check_items("secrets", secrets, check_str), *secrets_in(os.environ)])
 
 
 def to_record(error: StreamError, redactor: Redactor) -> str:
@@ -56,6 +61,8 @@ def to_record(error: StreamError, redactor: Redactor) -> str:
     }
     record |= {name: redactor.line(getattr(error, name)) for name in _TEXTS}
     record |= {name: getattr(error, name) for name in _NUMBERS}
+    record |= {name: redactor.line(getattr(error, name)) for name in _LATER_TEXTS}
+    record["body"] = redactor.text(json.dumps(error.body)) if error.body else ""
     return json.dumps(record)
 
 
@@ -64,15 +71,16 @@ def from_record(text: str, delivered: int = 0) -> StreamError:
     fields = {name: record[name] for name in (*_TEXTS, *_NUMBERS)}
     error = _CLASSES[record["class"]](str(record["message"]), delivered=delivered, **fields)
     error.public_message = str(record["public_message"])
+    error.type, error.param = (str(record.get(name, "")) for name in _LATER_TEXTS)
+    error.body = json_object(record.get("body", ""))
     return error
 
 
-def record_of(raised: BaseException, reply_id: str, errors: Errors) -> str:
+def record_of(raised: BaseException, reply_id: str, errors: ErrorFactory) -> str:
     """What is stored of whatever a source has raised. An unexpected error is also logged."""
     if (found := cause_of(raised)) is None:
-        error: StreamError = errors.stream(
-            StreamInterruptedError, "provider", "the source was stopped", reply_id
-        )
+        stopped = Failure("provider_interrupted", "the source was stopped")
+        error = errors.stream_error(stopped, reply_id)
         return to_record(error, errors.redactor)
     cause, is_unexpected = found
     if is_unexpected:
@@ -81,11 +89,11 @@ def record_of(raised: BaseException, reply_id: str, errors: Errors) -> str:
         with contextlib.suppress(Exception):  # A broken subclass must not cost the reply its end.
             from_record(record := to_record(cause, errors.redactor))
             return record
-    said = "".join(traceback.format_exception_only(cause)).strip()
-    error = errors.stream(ProviderFailedError, "provider", f"the source failed: {said}", reply_id)
+    failure = Failure("provider_failed", f"the source failed: {describe(cause)}")
+    error = errors.stream_error(failure, reply_id)
     return to_record(error, errors.redactor)
 
 
-def log_failure(what: str, error: BaseException, errors: Errors) -> None:
+def log_failure(what: str, error: BaseException, errors: ErrorFactory) -> None:
     shown = errors.redactor.text("".join(traceback.format_exception(error)))
     log.error("the %s of a reply raised:\n%s", what, shown)

@@ -5,8 +5,7 @@ import os
 from collections.abc import Callable, Coroutine
 
 from .._core import ParsedCursor, ReplyLogs, Scheduler
-from .._errors import Errors
-from .._errors.classes import UnknownReplyError
+from .._errors import ErrorFactory, UnknownReplyError
 from .._router.waits import Signal, resolve
 from .._stream import Stream
 from .._values import Limits
@@ -21,7 +20,7 @@ CLOSED = "the store is closed"
 class LocalStore:
     """Keeps replies in this process. One that shares them overrides what needs other hosts."""
 
-    def __init__(self, keep: float, limits: Limits, errors: Errors) -> None:
+    def __init__(self, keep: float, limits: Limits, errors: ErrorFactory) -> None:
         self.loop = asyncio.get_running_loop()
         self._keep = keep
         self._limits = limits

@@ -6,10 +6,9 @@ import inspect
 from collections.abc import Callable
 
 from .._core import ReplyLogs, Sink
-from .._errors.causes import cause_of
-from .._errors.classes import StreamError, StreamInterruptedError
+from .._errors import StreamError, cause_of
 from .._router.waits import resolve
-from .._values import Reply, Usage
+from .._values import Failure, Reply, Usage
 from .failures import Readers, from_record, log_failure, record_of, to_record
 from .source import Source
 
@@ -124,5 +123,5 @@ class Producer:
 
     def _interruption(self, reason: str, detail: str) -> str:
         errors = self._readers.errors
-        error = errors.stream(StreamInterruptedError, reason, detail, self._id)
+        error = errors.stream_error(Failure(reason, detail), self._id)
         return to_record(error, errors.redactor)

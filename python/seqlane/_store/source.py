@@ -7,7 +7,7 @@ import types
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Generator
 
 from .._core import Chunk, Sink
-from .._errors.causes import exception_for
+from .._errors import exception_for
 from .._stream import Stream
 from .._values import Usage
 

@@ -6,8 +6,7 @@ from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
 from typing import Self
 
 from .._core import Chunk, Opening, ParsedCursor
-from .._errors import Errors
-from .._errors.classes import StreamError
+from .._errors import BadRequestError, ErrorFactory, StreamError
 from .._stream import Stream
 from .._values import Limits, Reply
 from .._values.checks import check_number, check_seconds, check_str, check_type
@@ -32,7 +31,7 @@ class ReplyStore:
         check_seconds("keep", check_number("keep", keep))
         self._keep = keep
         self._limits: Limits = check_type("limits", limits, Limits)
-        self._errors: Errors = errors_hiding(secrets)
+        self._errors: ErrorFactory = errors_hiding(secrets)
         self._keeper: LocalStore | None = None
 
     async def start(
@@ -89,7 +88,10 @@ class ReplyStore:
     async def _attach(self, id: str, owner: str, after: str | None) -> Stream:
         """Ids and cursors come from a request, so it is the open that refuses bad ones."""
         name = _name_of(id, owner)
-        place = ParsedCursor(after) if after is not None and check_str("after", after) else None
+        try:
+            place = ParsedCursor(after) if after is not None and check_str("after", after) else None
+        except ValueError as error:
+            raise BadRequestError(str(error)) from None
         return await self._current().attach(name, place)
 
     def _current(self) -> LocalStore:
@@ -109,6 +111,8 @@ def _name_of(id: str, owner: str) -> str:
     """A digest, so that no id or owner can pass for another, or mean anything to Redis."""
     for label, text in (("id", id), ("owner", owner)):
         if not 0 < len(check_str(label, text)) <= _MAX_KEY_CHARS:
-            raise ValueError(f"{label} must have from 1 to {_MAX_KEY_CHARS} characters")
+            # An id comes from a client, and an owner from the app.
+            error_class = BadRequestError if label == "id" else ValueError
+            raise error_class(f"{label} must have from 1 to {_MAX_KEY_CHARS} characters")
     key = ":".join([str(len(owner)), owner, id]).encode(errors="surrogatepass")
     return hashlib.sha256(key).hexdigest()[:32]

@@ -6,6 +6,7 @@ from .._core import install_constructors
 from .chunks import ChunkError, ChunkType, Usage
 from .conversation import Message, ToolCall
 from .descriptor import Descriptor
+from .failure import Failure as Failure
 from .limits import Limits
 from .reply import Reply
 from .request import OpenParams, Request, Tool

@@ -7,10 +7,13 @@ from typing import Any, TypeVar
 _T = TypeVar("_T")
 
 
-def added_fields(*names: str) -> Callable[[type[_T]], type[_T]]:
+def added_fields(
+    *names: str, complete: Callable[[Any], None] | None = None
+) -> Callable[[type[_T]], type[_T]]:
     """Give the fields `names`, oldest first, their defaults when a pickle lacks them.
 
     A slots dataclass is pickled as a bare list of its fields' values, so only the length tells.
+    `complete` is then called with the value, for a field that is derived from the others.
     """
 
     def set_state(self: Any, state: list[Any]) -> None:
@@ -20,6 +23,8 @@ def added_fields(*names: str) -> Callable[[type[_T]], type[_T]]:
         for field in fields:
             value = _default(field) if field.name in missing else next(stored)
             object.__setattr__(self, field.name, value)
+        if complete is not None:
+            complete(self)
 
     def decorate(cls: type[_T]) -> type[_T]:
         def init_subclass(subclass: Any, /, **options: Any) -> None:

@@ -10,10 +10,14 @@ from .conversation import Message, ToolCall
 from .pickles import added_fields
 
 
-@added_fields("events")
+@added_fields("events", "finish_reason", complete=lambda reply: reply.__post_init__())
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Reply:
-    """`signature` is the last non-empty one, and `tool_calls` holds only complete calls."""
+    """A whole reply.
+
+    `signature` is the last non-empty one, and `tool_calls` holds only complete calls.
+    `finish_reason` is why the model stopped, such as `stop` or `length`, if the provider said.
+    """
 
     text: str = ""
     reasoning: str = ""
@@ -21,11 +25,11 @@ class Reply:
     tool_calls: tuple[ToolCall, ...] = ()
     usage: Usage | None = None
     events: tuple[Chunk, ...] = ()
+    finish_reason: str = ""
 
-    @property
-    def finish_reason(self) -> str:
-        """Why the model stopped, such as `stop` or `length`; empty if the provider did not say."""
-        return self.usage.finish_reason if self.usage else ""
+    def __post_init__(self) -> None:
+        if self.usage and self.usage.finish_reason:
+            object.__setattr__(self, "finish_reason", self.usage.finish_reason)
 
     @classmethod
     def from_chunks(cls, chunks: Iterable[Chunk]) -> Self:

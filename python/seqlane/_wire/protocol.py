@@ -1,6 +1,6 @@
 """The Reasonix Extension Protocol's names, and its JSON-RPC frames."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._core import dumps
 
@@ -18,14 +18,6 @@ CHUNK = "extension/provider/stream/chunk"
 END = "extension/provider/stream/end"
 
 PLUGIN_NAME_VARIABLE = "REASONIX_PLUGIN_NAME"
-
-
-class Failure(NamedTuple):
-    """Why a call has no result. `fault` is not redacted, and follows the sidecar's name."""
-
-    fault: str
-    reason: str | None = None
-    timed_out: bool = False
 
 
 def protocol_id(version: int) -> str:

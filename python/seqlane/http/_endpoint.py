@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, NamedTuple, Self
 
 from .._core import Feed, Opening, dumps, prepare_body
-from .._errors import Errors
+from .._errors import BadRequestError, ErrorFactory
 from .._router.call import Call, Unsent
 from .._router.table import StreamTable
 from .._routing.choice import Candidate, Route, Routed, check_retries, open_stream
@@ -56,7 +56,7 @@ class Endpoint(Routed):
             check_not_blank("model", check_str("model", model))
         address = Address(url, dialect, api_key, headers)
         secrets = [*check_items("secrets", secrets, check_str), *address.secrets]
-        table = StreamTable(limits, Errors("", secrets, f"endpoint {address.ref}"), on_done)
+        table = StreamTable(limits, ErrorFactory("", secrets, f"endpoint {address.ref}"), on_done)
         self._target = _EndpointTarget(address, model, table)
         candidates = [Candidate(self._target)]
         self._changed = candidates[0].changed
@@ -132,8 +132,11 @@ class _EndpointTarget:
         table, address, max_bytes = self._table, self._address, self._max_bytes
         body, headers, fault = call.request
         if fault:
-            raise ValueError(fault)
-        body, is_streamed = prepare_body(body, self._model)
+            raise BadRequestError(fault)
+        try:
+            body, is_streamed = prepare_body(body, self._model)
+        except ValueError as error:
+            raise BadRequestError(str(error)) from None
         if not is_streamed:
             call = dataclasses.replace(call, first_chunk_timeout=None)
         if self.is_closed:

@@ -1,5 +1,6 @@
-"""What an endpoint says of a failure, as a `StreamError`. Nothing here is redacted yet."""
+"""What an endpoint says of a failure, as a `Failure`. Nothing here is redacted yet."""
 
+import dataclasses
 import datetime
 import email.utils
 import json
@@ -9,13 +10,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._core import finish_kind
-from .._errors.classes import (
-    CALLER_STATUSES,
+from .._errors import (
     HTTP_STATUSES,
-    ProviderFailedError,
-    StreamError,
-    StreamInterruptedError,
+    REQUEST_STATUSES,
+    is_retried,
 )
+from .._values import Failure
 from .._wire.protocol import Json
 from ._loose import as_object, as_objects, as_text, parse
 
@@ -39,34 +39,23 @@ _ACCOUNT_FAULTS = {
     402: re.compile("Your credit balance|You have reached your [a-z ]*usage limits", re.IGNORECASE),
 }
 _TITLE = re.compile(r"<title>([^<]*)", re.IGNORECASE)
-_PARAM = r"[\w.\[\]-]{1,200}"
-_PREAMBLE = re.compile(rf"the endpoint (?:answered \d+|reported)(?: about (?P<param>{_PARAM}))?: ")
 
 
-def is_retried(status: int) -> bool:
-    """Whether OpenAI's clients send a request again after this status."""
-    return status in (408, 409, 429) or status >= 500
-
-
-def http_error(status: int, headers: Mapping[str, str], body: bytes, now: float) -> StreamError:
-    """The error for an answer that is no success. `headers` have their names in lower case."""
+def http_failure(status: int, headers: Mapping[str, str], body: bytes, now: float) -> Failure:
+    """The failure of an answer that is no success. `headers` have their names in lower case."""
     details = _details(parse(body))
     said = _message(details) or _plain_words(status, headers, body)
     advice = {"true": True, "false": False}.get(headers.get("x-should-retry", "").lower())
     may_pass = is_retried(status) and not _is_lasting(details) if advice is None else advice
-    message = f"the endpoint answered {status}{_about(details)}: {said}".removesuffix(": ")
+    lead = f"the endpoint answered {status}"
     if status == 400:
         status = next((own for own, words in _ACCOUNT_FAULTS.items() if words.match(said)), status)
-    return (StreamInterruptedError if may_pass else ProviderFailedError)(
-        message,
-        code=_code(details),
-        status=status if status in HTTP_STATUSES else None,
-        retry_after=_retry_after(headers, now),
-    )
+    failure = _failure(lead, said, details, status if status in HTTP_STATUSES else None, may_pass)
+    return dataclasses.replace(failure, retry_after=_retry_after(headers, now))
 
 
-def event_error(event: Any) -> StreamError:
-    """The error for one that came after the status had said success."""
+def event_failure(event: Any) -> Failure:
+    """The failure that an endpoint reports after its status has said success."""
     details = _details(event)
     said = _message(details) or json.dumps(details or event, ensure_ascii=False)
     statuses = (str(details.get(key)) for key in ("status_code", "status", "code"))
@@ -77,48 +66,56 @@ def event_error(event: Any) -> StreamError:
         may_pass, status = False, 400
     else:
         may_pass = bool(_PASSING_CODE.search(_labels(details)) or _PASSING_MESSAGE.search(said))
-    kind = StreamInterruptedError if may_pass and not _is_lasting(details) else ProviderFailedError
-    message = f"the endpoint reported{_about(details)}: {said}"
-    return kind(message, code=_code(details), status=status)
+    may_pass = may_pass and not _is_lasting(details)
+    return _failure("the endpoint reported", said, details, status, may_pass)
 
 
-def fault_error(fault: str, sent: bytes, max_bytes: int) -> StreamError:
-    """The error for a fault that the core has found in a body, in which `sent` stood."""
+def body_failure(fault: str, sent: bytes, max_bytes: int) -> Failure:
+    """The failure for a fault that the core has found in a body, in which `sent` stood."""
     match fault:
         case "cut":
-            return StreamInterruptedError("the endpoint stopped before the reply's end")
+            return Failure("provider_interrupted", "the endpoint stopped before the reply's end")
         case "error":
-            return event_error(parse(sent) or excerpt(sent))
+            return event_failure(parse(sent) or excerpt(sent))
         case "bad_finish":
             reason = excerpt(sent)
-            is_failed = finish_kind(reason) == "failed"
-            kind = ProviderFailedError if is_failed else StreamInterruptedError
-            return kind(f"the endpoint ended the reply with finish_reason {reason}", code=reason)
+            message = f"the endpoint ended the reply with finish_reason {reason}"
+            failure = Failure.of_provider(message, is_interruption=finish_kind(reason) != "failed")
+            return dataclasses.replace(failure, code=reason)
         case "too_large":
             what = f"an event or an answer over the limit of {max_bytes} bytes"
-            return ProviderFailedError(f"the endpoint sent {what} (twice Limits.max_frame_bytes)")
+            message = f"the endpoint sent {what} (twice Limits.max_frame_bytes)"
         case "foreign":
-            return ProviderFailedError(f"the endpoint's events are another API's: {excerpt(sent)}")
-    return ProviderFailedError(f"the endpoint sent what is not a JSON object: {excerpt(sent)}")
+            message = f"the endpoint's events are another API's: {excerpt(sent)}"
+        case _:
+            message = f"the endpoint sent what is not a JSON object: {excerpt(sent)}"
+    return Failure("provider_failed", message)
 
 
-def stray_error(body: bytes, *, has_begun: bool) -> StreamError:
-    """The error for a page or a document that stands where events should."""
+def stray_failure(body: bytes, *, has_begun: bool) -> Failure:
+    """The failure for a page or a document that stands where events should."""
     body, _, _ = body.partition(b"\ndata:")
     if _message(_details(document := parse(body))):
-        return event_error(document)
-    if has_begun:
-        return StreamInterruptedError(f"the endpoint's events were broken off by: {excerpt(body)}")
-    return ProviderFailedError(f"the endpoint's answer is not an event stream: {excerpt(body)}")
+        return event_failure(document)
+    what = "events were broken off by" if has_begun else "answer is not an event stream"
+    return Failure.of_provider(f"the endpoint's {what}: {excerpt(body)}", is_interruption=has_begun)
 
 
-def endpoints_words(message: str) -> tuple[str, str | None]:
-    """What the endpoint itself said in one of these messages, and the member that it blamed.
-
-    Only an error's text crosses a sidecar's wire or a store, so both travel in that.
-    """
-    preamble = _PREAMBLE.match(message)
-    return (message[preamble.end() :], preamble["param"]) if preamble else (message, None)
+def _failure(lead: str, said: str, details: Json, status: int | None, may_pass: bool) -> Failure:
+    """A failure in the endpoint's own words, which are public if the request was at fault."""
+    is_public, kind = status in REQUEST_STATUSES and bool(said), as_text(details.get("type"))
+    # An event that is its own error object has the event's type.
+    body = {key: value for key, value in details.items() if (key, value) != ("type", "error")}
+    return Failure(
+        "provider_interrupted" if may_pass else "provider_failed",
+        said if is_public else f"{lead}: {said}".removesuffix(": "),
+        code=_code(details),
+        type="" if kind == "error" else kind,
+        status=status,
+        param=as_text(details.get("param")),
+        body=json.dumps(body) if body else "",
+        is_public=is_public,
+    )
 
 
 def excerpt(body: bytes) -> str:
@@ -128,7 +125,7 @@ def excerpt(body: bytes) -> str:
 def _plain_words(status: int, headers: Mapping[str, str], body: bytes) -> str:
     """What an answer says that has no message in JSON."""
     text = excerpt(body)
-    if status not in CALLER_STATUSES:
+    if status not in REQUEST_STATUSES:
         return text or headers.get("location", "")
     # These words go to the caller, and a proxy's page names its hosts.
     return "".join(_TITLE.findall(text)[:1]) if text.startswith("<") else text
@@ -167,11 +164,6 @@ def _labels(details: Json) -> str:
 
 def _is_lasting(details: Json) -> bool:
     return bool(_LASTING_CODE.search(_labels(details)))
-
-
-def _about(details: Json) -> str:
-    param = as_text(details.get("param"))
-    return f" about {param}" if re.fullmatch(_PARAM, param) else ""
 
 
 def _code(details: Json) -> str:

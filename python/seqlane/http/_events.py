@@ -5,8 +5,7 @@ from collections.abc import AsyncGenerator, Callable, Coroutine
 from typing import Any
 
 from .._core import StreamIterator, dumps
-from .._errors.classes import SeqlaneError
-from .._errors.response import error_response
+from .._errors import SeqlaneError, error_response
 from .._stream import Stream
 from .._values.checks import check_seconds
 

@@ -6,14 +6,14 @@ import time
 from collections.abc import Callable, Mapping
 
 from .._core import Feed, StreamSnapshot
-from .._errors.classes import ProviderFailedError, StreamError, StreamInterruptedError
-from .._redaction import Redactor
+from .._errors import ErrorFactory, StreamError
 from .._router.call import Call
 from .._router.table import StreamListener, StreamTable
 from .._router.waits import Deadline
+from .._values import Failure
 from ._address import secrets_in_headers
 from ._connection import BodyEnd, HttpConnection
-from ._errors import MAX_BODY_BYTES, fault_error, http_error, stray_error
+from ._errors import MAX_BODY_BYTES, body_failure, http_failure, stray_failure
 from ._pool import ConnectionPool
 
 # For the rest of an error's body, which may never end.
@@ -52,7 +52,7 @@ class Exchange(StreamListener):
         self._end: BodyEnd | None = None
         self._why = ""
         # While the body is an error's: what makes the error of it, and its time to come.
-        self._make_error: Callable[[bytes], StreamError] | None = None
+        self._make_failure: Callable[[bytes], Failure] | None = None
         self._error_body = bytearray()
         self._error_deadline: Deadline | None = None
 
@@ -80,7 +80,7 @@ class Exchange(StreamListener):
             self._connection = await self._connections.connect()
         except StreamError as error:
             self._connecting = None
-            self._fail(error)
+            self._fail(Failure.of_provider(str(error), is_interruption=error.retryable))
         else:
             self._connecting = None
             self._connection.send(self._request, self)
@@ -93,7 +93,7 @@ class Exchange(StreamListener):
             self._end_crossing()
             self._connect_anew()
         else:
-            self._fail(StreamInterruptedError(f"no answer from the endpoint: {why}"))
+            self._fail(Failure("provider_interrupted", f"no answer from the endpoint: {why}"))
 
     def on_head(self, status: int, headers: dict[str, str]) -> None:
         self._end_crossing()
@@ -102,18 +102,18 @@ class Exchange(StreamListener):
         is_plain = encoding in ("", "identity")
         if status >= 300:
             self._read_error(
-                lambda body: http_error(status, headers, body if is_plain else b"", time.time())
+                lambda body: http_failure(status, headers, body if is_plain else b"", time.time())
             )
         elif is_plain:
             self._feed.accept()
         else:
             message = f"the endpoint's answer is encoded as {encoding}, which was not asked for"
-            self._fail(ProviderFailedError(message))
+            self._fail(Failure("provider_failed", message))
 
     def on_body(self, data: bytes, end: BodyEnd | None, why: str) -> None:
         if end is not None:
             self._connection, self._end, self._why = None, end, why
-        if self._make_error is not None:
+        if self._make_failure is not None:
             self._add_to_error(data)
         elif halt := self._feed.push(data, end):
             self._halt(*halt)
@@ -125,15 +125,17 @@ class Exchange(StreamListener):
                 self._connection.set_paused(True)
         elif fault == "stray":
             has_begun = self._feed.has_events
-            self._read_error(lambda body: stray_error(body, has_begun=has_begun))
+            self._read_error(lambda body: stray_failure(body, has_begun=has_begun))
             self._add_to_error(sent)
         elif fault == "cut" and self._end == "broken":
-            self._fail(StreamInterruptedError(f"lost the connection to the endpoint: {self._why}"))
+            self._fail(
+                Failure("provider_interrupted", f"lost the connection to the endpoint: {self._why}")
+            )
         else:
-            self._fail(fault_error(fault, sent, self._max_bytes))
+            self._fail(body_failure(fault, sent, self._max_bytes))
 
-    def _read_error(self, make_error: Callable[[bytes], StreamError]) -> None:
-        self._make_error = make_error
+    def _read_error(self, make_failure: Callable[[bytes], Failure]) -> None:
+        self._make_failure = make_failure
         self._error_deadline = Deadline(_ERROR_BODY_SECONDS, self._fail_with_body)
 
     def _add_to_error(self, data: bytes) -> None:
@@ -142,15 +144,14 @@ class Exchange(StreamListener):
             self._fail_with_body()
 
     def _fail_with_body(self) -> None:
-        if self._make_error is not None:
-            self._fail(self._make_error(bytes(self._error_body)))
+        if self._make_failure is not None:
+            self._fail(self._make_failure(bytes(self._error_body)))
 
-    def _fail(self, error: StreamError) -> None:
-        message, code = str(error), error.code
+    def _fail(self, failure: Failure) -> None:
         # The table knows the endpoint's secrets, but not those of one call.
         if secrets := secrets_in_headers(self._call_headers):
-            message, code = map(Redactor(secrets).text, (message, code))
-        self._feed.fail(message, error.retryable, code, error.status, error.retry_after)
+            failure = ErrorFactory("", secrets).redact_failure(failure)
+        self._feed.fail(failure)
 
     # What the stream's table tells.
 

@@ -5,11 +5,10 @@ import asyncio
 import aiohttp
 from aiohttp.http import HttpProcessingError
 
-from .._errors.classes import ProviderFailedError, StreamInterruptedError
+from .._errors import ProviderFailedError, StreamInterruptedError, is_retried
 from .._router.waits import Deadline, Signal
 from ._address import Address
 from ._connection import HttpConnection
-from ._errors import is_retried
 
 # Includes the name's look-up, a proxy's tunnel and TLS.
 _CONNECT_SECONDS = 30.0

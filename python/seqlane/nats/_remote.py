@@ -11,8 +11,7 @@ from typing import NamedTuple, Self
 from nats.aio.client import Client
 
 from .._core import LinkState
-from .._errors import Errors
-from .._errors.classes import SidecarError
+from .._errors import ErrorFactory, SidecarError
 from .._host.connection import Connection
 from .._log import log
 from .._redaction import secrets_in
@@ -73,7 +72,7 @@ class Remote(BasePool):
         self._limits = dataclasses.replace(limits, write_timeout=patience)
         self._secrets = [*check_items("secrets", secrets, check_str), *secrets_in(os.environ)]
         self._on_done = on_done
-        self._members.errors = Errors(plugin_id, self._secrets)
+        self._members.errors = ErrorFactory(plugin_id, self._secrets)
         # Otherwise every lightly loaded host would send all its opens to the same worker.
         self._members.take_turns = True
         self._discovery: asyncio.Task[None] | None = None
@@ -151,7 +150,7 @@ class Remote(BasePool):
         await until(lambda: members.is_closed or self.workers == len(self._workers), _JOIN_SECONDS)
         if members.is_closed:
             message = f"plugin {self._plugin_id} has no worker: {members.last_cause}"
-            raise members.errors.sidecar(message)
+            raise members.errors.sidecar_error(message)
 
     def _found(self, address: Address) -> None:
         if address in self._workers:
@@ -161,7 +160,9 @@ class Remote(BasePool):
         link_id = os.urandom(LinkState.ID_BYTES)
         subjects = address.host_subjects(link_id)
         link = Link(self._nc, link_id, subjects, self._health_timeout, self._count_dropped)
-        table = StreamTable(self._limits, Errors(self._plugin_id, self._secrets), self._on_done)
+        table = StreamTable(
+            self._limits, ErrorFactory(self._plugin_id, self._secrets), self._on_done
+        )
         connection = Connection(table, self._wrap(link))
         task = asyncio.create_task(self._use(link, connection))
         task.add_done_callback(lambda _: self._workers.pop(address).link.abort())

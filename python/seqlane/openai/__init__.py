@@ -4,7 +4,7 @@
 let a host speak it to its own clients, and need nothing.
 """
 
-from .._errors.response import error_response
+from .._errors import error_response
 from ._bridge import bridge
 from ._completion import completion
 from ._events import events

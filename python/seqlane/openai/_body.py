@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from .._errors.classes import ProviderFailedError
+from .._errors import ProviderFailedError
 from .._values import Message, OpenParams, Request
 from .._wire.protocol import Json
 from ..http._loose import as_object

@@ -9,7 +9,7 @@ from dataclasses import replace
 from urllib.parse import urlsplit
 
 from .._core import VERSION, Chunk, dumps
-from .._errors.classes import StreamError
+from .._errors import StreamError
 from .._values import Limits, OpenParams
 from .._values.checks import check_items, check_str, check_type
 from .._values.limits import DEFAULT_LIMITS

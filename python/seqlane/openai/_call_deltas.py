@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .._core import Chunk
-from .._errors.classes import ProviderFailedError
+from .._errors import ProviderFailedError
 from .._values import ChunkType, ToolCall
 from .._wire.protocol import Json
 from ..http._loose import as_object, as_text, parse

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from .._core import Chunk, PlainReader, dumps, finish_kind
-from .._errors.classes import ProviderFailedError, StreamInterruptedError
+from .._errors import ProviderFailedError, StreamInterruptedError
 from .._values import ChunkType, Usage
 from .._wire.protocol import Json
 from ..http._loose import as_object, as_objects, as_text, parse

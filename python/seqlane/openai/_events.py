@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
 
 from .._core import Chunk, PlainWriter, dumps
-from .._errors.classes import ProviderFailedError
+from .._errors import ProviderFailedError
 from .._stream import Stream
 from .._values import ChunkType, ToolCall
 from .._values.checks import check_type

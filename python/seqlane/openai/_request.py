@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from .._errors import BadRequestError
 from .._values import Message, Request, Tool, ToolCall
 from .._wire.protocol import Json
 from . import _turns as turns
@@ -25,8 +26,15 @@ _KINDS = {str: "a string", bool: "true or false", dict: "an object", list: "an a
 def to_request(body: Json) -> Request:
     """Read a chat-completions body. Parameters with no field of their own become `options`.
 
-    What is invalid, or cannot be honoured, is a `ValueError` that names the field.
+    What is invalid, or cannot be honoured, is a `BadRequestError` that names the field.
     """
+    try:
+        return _read_request(body)
+    except ValueError as error:
+        raise BadRequestError(str(error)) from None
+
+
+def _read_request(body: Json) -> Request:
     rest = {
         name: value for name, value in _typed("the body", body, dict).items() if value is not None
     }

@@ -7,14 +7,13 @@ from contextvars import Context
 from typing import Any
 
 from .._core import Found, ParsedCursor, RedisSync, Scheduler
-from .._errors import Errors
-from .._errors.classes import StreamError, StreamInterruptedError
+from .._errors import ErrorFactory, StreamError
 from .._log import log
 from .._router.waits import Deadline, resolve
 from .._store.local import CLOSED, LocalStore, unknown
 from .._store.producer import OnEnd, Producer
 from .._stream import Stream
-from .._values import Limits
+from .._values import Failure, Limits
 from ._script_client import ScriptClient, is_cancelled
 
 # Chunks wait this long for others to join their call.
@@ -32,7 +31,7 @@ class SharedStore(LocalStore):
         server: ScriptClient,
         keep: float,
         limits: Limits,
-        errors: Errors,
+        errors: ErrorFactory,
         health_timeout: float,
     ) -> None:
         # `keep` runs from when Redis has the end. Until then, this bounds the wait for Redis.
@@ -225,4 +224,4 @@ class SharedStore(LocalStore):
         detail = f"disconnected: Redis gave no answer ({self._failure})"
         if answer == "bad_frame":
             detail = "Redis holds something under the reply's key that this release cannot read"
-        question.set_exception(self._errors.stream(StreamInterruptedError, answer, detail, None))
+        question.set_exception(self._errors.stream_error(Failure(answer, detail), None))

@@ -4,27 +4,16 @@ import contextlib
 import os
 import sys
 import traceback
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
-from .._errors import Errors, fixed_words, for_operator
-from .._errors.causes import cause_of
-from .._errors.classes import CALLER_STATUSES, StreamError, StreamInterruptedError
+from .._errors import ErrorFactory, cause_of, failure_of
 from .._redaction import Redactor, secrets_in
+from .._values import Failure
 
 
-class Ending(NamedTuple):
-    """The fields of a stream's end, in the order of `Sender.end`."""
-
-    interrupted: bool = False
-    error: str = ""
-    code: str = ""
-    status: int | None = None
-    retry_after: float | None = None
-
-
-def errors_of(plugin_id: str) -> Errors:
+def errors_of(plugin_id: str) -> ErrorFactory:
     """Hides the secrets that are in the arguments, and in the environment now."""
-    return Errors(plugin_id, secrets_in(os.environ, sys.argv))
+    return ErrorFactory(plugin_id, secrets_in(os.environ, sys.argv))
 
 
 def print_traceback(error: BaseException, redactor: Redactor) -> None:
@@ -51,34 +40,10 @@ def exit_fork(error: BaseException | None, redactor: Redactor) -> NoReturn:
         os._exit(exit_status(error))
 
 
-def ending_for(error: BaseException, redactor: Redactor, with_details: bool) -> Ending:
-    """How a stream ends whose generator raised `error`. An unexpected one is also printed."""
-    if (found := cause_of(error)) is None:
-        return Ending(interrupted=True)
-    cause, is_unexpected = found
-    if is_unexpected:
-        print_traceback(error, redactor)
-    if not isinstance(cause, StreamError):
-        text = redactor.line("".join(traceback.format_exception_only(cause)).strip())
-        return Ending(error=for_operator(text))
-    interrupted = isinstance(cause, StreamInterruptedError)
-    ending = Ending(interrupted, type(cause).__name__)
-    with contextlib.suppress(Exception):  # A broken subclass must not cost the stream its end.
-        ending = Ending(interrupted, _words(cause, redactor) or ending.error)
-        if with_details:
-            # A host resends a request at most once after a crash, also of a sidecar behind us.
-            is_crash = cause.reason == "disconnected" and cause.retry_after is None
-            code = redactor.line(cause.code) or ("disconnected" if is_crash else "")
-            ending = ending._replace(code=code, status=cause.status, retry_after=cause.retry_after)
-    return ending
-
-
-def _words(error: StreamError, redactor: Redactor) -> str:
-    """The text from which the host gets the same `public_message`, also for an error passed on."""
-    text = redactor.line(str(error).strip()).strip()
-    public = vars(error).get("public_message")
-    if public is None or error.status not in (None, *CALLER_STATUSES):
-        return text
-    if error.status is None and public == fixed_words(error):
-        return for_operator(text, "StreamError")
-    return redactor.line(public)
+def failure_to_send(raised: BaseException, errors: ErrorFactory) -> Failure:
+    """How a stream ends whose generator raised. An unexpected error is also printed."""
+    if (cause := cause_of(raised)) is None:
+        return Failure("provider_interrupted")
+    if cause.is_unexpected:
+        print_traceback(raised, errors.redactor)
+    return errors.redact_failure(failure_of(cause.error))

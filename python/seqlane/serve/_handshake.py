@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from .._errors.classes import SidecarError
+from .._errors import SidecarError
 from .._values import Descriptor
 from .._wire import protocol
 from .._wire.extensions import CAPABILITY, Extensions, announce, read_extensions

@@ -6,12 +6,9 @@ from contextvars import copy_context
 from types import AsyncGeneratorType
 
 from .._core import Chunk, Sender
-from .._errors.causes import exception_for
-from .._errors.classes import StreamError
-from .._redaction import Redactor
-from .._values import ChunkError, OpenParams
-from .._wire.extensions import Extensions
-from ._failure import Ending, ending_for, exit_fork
+from .._errors import ErrorFactory, StreamError, exception_for
+from .._values import ChunkError, Failure, OpenParams
+from ._failure import exit_fork, failure_to_send
 from ._service import Handler
 from ._writer import Writer
 
@@ -22,11 +19,10 @@ _NOT_A_GENERATOR = "a provider must be an async generator: use `async def` and `
 class Replies:
     """A stream id is in use until its end has been sent. Its generator may be closed later."""
 
-    def __init__(self, writer: Writer, redactor: Redactor) -> None:
+    def __init__(self, writer: Writer, errors: ErrorFactory) -> None:
         self.by_id: dict[str, Sender] = {}
-        self.host: Extensions | None = None
         self._writer = writer
-        self._redactor = redactor
+        self._errors = errors
         self._loop = asyncio.get_running_loop()
         self._context = copy_context()
         self._process = os.getpid()
@@ -53,7 +49,7 @@ class Replies:
 
     def cancel(self, sender: Sender, why: str = "") -> None:
         """End the stream now, so that the host does not wait on a generator's clean-up."""
-        self._ended(sender, sender.end(interrupted=True, error=why))
+        self._ended(sender, sender.end(Failure("provider_interrupted", why)))
         task = self._tasks[sender]
         task.cancel()
         # A task that is cancelled before its first step runs no code at all.
@@ -70,7 +66,7 @@ class Replies:
 
     async def _run(self, sender: Sender, handler: Handler, call: OpenParams) -> None:
         """It sends the end itself, as a done callback would cost each call a turn of the loop."""
-        ending: Ending | tuple[()] = ()
+        failure = None
         try:
             generator = handler(call)
             if not isinstance(generator, AsyncGeneratorType):
@@ -87,18 +83,18 @@ class Replies:
                 raise
         except BaseException as error:
             if os.getpid() != self._process:
-                exit_fork(error, self._redactor)
-            ending = ending_for(error, self._redactor, self.host is not None and self.host.errors)
+                exit_fork(error, self._errors.redactor)
+            failure = failure_to_send(error, self._errors)
             if isinstance(error, SystemExit | KeyboardInterrupt):
                 if task := asyncio.current_task():
                     task.add_done_callback(asyncio.Task.exception)  # Or asyncio logs it.
                 raise
         finally:
             if os.getpid() != self._process:
-                exit_fork(None, self._redactor)
+                exit_fork(None, self._errors.redactor)
             self._tasks.pop(sender, None)
             if not sender.ended:
-                self._ended(sender, sender.end(*ending))
+                self._ended(sender, sender.end(failure))
 
     async def _wait(self, sender: Sender, flags: int, item: object) -> None:
         writer = self._writer
@@ -119,7 +115,9 @@ class Replies:
         elif sender.ended:  # The generator caught its cancellation and went on.
             raise asyncio.CancelledError
         elif os.getpid() != self._process:
-            exit_fork(RuntimeError("a forked process cannot yield to the host"), self._redactor)
+            exit_fork(
+                RuntimeError("a forked process cannot yield to the host"), self._errors.redactor
+            )
         else:
             raise _why_not_sent(item)
 

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from .._core import MAX_INT, RequestReader, refusal
-from .._errors.classes import SidecarError
+from .._errors import SidecarError
 from .._transport import Transport
 from .._values import OpenParams
 from .._wire import protocol
@@ -59,8 +59,8 @@ class Session:
     async def run(self) -> None:
         """Serve until the host leaves or a drain is done, and then close the generators."""
         # Made here to see the environment and the context that a lifespan has set up.
-        self._redactor = errors_of(self._service.plugin_id).redactor
-        self._replies = Replies(self._writer, self._redactor)
+        self._errors = errors_of(self._service.plugin_id)
+        self._replies = Replies(self._writer, self._errors)
         early, self._early_requests = self._early_requests or [], None
         try:
             self._handle(early)
@@ -127,7 +127,7 @@ class Session:
             try:
                 self._called(call_id, method, params)
             except SidecarError as error:
-                reason, message = error.reason or "internal", self._redactor.line(str(error))
+                reason, message = error.reason or "internal", self._errors.redactor.line(str(error))
                 self._writer.answer(refusal(call_id, reason, message))
         # After the new generators' first steps, so that a short reply shares its answer's write.
         self._writer.write_after_turn()
@@ -136,7 +136,6 @@ class Session:
         if method == CREDIT:
             self._grant(params)
         elif method == protocol.INITIALIZED and self._handshake.finish(params):
-            self._replies.host = self._handshake.host
             self._writer.adapt_to(self._handshake.host)
 
     def _called(self, call_id: bytes, method: str | None, params: Any) -> None:

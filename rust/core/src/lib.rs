@@ -28,12 +28,11 @@ pub use router::event::{Event, SenderState};
 pub use router::stats::{RouterStats, StreamStats};
 pub use router::{IdChoice, OpenError, Router};
 pub use store::cursor::{Cursor, MalformedCursor, ReaderStart, RunId};
-pub use stream::chunk::{
-    Chunk, ChunkError, End, ErrorDetails, Extras, Kind, MAX_INT, ToolCall, Usage, is_blank,
-};
+pub use stream::chunk::{Chunk, ChunkError, End, Extras, Kind, MAX_INT, ToolCall, Usage, is_blank};
 pub use stream::collected::{Collected, LongText};
+pub use stream::failure::{Failure, MAX_ERROR_CHARS};
 pub use stream::limits::Limits;
-pub use stream::outcome::{Failure, Interruption, MAX_ERROR_CHARS, Outcome, ProviderError};
+pub use stream::outcome::{Accounting, Interruption, Outcome};
 pub use stream::queue::Tally;
 pub use stream::surrogates::SurrogateJoiner;
 pub use stream::{OpenState, Readiness, Stream};

@@ -7,17 +7,21 @@ use std::time::Duration;
 
 use seqlane_core::wire::general::{Frame, decode};
 use seqlane_core::wire::{Buffers, Envelope, FrameReader};
-use seqlane_core::{ErrorDetails, Router, Time};
+use seqlane_core::{Failure, Router, Time};
 
 fn frame(method: &str, params: &str) -> String {
     let method = format!("extension/provider/stream/{method}");
     format!(r#"{{"jsonrpc":"2.0","method":"{method}","params":{{"streamId":"s",{params}}}}}"#)
 }
 
-fn details(fields: &str) -> ErrorDetails {
+fn bare_failure() -> Failure {
+    Failure::of_provider(false, "no")
+}
+
+fn details(fields: &str) -> Failure {
     let line = frame("end", &format!(r#""lastSeq":0,"error":"no",{fields}"#));
     match decode(&line, &mut Buffers::default()).0 {
-        Frame::End { end, .. } if end.error == "no" => end.details,
+        Frame::End { end, .. } => *end.failure.unwrap(),
         other => panic!("{other:?}"),
     }
 }
@@ -25,7 +29,8 @@ fn details(fields: &str) -> ErrorDetails {
 #[test]
 fn an_end_carries_the_details_of_its_error() {
     let retry_after = Some(Duration::from_millis(1500));
-    let expected = ErrorDetails { code: "rate_limit".into(), status: Some(429), retry_after };
+    let expected =
+        Failure { code: "rate_limit".into(), status: Some(429), retry_after, ..bare_failure() };
     assert_eq!(details(r#""code":"rate_limit","status":429,"retryAfter":1.5"#), expected);
     assert_eq!(details(r#""retryAfter":0"#).retry_after, Some(Duration::ZERO));
 }
@@ -37,9 +42,10 @@ fn malformed_details_are_ignored() {
         r#""code":{},"status":429.0,"retryAfter":-1"#,
         r#""code":null,"status":65965,"retryAfter":1e999"#,
         r#""status":-1,"retryAfter":[1]"#,
+        r#""type":1,"param":[],"body":{},"public":"yes""#,
         r#""status":true,"retryAfter":true"#,
     ] {
-        assert_eq!(details(fields), ErrorDetails::default(), "{fields}");
+        assert_eq!(details(fields), bare_failure(), "{fields}");
     }
 }
 

@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use seqlane_core::serve::{Next, Outbox, Outgoing, Sender, TooLarge, Wait};
-use seqlane_core::{End, Extras, Kind, Time};
+use seqlane_core::{Extras, Failure, Kind, Time};
 use serde_json::Value;
 
 const MAX_FRAME_BYTES: usize = 8 << 20;
@@ -37,8 +37,8 @@ impl Wire {
         Ok(next)
     }
 
-    fn end(&mut self, sender: &mut Sender, end: End) {
-        sender.end(&mut self.outbox, end, self.now);
+    fn end(&mut self, sender: &mut Sender, failure: Option<Failure>) {
+        sender.end(&mut self.outbox, failure, self.now);
         self.write();
         while self.release() {}
     }
@@ -140,7 +140,7 @@ fn a_full_pipe_stops_a_stream_after_one_chunk() {
 fn a_chunk_larger_than_the_window_passes_and_the_end_is_free() {
     let (mut wire, mut sender) = (Wire::new(MAX_FRAME_BYTES), stream(Some(1)));
     assert_eq!(wire.send(&mut sender, "first").wait, None);
-    wire.end(&mut sender, End::default());
+    wire.end(&mut sender, None);
     assert_eq!(text_of(&wire.chunks("s"), "text"), "first");
 }
 
@@ -164,7 +164,7 @@ fn a_signature_goes_with_the_last_piece_and_a_tool_call_is_never_split() {
     wire.send_chunk(&mut sender, signed).unwrap();
     let refused = wire.send_chunk(&mut sender, plain(Kind::ToolCall, &text));
     assert_eq!(refused, Err(TooLarge { max_frame_bytes: 400 }));
-    wire.end(&mut sender, End::default());
+    wire.end(&mut sender, None);
 
     let chunks = wire.chunks("s");
     assert_eq!(text_of(&chunks, "reasoning"), text);
@@ -175,7 +175,7 @@ fn a_signature_goes_with_the_last_piece_and_a_tool_call_is_never_split() {
 #[test]
 fn an_error_is_cut_to_fit_the_frame_limit() {
     let (mut wire, mut sender) = (Wire::new(300), stream(None));
-    wire.end(&mut sender, End { error: "é".repeat(5000), ..End::default() });
+    wire.end(&mut sender, Some(Failure::of_provider(false, "é".repeat(5000))));
     assert!(wire.written[0].1.len() <= 300);
     assert!(wire.params()[0]["error"].as_str().unwrap().starts_with("éé"));
 }
@@ -185,7 +185,7 @@ fn text_that_waits_for_the_pace_is_merged_up_to_64_kib() {
     let (mut wire, mut sender) = (Wire::paced(), stream(None));
     let waits = (0..32 + 16_385).filter_map(|_| wire.send(&mut sender, "xxxx").wait);
     assert_eq!(waits.filter(|&wait| wait == Wait::Pace).count(), 1);
-    wire.end(&mut sender, End::default());
+    wire.end(&mut sender, None);
     let sizes: Vec<_> =
         wire.chunks("s").iter().map(|c| c["text"].as_str().unwrap().len()).collect();
     assert_eq!(sizes[31..], [4, 64 << 10, 4]);
@@ -199,7 +199,7 @@ fn an_answer_goes_before_the_frames_that_wait_for_the_pace() {
     }
     wire.write();
     wire.outbox.answer(b"{}\n", wire.now);
-    wire.end(&mut sender, End::default());
+    wire.end(&mut sender, None);
     assert_eq!(wire.written[32], (Time::from_millis(8), "{}\n".to_owned()));
 }
 
@@ -238,7 +238,7 @@ proptest! {
             prop_assert!(!waiting || costs().sum::<u64>() >= limit);
             prop_assert!(costs().count() == 0 || costs().rev().skip(1).sum::<u64>() < limit);
         }
-        wire.end(&mut sender, End::default());
+        wire.end(&mut sender, None);
         let received = text_of(&wire.chunks("s"), "text");
         prop_assert!(yielded.starts_with(&received) && (waiting || received == yielded));
     }
@@ -263,7 +263,7 @@ proptest! {
             }
         }
         for ((id, sender), yielded) in ids.iter().zip(&mut senders).zip(yielded) {
-            wire.end(sender, End::default());
+            wire.end(sender, None);
             let chunks = wire.chunks(id);
             prop_assert_eq!([text_of(&chunks, "text"), text_of(&chunks, "reasoning")], yielded);
         }

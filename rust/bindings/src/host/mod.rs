@@ -4,7 +4,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
 use seqlane_core::host::{Connection, Event, Extensions, Progress, RequestKey, Stage, Transmit};
-use seqlane_core::{Failure, Interruption, Key, LoopTime, Router};
+use seqlane_core::{Interruption, Key, LoopTime, Router};
 
 use crate::asyncio::time::{now, seconds};
 use crate::asyncio::{Job, Scheduler};
@@ -74,8 +74,8 @@ impl NativeConnection {
             Event::Settled(request, Ok(result)) => {
                 slf.call_method1("_answered", (request, PyBytes::new(py, &result)))
             }
-            Event::Settled(request, Err(Failure { fault, reason, timed_out })) => {
-                slf.call_method1("_failed", (request, fault, reason, timed_out))
+            Event::Settled(request, Err(failure)) => {
+                slf.call_method1("_failed", (request, values::failure_to_python(py, &failure)?))
             }
             Event::Changed => slf.call_method0("_changed"),
             Event::Drained => slf.call_method0("_emptied"),

@@ -4,12 +4,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyString};
+use pyo3::types::PyBytes;
 use pyo3::{PyTraverseError, PyVisit};
 use seqlane_core::http::dialect::{BodyDecoder, BodyEnd, BodyOutcome, Dialect, Step};
-use seqlane_core::{ErrorDetails, Interruption, Key, Outcome, ProviderError, Router};
+use seqlane_core::{Key, Outcome, Router};
 
-use crate::asyncio::time::{now, seconds};
+use crate::asyncio::time::now;
 use crate::router::NativeTable;
 use crate::stream::{Mode, NativeStream, Read};
 use crate::values;
@@ -165,22 +165,9 @@ impl Feed {
     }
 
     /// Finishes the stream with an error that is not yet redacted. Its chunks stay readable.
-    fn fail(
-        &self,
-        message: &Bound<'_, PyString>,
-        is_retryable: bool,
-        code: &Bound<'_, PyString>,
-        status: Option<u16>,
-        retry_after: Option<f64>,
-    ) -> PyResult<()> {
-        let retry_after = retry_after.map(seconds);
-        let details = ErrorDetails { code: values::string(code)?, status, retry_after };
-        let error = ProviderError { message: values::string(message)?, details };
-        let outcome = match is_retryable {
-            true => Interruption::Provider(error).into(),
-            false => Outcome::Failed(error),
-        };
-        self.table.get().update(message.py(), |state| match self.progress().chunks {
+    fn fail(&self, failure: &Bound<'_, PyAny>) -> PyResult<()> {
+        let outcome = values::failure_from_python(failure)?.into();
+        self.table.get().update(failure.py(), |state| match self.progress().chunks {
             // An open that is not accepted yet raises the error itself.
             0 => state.router.abort(self.key, outcome, now()),
             _ => state.router.end_with(self.key, outcome, now()),

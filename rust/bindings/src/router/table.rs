@@ -10,9 +10,7 @@ use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
 use seqlane_core::wire::Other;
-use seqlane_core::{
-    End, ErrorDetails, IdChoice, Interruption, Key, Limits, OpenError, Router, Timing,
-};
+use seqlane_core::{End, IdChoice, Interruption, Key, Limits, OpenError, Router, Timing};
 
 use super::state::{Entry, State};
 use crate::asyncio::Scheduler;
@@ -212,19 +210,16 @@ impl NativeTable {
         self.update(py, |state| state.frames.feed_frame(message, &mut state.router, now()))
     }
 
-    /// `details` are the error's code, status and delay.
-    #[pyo3(signature = (stream_id, last_seq, error, interrupted, details=None))]
+    /// Routes a stream's end, which is clean if it has no `failure`.
     fn route_end(
         &self,
         stream_id: &Bound<'_, PyString>,
         last_seq: &Bound<'_, PyAny>,
-        error: &Bound<'_, PyString>,
-        interrupted: bool,
-        details: Option<Details<'_>>,
+        failure: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<()> {
         let (id, last_seq) = (values::wtf8(stream_id)?, values::int("last_seq", last_seq, 0)?);
-        let details = details.map(error_details).transpose()?.unwrap_or_default();
-        let end = End { last_seq, error: values::string(error)?, interrupted, details };
+        let failure = failure.map(values::failure_from_python).transpose()?;
+        let end = End { last_seq, failure: failure.map(Box::new) };
         self.update(stream_id.py(), |state| state.router.route_end(&id, end, now()))
     }
 
@@ -292,11 +287,4 @@ impl NativeTable {
         let objects = (std::mem::take(&mut state.entries), state.owner.take());
         drop((state, objects));
     }
-}
-
-/// An error's code, status and delay.
-pub type Details<'py> = (Bound<'py, PyString>, Option<u16>, Option<f64>);
-
-pub fn error_details((code, status, delay): Details<'_>) -> PyResult<ErrorDetails> {
-    Ok(ErrorDetails { code: values::string(&code)?, status, retry_after: delay.map(seconds) })
 }

@@ -54,6 +54,7 @@ impl Outbox {
     fn agree(&self, host: &Bound<'_, PyAny>) -> PyResult<()> {
         let agreed = Agreed {
             max_frame_bytes: host.getattr("max_frame_bytes")?.extract()?,
+            errors: host.getattr("errors")?.extract()?,
             credit: host.getattr("credit")?.extract()?,
             events: host.getattr("events")?.extract()?,
             packed: host.getattr("packed")?.extract()?,

@@ -1,14 +1,13 @@
 //! Sends what one stream's generator yields.
 
 use std::num::NonZeroU32;
-use std::time::Duration;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 use seqlane_core::serve::{self, Next, Outgoing, Ticket, Wait};
-use seqlane_core::{self as core, End, ErrorDetails, Kind};
+use seqlane_core::{self as core, Kind};
 
 use super::outbox::Outbox;
 use crate::asyncio::time::now;
@@ -94,25 +93,11 @@ impl Sender {
         self.core.awaited_ticket().unwrap_or_default()
     }
 
-    #[pyo3(signature = (interrupted=false, error="", code="", status=None, retry_after=None))]
-    fn end(
-        &mut self,
-        interrupted: bool,
-        error: &str,
-        code: &str,
-        status: Option<&Bound<'_, PyAny>>,
-        retry_after: Option<&Bound<'_, PyAny>>,
-    ) -> u8 {
-        // An error's attributes can be set to anything, and that must not cost a stream its end.
-        let seconds = retry_after.and_then(|seconds| seconds.extract().ok());
-        let details = ErrorDetails {
-            code: code.to_owned(),
-            status: status.and_then(|status| status.extract().ok()),
-            retry_after: seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
-        };
-        let end = End { error: error.to_owned(), interrupted, details, ..End::default() };
+    /// Ends the stream: cleanly, if it has no `failure`.
+    fn end(&mut self, failure: Option<&Bound<'_, PyAny>>) -> PyResult<u8> {
+        let failure = failure.map(values::failure_from_python).transpose()?;
         self.ended = true;
-        flags(self.core.end(&mut self.outbox.get().lock().core, end, now()))
+        Ok(flags(self.core.end(&mut self.outbox.get().lock().core, failure, now())))
     }
 }
 

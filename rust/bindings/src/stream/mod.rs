@@ -1,20 +1,20 @@
 //! The host's streams: their table, the connection that feeds it, and the ways to read one.
 
 mod access;
+mod handle;
 mod iterator;
 mod opening;
 mod read;
 mod snapshot;
-mod stream;
 mod take;
 
 use pyo3::prelude::*;
 
 use crate::raw::send::install_send;
+pub use handle::NativeStream;
 pub use iterator::StreamIterator;
 pub use read::{Mode, Read};
 pub use snapshot::StreamSnapshot;
-pub use stream::NativeStream;
 
 pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<iterator::StreamIterator>()?;
@@ -25,5 +25,5 @@ pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<read::Read>()?;
     install_send::<read::Read>(module.py());
     module.add_class::<snapshot::StreamSnapshot>()?;
-    module.add_class::<stream::NativeStream>()
+    module.add_class::<NativeStream>()
 }

@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use pyo3::{PyTraverseError, PyVisit, intern};
 
-use super::stream::NativeStream;
+use super::handle::NativeStream;
 use crate::SlimResult;
 use crate::asyncio::thrown::exception;
 use crate::raw::send::{Coroutine, Step, resume};

@@ -14,7 +14,7 @@ use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
 use seqlane_core::{OpenState, Outcome, Readiness, Stream};
 
-use super::stream::NativeStream;
+use super::handle::NativeStream;
 use super::take::{self, Taken};
 use crate::SlimResult;
 use crate::asyncio::Scheduler;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
-use seqlane_core::{OpenState, Outcome, ProviderError, Stream, StreamStats, Usage};
+use seqlane_core::{Accounting, OpenState, Outcome, Stream, StreamStats};
 
 use crate::asyncio::time::now;
 use crate::values;
@@ -26,7 +26,7 @@ pub struct StreamSnapshot {
     timed_from: f64,
     open: OpenState,
     outcome: Option<Outcome>,
-    usage: Option<Usage>,
+    accounting: Option<Accounting>,
     stats: StreamStats,
     age: Duration,
 }
@@ -41,14 +41,10 @@ impl StreamSnapshot {
             timed_from: stream.timed_from().as_secs_f64(),
             open: stream.open_state().clone(),
             outcome: stream.outcome().cloned(),
-            usage: stream.usage().cloned(),
+            accounting: stream.accounting().cloned(),
             stats: stream.stats().clone(),
             age: stream.age(now()),
         }
-    }
-
-    fn provider_error(&self) -> Option<&ProviderError> {
-        self.outcome.as_ref()?.provider_error()
     }
 }
 
@@ -60,16 +56,9 @@ impl StreamSnapshot {
             OpenState::Pending => "pending",
             OpenState::Accepted => "accepted",
             OpenState::Declined => "declined",
-            OpenState::Refused(_) => "refused",
+            OpenState::Refused => "refused",
             OpenState::Unsent => "unsent",
         }
-    }
-
-    /// The fault and the protocol's reason, for an open that was refused.
-    #[getter]
-    fn refusal(&self) -> Option<(&str, Option<&str>)> {
-        let OpenState::Refused(failure) = &self.open else { return None };
-        Some((&failure.fault, failure.reason.as_deref()))
     }
 
     #[getter]
@@ -81,20 +70,11 @@ impl StreamSnapshot {
         })
     }
 
-    /// The reason and the words of an interruption.
+    /// Why the stream did not complete. `None` while it runs, and if it did.
     #[getter]
-    fn interruption(&self) -> Option<(&'static str, String)> {
-        let Some(Outcome::Interrupted(why)) = &self.outcome else { return None };
-        Some((why.reason(), why.to_string()))
-    }
-
-    /// The provider's message, code, status and delay.
-    #[getter]
-    fn said(&self) -> (&str, &str, Option<u16>, Option<f64>) {
-        self.provider_error().map_or_else(Default::default, |ProviderError { message, details }| {
-            let retry_after = details.retry_after.map(|delay| delay.as_secs_f64());
-            (&**message, &*details.code, details.status, retry_after)
-        })
+    fn failure<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let failure = self.outcome.as_ref().and_then(Outcome::failure);
+        failure.map(|failure| values::failure_to_python(py, &failure)).transpose()
     }
 
     /// How many chunks were released.
@@ -105,7 +85,8 @@ impl StreamSnapshot {
 
     #[getter]
     fn usage(&self, py: Python<'_>) -> PyResult<Option<Py<PyAny>>> {
-        self.usage.clone().map(|usage| values::usage_to_python(py, usage)).transpose()
+        let usage = self.accounting.as_ref().and_then(Accounting::usage);
+        usage.cloned().map(|usage| values::usage_to_python(py, usage)).transpose()
     }
 
     /// The fields of a `StreamStats`.

@@ -8,7 +8,7 @@ use pyo3::types::{PyBytes, PyList};
 use seqlane_core::http::sse;
 use seqlane_core::{Cursor, Router, Stream, Tally};
 
-use super::stream::NativeStream;
+use super::handle::NativeStream;
 use crate::SlimResult;
 use crate::asyncio::time::now;
 use crate::raw::exact_str;
@@ -120,7 +120,8 @@ pub fn pause_gathering(stream: &NativeStream) -> bool {
 /// The `Reply` that has been gathered.
 pub fn reply(py: Python<'_>, stream: &NativeStream) -> PyResult<Py<PyAny>> {
     let reply = stream.table().lock().router.take_reply(stream.key);
-    or_report_lost(stream, Tally::ALL, || values::reply_to_python(py, reply))
+    let accounting = stream.inspect(|core| core.accounting().cloned())?;
+    or_report_lost(stream, Tally::ALL, || values::reply_to_python(py, reply, accounting))
 }
 
 /// Runs a read of many chunks. Returns what it took, and whether it caused events.

@@ -21,6 +21,7 @@ pub struct Classes {
     pub descriptor: Class,
     pub chunk_error: Class,
     pub reply: Class,
+    pub failure: Py<PyAny>,
 }
 
 #[inline]
@@ -52,6 +53,7 @@ impl Classes {
             descriptor: class("Descriptor", camel_case, |_| false)?,
             chunk_error: class("ChunkError", camel_case, |_| false)?,
             reply: class("Reply", camel_case, |_| false)?,
+            failure: module.getattr("Failure")?.unbind(),
         })
     }
 

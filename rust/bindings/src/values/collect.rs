@@ -13,6 +13,7 @@ use crate::raw::long_str;
 pub fn reply_fields<'py>(chunks: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyTuple>> {
     let py = chunks.py();
     let (mut reply, mut surrogates) = (Collected::default(), SurrogateJoiner::default());
+    let mut usage = None;
     for chunk in chunks.try_iter()? {
         let chunk = chunk?;
         let optional = |name| PyResult::Ok(Some(chunk.getattr(name)?).filter(|v| !v.is_none()));
@@ -23,12 +24,12 @@ pub fn reply_fields<'py>(chunks: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyTu
         surrogates.join(&mut text);
         reply.add_text(&text);
         let signature = string(&chunk.getattr(intern!(py, "signature"))?)?;
-        let (call, usage) = (optional(intern!(py, "tool_call"))?, optional(intern!(py, "usage"))?);
-        reply.add_extras(kind, signature, call, usage);
+        usage = optional(intern!(py, "usage"))?.or(usage);
+        reply.add_extras(kind, signature, optional(intern!(py, "tool_call"))?);
         reply.events.extend((kind == Kind::Event).then_some(chunk));
     }
     surrogates.orphans().for_each(|orphan| reply.add_text(&orphan));
-    let Collected { text, reasoning, signature, tool_calls, usage, events } = reply;
+    let Collected { text, reasoning, signature, tool_calls, events } = reply;
     let (text, reasoning) = (long_str(py, text)?, long_str(py, reasoning)?);
     let (tool_calls, events) = (PyTuple::new(py, tool_calls)?, PyTuple::new(py, events)?);
     (text, reasoning, signature, tool_calls, usage, events).into_pyobject(py)

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyInt, PyTuple};
-use seqlane_core::{ChunkError, Collected, ToolCall, Usage};
+use seqlane_core::{Accounting, ChunkError, Collected, ToolCall, Usage};
 
 use super::classes::classes;
 use super::{Popped, string};
@@ -86,17 +86,23 @@ pub fn error_from_python(error: &Bound<'_, PyAny>) -> PyResult<ChunkError> {
     })
 }
 
-pub fn reply_to_python(py: Python<'_>, reply: Collected) -> PyResult<Py<PyAny>> {
+pub fn reply_to_python(
+    py: Python<'_>,
+    reply: Collected,
+    accounting: Option<Accounting>,
+) -> PyResult<Py<PyAny>> {
     let tool_calls = reply.tool_calls.into_iter().map(|call| tool_call_to_python(py, call));
     let events = reply.events.into_iter().map(|event| Popped::new(py, event).into_chunk(py));
+    let usage = accounting.as_ref().and_then(Accounting::usage).cloned();
     let fields = [
         long_str(py, reply.text)?.into_any(),
         long_str(py, reply.reasoning)?.into_any(),
         text(py, &reply.signature)?,
         PyTuple::new(py, tool_calls.collect::<PyResult<Vec<_>>>()?)?.into_any(),
-        reply.usage.map_or(Ok(py.None()), |usage| usage_to_python(py, usage))?.into_bound(py),
+        usage.map_or(Ok(py.None()), |usage| usage_to_python(py, usage))?.into_bound(py),
         PyTuple::new(py, events.collect::<Result<Vec<_>, _>>().map_err(|error| *error)?)?
             .into_any(),
+        text(py, accounting.as_ref().map_or("", Accounting::finish_reason))?,
     ];
     classes(py)?.reply.trusted(py, fields)
 }

@@ -10,6 +10,7 @@ mod copy;
 pub mod decode;
 mod dump;
 mod encode;
+mod failure;
 pub mod load;
 mod schema;
 pub mod widen;
@@ -27,6 +28,7 @@ pub use chunk::{Chunk, Popped};
 pub use convert::{reply_to_python, usage_from_python, usage_to_python};
 pub use dump::Writer;
 pub use encode::write_open;
+pub use failure::{failure_from_python, failure_to_python};
 
 /// How deeply JSON may be nested. Reading and writing it recurse.
 const MAX_DEPTH: usize = 512;

@@ -23,7 +23,8 @@ use liveness::{Intake, Silence};
 pub use stage::Stage;
 
 use crate::router::clock::tick_interval;
-use crate::stream::outcome::{Failure, Interruption};
+use crate::stream::failure::Failure;
+use crate::stream::outcome::Interruption;
 use crate::wire::{FrameReader, rpc};
 use crate::{Key, LoopTime, Router, Time};
 
@@ -181,7 +182,7 @@ impl Connection {
     pub fn close(&mut self, why: Interruption, router: &mut Router, now: Time) {
         self.enter(Stage::Closing);
         router.disconnect(why, now);
-        self.drop_calls(&Failure::new("was closed", None), router);
+        self.drop_calls(&Failure::new("", "was closed"), router);
     }
 
     /// Notes that the transport is gone, after its peer had read `consumed` bytes.
@@ -206,7 +207,7 @@ impl Connection {
         }
         self.enter(Stage::Gone);
         router.disconnect(why, now);
-        let loss = self.loss.get_or_insert(Failure::new(fault, None)).clone();
+        let loss = self.loss.get_or_insert(Failure::new("", fault)).clone();
         self.drop_calls(&loss, router);
         self.urgent = Vec::new();
     }
@@ -246,7 +247,7 @@ impl Connection {
         }
         // The router disconnects by itself on an oversized frame, and its user may tell it to.
         if let Some(loss) = router.loss().filter(|_| self.stage < Stage::Closing) {
-            let loss = self.loss.insert(Failure::new(loss.to_string(), None)).clone();
+            let loss = self.loss.insert(Failure::new("", loss.to_string())).clone();
             self.fail("was disconnected".into());
             self.drop_calls(&loss, router);
         }
@@ -321,7 +322,8 @@ impl Connection {
                     if call.busy_answers > 0 { "was too busy for" } else { "did not answer" };
                 let seconds = call.timeout.unwrap_or_default().as_secs_f64();
                 let fault = format!("{fault} {} within {seconds} s", call.method);
-                self.settle(request, Err(Failure { fault, reason: None, timed_out: true }));
+                let failure = Failure { code: "timed_out".into(), ..Failure::new("", fault) };
+                self.settle(request, Err(failure));
             }
             CallKey::Cancel(key) => self.cancel_settled(key, call, None),
             CallKey::Open(_) => {}

@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::calls::{Call, CallKey, CallState};
 use super::{Connection, Event, Stage};
 use crate::stream::OpenState;
-use crate::stream::outcome::{Failure, Interruption, Outcome, ProviderError};
+use crate::stream::failure::Failure;
+use crate::stream::outcome::{Interruption, Outcome};
 use crate::wire::rpc;
 use crate::{Key, Router, SenderState, Time};
 
@@ -51,8 +52,8 @@ impl Connection {
         };
         self.calls.remove(CallKey::Open(key));
         set_sent(router, key, false);
-        let failure = Failure::new(format!("was not sent {}: {fault}", rpc::OPEN), Some(reason));
-        refuse(router, key, OpenState::Refused(failure.into()), now);
+        let failure = Failure::new(reason, format!("was not sent {}: {fault}", rpc::OPEN));
+        router.refuse(key, OpenState::Refused, failure.into(), now);
         false
     }
 
@@ -64,7 +65,7 @@ impl Connection {
         router: &mut Router,
         now: Time,
     ) {
-        let state = match answer {
+        let (state, outcome) = match answer {
             Ok(result) if rpc::flag(result, "accepted") == Some(true) => {
                 // Older SDKs know nothing of a stream until its open is answered, and then run it.
                 if call.cancel_was_early {
@@ -72,17 +73,17 @@ impl Connection {
                 }
                 return router.accept(key, now);
             }
-            Ok(_) => OpenState::Declined,
-            Err(failure) if self.peer_is_leaving && is_interruption(&failure) => {
+            Ok(_) => (OpenState::Declined, Failure::declined().into()),
+            Err(failure) if self.peer_is_leaving && failure.is_interruption() => {
                 set_sent(router, key, false);
-                OpenState::Unsent
+                (OpenState::Unsent, leaving())
             }
-            Err(failure) => OpenState::Refused(failure.into()),
+            Err(failure) => (OpenState::Refused, failure.into()),
         };
         if let Some(cancel) = self.calls.get(CallKey::Cancel(key)) {
             cancel.cancel_was_early = false;
         }
-        refuse(router, key, state, now);
+        router.refuse(key, state, outcome, now);
     }
 
     /// `result` is `None` if the cancel was refused, or got no answer.
@@ -105,7 +106,7 @@ impl Connection {
             if let CallKey::Open(key) = call
                 && self.calls.get(call).is_some_and(|call| !call.is_sent())
             {
-                refuse(router, key, OpenState::Unsent, now);
+                router.refuse(key, OpenState::Unsent, leaving(), now);
             }
         }
     }
@@ -189,22 +190,6 @@ pub(super) fn set_sent(router: &mut Router, key: Key, was_sent: bool) {
     }
 }
 
-fn is_interruption(failure: &Failure) -> bool {
-    failure.reason.as_deref() == Some("provider_interrupted")
-}
-
-/// Finishes a stream whose open will not be accepted.
-fn refuse(router: &mut Router, key: Key, state: OpenState, now: Time) {
-    let Some(stream) = router.stream_mut(key).filter(|s| s.outcome().is_none()) else { return };
-    let outcome = match &state {
-        OpenState::Unsent => {
-            Interruption::Disconnected("the sidecar is shutting down".into()).into()
-        }
-        OpenState::Refused(failure) if is_interruption(failure) => {
-            Interruption::Provider(ProviderError::default()).into()
-        }
-        _ => Outcome::Failed(ProviderError::default()),
-    };
-    stream.open = state;
-    router.abort(key, outcome, now);
+fn leaving() -> Outcome {
+    Interruption::Disconnected("the sidecar is shutting down".into()).into()
 }

@@ -24,7 +24,6 @@ use crate::router::deadlines::{Deadlines, Timing};
 use crate::router::event::{Event, SenderState};
 use crate::router::ids::Ids;
 use crate::router::stats::RouterStats;
-use crate::store::cursor::ReaderStart;
 use crate::stream::chunk::Usage;
 use crate::stream::limits::Limits;
 use crate::stream::outcome::{Interruption, Outcome};
@@ -139,6 +138,14 @@ impl Router {
         }
     }
 
+    /// Finishes a stream whose open will not be accepted.
+    pub fn refuse(&mut self, key: Key, state: OpenState, outcome: Outcome, now: Time) {
+        if let Some(stream) = self.streams.get_mut(&key).filter(|s| s.outcome().is_none()) {
+            stream.open = state;
+            self.abort(key, outcome, now);
+        }
+    }
+
     /// Interrupts every unfinished stream and refuses later opens. The first loss is the one kept.
     pub fn disconnect(&mut self, loss: Interruption, now: Time) {
         let loss = self.loss.get_or_insert(loss).clone();
@@ -154,17 +161,10 @@ impl Router {
         self.finish(key, outcome, now);
     }
 
-    /// Gives a stream a usage that came in no chunk.
+    /// Gives a stream a usage that came in no chunk. One with no counts gives only a finish reason.
     pub fn set_usage(&mut self, key: Key, usage: &Usage) {
         if let Some(stream) = self.streams.get_mut(&key) {
-            stream.replace_usage(0, usage);
-        }
-    }
-
-    /// Makes a stream a reader of a kept reply, which has a cursor.
-    pub fn set_bookmark(&mut self, key: Key, bookmark: ReaderStart) {
-        if let Some(stream) = self.streams.get_mut(&key) {
-            stream.bookmark = Some(bookmark.into());
+            stream.note_usage(0, usage);
         }
     }
 

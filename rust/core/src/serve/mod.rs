@@ -27,6 +27,7 @@ const ESCAPED: usize = 6;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Agreed {
     pub max_frame_bytes: usize,
+    pub errors: bool,
     pub credit: bool,
     pub events: bool,
     pub packed: bool,

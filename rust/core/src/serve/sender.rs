@@ -1,9 +1,12 @@
 //! Numbers one stream's chunks, and says when its generator must wait.
 
+use std::mem;
+
 use super::{Outbox, PACKED_TEXT_BYTES, Ticket};
 use crate::Time;
 use crate::flow::send_credit::SendCredit;
 use crate::stream::chunk::{End, Extras, Kind};
+use crate::stream::failure::Failure;
 use crate::wire::encode::{self, ChunkHead};
 use crate::wire::packed::{self, ShortId, Slot};
 
@@ -144,14 +147,14 @@ impl Sender {
         self.awaited_ticket
     }
 
-    /// Sends the end, which needs no credit, and fills in its `last_seq`. Chunks that are still
+    /// Sends the end, which needs no credit. Chunks that are still
     /// waiting for credit are dropped.
-    pub fn end(&mut self, outbox: &mut Outbox, mut end: End, now: Time) -> Next {
+    pub fn end(&mut self, outbox: &mut Outbox, failure: Option<Failure>, now: Time) -> Next {
         self.last_seq -= self.credit.discard();
-        end.last_seq = self.last_seq;
+        let mut end = End { last_seq: self.last_seq, failure: failure.map(Box::new) };
         let start = outbox.buffer.len();
         loop {
-            encode::end(&mut outbox.buffer, &self.stream_id, &end);
+            encode::end(&mut outbox.buffer, &self.stream_id, &end, outbox.host.errors);
             if outbox.buffer.len() - start <= outbox.host.max_frame_bytes || !shorten(&mut end) {
                 break;
             }
@@ -273,12 +276,16 @@ fn middle(text: &[u8]) -> Option<usize> {
     (1..=half).rev().chain(half + 1..text.len()).find(|&index| text[index] & 0xC0 != 0x80)
 }
 
-/// Halves the longer of the end's message and code, if anything is left to cut.
+/// Makes an end smaller, unless nothing is left to cut. The error object goes first, and then half
+/// of the longest text.
 fn shorten(end: &mut End) -> bool {
-    let longer = if end.error.len() > end.details.code.len() {
-        &mut end.error
-    } else {
-        &mut end.details.code
+    let Some(Failure { message, code, r#type, param, body, .. }) = end.failure.as_deref_mut()
+    else {
+        return false;
     };
-    middle(longer.as_bytes()).map(|middle| longer.truncate(middle)).is_some()
+    if !mem::take(body).is_empty() {
+        return true;
+    }
+    let longest = [message, code, r#type, param].into_iter().max_by_key(|text| text.len());
+    longest.is_some_and(|text| middle(text.as_bytes()).map(|at| text.truncate(at)).is_some())
 }

@@ -3,7 +3,8 @@
 use super::packed::{Fields, put_number, put_text, put_usage};
 use crate::store::cursor::Cursor;
 use crate::stream::chunk::Usage;
-use crate::stream::outcome::{Interruption, Outcome, ProviderError};
+use crate::stream::failure::Failure;
+use crate::stream::outcome::{Interruption, Outcome};
 
 /// The values are the first byte of a stored ending, which the script in Redis also reads.
 #[repr(u8)]
@@ -29,7 +30,7 @@ impl StoredOutcome {
         match self.fate {
             OutcomeTag::Complete => Outcome::Complete,
             _ if !self.error.is_empty() => {
-                Outcome::Failed(ProviderError { message: self.error.clone(), ..Default::default() })
+                Outcome::Failed(Failure::of_provider(false, &*self.error).into())
             }
             OutcomeTag::Cancelled => Interruption::Cancelled.into(),
             OutcomeTag::Failed => {

@@ -1,8 +1,8 @@
 //! What a sidecar sends on a stream: chunks, then an end.
 
 use std::borrow::Cow;
-use std::time::Duration;
 
+use super::failure::Failure;
 use crate::json::wtf8::{Halves, repair};
 
 /// The protocol's integers are signed 64-bit and never negative.
@@ -129,20 +129,19 @@ pub struct ChunkError {
     pub message: String,
 }
 
+/// A sender's last word on a stream.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct End {
+    /// The seq of the last chunk, or 0 if there was none.
     pub last_seq: u64,
-    pub error: String,
-    pub interrupted: bool,
-    pub details: ErrorDetails,
+    /// `None` for a clean end.
+    pub failure: Option<Box<Failure>>,
 }
 
-/// What a provider says of its error, besides the message.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct ErrorDetails {
-    pub code: String,
-    pub status: Option<u16>,
-    pub retry_after: Option<Duration>,
+impl Usage {
+    pub fn has_counts(&self) -> bool {
+        *self != Self { finish_reason: self.finish_reason.clone(), ..Self::default() }
+    }
 }
 
 impl<'a> Chunk<'a> {

@@ -1,32 +1,31 @@
 //! Puts a whole reply together from its chunks.
 
-use crate::stream::chunk::{Chunk, Kind, ToolCall, Usage};
+use crate::stream::chunk::{Chunk, Kind, ToolCall};
 use crate::stream::pages::Pages;
 
 /// Text moves to pages in steps of this size, so a short reply needs no mapping.
 const HEAP_BYTES: usize = 64 << 10;
 
-/// A caller that already has objects for tool calls, usage and events keeps them as `C`, `U`, `E`.
+/// A caller that already has objects for tool calls and events keeps them as `C` and `E`.
 #[derive(Debug)]
-pub struct Collected<C = ToolCall, U = Usage, E = Chunk<'static>> {
+pub struct Collected<C = ToolCall, E = Chunk<'static>> {
     pub text: LongText,
     pub reasoning: LongText,
     /// The last one that is not empty.
     pub signature: String,
     /// Only complete calls.
     pub tool_calls: Vec<C>,
-    pub usage: Option<U>,
     pub events: Vec<E>,
 }
 
-impl<C, U, E> Default for Collected<C, U, E> {
+impl<C, E> Default for Collected<C, E> {
     fn default() -> Self {
-        let (text, reasoning, signature, tool_calls, usage, events) = Default::default();
-        Self { text, reasoning, signature, tool_calls, usage, events }
+        let (text, reasoning, signature, tool_calls, events) = Default::default();
+        Self { text, reasoning, signature, tool_calls, events }
     }
 }
 
-impl<C, U, E> Collected<C, U, E> {
+impl<C, E> Collected<C, E> {
     #[inline]
     pub fn add_text(&mut self, chunk: &Chunk<'_>) {
         match chunk.kind {
@@ -36,12 +35,11 @@ impl<C, U, E> Collected<C, U, E> {
         }
     }
 
-    pub fn add_extras(&mut self, kind: Kind, signature: String, call: Option<C>, usage: Option<U>) {
+    pub fn add_extras(&mut self, kind: Kind, signature: String, call: Option<C>) {
         if !signature.is_empty() {
             self.signature = signature;
         }
         self.tool_calls.extend(call.filter(|_| kind == Kind::ToolCall));
-        self.usage = usage.or(self.usage.take());
     }
 }
 
@@ -53,7 +51,7 @@ impl Collected {
             self.events.push(chunk.clone().into_owned());
         }
         if let Some(extras) = chunk.extras {
-            self.add_extras(chunk.kind, extras.signature, extras.tool_call, extras.usage);
+            self.add_extras(chunk.kind, extras.signature, extras.tool_call);
         }
     }
 }

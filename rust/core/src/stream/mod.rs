@@ -5,6 +5,7 @@
 
 pub(crate) mod chunk;
 pub(crate) mod collected;
+pub(crate) mod failure;
 pub(crate) mod limits;
 pub(crate) mod outcome;
 pub(crate) mod pages;
@@ -24,16 +25,14 @@ use crate::router::event::SenderState;
 use crate::router::stats::StreamStats;
 use crate::store::cursor::{Cursor, ReaderStart};
 use crate::stream::chunk::{Chunk, End, Usage};
+use crate::stream::failure::Failure;
 use crate::stream::limits::Limits;
-use crate::stream::outcome::{Failure, Interruption, Outcome};
+use crate::stream::outcome::{Accounting, Interruption, Outcome};
 use crate::stream::queue::{Queue, Tally};
 use crate::stream::slab::Spares;
 use crate::stream::surrogates::SurrogateJoiner;
 use crate::stream::window::{Arrival, Window};
 use crate::{LoopTime, Time};
-
-/// The stream's copy of its usage is outside every budget.
-const MAX_FINISH_REASON_CHARS: usize = 1024;
 
 /// The stream goes on, or finishes with this outcome.
 pub(crate) type Progress<T = ()> = ControlFlow<Outcome, T>;
@@ -58,7 +57,8 @@ pub enum OpenState {
     Accepted,
     /// It was answered with no.
     Declined,
-    Refused(Box<Failure>),
+    /// It was answered with an error, or could not be sent.
+    Refused,
     /// The connection went before its peer could begin the stream, so another may be asked.
     Unsent,
 }
@@ -78,8 +78,7 @@ pub struct Stream {
     /// Any end counts, even one that is refused: its sender needs no cancel.
     heard_end: bool,
     pub(crate) reader_waits: bool,
-    /// The highest-seq usage, with that seq.
-    usage: Option<(u64, Usage)>,
+    accounting: Option<Box<Accounting>>,
     stats: StreamStats,
     opened_at: Time,
     pub(crate) timers: Timers,
@@ -131,9 +130,10 @@ impl Stream {
         Continue(arrival)
     }
 
-    pub(crate) fn receive_end(&mut self, end: End) -> Progress {
+    pub(crate) fn receive_end(&mut self, mut end: End) -> Progress {
+        end.failure.iter_mut().for_each(|failure| failure.bound());
         self.heard_end = true;
-        or_interrupt(self.window.freeze(outcome::bounded(end)))?;
+        or_interrupt(self.window.freeze(end))?;
         self.check_end()
     }
 
@@ -146,15 +146,11 @@ impl Stream {
         }
     }
 
-    fn note_usage(&mut self, seq: u64, usage: &Usage) {
-        if self.usage.as_ref().is_none_or(|(highest, _)| seq > *highest) {
-            self.replace_usage(seq, usage);
+    /// Keeps the usage with the highest seq. One that came in no chunk has the seq 0.
+    pub(crate) fn note_usage(&mut self, seq: u64, usage: &Usage) {
+        if self.accounting.as_ref().is_none_or(|known| seq >= known.seq()) {
+            self.accounting = Some(Accounting::new(usage, seq).into());
         }
-    }
-
-    pub(crate) fn replace_usage(&mut self, seq: u64, usage: &Usage) {
-        let finish_reason = outcome::cut(&usage.finish_reason, MAX_FINISH_REASON_CHARS);
-        self.usage = Some((seq, Usage { finish_reason, ..*usage }));
     }
 
     #[inline(always)]
@@ -166,7 +162,7 @@ impl Stream {
         now: Time,
     ) -> Progress {
         if let Some(error) = chunk.extras.as_ref().and_then(|extras| extras.error.as_ref()) {
-            return Break(error.into());
+            return Break(Failure::from(error).into());
         }
         if let Some(value) = limits.max_queued_chunks
             && self.queue.chunks() + 1 >= value
@@ -296,8 +292,8 @@ impl Stream {
         &self.open
     }
 
-    pub fn usage(&self) -> Option<&Usage> {
-        self.usage.as_ref().map(|(_, usage)| usage)
+    pub fn accounting(&self) -> Option<&Accounting> {
+        self.accounting.as_deref()
     }
 
     pub fn stats(&self) -> &StreamStats {

@@ -1,48 +1,61 @@
-//! How a stream finishes.
+//! How a stream finishes, and what its reply cost.
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::stream::chunk::{ChunkError, End, ErrorDetails};
+use super::chunk::{End, Usage};
+use super::failure::{Failure, cut};
 
-/// What is kept of an error's message. The caller shows less, because redaction has to see what
-/// follows its cut.
-pub const MAX_ERROR_CHARS: usize = 32 << 10;
-/// Likewise for its code.
-const MAX_CODE_CHARS: usize = 2 << 10;
+/// A stream's copy of its finish reason is outside every memory budget, so it is cut to this.
+const MAX_FINISH_REASON_CHARS: usize = 1024;
 
+/// The one way in which a stream finishes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     /// Chunks `1..=last_seq` and a clean end have arrived.
     Complete,
-    Failed(ProviderError),
+    /// The provider said no.
+    Failed(Box<Failure>),
+    /// The reply was cut short, or never began.
     Interrupted(Interruption),
 }
 
-/// An error in the provider's own words, cut to a bounded length.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct ProviderError {
-    pub message: String,
-    pub details: ErrorDetails,
-}
-
-/// Why a call has no result.
+/// A reply's token counts, and why its model stopped. A stream has one copy, which it keeps beside
+/// its [`Outcome`] however it finishes: a failed reply is billed too.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Failure {
-    /// What the peer did, to follow its name. It may quote the peer.
-    pub fault: String,
-    /// The protocol's reason, if there is one.
-    pub reason: Option<String>,
-    pub timed_out: bool,
+pub struct Accounting {
+    usage: Usage,
+    /// The seq of the chunk that brought it, or 0 if it came in no chunk.
+    seq: u64,
 }
 
-impl Failure {
-    pub fn new(fault: impl Into<String>, reason: Option<&str>) -> Self {
-        Self { fault: fault.into(), reason: reason.map(Into::into), timed_out: false }
+impl Accounting {
+    pub(crate) fn new(usage: &Usage, seq: u64) -> Self {
+        let finish_reason = cut(&usage.finish_reason, MAX_FINISH_REASON_CHARS);
+        Self { usage: Usage { finish_reason, ..*usage }, seq }
+    }
+
+    pub(crate) fn seq(&self) -> u64 {
+        self.seq
+    }
+
+    /// The usage that a reader sees: `None` if all that is known is a finish reason.
+    pub fn usage(&self) -> Option<&Usage> {
+        Some(&self.usage).filter(|usage| self.seq > 0 || usage.has_counts())
+    }
+
+    pub fn finish_reason(&self) -> &str {
+        &self.usage.finish_reason
+    }
+
+    /// Both as one value, whose counts may all be 0, to be given to another stream or stored.
+    pub fn as_usage(&self) -> &Usage {
+        &self.usage
     }
 }
 
+/// Why a reply was cut short, or never began.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Interruption {
     Gap {
@@ -92,7 +105,7 @@ pub enum Interruption {
         max_frame_bytes: usize,
     },
     Cancelled,
-    Provider(ProviderError),
+    Provider(Box<Failure>),
     Busy {
         max_streams: usize,
     },
@@ -112,7 +125,7 @@ impl Interruption {
             Self::BadFrame(_) => "bad_frame",
             Self::Disconnected(_) | Self::FrameTooLarge { .. } => "disconnected",
             Self::Cancelled => "cancelled",
-            Self::Provider(_) => "provider",
+            Self::Provider(_) => Failure::PROVIDER_INTERRUPTED,
             Self::Busy { .. } | Self::PeerBusy(_) | Self::StoreFull { .. } => "busy",
         }
     }
@@ -123,7 +136,7 @@ impl fmt::Display for Interruption {
         match self {
             Self::Gap { missing, end } => {
                 write!(f, "missing chunk {missing} of {}", end.last_seq)?;
-                explain(f, &end.error)
+                explain(f, end.failure.as_ref().map_or("", |failure| &failure.message))
             }
             Self::Window { seq, next, window } => {
                 write!(f, "chunk {seq} is too far ahead of chunk {next} (Limits.window={window})")
@@ -180,10 +193,7 @@ impl fmt::Display for Interruption {
                 max_frame_bytes
             ),
             Self::Cancelled => f.write_str("cancelled by the host"),
-            Self::Provider(error) => {
-                f.write_str("interrupted by the provider")?;
-                explain(f, &error.message)
-            }
+            Self::Provider(failure) => f.write_str(&failure.message),
             Self::Busy { max_streams } => {
                 write!(f, "too many unfinished streams (Limits.max_streams={max_streams})")
             }
@@ -202,45 +212,36 @@ impl From<Interruption> for Outcome {
 }
 
 impl Outcome {
-    pub fn provider_error(&self) -> Option<&ProviderError> {
+    /// The record of why the stream did not complete, if it did not.
+    pub fn failure(&self) -> Option<Failure> {
         match self {
-            Self::Failed(error) | Self::Interrupted(Interruption::Provider(error)) => Some(error),
-            _ => None,
+            Self::Complete => None,
+            Self::Failed(failure) | Self::Interrupted(Interruption::Provider(failure)) => {
+                Some(Failure::clone(failure))
+            }
+            Self::Interrupted(why) => Some(why.into()),
+        }
+    }
+}
+
+impl From<&Interruption> for Failure {
+    fn from(why: &Interruption) -> Self {
+        Self::new(why.reason(), why.to_string())
+    }
+}
+
+impl From<Failure> for Outcome {
+    fn from(mut failure: Failure) -> Self {
+        failure.bound();
+        match failure.is_interruption() {
+            true => Interruption::Provider(failure.into()).into(),
+            false => Self::Failed(failure.into()),
         }
     }
 }
 
 impl From<&End> for Outcome {
     fn from(end: &End) -> Self {
-        let error = || ProviderError { message: end.error.clone(), details: end.details.clone() };
-        if end.interrupted {
-            Interruption::Provider(error()).into()
-        } else if end.error.is_empty() {
-            Self::Complete
-        } else {
-            Self::Failed(error())
-        }
+        end.failure.as_deref().map_or(Self::Complete, |failure| failure.clone().into())
     }
-}
-
-impl From<&ChunkError> for Outcome {
-    fn from(ChunkError { code, message }: &ChunkError) -> Self {
-        let details = ErrorDetails { code: cut(code, MAX_CODE_CHARS), ..ErrorDetails::default() };
-        let error = ProviderError { message: cut(message, MAX_ERROR_CHARS), details };
-        match code.as_str() {
-            "provider_interrupted" => Interruption::Provider(error).into(),
-            _ => Self::Failed(error),
-        }
-    }
-}
-
-/// An end is kept outside every budget, so its text is cut.
-pub(crate) fn bounded(mut end: End) -> End {
-    end.error = cut(&end.error, MAX_ERROR_CHARS);
-    end.details.code = cut(&end.details.code, MAX_CODE_CHARS);
-    end
-}
-
-pub(crate) fn cut(text: &str, max_chars: usize) -> String {
-    text[..text.char_indices().nth(max_chars).map_or(text.len(), |(at, _)| at)].to_owned()
 }

@@ -8,6 +8,7 @@ use memchr::memchr;
 use super::envelope::{CHUNK_METHOD, END_METHOD};
 use crate::json::{write_int, write_string};
 use crate::stream::chunk::{End, Extras, Kind, ToolCall, Usage};
+use crate::stream::failure::Failure;
 
 /// What every chunk frame of one stream starts with, rendered once.
 #[derive(Clone, Debug)]
@@ -53,22 +54,41 @@ pub fn chunk(
     write(out, "}}}\n");
 }
 
-/// Appends an end. Its details must be empty unless the host has agreed to take them.
-pub fn end(out: &mut Vec<u8>, stream_id: &[u8], end: &End) {
+/// Appends an end. The failure's details are left out unless `with_details`, as a host without
+/// seqlane's extensions refuses them.
+pub fn end(out: &mut Vec<u8>, stream_id: &[u8], end: &End, with_details: bool) {
     begin(out, END_METHOD, stream_id);
     int(out, r#","lastSeq":"#, end.last_seq);
-    optional_string(out, r#","error":"#, &end.error);
-    if end.interrupted {
-        write(out, r#","interrupted":true"#);
-    }
-    optional_string(out, r#","code":"#, &end.details.code);
-    if let Some(status) = end.details.status {
-        int(out, r#","status":"#, status.into());
-    }
-    if let Some(delay) = end.details.retry_after {
-        write(out, &format!(r#","retryAfter":{}"#, delay.as_secs_f64()));
+    if let Some(failure) = &end.failure {
+        if failure.is_interruption() {
+            optional_string(out, r#","error":"#, &failure.message);
+            write(out, r#","interrupted":true"#);
+        } else {
+            // With no words, the end would read as clean.
+            let words = Some(&*failure.message).filter(|words| !words.is_empty());
+            string(out, r#","error":"#, words.unwrap_or("failed"));
+        }
+        if with_details {
+            write_details(out, failure);
+        }
     }
     write(out, "}}\n");
+}
+
+fn write_details(out: &mut Vec<u8>, failure: &Failure) {
+    optional_string(out, r#","code":"#, &failure.code);
+    optional_string(out, r#","type":"#, &failure.r#type);
+    if let Some(status) = failure.status {
+        int(out, r#","status":"#, status.into());
+    }
+    if let Some(delay) = failure.retry_after {
+        write(out, &format!(r#","retryAfter":{}"#, delay.as_secs_f64()));
+    }
+    optional_string(out, r#","param":"#, &failure.param);
+    optional_string(out, r#","body":"#, &failure.body);
+    if let Some(is_public) = failure.is_public {
+        write(out, if is_public { r#","public":true"# } else { r#","public":false"# });
+    }
 }
 
 fn begin(out: &mut Vec<u8>, method: &str, stream_id: &[u8]) {

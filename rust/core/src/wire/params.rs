@@ -7,7 +7,8 @@ use super::chunk_fields::ChunkFields;
 use super::fields::{self, Buffers, Fault, Field};
 use super::typos::{self, Hint};
 use crate::json::{Malformed, Reader, Scratch, Type};
-use crate::stream::chunk::{Chunk, End, ErrorDetails};
+use crate::stream::chunk::{Chunk, End};
+use crate::stream::failure::Failure;
 
 #[derive(Default)]
 pub(super) struct Params<'a> {
@@ -18,9 +19,8 @@ pub(super) struct Params<'a> {
     last_seq: Field<u64>,
     error: Field<String>,
     interrupted: Field<bool>,
-    code: Field<String>,
-    status: Field<u64>,
-    retry_after: Field<f64>,
+    /// The fields that the `errors` extension adds to an end. Nearly every frame has none.
+    details: Option<Box<Failure>>,
     has_unknown_key: bool,
     /// Empty if the JSON broke off.
     json: &'a str,
@@ -65,9 +65,9 @@ impl<'a> Params<'a> {
             "lastSeq" => self.last_seq = fields::int(reader)?,
             "error" => self.error = fields::string(reader, scratch)?,
             "interrupted" => self.interrupted = fields::boolean(reader)?,
-            "code" => self.code = fields::string(reader, scratch)?,
-            "status" => self.status = fields::int(reader)?,
-            "retryAfter" => self.retry_after = fields::float(reader)?,
+            "code" | "type" | "status" | "retryAfter" | "param" | "body" | "public" => {
+                read_detail(key, reader, scratch, self.details.get_or_insert_default())?;
+            }
             _ => self.has_unknown_key |= fields::raw(reader)?.is_some(),
         }
         Ok(())
@@ -113,22 +113,37 @@ impl<'a> Params<'a> {
     }
 
     pub fn take_end(&mut self) -> Result<End, Fault> {
-        Ok(End {
-            last_seq: self.last_seq.valid().ok_or("lastSeq is not an integer from 0 to 2^63-1")?,
-            error: self.error.take().or_default().ok_or("the end's error is not a string")?,
-            interrupted: self.interrupted.or_default().ok_or("interrupted is not a boolean")?,
-            details: self.take_details(),
-        })
+        let last_seq = self.last_seq.valid().ok_or("lastSeq is not an integer from 0 to 2^63-1")?;
+        let error = self.error.take().or_default().ok_or("the end's error is not a string")?;
+        let interrupted = self.interrupted.or_default().ok_or("interrupted is not a boolean")?;
+        let failure = (interrupted || !error.is_empty()).then(|| {
+            let Failure { reason, message, .. } = Failure::of_provider(interrupted, error);
+            Box::new(Failure { reason, message, ..*self.details.take().unwrap_or_default() })
+        });
+        Ok(End { last_seq, failure })
     }
+}
 
-    /// A malformed detail is dropped, so that the error itself still gets through.
-    fn take_details(&mut self) -> ErrorDetails {
-        let status = self.status.valid().and_then(|status| status.try_into().ok());
-        let seconds = self.retry_after.valid();
-        ErrorDetails {
-            code: self.code.take().valid().unwrap_or_default(),
-            status,
-            retry_after: seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
+/// Reads one detail of a failure. A malformed one is dropped, so that the error still gets through.
+#[cold]
+fn read_detail(
+    key: &str,
+    reader: &mut Reader<'_>,
+    scratch: &mut Scratch,
+    failure: &mut Failure,
+) -> Result<(), Malformed> {
+    let mut text = |reader| Ok(fields::string(reader, scratch)?.valid().unwrap_or_default());
+    match key {
+        "code" => failure.code = text(reader)?,
+        "type" => failure.r#type = text(reader)?,
+        "param" => failure.param = text(reader)?,
+        "body" => failure.body = text(reader)?,
+        "status" => failure.status = fields::int(reader)?.valid().and_then(|n| n.try_into().ok()),
+        "public" => failure.is_public = fields::boolean(reader)?.valid(),
+        _ => {
+            let seconds = fields::float(reader)?.valid();
+            failure.retry_after = seconds.and_then(|n| Duration::try_from_secs_f64(n).ok());
         }
     }
+    Ok(())
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::Envelope;
 use crate::json::{self, Malformed, Number, Reader, Scratch, Type, write_int, write_string};
-use crate::stream::outcome::{Failure, MAX_ERROR_CHARS, cut};
+use crate::stream::failure::{Failure, MAX_ERROR_CHARS, cut};
 
 pub const OPEN: &str = "extension/provider/stream/open";
 pub const CANCEL: &str = "extension/provider/stream/cancel";
@@ -51,13 +51,6 @@ pub fn stream_params(stream_id: &str, limit: Option<u64>) -> Vec<u8> {
     params
 }
 
-/// Appends an answer. `id` and `result` are JSON text.
-pub fn write_answer(out: &mut Vec<u8>, id: &[u8], result: &[u8]) {
-    for part in [br#"{"jsonrpc":"2.0","id":"#, id, br#","result":"#, result, b"}\n"] {
-        out.extend_from_slice(part);
-    }
-}
-
 /// Appends the answer that refuses a request. `id` is JSON text, and `message` is WTF-8.
 pub fn write_refusal(out: &mut Vec<u8>, id: &[u8], reason: &str, message: &[u8]) {
     let code = match reason {
@@ -95,13 +88,13 @@ impl<'a> Answer<'a> {
             let reason = error.reason();
             let label = reason.or(error.code.as_deref()).unwrap_or("no code");
             let fault = format!("refused {method} ({label}): {}", error.message);
-            return Self::Failed(Failure::new(fault, reason));
+            return Self::Failed(Failure::new(reason.unwrap_or_default().to_owned(), fault));
         }
         match envelope.result {
             Some(result @ [b'{', ..]) => Self::Result(result),
             _ => Self::Failed(Failure::new(
+                "protocol_error",
                 format!("answered {method} with neither a result nor an error"),
-                Some("protocol_error"),
             )),
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use seqlane_core::wire::Buffers;
 use seqlane_core::wire::encode::{self, ChunkHead};
 use seqlane_core::wire::general::{self, Frame};
-use seqlane_core::{Chunk, End, ErrorDetails, Extras, Kind, MAX_INT, ToolCall, Usage, is_blank};
+use seqlane_core::{Chunk, End, Extras, Failure, Kind, MAX_INT, ToolCall, Usage, is_blank};
 use serde_json::{Value, json};
 
 use super::json::as_wtf8;
@@ -72,16 +72,23 @@ fn chunk_round_trips(id: &str, seq: u64, kind: Kind, text: &[u8], extras: &Extra
 
 fn end_round_trips(id: &str, end: End) {
     let mut out = Vec::new();
-    encode::end(&mut out, id.as_bytes(), &end);
+    encode::end(&mut out, id.as_bytes(), &end, true);
+    let failure = end.failure.clone().unwrap_or_default();
     let optional = json!({
-        "error": end.error,
-        "interrupted": end.interrupted,
-        "code": end.details.code,
-        "status": end.details.status,
+        "error": failure.message,
+        "interrupted": failure.is_interruption(),
+        "code": failure.code,
+        "type": failure.r#type,
+        "status": failure.status,
+        "param": failure.param,
+        "body": failure.body,
     });
     let mut params = with(json!({"streamId": id, "lastSeq": end.last_seq}), optional);
-    if let Some(delay) = end.details.retry_after {
+    if let Some(delay) = failure.retry_after {
         params["retryAfter"] = delay.as_secs_f64().to_string().parse().unwrap();
+    }
+    if let Some(is_public) = failure.is_public {
+        params["public"] = is_public.into();
     }
     assert_frame(one_line(&out), "end", params);
     let expected = (Frame::End { id: id.into(), end }, None);
@@ -141,13 +148,21 @@ impl Source<'_> {
     }
 
     fn end(&mut self) -> End {
-        let details = ErrorDetails {
-            code: self.optional(Self::string).unwrap_or_default(),
+        let (is_interruption, message) = (self.optional(|_| ()).is_some(), self.string());
+        let has_failed = is_interruption || !message.is_empty();
+        let [code, r#type, param, body] =
+            [(); 4].map(|()| self.optional(Self::string).unwrap_or_default());
+        let failure = Failure {
+            code,
+            r#type,
             status: self.optional(|source| 100 + (source.int() % 500) as u16),
             retry_after: self.optional(|source| Duration::from_micros(source.int() % (1 << 36))),
+            param,
+            body,
+            is_public: self.optional(|source| source.int() % 2 == 0),
+            ..Failure::of_provider(is_interruption, message)
         };
-        let interrupted = self.optional(|_| ()).is_some();
-        End { last_seq: self.int(), error: self.string(), interrupted, details }
+        End { last_seq: self.int(), failure: has_failed.then(|| failure.into()) }
     }
 
     fn optional<T>(&mut self, make: impl FnOnce(&mut Self) -> T) -> Option<T> {

@@ -2,8 +2,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use seqlane_core::{
-    Chunk, End, Event, Extras, Interruption, Key, Kind, Limits, Outcome, Readiness, Router, Time,
-    Timing,
+    Chunk, End, Event, Extras, Failure, Interruption, Key, Kind, Limits, Outcome, Readiness,
+    Router, Time, Timing,
 };
 
 /// How a stream's reader takes its chunks.
@@ -111,8 +111,9 @@ fn play(
         52 => _ = router.pause_gathering(key),
         53 if argument < 64 => router.lift_read_ahead(),
         53..58 => {
-            let end = End { last_seq: near_next, interrupted: argument > 240, ..End::default() };
-            ledger.clean_ends.extend((!end.interrupted).then_some(end.last_seq));
+            let failure = (argument > 240).then(|| Failure::of_provider(true, "").into());
+            let end = End { last_seq: near_next, failure };
+            ledger.clean_ends.extend(end.failure.is_none().then_some(end.last_seq));
             router.route_end(id.as_bytes(), end, *now);
         }
         58..62 => {

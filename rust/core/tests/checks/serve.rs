@@ -3,7 +3,7 @@
 use seqlane_core::json::{Malformed, Reader};
 use seqlane_core::serve::{Agreed, Outbox, Outgoing, Sender, Wait};
 use seqlane_core::wire::{Body, FrameReader, Request, RequestHandler, RequestReader};
-use seqlane_core::{End, Event, Key, Kind, Outcome, Router, Time};
+use seqlane_core::{Event, Key, Kind, Outcome, Router, Time};
 use serde_json::Value;
 
 /// A message's method and params, or what is wrong with it.
@@ -111,7 +111,7 @@ pub fn packed_chunks_arrive(script: &[u8]) {
     (0..3).for_each(|_| deliver(&mut outbox, &mut senders, usize::MAX));
     for (sender, waits) in &mut senders {
         assert!(!*waits, "a stream whose reader reads was never granted more");
-        sender.end(&mut outbox, End::default(), Time::ZERO);
+        sender.end(&mut outbox, None, Time::ZERO);
     }
     deliver(&mut outbox, &mut senders, usize::MAX);
     assert_eq!(read, yielded);

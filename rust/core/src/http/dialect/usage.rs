@@ -54,12 +54,12 @@ impl UsageCounter {
         }
     }
 
-    /// The usage, if there is one and it has changed since the last call.
+    /// The usage, if it has changed since the last call. It may have only a finish reason.
     pub fn take_news(&mut self, dialect: Dialect) -> Option<Usage> {
         if !std::mem::take(&mut self.has_news) {
             return None;
         }
-        let counts = self.counts?;
+        let counts = self.counts.unwrap_or_default();
         let sum = |parts: &[Option<u64>]| {
             parts.iter().flatten().fold(0, |sum: u64, part| (sum + part).min(MAX_INT))
         };

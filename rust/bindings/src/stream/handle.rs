@@ -160,7 +160,7 @@ impl NativeStream {
     /// The highest-seq usage received, read or not. It survives a cancel.
     #[getter]
     fn usage(&self, py: Python<'_>) -> PyResult<Option<Py<PyAny>>> {
-        let usage = self.inspect(|stream| stream.usage().cloned())?;
+        let usage = self.inspect(|stream| stream.accounting()?.usage().cloned())?;
         usage.map(|usage| values::usage_to_python(py, usage)).transpose()
     }
 
