@@ -3,6 +3,7 @@
 import enum
 from dataclasses import dataclass, field
 
+from .pickles import added_fields
 from .schema import validate
 
 
@@ -33,9 +34,13 @@ class ChunkError:
         validate(self, ChunkError)
 
 
+@added_fields("cache_write_tokens")
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Usage:
-    """A reply's token counts, and why the model stopped."""
+    """A reply's token counts, and why the model stopped.
+
+    `cache_write_tokens` are among `cache_miss_tokens`.
+    """
 
     prompt_tokens: int = 0
     completion_tokens: int = 0
@@ -44,6 +49,7 @@ class Usage:
     cache_miss_tokens: int = 0
     reasoning_tokens: int = 0
     finish_reason: str = ""
+    cache_write_tokens: int = 0
 
     def __post_init__(self) -> None:
         validate(self, Usage)

@@ -48,7 +48,9 @@ impl Classes {
             request: class("Request", camel_case, |name| {
                 matches!(name, "messages" | "tools" | "max_tokens")
             })?,
-            usage: class("Usage", camel_case, |name| name != "finish_reason")?,
+            usage: class("Usage", camel_case, |name| {
+                !matches!(name, "finish_reason" | "cache_write_tokens")
+            })?,
             open_params: class("OpenParams", camel_case, |name| name == "seq_base")?,
             descriptor: class("Descriptor", camel_case, |_| false)?,
             chunk_error: class("ChunkError", camel_case, |_| false)?,

@@ -61,6 +61,7 @@ pub fn usage_to_python(py: Python<'_>, usage: Usage) -> PyResult<Py<PyAny>> {
         count(usage.cache_miss_tokens),
         count(usage.reasoning_tokens),
         text(py, &usage.finish_reason)?,
+        count(usage.cache_write_tokens),
     ];
     classes(py)?.usage.trusted(py, fields)
 }
@@ -76,6 +77,7 @@ pub fn usage_from_python(usage: &Bound<'_, PyAny>) -> PyResult<Usage> {
         cache_miss_tokens: count(4)?,
         reasoning_tokens: count(5)?,
         finish_reason: string(&class.get(usage, 6)?)?,
+        cache_write_tokens: count(7)?,
     })
 }
 

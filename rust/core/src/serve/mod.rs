@@ -6,9 +6,10 @@
 mod pacer;
 mod sender;
 
+use std::borrow::Cow;
 use std::ops::Range;
 
-use crate::Time;
+use crate::{Extras, Time};
 use pacer::Pacer;
 pub use pacer::Ticket;
 pub use sender::{MAX_SHARES, Next, Outgoing, Sender, TooLarge, Wait};
@@ -31,6 +32,17 @@ pub struct Agreed {
     pub credit: bool,
     pub events: bool,
     pub packed: bool,
+}
+
+impl Agreed {
+    /// `extras` without the one count that a Go host does not know, and would refuse.
+    fn readable<'a>(&self, extras: &'a Extras) -> Cow<'a, Extras> {
+        let mut extras = Cow::Borrowed(extras);
+        if !self.errors && extras.usage.is_some() {
+            extras.to_mut().usage.iter_mut().for_each(|usage| usage.cache_write_tokens = 0);
+        }
+        extras
+    }
 }
 
 /// The frames of one connection that are not yet written.

@@ -224,12 +224,13 @@ impl Sender {
         now: Time,
     ) -> Result<(), TooLarge> {
         let Outgoing { kind, text, extras } = chunk;
+        let extras = extras.map(|extras| outbox.host.readable(extras));
         if text.len() > outbox.host.max_frame_bytes {
             return self.split(outbox, chunk, now);
         }
         let start = outbox.buffer.len();
         let head = self.head.get_or_insert_with(|| ChunkHead::new(&self.stream_id));
-        encode::chunk(&mut outbox.buffer, head, self.last_seq + 1, kind, text, extras);
+        encode::chunk(&mut outbox.buffer, head, self.last_seq + 1, kind, text, extras.as_deref());
         let frame_bytes = outbox.buffer.len() - start;
         if frame_bytes > outbox.host.max_frame_bytes {
             outbox.buffer.truncate(start);

@@ -214,6 +214,7 @@ impl<'a> Fields<'a> {
                 total_tokens: fields.number()?,
                 cache_hit_tokens: fields.number()?,
                 cache_miss_tokens: fields.number()?,
+                cache_write_tokens: 0,
                 reasoning_tokens: fields.number()?,
                 finish_reason: fields.text()?.into(),
             })

@@ -119,6 +119,8 @@ pub struct Usage {
     pub total_tokens: u64,
     pub cache_hit_tokens: u64,
     pub cache_miss_tokens: u64,
+    /// The part of `cache_miss_tokens` that the provider wrote to its cache.
+    pub cache_write_tokens: u64,
     pub reasoning_tokens: u64,
     pub finish_reason: String,
 }

@@ -5,13 +5,14 @@ use super::typos::{self, Hint};
 use crate::json::{Malformed, Reader, Scratch, Type};
 use crate::stream::chunk::{ChunkError, ToolCall, Usage, is_blank};
 
-const COUNTS: [&str; 6] = [
+const COUNTS: [&str; 7] = [
     "promptTokens",
     "completionTokens",
     "totalTokens",
     "cacheHitTokens",
     "cacheMissTokens",
     "reasoningTokens",
+    "cacheWriteTokens",
 ];
 
 pub(super) fn tool_call(
@@ -60,7 +61,7 @@ pub(super) fn usage(
     if !reader.is_next(Type::Object) {
         return fields::mismatch(reader);
     }
-    let (mut counts, mut finish_reason) = ([Field::Absent; 6], Field::Absent);
+    let (mut counts, mut finish_reason) = ([Field::Absent; 7], Field::Absent);
     let (start, mut has_unknown_key) = (reader.offset(), false);
     reader.begin_object()?;
     while let Some(key) = reader.next_field(&COUNTS)? {
@@ -72,7 +73,7 @@ pub(super) fn usage(
             has_unknown_key |= fields::raw(reader)?.is_some();
         }
     }
-    let [prompt, completion, total, cache_hit, cache_miss, reasoning] = counts;
+    let [prompt, completion, total, cache_hit, cache_miss, reasoning, cache_write] = counts;
     let stands_in = |is_present: bool, names| {
         has_unknown_key && !is_present && typos::has_stand_in(reader.since(start), names)
     };
@@ -90,6 +91,7 @@ pub(super) fn usage(
             total_tokens: total.or_default()?,
             cache_hit_tokens: cache_hit.or_default()?,
             cache_miss_tokens: cache_miss.or_default()?,
+            cache_write_tokens: cache_write.or_default()?,
             reasoning_tokens: reasoning.or_default()?,
             finish_reason: finish_reason.or_default()?,
         })

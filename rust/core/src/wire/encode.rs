@@ -126,6 +126,9 @@ fn usage(out: &mut Vec<u8>, usage: &Usage) {
     int(out, r#","cacheHitTokens":"#, usage.cache_hit_tokens);
     int(out, r#","cacheMissTokens":"#, usage.cache_miss_tokens);
     int(out, r#","reasoningTokens":"#, usage.reasoning_tokens);
+    if usage.cache_write_tokens > 0 {
+        int(out, r#","cacheWriteTokens":"#, usage.cache_write_tokens);
+    }
     optional_string(out, r#","finishReason":"#, &usage.finish_reason);
     out.push(b'}');
 }

@@ -140,6 +140,7 @@ impl Source<'_> {
                 total_tokens: source.int(),
                 cache_hit_tokens: source.int(),
                 cache_miss_tokens: source.int(),
+                cache_write_tokens: 0,
                 reasoning_tokens: source.int(),
                 finish_reason: source.string(),
             }),

@@ -75,6 +75,7 @@ impl UsageCounter {
             total_tokens: sum(&[Some(prompt_tokens), counts.output]).max(sum(&[counts.total])),
             cache_hit_tokens: counts.cache_hit.unwrap_or_default(),
             cache_miss_tokens: counts.cache_miss.max(not_hit).unwrap_or_default(),
+            cache_write_tokens: counts.cache_write.unwrap_or_default(),
             reasoning_tokens: counts.reasoning.unwrap_or_default(),
             finish_reason: self.finish_reason.clone(),
         })
