@@ -7,8 +7,8 @@ use std::iter;
 use std::time::Duration;
 
 use seqlane_core::{
-    Chunk, End, Event, Extras, Interruption, Kind, Limits, Outcome, Router, SenderState, Tally,
-    Time, Timing,
+    Chunk, End, Event, Extras, Interruption, Kind, Limits, Outcome, ReadCounts, Router,
+    SenderState, Time, Timing,
 };
 
 /// A timer that a frame starts runs from the next tick.
@@ -190,7 +190,7 @@ fn a_reader_that_loses_a_chunk_never_sees_a_clean_end() {
     send(&mut router, 1, "only", at(0));
     router.route_end(b"a", End { last_seq: 1, ..End::default() }, at(0));
     router.pop(0, |_| ());
-    router.report_lost_chunks(0, Tally::ONE, at(0));
+    router.report_lost_chunks(0, ReadCounts::ONE, at(0));
     assert_eq!((reason(&router), router.stream(0).unwrap().delivered()), (Some("overflow"), 0));
 }
 
@@ -213,9 +213,9 @@ fn a_deep_backlog_reads_back_whole_in_both_ways() {
 
     let (mut router, mut gathered) = (filled(), String::new());
     while router.stats().backlog_bytes > 0 {
-        router.gather(0);
+        router.collect(0);
     }
-    router.take_reply(0).text.drain(|piece| gathered += piece);
+    router.take_collected(0).text.drain(|piece| gathered += piece);
     assert!(gathered == texts.concat());
 }
 

@@ -126,7 +126,7 @@ impl Read {
     #[inline(always)]
     fn leave(&self, stream: &NativeStream) {
         if self.mode == Mode::Collect {
-            stream.access.reserve(take::pause_gathering(stream));
+            stream.access.reserve(take::pause_collecting(stream));
         }
         stream.access.leave();
     }
@@ -158,7 +158,7 @@ impl Read {
             Mode::Batch => take::batch(py, stream),
             Mode::Text => take::text(py, stream),
             Mode::Events => take::events(py, stream),
-            _ => Ok(take::gather(stream)),
+            _ => Ok(take::collect(stream)),
         };
         let Taken { item, has_events } = taken.inspect_err(|_| drop(stream.dispatch(py)))?;
         stream.left_events.store(has_events, Relaxed);

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList};
 use seqlane_core::http::sse;
-use seqlane_core::{Cursor, Router, Stream, Tally};
+use seqlane_core::{Cursor, ReadCounts, Router, Stream};
 
 use super::handle::NativeStream;
 use crate::SlimResult;
@@ -33,14 +33,15 @@ pub fn chunk(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
         let router = &mut stream.table().lock().router;
         (router.pop(stream.key, |chunk| Popped::new(py, chunk)), router.has_events())
     };
-    let item = popped.map(|popped| or_report_lost(stream, Tally::ONE, || popped.into_chunk(py)));
+    let item =
+        popped.map(|popped| or_report_lost(stream, ReadCounts::ONE, || popped.into_chunk(py)));
     Ok(Taken { item: item.transpose()?, has_events })
 }
 
 #[inline(never)]
 pub fn batch(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
     let (mut popped, mut bytes) = (Vec::new(), 0);
-    let (tally, has_events) = counted(stream, |router| {
+    let (counts, has_events) = counted(stream, |router| {
         while popped.len() < PIECE_CHUNKS
             && bytes < PIECE_BYTES
             && let Some((size, chunk)) =
@@ -58,14 +59,14 @@ pub fn batch(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
         }
         SlimResult::Ok(list.into_any().unbind())
     };
-    let item = (tally.taken > 0).then(|| or_report_lost(stream, tally, build));
+    let item = (counts.taken > 0).then(|| or_report_lost(stream, counts, build));
     Ok(Taken { item: item.transpose()?, has_events })
 }
 
 #[inline(never)]
 pub fn text(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
     let (mut merged, mut whole_piece) = (String::new(), None);
-    let (tally, has_events) = counted(stream, |router| {
+    let (counts, has_events) = counted(stream, |router| {
         router.pop_text(stream.key, |text| {
             if merged.is_empty() && text.len() >= PIECE_BYTES {
                 whole_piece = Some(exact_str(py, text));
@@ -77,14 +78,14 @@ pub fn text(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
     });
     let item = whole_piece.or_else(|| (!merged.is_empty()).then(|| exact_str(py, &merged)));
     let item =
-        item.map(|text| or_report_lost(stream, tally, || text.ok_or_else(|| PyErr::fetch(py))));
+        item.map(|text| or_report_lost(stream, counts, || text.ok_or_else(|| PyErr::fetch(py))));
     Ok(Taken { item: item.transpose()?.map(|text| text.into_any().unbind()), has_events })
 }
 
 #[inline(never)]
 pub fn events(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
     let mut out = Vec::new();
-    let (tally, has_events) = counted(stream, |router| {
+    let (counts, has_events) = counted(stream, |router| {
         let Some(core) = router.stream(stream.key) else { return };
         let mut id = core.cursor(false).map(|cursor| Cursor { is_past_failure: false, ..cursor });
         out.reserve(core.backlog_bytes().min(EVENT_PIECE_BYTES) * 5 / 4);
@@ -102,36 +103,37 @@ pub fn events(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
             Ok(())
         })
     };
-    let item = (tally.taken > 0).then(|| or_report_lost(stream, tally, build));
+    let item = (counts.taken > 0).then(|| or_report_lost(stream, counts, build));
     Ok(Taken { item: item.transpose()?.map(|bytes| bytes.into_any().unbind()), has_events })
 }
 
 /// Gives nothing: the chunks go to the reply.
-pub fn gather(stream: &NativeStream) -> Taken {
-    Taken { item: None, has_events: counted(stream, |router| router.gather(stream.key)).1 }
+pub fn collect(stream: &NativeStream) -> Taken {
+    Taken { item: None, has_events: counted(stream, |router| router.collect(stream.key)).1 }
 }
 
 /// Says whether any chunk has been gathered.
 #[inline(never)]
-pub fn pause_gathering(stream: &NativeStream) -> bool {
-    stream.table().lock().router.pause_gathering(stream.key)
+pub fn pause_collecting(stream: &NativeStream) -> bool {
+    stream.table().lock().router.pause_collecting(stream.key)
 }
 
 /// The `Reply` that has been gathered.
 pub fn reply(py: Python<'_>, stream: &NativeStream) -> PyResult<Py<PyAny>> {
-    let reply = stream.table().lock().router.take_reply(stream.key);
+    let reply = stream.table().lock().router.take_collected(stream.key);
     let accounting = stream.inspect(|core| core.accounting().cloned())?;
-    or_report_lost(stream, Tally::ALL, || values::reply_to_python(py, reply, accounting))
+    or_report_lost(stream, ReadCounts::ALL, || values::reply_to_python(py, reply, accounting))
 }
 
 /// Runs a read of many chunks. Returns what it took, and whether it caused events.
-fn counted(stream: &NativeStream, read: impl FnOnce(&mut Router)) -> (Tally, bool) {
+fn counted(stream: &NativeStream, read: impl FnOnce(&mut Router)) -> (ReadCounts, bool) {
     stream.turn.look_next_time();
     let router = &mut stream.table().lock().router;
-    let tally = |router: &Router| router.stream(stream.key).map(Stream::tally).unwrap_or_default();
-    let before = tally(router);
+    let counts =
+        |router: &Router| router.stream(stream.key).map(Stream::read_counts).unwrap_or_default();
+    let before = counts(router);
     read(router);
-    (tally(router).without(before), router.has_events())
+    (counts(router).without(before), router.has_events())
 }
 
 /// The chunks have left the queue. So if `build` fails or panics, the stream must not go on as if
@@ -139,10 +141,10 @@ fn counted(stream: &NativeStream, read: impl FnOnce(&mut Router)) -> (Tally, boo
 #[inline(always)]
 fn or_report_lost<T, E>(
     stream: &NativeStream,
-    tally: Tally,
+    counts: ReadCounts,
     build: impl FnOnce() -> Result<T, E>,
 ) -> Result<T, E> {
-    struct Unbuilt<'a>(&'a NativeStream, Tally);
+    struct Unbuilt<'a>(&'a NativeStream, ReadCounts);
 
     impl Drop for Unbuilt<'_> {
         #[cold]
@@ -152,6 +154,6 @@ fn or_report_lost<T, E>(
         }
     }
 
-    let unbuilt = Unbuilt(stream, tally);
+    let unbuilt = Unbuilt(stream, counts);
     build().inspect(|_| mem::forget(unbuilt))
 }

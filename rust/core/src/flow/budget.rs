@@ -1,4 +1,5 @@
-//! What flow control has promised out of `max_total_bytes`.
+//! The memory budget that a router's streams share: what flow control has promised out of
+//! `max_total_bytes`, and which stream to evict when that is passed.
 //!
 //! Credit cannot be taken back, so it counts against the budget from its grant. A stream's last
 //! chunk can be of any size, so room is set aside for one like its largest.
@@ -16,6 +17,8 @@ pub(crate) struct Reservation {
     pub overdraft: usize,
 }
 
+/// What has been reserved for all streams, and which of them wait for room.
+///
 /// Invariant: while senders keep to their credit, the backlog is at most `max_total_bytes` plus
 /// `reserved.overdraft`.
 #[derive(Debug, Default)]
@@ -35,5 +38,39 @@ impl Budget {
         self.reserved.promised = self.reserved.promised - reservation.promised + new.promised;
         self.reserved.overdraft = self.reserved.overdraft - reservation.overdraft + new.overdraft;
         *reservation = new;
+    }
+}
+
+/// Finds the stream with the largest backlog, at almost no cost for each chunk.
+///
+/// Streams are ordered by an upper bound on their backlog. Each keeps its own bound, which is 0
+/// while it is not listed.
+#[derive(Debug, Default)]
+pub(crate) struct Backlogs(BTreeSet<(usize, Key)>);
+
+impl Backlogs {
+    const SMALLEST_BOUND: usize = 1 << 10;
+
+    /// To be called when a backlog has grown. The bound doubles, so it seldom has to move.
+    #[inline]
+    pub fn cover(&mut self, key: Key, bound: &mut usize, backlog: usize) {
+        if backlog > *bound {
+            self.set(key, bound, backlog.saturating_mul(2).max(Self::SMALLEST_BOUND));
+        }
+    }
+
+    #[cold]
+    pub fn set(&mut self, key: Key, bound: &mut usize, value: usize) {
+        self.0.remove(&(*bound, key));
+        *bound = value;
+        if value > 0 {
+            self.0.insert((value, key));
+        }
+    }
+
+    /// This stream's backlog is the largest if it equals its bound. If not, lower the bound to it
+    /// and ask again.
+    pub fn candidate(&self) -> Option<Key> {
+        self.0.last().map(|(_, key)| *key)
     }
 }

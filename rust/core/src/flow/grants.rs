@@ -5,12 +5,12 @@
 //! - A waiting reader is always granted one more chunk, so no stream can hold up another.
 
 use crate::Key;
+use crate::Limits;
 use crate::flow::budget::Reservation;
 use crate::flow::recv_credit::RecvCredit;
+use crate::router::Event;
 use crate::router::Router;
-use crate::router::event::Event;
 use crate::stream::Stream;
-use crate::stream::limits::Limits;
 
 /// What a byte of credit may add to a backlog: a tiny chunk that is more than text takes nearly
 /// three times its frame.
@@ -35,11 +35,11 @@ impl Router {
     /// if there is no room. With `read_ahead_bytes`, it also stays that close to its reader.
     pub fn control_flow(&mut self, key: Key, read_ahead_bytes: Option<usize>) -> Option<u64> {
         let stream = self.streams.get_mut(&key).filter(|stream| stream.outcome().is_none())?;
-        if stream.credit.is_none() {
-            stream.credit = Some(RecvCredit::new(read_ahead_bytes));
+        if stream.flow.credit.is_none() {
+            stream.flow.credit = Some(RecvCredit::new(read_ahead_bytes));
             self.review(key, self.even_share() / FIRST_GRANT_DIVISOR);
         }
-        Some(self.streams.get(&key)?.credit.as_ref()?.limit())
+        Some(self.streams.get(&key)?.flow.credit.as_ref()?.limit())
     }
 
     /// The limit to send after an [`Event::CreditDue`], if there is a higher one.
@@ -54,7 +54,7 @@ impl Router {
     /// Lets every unfinished stream run on into the budgets without waiting for its reader.
     pub fn lift_read_ahead(&mut self) {
         for key in self.unfinished() {
-            if let Some(credit) = self.streams.get_mut(&key).and_then(|s| s.credit.as_mut())
+            if let Some(credit) = self.streams.get_mut(&key).and_then(|s| s.flow.credit.as_mut())
                 && credit.read_ahead.take().is_some()
                 && credit.announce()
             {
@@ -68,11 +68,11 @@ impl Router {
         let (free, reserve) = (self.free_bytes(), self.reserve_bytes());
         let stream = self.streams.get_mut(&key)?;
         let (backlog, reader_waits) = (stream.backlog_bytes(), stream.reader_waits);
-        let last_chunk = stream.expected_chunk(self.budget.recent_chunk);
+        let last_chunk = stream.flow.expected_chunk(self.budget.recent_chunk);
         let own_room = room_in(stream, last_chunk, &self.limits);
         let free =
-            (free + stream.reservation.promised as i128 - last_chunk as i128).max(0) as usize;
-        let credit = stream.credit.as_mut()?;
+            (free + stream.flow.reservation.promised as i128 - last_chunk as i128).max(0) as usize;
+        let credit = stream.flow.credit.as_mut()?;
 
         credit.begin_review();
         self.budget.starved.remove(&key);
@@ -92,8 +92,8 @@ impl Router {
             unused => unused * BACKLOG_PER_BYTE + last_chunk,
         };
         // Where the total has room, it has taken the overdraft in.
-        let overdraft = if free > 0 { 0 } else { stream.reservation.overdraft.min(backlog) };
-        self.budget.replace(&mut stream.reservation, Reservation { promised, overdraft });
+        let overdraft = if free > 0 { 0 } else { stream.flow.reservation.overdraft.min(backlog) };
+        self.budget.replace(&mut stream.flow.reservation, Reservation { promised, overdraft });
         self.relieve();
         limit
     }
@@ -101,8 +101,8 @@ impl Router {
     /// Gives back what a stream that has finished no longer needs.
     pub(crate) fn release_reservation(&mut self, key: Key) {
         let Some(stream) = self.streams.get_mut(&key) else { return };
-        let overdraft = stream.reservation.overdraft.min(stream.backlog_bytes());
-        self.budget.replace(&mut stream.reservation, Reservation { promised: 0, overdraft });
+        let overdraft = stream.flow.reservation.overdraft.min(stream.backlog_bytes());
+        self.budget.replace(&mut stream.flow.reservation, Reservation { promised: 0, overdraft });
         self.budget.starved.remove(&key);
         self.relieve();
     }
@@ -113,10 +113,10 @@ impl Router {
         let Some(&key) = self.budget.starved.first() else { return };
         let spare = self.free_bytes() - self.reserve_bytes() as i128;
         let Some(stream) = self.streams.get_mut(&key) else { return };
-        let spare = spare - stream.expected_chunk(self.budget.recent_chunk) as i128;
+        let spare = spare - stream.flow.expected_chunk(self.budget.recent_chunk) as i128;
         if spare <= 0 {
             self.budget.relief_below = (self.stats.backlog_bytes as i128 + spare).max(0) as usize;
-        } else if stream.credit.as_mut().is_some_and(|credit| credit.announce()) {
+        } else if stream.flow.credit.as_mut().is_some_and(|credit| credit.announce()) {
             self.events.push(Event::CreditDue(key));
         }
     }
@@ -152,7 +152,7 @@ fn room_in(stream: &Stream, last_chunk: usize, limits: &Limits) -> usize {
     let by_bytes = if bytes > budget / NEARLY_FULL_DIVISOR { bytes / BACKLOG_PER_BYTE } else { 0 };
     let by_chunks = limits.max_queued_chunks.map_or(usize::MAX, |places| {
         // The outcome takes a place.
-        places.saturating_sub(stream.queue.chunks() + 1).saturating_mul(LEAST_COST)
+        places.saturating_sub(stream.ring.chunks() + 1).saturating_mul(LEAST_COST)
     });
     by_bytes.min(by_chunks)
 }

@@ -5,8 +5,38 @@
 //! a sender takes no credit, the largest backlog is evicted when the budget runs out.
 
 pub(crate) mod budget;
-pub(crate) mod eviction;
 mod grants;
-pub(crate) mod read_ahead;
-pub(crate) mod recv_credit;
+mod read_ahead;
+mod recv_credit;
 pub(crate) mod send_credit;
+
+use budget::Reservation;
+use recv_credit::RecvCredit;
+
+/// What flow control and the budget keep for one stream that is being received.
+#[derive(Debug, Default)]
+pub(crate) struct StreamFlow {
+    /// Present while the stream is under flow control.
+    pub credit: Option<RecvCredit>,
+    pub reservation: Reservation,
+    /// The stream's entry in [`Backlogs`](budget::Backlogs).
+    pub backlog_bound: usize,
+}
+
+impl StreamFlow {
+    #[inline]
+    pub fn has_credit(&self) -> bool {
+        self.credit.as_ref().is_some_and(|credit| credit.unused() > 0)
+    }
+
+    #[inline]
+    pub fn is_paused(&self) -> bool {
+        self.credit.as_ref().is_some_and(|credit| credit.unused() == 0)
+    }
+
+    /// What the sender's next chunk is likely to cost: its largest so far, or else `default`.
+    fn expected_chunk(&self, default: usize) -> usize {
+        let largest = self.credit.as_ref().map_or(0, |credit| credit.largest_chunk);
+        if largest == 0 { default } else { largest }
+    }
+}

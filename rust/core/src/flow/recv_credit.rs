@@ -1,5 +1,5 @@
 //! The receiver's half of flow control for one stream: how far its sender may go, and when to
-//! think about letting it go further.
+//! consider another grant.
 //!
 //! Offsets count the cost of chunks. The sender may send while its offset is below the limit, so
 //! its last chunk can go past it.
@@ -9,7 +9,7 @@ use std::mem;
 use crate::flow::read_ahead::ReadAhead;
 use crate::stream::chunk::MAX_INT;
 
-/// Invariant: `limit` never falls.
+/// The credit that a receiver has given one sender. `limit` never falls.
 #[derive(Debug, Default)]
 pub(crate) struct RecvCredit {
     limit: u64,

@@ -8,8 +8,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use crate::Limits;
 use crate::router::clock::tick_interval;
-use crate::stream::limits::Limits;
 use crate::{Key, LoopId, LoopTime};
 
 /// Which loop reads a new stream, and the timeouts that run from its open.

@@ -4,7 +4,7 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use super::Router;
 use crate::flow::budget::Reservation;
-use crate::router::event::Event;
+use crate::router::Event;
 use crate::stream::chunk::{Chunk, End};
 use crate::stream::outcome::{Interruption, Outcome};
 use crate::stream::window::Arrival;
@@ -27,11 +27,11 @@ impl Router {
             }
         };
         let key = self.recent;
-        let (before, had_credit) = (stream.backlog_bytes(), stream.has_credit());
+        let (before, had_credit) = (stream.backlog_bytes(), stream.flow.has_credit());
         let progress = stream.receive(seq, chunk, &self.limits, &mut self.spares, now);
         let backlog = stream.backlog_bytes();
         self.stats.backlog_bytes = self.stats.backlog_bytes - before + backlog;
-        self.backlogs.cover(key, &mut stream.backlog_bound, backlog);
+        self.backlogs.cover(key, &mut stream.flow.backlog_bound, backlog);
         if stream.announces_start && stream.stats().chunks > 0 {
             stream.announces_start = false;
             self.events.push(Event::Started(key));
@@ -41,13 +41,13 @@ impl Router {
             self.events.push(Event::Readable(key));
         }
         let is_repeat = progress == Continue(Arrival::Repeat);
-        if let Some(credit) = &mut stream.credit {
+        if let Some(credit) = &mut stream.flow.credit {
             let is_due = credit.receive(cost, is_repeat);
             self.budget.recent_chunk = cost;
             if had_credit && stream.is_paused() {
-                let overdraft = stream.reservation.overdraft + backlog.saturating_sub(before);
+                let overdraft = stream.flow.reservation.overdraft + backlog.saturating_sub(before);
                 self.budget
-                    .replace(&mut stream.reservation, Reservation { promised: 0, overdraft });
+                    .replace(&mut stream.flow.reservation, Reservation { promised: 0, overdraft });
             }
             if stream.announce_credit(is_due) {
                 self.events.push(Event::CreditDue(key));
@@ -67,7 +67,7 @@ impl Router {
         self.has_heard = true;
         let Some(key) = self.route(id) else { return self.ids.note_late_end(id) };
         let Some(stream) = self.streams.get_mut(&key) else { return };
-        let is_controlled = stream.credit.is_some();
+        let is_controlled = stream.flow.credit.is_some();
         match stream.receive_end(end) {
             Continue(()) => self.deadlines.start_gap(key, &mut stream.timers),
             Break(outcome) => self.finish_by_frame(key, outcome, now),

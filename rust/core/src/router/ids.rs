@@ -6,7 +6,7 @@ use std::mem;
 
 use foldhash::HashMap;
 
-use crate::router::event::SenderState;
+use crate::router::SenderState;
 
 const PREFIX: &str = "es_";
 /// A made id has 72 random bits, and then a tag by which its maker knows it again.

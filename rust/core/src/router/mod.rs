@@ -1,15 +1,14 @@
 //! The streams of one connection, and the budget that they share.
 //!
-//! This file opens and finishes streams. The others take frames in, hand chunks out, run the
-//! deadlines and grant credit.
+//! This file opens and finishes streams. The others take frames in, hand chunks out and run the
+//! deadlines. `flow` grants credit.
 
 pub(crate) mod clock;
 pub(crate) mod deadlines;
-pub(crate) mod event;
+mod events;
 mod frames;
 mod ids;
 mod reads;
-pub(crate) mod stats;
 mod supply;
 mod timers;
 
@@ -18,18 +17,18 @@ use std::vec::Drain;
 
 use foldhash::HashMap;
 
+use crate::Limits;
+use crate::flow::budget::Backlogs;
 use crate::flow::budget::Budget;
-use crate::flow::eviction::Backlogs;
 use crate::router::deadlines::{Deadlines, Timing};
-use crate::router::event::{Event, SenderState};
 use crate::router::ids::Ids;
-use crate::router::stats::RouterStats;
 use crate::stream::chunk::Usage;
-use crate::stream::limits::Limits;
 use crate::stream::outcome::{Interruption, Outcome};
 use crate::stream::slab::Spares;
 use crate::stream::{OpenState, Stream};
 use crate::{Key, Time};
+
+pub use events::{Event, RouterStats, SenderState};
 
 /// How a new stream gets its id.
 #[derive(Clone, Copy, Debug)]
@@ -40,6 +39,7 @@ pub enum IdChoice<'a> {
     Fresh { wanted: Option<&'a str>, process: u32 },
 }
 
+/// Why a stream was not registered.
 #[derive(Debug, PartialEq, Eq)]
 pub enum OpenError {
     /// An unfinished stream has this id, or any stream this key.
@@ -49,12 +49,13 @@ pub enum OpenError {
     Refused(Interruption),
 }
 
+/// Takes each frame to its stream, and keeps all streams within the [`Limits`].
 #[derive(Debug)]
 pub struct Router {
     pub(crate) limits: Limits,
     /// Every stream that has a reader, finished or not.
     pub(crate) streams: HashMap<Key, Box<Stream>>,
-    /// The unfinished ones, by id.
+    /// The unfinished streams, by id.
     routes: HashMap<Box<[u8]>, Key>,
     /// The stream that the last chunk went to.
     recent: Key,
@@ -171,7 +172,7 @@ impl Router {
     /// Finishes a stream and frees its backlog, unless its reader has had everything.
     pub fn abort(&mut self, key: Key, why: Outcome, now: Time) {
         self.finish(key, why.clone(), now);
-        if let Some(stream) = self.streams.get_mut(&key).filter(|s| s.queue.chunks() > 0) {
+        if let Some(stream) = self.streams.get_mut(&key).filter(|s| s.ring.chunks() > 0) {
             self.stats.backlog_bytes -= stream.backlog_bytes();
             stream.discard_unread(why);
         }
@@ -182,10 +183,11 @@ impl Router {
     pub fn remove(&mut self, key: Key, now: Time) {
         self.abort(key, Interruption::Cancelled.into(), now);
         if let Some(mut stream) = self.streams.remove(&key) {
-            self.backlogs.set(key, &mut stream.backlog_bound, 0);
+            self.backlogs.set(key, &mut stream.flow.backlog_bound, 0);
         }
     }
 
+    /// Interrupts the streams with the largest backlogs until the rest fit the budget.
     #[cold]
     fn evict(&mut self, had_credit: bool, now: Time) {
         let max_total_bytes = self.limits.max_total_bytes;
@@ -194,8 +196,8 @@ impl Router {
             && let Some(stream) = self.streams.get_mut(&key)
         {
             let backlog = stream.backlog_bytes();
-            if backlog < stream.backlog_bound {
-                self.backlogs.set(key, &mut stream.backlog_bound, backlog);
+            if backlog < stream.flow.backlog_bound {
+                self.backlogs.set(key, &mut stream.flow.backlog_bound, backlog);
             } else {
                 self.stats.evicted += 1;
                 self.abort(key, Interruption::Evicted { max_total_bytes }.into(), now);
@@ -222,12 +224,12 @@ impl Router {
         stream.finish(outcome, &mut self.spares, now);
         let backlog = stream.backlog_bytes();
         self.stats.backlog_bytes += backlog;
-        self.backlogs.cover(key, &mut stream.backlog_bound, backlog);
+        self.backlogs.cover(key, &mut stream.flow.backlog_bound, backlog);
         self.events.push(Event::Finished(key, sender));
         self.release_reservation(key);
     }
 
-    /// In the order of their keys.
+    /// The unfinished streams, in the order of their keys.
     pub(crate) fn unfinished(&self) -> Vec<Key> {
         let mut keys: Vec<Key> = self.routes.values().copied().collect();
         keys.sort_unstable();

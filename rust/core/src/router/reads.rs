@@ -1,12 +1,12 @@
 //! Hands released chunks to a stream's reader.
 
 use super::Router;
-use crate::router::event::Event;
+use crate::router::Event;
 use crate::stream::Readiness;
 use crate::stream::chunk::Chunk;
 use crate::stream::collected::Collected;
 use crate::stream::outcome::Interruption;
-use crate::stream::queue::{Queue, Tally};
+use crate::stream::ring::{ReadCounts, Ring};
 use crate::stream::slab::Spares;
 use crate::{Key, Time};
 
@@ -17,36 +17,36 @@ impl Router {
         self.read(
             key,
             #[inline(always)]
-            |queue, spares| queue.pop(spares, to),
+            |ring, spares| ring.pop(spares, to),
         )?
     }
 
     /// Lends runs of text until `to` says that it has enough, and discards other chunks. It stops
     /// early rather than take long.
     pub fn pop_text(&mut self, key: Key, to: impl FnMut(&str) -> bool) {
-        self.read(key, |queue, spares| queue.pop_text(spares, to));
+        self.read(key, |ring, spares| ring.pop_text(spares, to));
     }
 
     /// Moves part of the backlog to the stream's [`Collected`], which is outside the budgets. Once
     /// the backlog is gone, chunks go there as they are released, and cause no event.
-    pub fn gather(&mut self, key: Key) {
-        self.read(key, Queue::gather);
+    pub fn collect(&mut self, key: Key) {
+        self.read(key, Ring::collect);
     }
 
-    /// Queues later chunks again. Says whether any have been gathered.
-    pub fn pause_gathering(&mut self, key: Key) -> bool {
-        self.read(key, |queue, _| queue.pause_gathering()).unwrap_or_default()
+    /// Stores later chunks in the ring again. Says whether any have been collected.
+    pub fn pause_collecting(&mut self, key: Key) -> bool {
+        self.read(key, |ring, _| ring.pause_collecting()).unwrap_or_default()
     }
 
-    pub fn take_reply(&mut self, key: Key) -> Collected {
-        self.read(key, |queue, _| queue.take_reply()).unwrap_or_default()
+    pub fn take_collected(&mut self, key: Key) -> Collected {
+        self.read(key, |ring, _| ring.take_collected()).unwrap_or_default()
     }
 
     /// Interrupts a stream, complete or not, whose reader never got what its last read took.
-    pub fn report_lost_chunks(&mut self, key: Key, lost: Tally, now: Time) {
+    pub fn report_lost_chunks(&mut self, key: Key, lost: ReadCounts, now: Time) {
         self.abort(key, Interruption::ChunkLost.into(), now);
         if let Some(stream) = self.streams.get_mut(&key) {
-            stream.queue.uncount(lost);
+            stream.ring.uncount(lost);
             stream.discard_unread(Interruption::ChunkLost.into());
         }
     }
@@ -60,19 +60,19 @@ impl Router {
             && (stream.has_more || stream.is_paused() && stream.announce_credit(true))
         {
             self.events.push(Event::CreditDue(key));
-        } else if readiness == Readiness::Over && stream.reservation.overdraft > 0 {
+        } else if readiness == Readiness::Over && stream.flow.reservation.overdraft > 0 {
             self.release_reservation(key);
         }
         readiness
     }
 
-    /// Gives what leaves the queue back to the budget and to flow control.
+    /// Gives what leaves the ring back to the budget and to flow control.
     #[inline(always)]
-    fn read<T>(&mut self, key: Key, take: impl FnOnce(&mut Queue, &mut Spares) -> T) -> Option<T> {
+    fn read<T>(&mut self, key: Key, take: impl FnOnce(&mut Ring, &mut Spares) -> T) -> Option<T> {
         let stream = self.streams.get_mut(&key)?;
-        self.stats.backlog_bytes -= stream.queue.bytes();
-        let taken = take(&mut stream.queue, &mut self.spares);
-        self.stats.backlog_bytes += stream.queue.bytes();
+        self.stats.backlog_bytes -= stream.ring.bytes();
+        let taken = take(&mut stream.ring, &mut self.spares);
+        self.stats.backlog_bytes += stream.ring.bytes();
         if stream.announce_credit(false) {
             self.events.push(Event::CreditDue(key));
         }

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow::Break;
 
 use super::Router;
-use crate::router::event::Event;
+use crate::router::Event;
 use crate::stream::Readiness;
 use crate::stream::chunk::Chunk;
 use crate::stream::ring::Ring;

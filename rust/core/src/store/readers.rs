@@ -4,10 +4,10 @@ use super::ReplyKey;
 use super::log::{Log, Position};
 use super::logs::{ReplyLogs, StoredReply};
 use super::outcome::StoredOutcome;
+use crate::Limits;
 use crate::router::Router;
 use crate::store::cursor::{Cursor, ReaderStart, RunId};
 use crate::stream::chunk::End;
-use crate::stream::limits::Limits;
 use crate::stream::outcome::{Interruption, Outcome};
 use crate::{Key, Time};
 

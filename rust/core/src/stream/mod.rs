@@ -1,15 +1,14 @@
 //! One stream, from its open to its outcome.
 //!
-//! Methods that can finish the stream return the outcome, and the router records it. That keeps
-//! every way out in one place.
+//! A chunk passes the [`window`], which puts it in order, and then waits in the [`ring`] for the
+//! reader. Methods that can finish the stream return the outcome, and the router records it. That
+//! keeps every way out in one place.
 
 pub(crate) mod chunk;
 pub(crate) mod collected;
 pub(crate) mod failure;
-pub(crate) mod limits;
 pub(crate) mod outcome;
 pub(crate) mod pages;
-pub(crate) mod queue;
 pub(crate) mod ring;
 pub(crate) mod slab;
 pub(crate) mod surrogates;
@@ -18,21 +17,19 @@ pub(crate) mod window;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
-use crate::flow::budget::Reservation;
-use crate::flow::recv_credit::RecvCredit;
+use chunk::{Chunk, End, Usage};
+use failure::Failure;
+use outcome::{Accounting, Interruption, Outcome};
+use ring::{Bounds, ReadCounts, Ring};
+use slab::Spares;
+use surrogates::SurrogateJoiner;
+use window::{Arrival, Window};
+
+use crate::flow::StreamFlow;
+use crate::router::SenderState;
 use crate::router::deadlines::Timers;
-use crate::router::event::SenderState;
-use crate::router::stats::StreamStats;
 use crate::store::cursor::{Cursor, ReaderStart};
-use crate::stream::chunk::{Chunk, End, Usage};
-use crate::stream::failure::Failure;
-use crate::stream::limits::Limits;
-use crate::stream::outcome::{Accounting, Interruption, Outcome};
-use crate::stream::queue::{Queue, Tally};
-use crate::stream::slab::Spares;
-use crate::stream::surrogates::SurrogateJoiner;
-use crate::stream::window::{Arrival, Window};
-use crate::{LoopTime, Time};
+use crate::{Limits, LoopTime, Time};
 
 /// The stream goes on, or finishes with this outcome.
 pub(crate) type Progress<T = ()> = ControlFlow<Outcome, T>;
@@ -63,34 +60,49 @@ pub enum OpenState {
     Unsent,
 }
 
+/// What one stream has counted.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct StreamStats {
+    /// Chunks released in order, read or not.
+    pub chunks: u64,
+    /// UTF-8 bytes of text in those chunks. An event's name is not counted.
+    pub bytes: u64,
+    pub repeats: u64,
+    /// Chunks that arrived ahead of their turn.
+    pub reordered: u64,
+    pub peak_backlog_bytes: usize,
+    pub first_chunk: Option<Duration>,
+    /// Set when the stream finishes.
+    pub duration: Option<Duration>,
+}
+
+/// One reply's chunks on their way from a sender to a reader.
 #[derive(Debug, Default)]
 pub struct Stream {
+    /// The id that its frames have.
     pub(crate) id: Box<str>,
     window: Window,
     surrogates: SurrogateJoiner,
-    pub(crate) queue: Queue,
+    pub(crate) ring: Ring,
+    pub(crate) flow: StreamFlow,
+    pub(crate) timers: Timers,
     outcome: Option<Outcome>,
-    pub(crate) open: OpenState,
-    /// A connection has sent its open, so the peer is owed a cancel if it finishes early.
-    pub(crate) was_sent: bool,
-    /// Its first chunk is still to cause an [`Event::Started`](crate::Event::Started).
-    pub(crate) announces_start: bool,
-    /// Any end counts, even one that is refused: its sender needs no cancel.
-    heard_end: bool,
-    pub(crate) reader_waits: bool,
     accounting: Option<Box<Accounting>>,
     stats: StreamStats,
     opened_at: Time,
-    pub(crate) timers: Timers,
-    /// Present while it is under flow control.
-    pub(crate) credit: Option<RecvCredit>,
-    pub(crate) reservation: Reservation,
+    pub(crate) open: OpenState,
+    /// A connection has sent its open, so the peer is owed a cancel if it finishes early.
+    pub(crate) was_sent: bool,
+    /// An end has come, even one that was refused, so its sender needs no cancel.
+    heard_end: bool,
+    /// Its first chunk is still to cause an [`Event::Started`](crate::Event::Started).
+    pub(crate) announces_start: bool,
+    /// Its next chunk is to cause an [`Event::Readable`](crate::Event::Readable).
+    pub(crate) reader_waits: bool,
     /// It is supplied from this process, and has not been given all that there is.
     pub(crate) has_more: bool,
     /// Present if it reads a kept reply.
     pub(crate) bookmark: Option<Box<ReaderStart>>,
-    /// Kept for [`Backlogs`](crate::flow::eviction::Backlogs).
-    pub(crate) backlog_bound: usize,
 }
 
 impl Stream {
@@ -98,7 +110,7 @@ impl Stream {
         Self { id, timers, opened_at: now, ..Self::default() }
     }
 
-    /// Takes a chunk in, and says where it stood.
+    /// Takes a chunk in, and says whether it came in order, early or as a repeat.
     #[inline(always)]
     pub(crate) fn receive(
         &mut self,
@@ -117,9 +129,10 @@ impl Stream {
             self.note_usage(seq, usage);
         }
         if arrival == Arrival::Early {
-            self.reserve(Window::cost(&chunk), limits)?;
-            self.stats.reordered += 1;
+            or_interrupt(self.ring.check_room(Window::cost(&chunk), self.bounds(limits)))?;
             self.window.hold(seq, chunk);
+            self.stats.reordered += 1;
+            self.note_backlog();
             return Continue(arrival);
         }
         self.release(chunk, limits, spares, now)?;
@@ -130,6 +143,7 @@ impl Stream {
         Continue(arrival)
     }
 
+    /// Freezes the end. The stream finishes now if every chunk before it has come.
     pub(crate) fn receive_end(&mut self, mut end: End) -> Progress {
         end.failure.iter_mut().for_each(|failure| failure.bound());
         self.heard_end = true;
@@ -137,6 +151,7 @@ impl Stream {
         self.check_end()
     }
 
+    /// Finishes the stream if its end and every chunk before it have come.
     #[inline]
     pub(crate) fn check_end(&self) -> Progress {
         match self.window.reached_end().map(Outcome::from) {
@@ -153,6 +168,7 @@ impl Stream {
         }
     }
 
+    /// Passes the next chunk in order on to the ring.
     #[inline(always)]
     fn release(
         &mut self,
@@ -164,62 +180,48 @@ impl Stream {
         if let Some(error) = chunk.extras.as_ref().and_then(|extras| extras.error.as_ref()) {
             return Break(Failure::from(error).into());
         }
-        if let Some(value) = limits.max_queued_chunks
-            && self.queue.chunks() + 1 >= value
-        {
-            return Break(Interruption::Overflow { limit: "max_queued_chunks", value }.into());
-        }
         self.surrogates.join(&mut chunk);
-        self.reserve(self.queue.cost(&chunk), limits)?;
-        if self.stats.chunks == 0 {
-            self.stats.first_chunk = Some(now.saturating_sub(self.opened_at));
-            self.timers.first_chunk = None;
-        }
-        self.enqueue(chunk, spares);
+        let text_bytes = chunk.name_and_text().1.len();
+        or_interrupt(self.ring.push(chunk, self.bounds(limits), spares))?;
+        self.count_released(1, text_bytes, now);
         Continue(())
     }
 
     #[inline(always)]
-    fn enqueue(&mut self, chunk: Chunk<'_>, spares: &mut Spares) {
-        self.stats.chunks += 1;
-        self.stats.bytes += chunk.text.len() as u64;
-        self.queue.push(chunk, spares);
+    fn bounds<'a>(&self, limits: &'a Limits) -> Bounds<'a> {
+        let (pending_bytes, has_credit) = (self.window.pending_bytes(), self.flow.has_credit());
+        Bounds { limits, pending_bytes, has_credit }
     }
 
-    #[inline]
-    fn reserve(&mut self, bytes: usize, limits: &Limits) -> Progress {
-        let (backlog, value) = (self.backlog_bytes() + bytes, limits.max_stream_bytes);
-        // A sender cannot know that its last chunk will not fit, so that one may go over.
-        if backlog > value && !(self.has_credit() && bytes.max(backlog - bytes) <= value) {
-            return Break(Interruption::Overflow { limit: "max_stream_bytes", value }.into());
+    #[inline(always)]
+    fn count_released(&mut self, chunks: usize, text_bytes: usize, now: Time) {
+        if self.stats.chunks == 0 {
+            self.stats.first_chunk = Some(now.saturating_sub(self.opened_at));
+            self.timers.first_chunk = None;
         }
-        self.stats.peak_backlog_bytes = self.stats.peak_backlog_bytes.max(backlog);
-        Continue(())
+        self.stats.chunks += chunks as u64;
+        self.stats.bytes += text_bytes as u64;
+        self.note_backlog();
+    }
+
+    #[inline(always)]
+    fn note_backlog(&mut self) {
+        self.stats.peak_backlog_bytes = self.stats.peak_backlog_bytes.max(self.backlog_bytes());
     }
 
     /// Tells flow control how far the reader is. Says, once, that a grant is due: also if `is_due`.
     #[inline]
     pub(crate) fn announce_credit(&mut self, is_due: bool) -> bool {
         let backlog = self.backlog_bytes();
-        let Self { credit: Some(credit), queue, .. } = self else { return false };
-        (credit.note_read(queue.taken(), queue.chunks() == 0, backlog) || is_due)
+        let Some(credit) = &mut self.flow.credit else { return false };
+        (credit.note_read(self.ring.counts().taken, self.ring.chunks() == 0, backlog) || is_due)
             && credit.announce()
     }
 
-    /// What its sender's next chunk may well cost.
-    pub(crate) fn expected_chunk(&self, without_any: usize) -> usize {
-        let largest = self.credit.as_ref().map_or(0, |credit| credit.largest_chunk);
-        if largest == 0 { without_any } else { largest }
-    }
-
-    #[inline]
-    pub(crate) fn has_credit(&self) -> bool {
-        self.credit.as_ref().is_some_and(|credit| credit.unused() > 0)
-    }
-
     /// Whether flow control keeps the sender from sending.
+    #[inline]
     pub fn is_paused(&self) -> bool {
-        self.credit.is_some() && !self.has_credit()
+        self.flow.is_paused()
     }
 
     /// The interruption that an end with chunks still missing amounts to.
@@ -228,6 +230,7 @@ impl Stream {
         Some(Interruption::Gap { missing: self.window.next(), end })
     }
 
+    /// What is known of the sender, for a stream that is about to finish.
     pub(crate) fn sender(&self) -> SenderState {
         match (self.window.reached_end(), self.heard_end) {
             (Some(_), _) => SenderState::Done,
@@ -239,9 +242,13 @@ impl Stream {
     /// Stops accepting frames. Released chunks stay readable.
     pub(crate) fn finish(&mut self, outcome: Outcome, spares: &mut Spares, now: Time) {
         if outcome == Outcome::Complete {
-            self.surrogates.orphans().for_each(|chunk| self.enqueue(chunk, spares));
+            for orphan in self.surrogates.orphans() {
+                let text_bytes = orphan.text.len();
+                self.ring.push_unchecked(orphan, spares);
+                self.count_released(1, text_bytes, now);
+            }
         }
-        (self.window, self.credit) = Default::default();
+        (self.window, self.flow.credit) = Default::default();
         self.stats.duration = Some(now.saturating_sub(self.opened_at));
         self.outcome = Some(outcome);
     }
@@ -254,23 +261,23 @@ impl Stream {
     /// Throws away a finished stream's unread chunks. Its reader must then learn why, whatever
     /// the outcome was: a cut reply is never passed off as whole.
     pub(crate) fn discard_unread(&mut self, why: Outcome) {
-        self.queue.clear();
+        self.ring.clear();
         self.outcome = Some(why);
     }
 
     #[inline]
     pub fn readiness(&self) -> Readiness {
-        match (self.queue.chunks(), &self.outcome) {
+        match (self.ring.chunks(), &self.outcome) {
             (0, None) => Readiness::Waiting,
             (0, Some(_)) => Readiness::Over,
             _ => Readiness::Readable,
         }
     }
 
-    /// Pending plus undelivered, headers included.
+    /// The bytes that the stream holds, in the window and in the ring, headers included.
     #[inline]
     pub fn backlog_bytes(&self) -> usize {
-        self.window.pending_bytes() + self.queue.bytes()
+        self.window.pending_bytes() + self.ring.bytes()
     }
 
     /// `None` until the stream is finished.
@@ -307,7 +314,7 @@ impl Stream {
 
     /// How far its reader is in a kept reply. `saw_outcome` says that it has had the outcome too.
     pub fn cursor(&self, saw_outcome: bool) -> Option<Cursor> {
-        Some(self.bookmark.as_ref()?.cursor(self.queue.passed(), saw_outcome))
+        Some(self.bookmark.as_ref()?.cursor(self.ring.passed(), saw_outcome))
     }
 
     /// Whether it was attached to a kept reply that had nothing left to tell it.
@@ -315,19 +322,19 @@ impl Stream {
         self.bookmark.as_ref().is_some_and(|bookmark| bookmark.had_everything)
     }
 
-    /// Chunks that the reader got.
+    /// How many chunks the reader got.
     #[inline]
     pub fn delivered(&self) -> u64 {
-        self.queue.delivered()
+        self.ring.counts().taken - self.ring.counts().discarded
     }
 
-    pub fn tally(&self) -> Tally {
-        self.queue.tally()
+    pub fn read_counts(&self) -> ReadCounts {
+        self.ring.counts()
     }
 
-    /// Whether gathering would miss chunks that another read has taken.
+    /// Whether collecting would miss chunks that another read has taken.
     pub fn is_partly_read(&self) -> bool {
-        self.queue.is_partly_read() && self.outcome != Some(Interruption::ChunkLost.into())
+        self.ring.is_partly_read() && self.outcome != Some(Interruption::ChunkLost.into())
     }
 }
 

@@ -10,7 +10,7 @@ use memmap2::MmapMut;
 const BLOCK_BYTES: usize = 1 << 20;
 
 #[derive(Debug)]
-struct Block {
+struct Mapping {
     map: MmapMut,
     written: usize,
     read: usize,
@@ -18,14 +18,14 @@ struct Block {
 
 /// Holds records, each in one piece. Every block has at least one that is unread.
 #[derive(Debug, Default)]
-pub(crate) struct Pages(VecDeque<Block>);
+pub(crate) struct Pages(VecDeque<Mapping>);
 
 impl Pages {
     /// Room for a record that is not empty. `None` if the system has no mapping to give.
     pub fn append(&mut self, len: usize) -> Option<&mut [u8]> {
         if self.0.back().is_none_or(|block| block.map.len() - block.written < len) {
             let map = MmapMut::map_anon(len.max(BLOCK_BYTES)).ok()?;
-            self.0.push_back(Block { map, written: 0, read: 0 });
+            self.0.push_back(Mapping { map, written: 0, read: 0 });
         }
         let block = self.0.back_mut()?;
         block.written += len;

@@ -1,21 +1,59 @@
-//! Released chunks that wait for their reader.
+//! The delivery ring: the chunks that are in order, and wait for their reader.
+//!
+//! The ring refuses a chunk that would take its stream past its [`Bounds`]. Plain text is stored end
+//! to end in slabs, which go back to the router's [`Spares`] as they are read.
 
 use std::collections::VecDeque;
 use std::mem;
 
-use crate::stream::chunk::Chunk;
-use crate::stream::pages::Pages;
-use crate::stream::slab::{Header, PagedSlab, Slab, Spares};
+use super::chunk::{Chunk, Kind};
+use super::collected::Collected;
+use super::outcome::Interruption;
+use super::pages::Pages;
+use super::slab::{ChunkHeader, PagedSlab, Slab, Spares};
+use crate::Limits;
 
-/// A reader that keeps up is never this far behind, so it never pays for the copy to pages.
+/// Past this backlog, full slabs move to [`Pages`]. A reader that keeps up never pays for that copy.
 const DEEP_BACKLOG_BYTES: usize = 2 << 20;
+/// The most pops, and the most bytes collected, in one call, so that no call holds up the loop.
+const MAX_POPS: usize = 512;
+const MAX_COLLECTED_BYTES: usize = 256 << 10;
 
-/// Each holds at least one chunk, and none of it has been read.
+/// What one stream may hold.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Bounds<'a> {
+    pub limits: &'a Limits,
+    /// The bytes of the chunks that came early, which share `max_stream_bytes` with the ring.
+    pub pending_bytes: usize,
+    /// A sender with credit cannot know that its last chunk will not fit, so that one may go over.
+    pub has_credit: bool,
+}
+
+/// A part of the ring. It holds at least one chunk, and none of it has been read.
 #[derive(Debug)]
 enum Segment {
     Slab(Slab),
     Paged(PagedSlab),
     Single(Chunk<'static>),
+}
+
+/// How many chunks have left a ring, and how many of those a read of text passed over.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ReadCounts {
+    pub taken: u64,
+    pub discarded: u64,
+}
+
+impl ReadCounts {
+    pub const ONE: Self = Self { taken: 1, discarded: 0 };
+    pub const ALL: Self = Self { taken: u64::MAX, discarded: u64::MAX };
+
+    pub fn without(self, other: Self) -> Self {
+        Self {
+            taken: self.taken.saturating_sub(other.taken),
+            discarded: self.discarded.saturating_sub(other.discarded),
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -27,55 +65,101 @@ pub(crate) struct Ring {
     pages: Pages,
     chunks: usize,
     bytes: usize,
+    counts: ReadCounts,
+    /// What `collect()` has taken so far. It counts against no bound.
+    collected: Option<Box<Collected>>,
+    /// The ring is empty, and chunks go straight to `collected`, so its reader need not wake.
+    is_bypassed: bool,
 }
 
+/// Adding chunks.
 impl Ring {
-    /// What pushing `chunk` adds to [`Self::bytes`].
+    /// What storing `chunk` adds to [`Self::bytes`].
     #[inline]
     pub fn cost(chunk: &Chunk<'_>) -> usize {
-        match Header::of(chunk) {
-            Some(_) => size_of::<Header>() + chunk.text.len(),
+        match ChunkHeader::of(chunk) {
+            Some(_) => size_of::<ChunkHeader>() + chunk.text.len(),
             None => size_of::<Segment>() + chunk.payload_bytes(),
         }
     }
 
+    /// Checks that the stream may hold `bytes` more, here or among its early chunks.
+    #[inline]
+    pub fn check_room(&self, bytes: usize, bounds: Bounds<'_>) -> Result<(), Interruption> {
+        let (held, value) = (self.bytes + bounds.pending_bytes, bounds.limits.max_stream_bytes);
+        match held + bytes <= value || bounds.has_credit && bytes.max(held) <= value {
+            true => Ok(()),
+            false => Err(Interruption::Overflow { limit: "max_stream_bytes", value }),
+        }
+    }
+
+    /// Adds a chunk, unless that would pass a bound. A refusal changes nothing.
     #[inline(always)]
-    pub fn push(&mut self, chunk: Chunk<'_>, spares: &mut Spares) {
+    pub fn push(
+        &mut self,
+        chunk: Chunk<'_>,
+        bounds: Bounds<'_>,
+        spares: &mut Spares,
+    ) -> Result<(), Interruption> {
+        // The outcome takes one of the places.
+        if let Some(value) = bounds.limits.max_queued_chunks.filter(|most| self.chunks + 1 >= *most)
+        {
+            return Err(Interruption::Overflow { limit: "max_queued_chunks", value });
+        }
+        self.check_room(if self.is_bypassed { 0 } else { Self::cost(&chunk) }, bounds)?;
+        self.push_unchecked(chunk, spares);
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub fn push_unchecked(&mut self, chunk: Chunk<'_>, spares: &mut Spares) {
+        if self.is_bypassed {
+            self.counts.taken += 1;
+            return self.collected.get_or_insert_default().add(chunk);
+        }
         self.chunks += 1;
         self.bytes += Self::cost(&chunk);
-        match (Header::of(&chunk), self.last_slab()) {
-            (Some(header), Some(slab)) if slab.has_room(header) => slab.push(header, &chunk.text),
-            (Some(header), _) => self.push_slab(header, &chunk.text, spares),
-            (None, _) => self.segments.push_back(Segment::Single(chunk.into_owned())),
+        match ChunkHeader::of(&chunk) {
+            Some(header) => self.slab_for(header.len(), spares).push(header, &chunk.text),
+            None => self.segments.push_back(Segment::Single(chunk.into_owned())),
+        }
+    }
+
+    /// The slab to which a chunk of `text_bytes` is to be added.
+    #[inline(always)]
+    fn slab_for(&mut self, text_bytes: usize, spares: &mut Spares) -> &mut Slab {
+        if self.segments.is_empty() && self.front.is_read() {
+            self.front = spares.first(text_bytes);
+        } else if !self.last_slab().is_some_and(|slab| slab.has_room(text_bytes)) {
+            self.add_slab(text_bytes, spares);
+        }
+        match self.segments.back_mut() {
+            Some(Segment::Slab(slab)) => slab,
+            _ => &mut self.front,
         }
     }
 
     /// The slab that has the newest chunk, if one does.
     #[inline(always)]
-    fn last_slab(&mut self) -> Option<&mut Slab> {
-        match self.segments.back_mut() {
+    fn last_slab(&self) -> Option<&Slab> {
+        match self.segments.back() {
             Some(Segment::Slab(slab)) => Some(slab),
-            None if !self.front.is_read() => Some(&mut self.front),
-            _ => None,
+            Some(_) => None,
+            None => Some(&self.front),
         }
     }
 
-    fn push_slab(&mut self, header: Header, text: &str, spares: &mut Spares) {
-        let mut slab = if self.last_slab().is_some() {
+    fn add_slab(&mut self, text_bytes: usize, spares: &mut Spares) {
+        let slab = if self.last_slab().is_some() {
             self.page_out_if_deep(spares);
-            spares.large(header.len())
+            spares.large(text_bytes)
         } else {
-            spares.first(header)
+            spares.first(text_bytes)
         };
-        slab.push(header, text);
-        if self.front.is_read() && self.segments.is_empty() {
-            self.front = slab;
-        } else {
-            self.segments.push_back(Segment::Slab(slab));
-        }
+        self.segments.push_back(Segment::Slab(slab));
     }
 
-    /// Moves the last segment, which is a full slab.
+    /// Moves the last segment, which is a full slab, to pages.
     fn page_out_if_deep(&mut self, spares: &mut Spares) {
         if self.bytes > DEEP_BACKLOG_BYTES
             && let Some(last) = self.segments.back_mut()
@@ -86,11 +170,72 @@ impl Ring {
             *last = Segment::Paged(paged);
         }
     }
+}
 
-    /// Lends the oldest chunk to `deliver`, and says how many chunks that was: with `merge`, a run
-    /// of plain text or reasoning is lent as one.
+/// Taking chunks.
+impl Ring {
+    /// Lends the oldest chunk to `deliver`.
     #[inline(always)]
     pub fn pop<T>(
+        &mut self,
+        spares: &mut Spares,
+        deliver: impl FnOnce(Chunk<'_>) -> T,
+    ) -> Option<T> {
+        Some(self.pop_merged(false, spares, deliver)?.0)
+    }
+
+    /// Lends runs of text until `deliver` says that it has enough. Other chunks are discarded.
+    pub fn pop_text(&mut self, spares: &mut Spares, mut deliver: impl FnMut(&str) -> bool) {
+        let mut lend = |chunk: Chunk<'_>| (chunk.kind == Kind::Text).then(|| deliver(&chunk.text));
+        for _ in 0..MAX_POPS {
+            match self.pop_merged(true, spares, &mut lend) {
+                None | Some((Some(true), _)) => return,
+                Some((None, count)) => self.counts.discarded += count as u64,
+                Some((Some(false), _)) => {}
+            }
+        }
+    }
+
+    /// Moves part of the backlog to the [`Collected`]. Once it is all there, later chunks follow it.
+    pub fn collect(&mut self, spares: &mut Spares) {
+        let mut collected = self.collected.take().unwrap_or_default();
+        let stop_at = self.bytes.saturating_sub(MAX_COLLECTED_BYTES);
+        for _ in 0..MAX_POPS {
+            let popped = self.pop_merged(true, spares, |chunk| collected.add(chunk));
+            if popped.is_none() || self.bytes <= stop_at {
+                break;
+            }
+        }
+        (self.collected, self.is_bypassed) = (Some(collected), self.chunks == 0);
+    }
+
+    /// Stores later chunks in the ring again. Says whether any have been collected.
+    pub fn pause_collecting(&mut self) -> bool {
+        self.is_bypassed = false;
+        self.collected = self.collected.take().filter(|_| self.counts.taken > 0);
+        self.collected.is_some()
+    }
+
+    pub fn take_collected(&mut self) -> Collected {
+        self.is_bypassed = false;
+        *self.collected.take().unwrap_or_default()
+    }
+
+    /// Drops the unread chunks.
+    pub fn clear(&mut self) {
+        let (counts, collected) = (self.counts, self.collected.take());
+        *self = Self { counts, collected, is_bypassed: self.is_bypassed, ..Self::default() };
+    }
+
+    /// Takes a read that was lost out of the counts, so that a cursor stays before it.
+    pub fn uncount(&mut self, lost: ReadCounts) {
+        self.counts = self.counts.without(lost);
+    }
+
+    /// Lends the oldest chunk, or with `merge` a run of plain text or reasoning as one chunk.
+    /// Also gives the number of chunks that it was.
+    #[inline(always)]
+    fn pop_merged<T>(
         &mut self,
         merge: bool,
         spares: &mut Spares,
@@ -102,6 +247,7 @@ impl Ring {
                 Segment::Paged(paged) => self.front = paged.read(&mut self.pages, spares),
                 Segment::Single(chunk) => {
                     self.chunks -= 1;
+                    self.counts.taken += 1;
                     self.bytes -= Self::cost(&chunk);
                     return Some((deliver(chunk), 1));
                 }
@@ -109,7 +255,8 @@ impl Ring {
         }
         let (chunk, count) = self.front.read(merge)?;
         self.chunks -= count;
-        self.bytes -= count * size_of::<Header>() + chunk.text.len();
+        self.counts.taken += count as u64;
+        self.bytes -= count * size_of::<ChunkHeader>() + chunk.text.len();
         let delivered = deliver(chunk);
         if self.front.is_read() {
             spares.keep(mem::take(&mut self.front));
@@ -126,7 +273,10 @@ impl Ring {
         }
         Some(segment)
     }
+}
 
+/// What it holds, and how far its reader is.
+impl Ring {
     #[inline]
     pub fn chunks(&self) -> usize {
         self.chunks
@@ -135,5 +285,20 @@ impl Ring {
     #[inline]
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    #[inline]
+    pub fn counts(&self) -> ReadCounts {
+        self.counts
+    }
+
+    /// The chunks that the reader is past. It has none of a reply that is still being collected.
+    pub fn passed(&self) -> u64 {
+        if self.collected.is_some() { 0 } else { self.counts.taken }
+    }
+
+    /// Whether collecting would miss chunks that another read has taken.
+    pub fn is_partly_read(&self) -> bool {
+        self.passed() > 0
     }
 }

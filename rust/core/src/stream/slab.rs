@@ -1,25 +1,27 @@
-//! Plain text, reasoning and event chunks, end to end, at four bytes of header each.
+//! Slabs: the buffers in which a ring stores plain text, reasoning and event chunks. Their texts lie
+//! end to end, and each chunk has four bytes of header.
 //!
 //! A reply of tiny deltas thus costs little more than its text, and a run of it is one string.
 
 use crate::stream::chunk::{Chunk, Kind};
 use crate::stream::pages::Pages;
 
-/// Small enough that a slab, and the widest `str` made of it, stay in cache and off `mmap`.
+/// A slab's usual size. It is small enough that the slab, and the widest `str` made of it, stay in
+/// cache and off `mmap`.
 const SLAB_BYTES: usize = 24 << 10;
-/// Room for a few dozen tokens.
+/// The most that a small slab holds: a few dozen tokens.
 const SMALL_BYTES: usize = 512;
 const SMALL_SPARES: usize = 1024;
-/// Enough for one read of a flood.
+/// How many large slabs are kept: enough for one read from a fast sender.
 const LARGE_SPARES: usize = 24;
-/// In all, for chunks that are larger than a slab.
+/// The most that is kept of slabs which held one chunk larger than the usual size.
 const OVERSIZED_SPARE_BYTES: usize = 1 << 20;
 
 /// A chunk's length, with its kind in the top two bits.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Header(u32);
+pub(crate) struct ChunkHeader(u32);
 
-impl Header {
+impl ChunkHeader {
     const REASONING: u32 = 1 << 31;
     const EVENT: u32 = 1 << 30;
     const MAX_LEN: u32 = Self::EVENT - 1;
@@ -51,23 +53,24 @@ impl Header {
     }
 }
 
+/// Some chunks' texts and headers, and how many of them have been read.
 #[derive(Debug, Default)]
 pub(crate) struct Slab {
     text: String,
-    headers: Vec<Header>,
+    headers: Vec<ChunkHeader>,
     text_read: usize,
     headers_read: usize,
 }
 
 impl Slab {
-    /// A slab takes its first chunk whatever the size.
+    /// Whether another chunk fits. An empty slab takes a chunk of any size, and is not asked.
     #[inline]
-    pub fn has_room(&self, header: Header) -> bool {
-        self.text.len() + size_of_val(&*self.headers) + header.len() <= SLAB_BYTES
+    pub fn has_room(&self, text_bytes: usize) -> bool {
+        self.text.len() + size_of_val(&*self.headers) + text_bytes <= SLAB_BYTES
     }
 
     #[inline(always)]
-    pub fn push(&mut self, header: Header, text: &str) {
+    pub fn push(&mut self, header: ChunkHeader, text: &str) {
         self.text.push_str(text);
         self.headers.push(header);
     }
@@ -93,7 +96,7 @@ impl Slab {
     }
 
     fn capacity(&self) -> usize {
-        self.text.capacity() + self.headers.capacity() * size_of::<Header>()
+        self.text.capacity() + self.headers.capacity() * size_of::<ChunkHeader>()
     }
 }
 
@@ -123,7 +126,7 @@ impl PagedSlab {
             let (text, headers) = record.split_at(self.text_bytes);
             slab.text.push_str(simdutf8::basic::from_utf8(text).expect("it was a string"));
             let headers = headers.as_chunks().0.iter();
-            slab.headers.extend(headers.map(|bytes| Header(u32::from_ne_bytes(*bytes))));
+            slab.headers.extend(headers.map(|bytes| ChunkHeader(u32::from_ne_bytes(*bytes))));
         });
         slab
     }
@@ -140,10 +143,10 @@ pub(crate) struct Spares {
 }
 
 impl Spares {
-    /// A slab for a stream that has little waiting, which starts with `header`.
+    /// A slab for a stream that has little waiting, whose first chunk has `text_bytes`.
     #[inline]
-    pub fn first(&mut self, header: Header) -> Slab {
-        match header.len() {
+    pub fn first(&mut self, text_bytes: usize) -> Slab {
+        match text_bytes {
             len if len >= SLAB_BYTES / 8 => self.large(len),
             _ => self.small.pop().unwrap_or_default(),
         }

@@ -1,4 +1,7 @@
-//! The seq window, its pending slots and the frozen end.
+//! The seq window, the pending map and the frozen end, which together put chunks in order.
+//!
+//! A chunk is the next one, a repeat, or early. An early one is held in the pending map if it is
+//! within the window. The first end fixes the last seq, and whatever contradicts it is refused.
 
 use foldhash::HashMap;
 
@@ -8,7 +11,7 @@ use crate::stream::outcome::Interruption;
 /// A full map grows this many times over, so that a shuffled stream seldom rehashes.
 const GROWTH: usize = 4;
 
-/// Where a chunk stands in the order.
+/// How a chunk's seq compares with the next one that is due.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Arrival {
     Repeat,
@@ -16,7 +19,7 @@ pub(crate) enum Arrival {
     Early,
 }
 
-/// Invariants:
+/// The order of one stream's chunks. Its invariants are:
 /// - every seq up to `released` has left, and every pending seq is above it;
 /// - once set, `end` never changes, and no released or pending seq is above its `last_seq`;
 /// - a refusal changes nothing.
@@ -30,6 +33,7 @@ pub(crate) struct Window {
 }
 
 impl Window {
+    /// Where `seq` stands, unless it is past the end or `window` or more ahead.
     #[inline]
     pub fn arrival(&self, seq: u64, window: u64) -> Result<Arrival, Interruption> {
         let next = self.next();
@@ -51,7 +55,7 @@ impl Window {
         size_of::<(u64, Chunk)>() + chunk.payload_bytes()
     }
 
-    /// Keeps a chunk whose place is [`Arrival::Early`].
+    /// Keeps a chunk that is [`Arrival::Early`].
     pub fn hold(&mut self, seq: u64, chunk: Chunk<'_>) {
         self.pending_bytes += Self::cost(&chunk);
         if self.pending.len() == self.pending.capacity() {
@@ -78,6 +82,7 @@ impl Window {
         chunk
     }
 
+    /// Fixes the end, unless it contradicts an earlier end or a chunk that has come.
     pub fn freeze(&mut self, end: End) -> Result<(), Interruption> {
         let last_seq = end.last_seq;
         match &self.end {

@@ -108,7 +108,7 @@ fn play(
             ledger.owed = false;
         }
         34..52 => read(router, key, ledger),
-        52 => _ = router.pause_gathering(key),
+        52 => _ = router.pause_collecting(key),
         53 if argument < 64 => router.lift_read_ahead(),
         53..58 => {
             let failure = (argument > 240).then(|| Failure::of_provider(true, "").into());
@@ -132,7 +132,7 @@ fn read(router: &mut Router, key: Key, ledger: &mut Ledger) {
             ledger.read += text;
             text.len() > 100
         }),
-        Style::Collect => router.gather(key),
+        Style::Collect => router.collect(key),
     }
     ledger.waiting = router.poll(key) == Readiness::Waiting;
 }
@@ -141,7 +141,7 @@ fn read_to_the_end(router: &mut Router, key: Key, ledger: &mut Ledger) {
     while router.poll(key) == Readiness::Readable {
         read(router, key, ledger);
     }
-    router.take_reply(key).text.drain(|piece| ledger.read += piece);
+    router.take_collected(key).text.drain(|piece| ledger.read += piece);
     let stream = router.stream(key).unwrap();
     let (released, is_complete) =
         (stream.stats().chunks, stream.outcome() == Some(&Outcome::Complete));

@@ -1,7 +1,8 @@
-//! What a router asks of its caller.
+//! What a router tells its caller: events to act on, and totals.
 
 use crate::Key;
 
+/// Something that has happened to a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
     /// The sender has taken the stream's open.
@@ -25,4 +26,24 @@ pub enum SenderState {
     Running,
     /// Its end does not fit its chunks, or the connection is lost.
     Unknown,
+}
+
+/// A router's totals since it was made.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RouterStats {
+    pub opened: u64,
+    pub completed: u64,
+    pub failed: u64,
+    pub interrupted: u64,
+    pub evicted: u64,
+    pub repeats: u64,
+    /// Frames for a stream that is unknown or finished.
+    pub unknown_streams: u64,
+    pub bad_frames: u64,
+    pub noise_lines: u64,
+    pub suspect_frames: u64,
+    /// What looked wrong with the first suspect frame.
+    pub first_hint: Option<&'static str>,
+    /// The sum of every stream's backlog.
+    pub backlog_bytes: usize,
 }
