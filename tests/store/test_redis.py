@@ -10,7 +10,7 @@ import pytest
 import seqlane
 from seqlane import ProviderFailedError, UnknownReplyError
 
-from ..support import assert_interrupted, interrupted, read_all, turns, until
+from ..support import assert_interrupted, interrupted, read_all, run_python, turns, until
 from .server import host, needs_redis
 from .sources import ANN, EVERY_KIND, USAGE, Live, finished, giving, read, take
 
@@ -172,3 +172,24 @@ def test_only_an_asyncio_client_of_one_primary_with_two_connections_is_taken(ser
         seqlane.redis.ReplyStore(redis.Redis(**address))
     with pytest.raises(ValueError, match="max_connections must be 2 or more"):
         seqlane.redis.ReplyStore(redis.asyncio.Redis(**address, max_connections=1))
+
+
+WITHOUT_HIREDIS = """
+import asyncio, sys
+sys.modules["hiredis"] = None
+import redis.asyncio, seqlane.redis
+
+async def main(url):
+    async with redis.asyncio.from_url(url, protocol=2) as client, asyncio.timeout(20):
+        async with seqlane.redis.ReplyStore(client) as store:
+            await store.cancel("r", owner="ann")
+            while not await client.pubsub_channels():
+                await asyncio.sleep(0.01)
+            print((await client.info("commandstats"))["cmdstat_subscribe"]["calls"])
+
+asyncio.run(main({!r}))
+"""
+
+
+def test_a_store_subscribes_on_resp2_without_hiredis(server):
+    assert run_python(WITHOUT_HIREDIS.format(server.url)).stdout == "1\n"

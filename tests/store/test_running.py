@@ -401,3 +401,13 @@ async def test_a_silent_source_ends_as_idle(stores):
         await runner.start("r", source := Live("a"), **ANN)
         await assert_interrupted(await reader.attach("r", **ANN), "idle", ["a"])
         await source.closed.wait()
+
+
+async def test_a_hidden_error_is_logged_under_its_replys_id(stores, caplog):
+    hidden = ProviderFailedError("the key is wrong", status=401, stream_id="upstream-1")
+    async with stores() as (runner, reader):
+        _, error = await finished(runner, reader, hidden, id="reply-7")
+    assert seqlane.error_response(error)[0] == 424
+    [record] = caplog.records
+    assert "reply-7" in record.message
+    assert "the key is wrong" in record.message

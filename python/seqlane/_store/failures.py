@@ -87,7 +87,11 @@ def record_of(raised: BaseException, reply_id: str, errors: ErrorFactory) -> str
         log_failure("source", raised, errors)
     if isinstance(cause, StreamError):
         with contextlib.suppress(Exception):  # A broken subclass must not cost the reply its end.
-            from_record(record := to_record(cause, errors.redactor))
+            # A log of the error has to name the reply, and not only the source's own stream.
+            named = json.loads(to_record(cause, errors.redactor)) | {
+                "stream_id": errors.redactor.line(reply_id)
+            }
+            from_record(record := json.dumps(named))
             return record
     failure = Failure("provider_failed", f"the source failed: {describe(cause)}")
     error = errors.stream_error(failure, reply_id)

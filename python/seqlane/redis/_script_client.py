@@ -36,7 +36,7 @@ class ScriptClient:
         self._patience = max(health_timeout / 4, _LEAST_PATIENCE)
 
     async def call(self, orders: bytes, may_judge: int) -> bytes:
-        """Producer the script, and return its reports."""
+        """Run the script, and return its reports."""
         arguments = *self._arguments, may_judge, orders
         async with self._in_time():
             if held := self._caller.connection:  # Redis may have closed it since the last call.
@@ -55,7 +55,12 @@ class ScriptClient:
 
     async def listen(self, subscribed: Callable[[], None], hear: Callable[[bytes], None]) -> None:
         """Pass news on until the connection fails. It goes unseen if redis-py connects again."""
-        async with self._client.pubsub(push_handler_func=_unchanged) as pubsub:
+        # Only RESP3 has pushes, and the plain RESP2 parser refuses a handler for them.
+        pool: Any = self._client.connection_pool
+        has_pushes = str(pool.make_connection().protocol) == "3"
+        async with self._client.pubsub(
+            push_handler_func=_unchanged if has_pushes else None
+        ) as pubsub:
             async with self._in_time():
                 await pubsub.subscribe(self._channel)
             connection, is_pinged = cast(Connection, pubsub.connection), False
