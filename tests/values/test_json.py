@@ -11,11 +11,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seqlane import Message, Request, Tool, ToolCall
+from seqlane import Chunk, ChunkError, Message, Request, Tool, ToolCall
 from seqlane._core import dumps, loads
 
 from ..seeded import SEEDED
-from ..support import tracing_memory
+from ..support import run_python, tracing_memory
 from .strategies import JSON, SCALAR
 
 MAX_DEPTH = 512
@@ -163,3 +163,70 @@ def test_a_str_subclass_cannot_choose_its_own_bytes():
             return b"\xed"
 
     assert dumps(Odd("a\ud800")) == b'"a\\ud800"'
+
+
+SMALL_STACK = """if True:
+    import sys, threading
+    from seqlane import Message, Request, Tool
+    from seqlane._core import RequestReader, dumps, loads
+
+    class Subclass(dict):
+        pass
+
+    def nested(wrap):
+        value = 1
+        for _ in range(500):
+            value = wrap(value)
+        return value
+
+    def messages_inside_each_other():
+        def wrap(inner):
+            object.__setattr__(outer := Message("user"), "content", inner)
+            return outer
+        try:
+            dumps(nested(wrap))
+        except ValueError as error:
+            return "levels deep" in str(error)
+
+    def read_by_a_sidecar():
+        request = b'{"tools":[{"name":"t","parameters":%b}]}' % TEXT
+        params = b'{"streamId":"s","providerRef":"r","request":%b}' % request
+        frame = b'{"jsonrpc":"2.0","id":1,"method":"extension/provider/stream/open","params":%b}\\n'
+        [(_, _, (call, _))] = RequestReader(1 << 20).feed(frame % params)
+        return dumps(call.request.tools[0].parameters) == TEXT
+
+    TEXT = b'{"a":' * 500 + b"1" + b"}" * 500
+    PLAIN, ODD = nested(lambda inner: {"a": inner}), nested(lambda inner: Subclass(a=inner))
+    threading.stack_size(128 << 10)
+    threading.Thread(target=lambda: print(eval(sys.argv[1]))).start()
+"""
+
+
+@pytest.mark.parametrize(
+    "claim",
+    [
+        "dumps(PLAIN) == dumps(ODD) == TEXT",
+        "dumps(nested(lambda inner: (inner,))) == b'[' * 500 + b'1' + b']' * 500",
+        "dumps(loads(TEXT)) == TEXT",
+        "TEXT in dumps(Tool('t', '', PLAIN))",
+        "TEXT in dumps(Tool('t', '', ODD))",
+        "TEXT in dumps(Request(options={'deep': PLAIN}))",
+        "read_by_a_sidecar()",
+        "messages_inside_each_other()",
+    ],
+)
+def test_json_500_levels_deep_does_not_overflow_a_small_stack(claim):
+    result = run_python(SMALL_STACK, claim)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "True\n", "")
+
+
+@pytest.mark.parametrize(
+    "chunk, expected",
+    [
+        (Chunk("text", "\ude00a\n\ud83d"), rb'{"type":"text","text":"\ude00a\n\ud83d"}'),
+        (Chunk("event", "a\nb", name="ping"), rb'{"type":"event","name":"ping","text":"a\nb"}'),
+        (Chunk("error", error=ChunkError("provider_failed", "secret")), b'{"type":"error"}'),
+    ],
+)
+def test_a_chunk_is_written_as_it_stands_in_a_frame(chunk, expected):
+    assert dumps(chunk) == expected

@@ -11,7 +11,7 @@ use crate::asyncio::{Job, Scheduler};
 use crate::router::State;
 use crate::router::{NativeTable, Registration};
 use crate::stream::{Mode, Read};
-use crate::values::{self, Writer};
+use crate::values::{self, JsonWriter};
 
 /// What is encoded in one go, so that a queue of large requests does not hold up the loop.
 const BURST_BYTES: usize = 1 << 20;
@@ -52,7 +52,12 @@ impl State {
     }
 
     /// Writes the frames that are ready, up to the next open.
-    fn next_open(&mut self, py: Python<'_>, writer: &mut Writer, time: LoopTime) -> Option<Open> {
+    fn next_open(
+        &mut self,
+        py: Python<'_>,
+        writer: &mut JsonWriter,
+        time: LoopTime,
+    ) -> Option<Open> {
         let (connection, router) = self.parts();
         let (key, call_id, credit) = loop {
             match connection.poll_transmit(router, time)? {
@@ -134,7 +139,7 @@ impl NativeConnection {
     /// Encodes what may be sent. Each request is encoded outside the lock, as it may run Python.
     fn encode<'py>(&self, py: Python<'py>, time: LoopTime) -> PyResult<Bound<'py, PyBytes>> {
         let table = self.table.get();
-        Writer::run(py, |writer| {
+        JsonWriter::run(py, |writer| {
             while writer.len() < BURST_BYTES {
                 let Some(open) = table.lock().next_open(py, writer, time) else { break };
                 let Open { key, call_id, stream_id, credit, with_metadata, call } = open;

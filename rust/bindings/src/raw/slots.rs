@@ -11,7 +11,7 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyString, PyTuple, PyType};
 
-/// Some of a class's slots.
+/// Direct access to the named slots of one class.
 ///
 /// Invariant: each of `members` describes an object slot of `class`, which owns the descriptions.
 pub struct Slots {
@@ -49,7 +49,7 @@ impl Slots {
         &self.class
     }
 
-    /// A new instance with `values` in its slots, in order.
+    /// Makes an instance with `values` in its slots, in order.
     #[inline]
     pub fn instantiate<'py>(
         &self,
@@ -98,6 +98,8 @@ impl Slots {
     }
 }
 
+/// The default allocator, under an address of our own.
+///
 /// CPython 3.14 turns a frequent call of a class into a call of its `__init__`, passing over
 /// `tp_vectorcall`, unless the class has an allocator of its own.
 unsafe extern "C" fn allocate(
@@ -115,6 +117,7 @@ pub struct Arguments<'a, 'py> {
     pub keyword_values: &'a [Bound<'py, PyAny>],
 }
 
+/// Makes instances in place of a class's `__init__`. See [`Slots::install`].
 pub trait Constructor {
     fn construct<'py>(
         class: &Bound<'py, PyAny>,
@@ -122,6 +125,8 @@ pub trait Constructor {
     ) -> PyResult<Bound<'py, PyAny>>;
 }
 
+/// Lets PyO3 free the objects that a [`Constructor`] has dropped.
+///
 /// PyO3 does not know that a constructor is attached, so it keeps each `Py` and `PyErr` that one
 /// drops until it is next called. Telling it would slow every call, so the rare paths use this.
 #[cold]

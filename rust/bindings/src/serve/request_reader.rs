@@ -8,7 +8,7 @@ use seqlane_core::wire::rpc::OPEN;
 use seqlane_core::wire::{self, Body, Request, RequestHandler};
 
 use crate::values::decode::read_open;
-use crate::values::load::{Error, Loader};
+use crate::values::load::{LoadError, Loader};
 
 /// `(id, method, params)`, as `_core.pyi` describes it.
 type Incoming<'py> =
@@ -67,8 +67,8 @@ impl<'py> RequestHandler for Inbox<'_, 'py> {
                 *json = loader.reader;
                 Ok(params)
             }
-            Err(Error::Python(error)) => json.skip().map(|_| self.exception(*error)),
-            Err(Error::Malformed) => Err(Malformed),
+            Err(LoadError::Python(error)) => json.skip().map(|_| self.exception(*error)),
+            Err(LoadError::Malformed) => Err(Malformed),
         }
     }
 

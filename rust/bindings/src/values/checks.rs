@@ -10,7 +10,7 @@ use seqlane_core::{MAX_INT, is_blank};
 
 use crate::raw::slots::release_dropped;
 
-/// What an annotation asks of a value.
+/// The check that a field's type annotation stands for.
 pub enum Check {
     Int,
     Number,
@@ -87,7 +87,7 @@ fn is_sequence(value: &Bound<'_, PyAny>) -> PyResult<bool> {
         && value.is_instance(ITERABLE.import(value.py(), "collections.abc", "Iterable")?)?)
 }
 
-/// The items of any iterable but text or a mapping, each as `check` leaves it.
+/// Collects any iterable but text or a mapping into a tuple. `check` may replace each item.
 fn items<'py>(
     name: &dyn Display,
     values: &Bound<'py, PyAny>,
@@ -135,7 +135,7 @@ fn number(name: &dyn Display, value: &Bound<'_, PyAny>) -> PyResult<()> {
     }
 }
 
-/// One of the protocol's integers, from `least` up.
+/// Extracts an integer from `least` up to the largest that the protocol allows.
 #[inline(always)]
 pub fn int(name: impl Display, value: &Bound<'_, PyAny>, least: u64) -> PyResult<u64> {
     match value.extract::<u64>() {
@@ -191,7 +191,7 @@ pub fn check_not_blank(name: &str, value: &Bound<'_, PyAny>) -> PyResult<()> {
     Ok(())
 }
 
-/// The items as a tuple, each replaced with `check(its name, item)`.
+/// Returns the items as a tuple, each replaced with `check(its name, item)`.
 #[pyfunction]
 #[pyo3(signature = (name, values, check, /))]
 pub fn check_items<'py>(

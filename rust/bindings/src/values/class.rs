@@ -1,26 +1,28 @@
-//! One dataclass: how it is made, read, and laid out on the wire.
+//! Describes one dataclass, so that Rust can make its instances, read them and encode them.
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyType};
 
-use super::schema::{Given, Schema, Source};
+use super::schema::{FieldValues, MadeBy, Schema};
 use crate::raw::slots::{Arguments, Slots};
 
+/// A Python dataclass with slots. Its fields are in the order of their declaration.
 pub struct Class {
     pub name: String,
-    pub fields: Vec<Field>,
+    pub fields: Vec<ClassField>,
     schema: Py<Schema>,
     pub(super) slots: Slots,
     /// How many of the first fields may be given by position.
     positional: usize,
 }
 
-pub struct Field {
+/// One field of a [`Class`].
+pub struct ClassField {
     name: Py<PyString>,
     /// The field's name on the wire.
     pub key: String,
-    /// Otherwise the field is left out when it holds its default, as peers refuse nulls.
+    /// Whether the field is encoded even when it holds its default.
     pub always_sent: bool,
     pub default: FieldDefault,
 }
@@ -33,6 +35,7 @@ pub enum FieldDefault {
 }
 
 impl Class {
+    /// Inspects `class`. `key` gives a field's name on the wire, from its name in Python.
     pub(super) fn load(
         class: &Bound<'_, PyType>,
         key: fn(&str) -> String,
@@ -50,7 +53,7 @@ impl Class {
                 (_, factory) if factory.is(py.get_type::<PyDict>()) => FieldDefault::EmptyDict,
                 _ => FieldDefault::Required,
             };
-            fields.push(Field {
+            fields.push(ClassField {
                 name: name.clone().unbind(),
                 key: key(name.to_str()?),
                 always_sent: always_sent(name.to_str()?)
@@ -95,7 +98,7 @@ impl Class {
         std::ptr::eq(self, other)
     }
 
-    /// A field of an instance of the class or of a subclass.
+    /// Reads a field of an instance of the class or of a subclass.
     #[inline]
     pub fn get<'py>(
         &self,
@@ -107,7 +110,7 @@ impl Class {
             .unwrap_or_else(|| instance.getattr(&self.fields[index].name))
     }
 
-    /// An instance of values that are known to be valid, in the order of the fields.
+    /// Makes an instance with no validation. `values` are in the order of the fields.
     #[inline]
     pub fn trusted<'py, const N: usize>(
         &self,
@@ -118,15 +121,15 @@ impl Class {
         self.slots.instantiate(py, values).map(Bound::unbind)
     }
 
-    /// A validated instance, with defaults for what was not given.
+    /// Validates the given values and makes an instance, with defaults for the other fields.
     #[inline]
     pub fn build<'py>(
         &self,
         py: Python<'py>,
-        mut given: Given<'py>,
-        source: Source,
+        mut given: FieldValues<'py>,
+        made_by: MadeBy,
     ) -> PyResult<Bound<'py, PyAny>> {
-        self.schema().check(&mut given, source)?;
+        self.schema().check(&mut given, made_by)?;
         for (place, field) in given.iter_mut().zip(&self.fields) {
             *place = Some(match (place.take(), &field.default) {
                 (Some(value), _) => value,
@@ -141,9 +144,9 @@ impl Class {
         self.slots.instantiate(py, given.into_iter().flatten())
     }
 
-    /// Matches a call's arguments to the fields, unless they do not fit the signature.
+    /// Matches a call's arguments to the fields. Returns `None` if they do not fit the signature.
     #[inline]
-    pub(super) fn bind<'py>(&self, arguments: &Arguments<'_, 'py>) -> Option<Given<'py>> {
+    pub(super) fn bind<'py>(&self, arguments: &Arguments<'_, 'py>) -> Option<FieldValues<'py>> {
         if arguments.positional.len() > self.positional {
             return None;
         }
@@ -160,7 +163,7 @@ impl Class {
                 return None;
             }
         }
-        let is_missing = |(value, field): (&Option<_>, &Field)| {
+        let is_missing = |(value, field): (&Option<_>, &ClassField)| {
             value.is_none() && matches!(field.default, FieldDefault::Required)
         };
         (!given.iter().zip(&self.fields).any(is_missing)).then_some(given)

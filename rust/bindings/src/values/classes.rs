@@ -6,9 +6,10 @@ use pyo3::types::{IntoPyDict, PyTuple, PyType};
 use seqlane_core::Kind;
 
 use super::class::Class;
-use super::schema::Source;
+use super::schema::MadeBy;
 use crate::raw::slots::{Arguments, Constructor};
 
+/// The Python classes that Rust makes or reads, looked up once.
 pub struct Classes {
     /// The members of `ChunkType`, indexed by [`Kind`].
     pub chunk_types: Vec<Py<PyAny>>,
@@ -59,13 +60,13 @@ impl Classes {
         })
     }
 
-    /// The classes that are the wire's objects, most used first.
+    /// The classes that stand for the protocol's JSON objects, most used first.
     pub fn on_the_wire(&self) -> [&Class; 7] {
         let Self { message, tool_call, tool, request, usage, open_params, descriptor, .. } = self;
         [message, tool_call, tool, request, usage, open_params, descriptor]
     }
 
-    /// The wire's class that is exactly `class`.
+    /// Finds `class` among [`Self::on_the_wire`]. A subclass does not match.
     #[inline]
     pub fn find(&self, class: &Py<PyAny>) -> Option<&Class> {
         self.on_the_wire().into_iter().find(|known| known.python().is(class))
@@ -87,7 +88,7 @@ impl Constructor for Classes {
         if let Some(class) = classes(py)?.find(class.as_unbound())
             && let Some(given) = class.bind(&arguments)
         {
-            return class.build(py, given, Source::Caller);
+            return class.build(py, given, MadeBy::Caller);
         }
         // The dataclass's own `__init__` says what is wrong with the arguments.
         let positional =
@@ -97,7 +98,8 @@ impl Constructor for Classes {
     }
 }
 
-/// Makes calls of the wire's classes native. Subclasses still run the dataclass's `__init__`.
+/// Replaces the constructors of the protocol's classes with native ones. Subclasses still run the
+/// dataclass's `__init__`.
 #[pyfunction]
 pub fn install_constructors(py: Python<'_>) -> PyResult<()> {
     for class in classes(py)?.on_the_wire() {

@@ -5,36 +5,41 @@ use std::iter::successors;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString};
 
-use super::dump::Writer;
+use super::dump::JsonWriter;
 use super::load::loads;
 use crate::raw::slots::release_dropped;
 
-/// `value` as it comes back from JSON text: tuples as lists, keys as strings, nothing shared.
+/// How deep the direct copy recurses. A deeper value goes through JSON text, which needs no
+/// recursion, and so is safe on a thread with a small stack.
+const MAX_DIRECT_DEPTH: usize = 32;
+
+/// Copies `value` as if it had been written as JSON and read back: tuples become lists, keys become
+/// strings, and no container is shared with the original.
 pub fn copy_json<'py>(value: &Bound<'py, PyAny>, max_depth: usize) -> PyResult<Bound<'py, PyAny>> {
-    if let Some(copy) = copy_plain(value, max_depth, None) {
+    if let Some(copy) = copy_plain(value, max_depth.min(MAX_DIRECT_DEPTH), None) {
         return Ok(copy);
     }
-    let json = Writer::run(value.py(), |writer| writer.json(value, max_depth))?;
+    let json = JsonWriter::run(value.py(), |writer| writer.json(value, max_depth))?;
     loads(value.py(), json.as_bytes()).inspect(|_| release_dropped())
 }
 
-/// A container that is being copied, and those around it.
-struct Nest<'a, 'py> {
+/// A container that is being copied, linked to those around it.
+struct Ancestor<'a, 'py> {
     container: &'a Bound<'py, PyAny>,
     outer: Option<&'a Self>,
 }
 
-/// Copies what JSON would not change, and gives up at anything else.
+/// Copies a value directly, if a round trip through JSON would not change it.
 fn copy_plain<'py>(
     value: &Bound<'py, PyAny>,
     depth_left: usize,
-    outer: Option<&Nest<'_, 'py>>,
+    outer: Option<&Ancestor<'_, 'py>>,
 ) -> Option<Bound<'py, PyAny>> {
-    // The depth would stop a cycle too, but only after hundreds of copies of it.
-    if successors(outer, |nest| nest.outer).any(|nest| nest.container.is(value)) {
+    // The depth would stop a cycle too, but only after dozens of copies of it.
+    if successors(outer, |ancestor| ancestor.outer).any(|ancestor| ancestor.container.is(value)) {
         return None;
     }
-    let nest = Nest { container: value, outer };
+    let ancestor = Ancestor { container: value, outer };
     if let Ok(dict) = value.cast_exact::<PyDict>() {
         let (copy, depth_left) = (dict.copy().ok()?, depth_left.checked_sub(1)?);
         for (key, item) in &copy {
@@ -42,7 +47,7 @@ fn copy_plain<'py>(
                 return None;
             }
             if !is_plain_scalar(&item) {
-                copy.set_item(key, copy_plain(&item, depth_left, Some(&nest))?).ok()?;
+                copy.set_item(key, copy_plain(&item, depth_left, Some(&ancestor))?).ok()?;
             }
         }
         Some(copy.into_any())
@@ -50,7 +55,7 @@ fn copy_plain<'py>(
         let (copy, depth_left) = (list.get_slice(0, usize::MAX), depth_left.checked_sub(1)?);
         for (index, item) in copy.iter().enumerate() {
             if !is_plain_scalar(&item) {
-                copy.set_item(index, copy_plain(&item, depth_left, Some(&nest))?).ok()?;
+                copy.set_item(index, copy_plain(&item, depth_left, Some(&ancestor))?).ok()?;
             }
         }
         Some(copy.into_any())
@@ -59,7 +64,7 @@ fn copy_plain<'py>(
     }
 }
 
-/// JSON would join a pair of surrogates, and only a string that has none converts to UTF-8.
+/// Whether `value` is an exact `str` with no surrogates, a pair of which JSON would join.
 #[inline]
 fn is_plain_str(value: &Bound<'_, PyAny>) -> bool {
     value.cast_exact::<PyString>().is_ok_and(|text| text.to_str().is_ok())

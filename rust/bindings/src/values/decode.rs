@@ -1,5 +1,7 @@
-//! Reads the wire's objects as dataclasses, as leniently as the Go SDK does: unknown fields are
-//! ignored, null is absent, and a history that the constructors would refuse is mended.
+//! Reads the protocol's JSON objects as dataclasses.
+//!
+//! It is as lenient as the Go SDK: it ignores unknown fields, treats null as absent, and repairs a
+//! conversation that the constructors would refuse.
 
 use std::collections::VecDeque;
 
@@ -13,10 +15,10 @@ use super::checks::{self, Check, is_blank_str};
 use super::class::Class;
 use super::classes::{Classes, classes};
 use super::dump::not_json;
-use super::load::{Error, Loaded, Loader};
-use super::schema::{Given, Source};
+use super::load::{LoadError, Loaded, Loader};
+use super::schema::{FieldValues, MadeBy};
 
-/// The descriptors in a catalog's `providers`, which has been loaded as plain JSON.
+/// Reads the descriptors in a catalog's `providers`, which has been loaded as plain JSON.
 #[pyfunction]
 #[pyo3(signature = (raw, /))]
 pub fn read_descriptors<'py>(raw: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyTuple>> {
@@ -26,7 +28,7 @@ pub fn read_descriptors<'py>(raw: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyT
         let object = object?.cast_into::<PyDict>().map_err(|_| not_an_object(&class.name))?;
         let given =
             class.fields.iter().map(|field| Ok(object.get_item(&field.key)?.and_then(present)));
-        class.build(py, given.collect::<PyResult<_>>()?, Source::Decoder)
+        class.build(py, given.collect::<PyResult<_>>()?, MadeBy::Decoder)
     };
     PyTuple::new(py, raw.try_iter()?.map(read).collect::<PyResult<Vec<_>>>()?)
 }
@@ -38,7 +40,8 @@ pub fn read_open<'py>(json: &mut Loader<'_, '_, 'py>) -> Loaded<'py> {
     }
     json.loss = None;
     let (py, classes) = (json.py, classes(json.py)?);
-    let mut decoder = Decoder { json, classes, credit: None, made_ids: 0, unanswered: [].into() };
+    let mut decoder =
+        OpenDecoder { json, classes, credit: None, made_ids: 0, unanswered: [].into() };
     let params = decoder.object(&classes.open_params)?;
     let credit = decoder.credit.map(|limit| checks::int("credit", &limit, 0)).transpose()?;
     Ok((params, credit).into_bound_py_any(py)?)
@@ -52,16 +55,18 @@ fn not_an_object(name: &str) -> PyErr {
     PyTypeError::new_err(format!("{name} must be an object"))
 }
 
-struct Decoder<'l, 'a, 's, 'py> {
+/// Reads the params of one request to open a stream.
+struct OpenDecoder<'l, 'a, 's, 'py> {
     json: &'l mut Loader<'a, 's, 'py>,
     classes: &'static Classes,
     credit: Option<Bound<'py, PyAny>>,
+    /// How many ids have been generated for tool calls that had none.
     made_ids: usize,
-    /// The ids made for the latest turn's tool calls that no tool's message has taken yet.
+    /// The generated ids of the latest turn's tool calls that no tool message has answered yet.
     unanswered: VecDeque<Bound<'py, PyAny>>,
 }
 
-impl<'py> Decoder<'_, '_, '_, 'py> {
+impl<'py> OpenDecoder<'_, '_, '_, 'py> {
     fn object(&mut self, class: &Class) -> Loaded<'py> {
         if self.json.reader.peek()? != Type::Object {
             return Err(not_an_object(&class.name).into());
@@ -77,10 +82,10 @@ impl<'py> Decoder<'_, '_, '_, 'py> {
         } else if class.is(&self.classes.request) {
             self.mend_request(&mut given)?;
         }
-        Ok(class.build(self.json.py, given, Source::Decoder)?)
+        Ok(class.build(self.json.py, given, MadeBy::Decoder)?)
     }
 
-    fn members(&mut self, class: &Class) -> Result<Given<'py>, Error> {
+    fn members(&mut self, class: &Class) -> Result<FieldValues<'py>, LoadError> {
         let mut given = vec![None; class.fields.len()];
         self.json.reader.begin_object()?;
         while let Some(key) = self.json.reader.next_key()? {
@@ -102,7 +107,8 @@ impl<'py> Decoder<'_, '_, '_, 'py> {
         Ok(given)
     }
 
-    /// Reads a dataclass where `check` expects one. Anything else is left for `check` to judge.
+    /// Reads a dataclass where `check` expects one. Any other value is read as plain JSON, which
+    /// `check` accepts or refuses later.
     fn value(&mut self, check: &Check) -> Loaded<'py> {
         let classes = self.classes;
         match (check, self.json.reader.peek()?) {
@@ -122,8 +128,9 @@ impl<'py> Decoder<'_, '_, '_, 'py> {
         }
     }
 
-    /// No role is `user`. A tool's message with no id answers the next call whose id was made here.
-    fn mend_message(&mut self, given: &mut Given<'py>, earlier_ids: usize) {
+    /// Gives a message with no role the role `user`. A tool message with no id is taken to answer
+    /// the next call whose id was generated here.
+    fn mend_message(&mut self, given: &mut FieldValues<'py>, earlier_ids: usize) {
         let class = &self.classes.message;
         let role = fill_blank(&mut given[class.index("role")], || {
             intern!(self.json.py, "user").clone().into_any()
@@ -140,8 +147,9 @@ impl<'py> Decoder<'_, '_, '_, 'py> {
         }
     }
 
-    /// A made id is the same each time that the history is sent, which a prompt cache needs.
-    fn mend_tool_call(&mut self, given: &mut Given<'py>) {
+    /// Fills in a missing name or id. The id is the same each time that the conversation is sent,
+    /// which a prompt cache needs.
+    fn mend_tool_call(&mut self, given: &mut FieldValues<'py>) {
         let class = &self.classes.tool_call;
         fill_blank(&mut given[class.index("name")], || {
             PyString::new(self.json.py, "unknown").into_any()
@@ -154,13 +162,13 @@ impl<'py> Decoder<'_, '_, '_, 'py> {
         });
     }
 
-    fn mend_tool(&self, given: &mut Given<'py>) {
+    fn mend_tool(&self, given: &mut FieldValues<'py>) {
         let (py, class) = (self.json.py, &self.classes.tool);
         given[class.index("description")].get_or_insert_with(|| PyString::new(py, "").into_any());
         given[class.index("parameters")].get_or_insert_with(|| PyDict::new(py).into_any());
     }
 
-    fn mend_request(&self, given: &mut Given<'py>) -> PyResult<()> {
+    fn mend_request(&self, given: &mut FieldValues<'py>) -> PyResult<()> {
         let class = &self.classes.request;
         given[class.index("temperature")].take_if(|number| number.lt(0).unwrap_or(false));
         let format = &mut given[class.index("responseFormat")];
@@ -171,6 +179,7 @@ impl<'py> Decoder<'_, '_, '_, 'py> {
     }
 }
 
+/// Replaces a missing or blank string with `fill()`, and returns what `place` then holds.
 fn fill_blank<'a, 'py>(
     place: &'a mut Option<Bound<'py, PyAny>>,
     fill: impl FnOnce() -> Bound<'py, PyAny>,

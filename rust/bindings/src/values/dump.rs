@@ -2,25 +2,28 @@
 
 use std::cell::Cell;
 use std::fmt::Display;
+use std::mem;
 
 use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
-use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
-use seqlane_core::json::{needs_escapes, write_int, write_string};
+use pyo3::types::iter::{BoundDictIterator, BoundListIterator, BoundTupleIterator};
+use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyIterator, PyList, PyString, PyTuple};
+use seqlane_core::json::{RETAINED_BYTES, needs_escapes, write_int, write_string};
 
 use super::{MAX_DEPTH, wtf8};
 
-/// A buffer that outgrows this is freed after use, so one huge request leaves nothing behind.
-const RETAINED_BYTES: usize = 1 << 20;
+/// How deeply the values that a [`WriteOther`] writes may be nested. Valid dataclasses need four.
+const MAX_OTHER_DEPTH: usize = 8;
 
 /// From this length, a string with nothing to escape is worth keeping out of the buffer.
 const LONG_STRING_BYTES: usize = 16 << 10;
 
 /// Writes a value of a type that JSON does not have, or refuses it.
-pub type Other = fn(&mut Writer, &Bound<'_, PyAny>) -> PyResult<()>;
+pub type WriteOther = fn(&mut JsonWriter, &Bound<'_, PyAny>) -> PyResult<()>;
 
-pub struct Writer {
+/// Builds JSON text from Python values, and from pieces that the caller has already encoded.
+pub struct JsonWriter {
     out: Vec<u8>,
     /// Long strings, such as images, each with its place in `out`. They are copied just once,
     /// straight into the result: a second buffer of their size would cost more than all the rest.
@@ -29,10 +32,12 @@ pub struct Writer {
     open: Vec<usize>,
     /// The most containers that may be open.
     max_open: usize,
+    /// How many calls of a [`WriteOther`] are under way.
+    other_depth: usize,
 }
 
-impl Writer {
-    /// What `write` writes.
+impl JsonWriter {
+    /// Calls `write` with an empty writer, and returns what it wrote as `bytes`.
     pub fn run<'py>(
         py: Python<'py>,
         write: impl FnOnce(&mut Self) -> PyResult<()>,
@@ -43,6 +48,7 @@ impl Writer {
             long_strings: Vec::new(),
             open: Vec::new(),
             max_open: MAX_DEPTH,
+            other_depth: 0,
         };
         let bytes = write(&mut writer).and_then(|()| writer.to_bytes(py));
         if writer.out.capacity() <= RETAINED_BYTES {
@@ -67,6 +73,7 @@ impl Writer {
         })
     }
 
+    /// Appends text that is already JSON.
     #[inline]
     pub fn raw(&mut self, json: &str) {
         self.out.extend_from_slice(json.as_bytes());
@@ -90,7 +97,8 @@ impl Writer {
         self.out.len() + self.long_strings.iter().map(|(_, text)| text.len()).sum::<usize>()
     }
 
-    /// Runs `write`, and takes back what it wrote unless `keeps` its size or its error.
+    /// Runs `write`, and passes its error or the size of its output to `keeps`. If that returns
+    /// false, the output is removed again.
     pub fn attempt(
         &mut self,
         write: impl FnOnce(&mut Self) -> PyResult<()>,
@@ -137,14 +145,16 @@ impl Writer {
         Ok(())
     }
 
-    /// Writes what the `json` module can write, and refuses the rest. Depth counts from here.
+    /// Writes what the `json` module can write, and refuses the rest. `max_depth` counts from
+    /// `value`, whatever containers are open around it.
     pub fn json(&mut self, value: &Bound<'_, PyAny>, max_depth: usize) -> PyResult<()> {
-        let outer = std::mem::replace(&mut self.max_open, self.open.len() + max_depth);
+        let outer = mem::replace(&mut self.max_open, self.open.len() + max_depth);
         self.value(value, refuse).map(|()| self.max_open = outer)
     }
 
+    /// Writes `value`, and calls `other` for anything in it whose type JSON does not have.
     #[inline]
-    pub fn value(&mut self, value: &Bound<'_, PyAny>, other: Other) -> PyResult<()> {
+    pub fn value(&mut self, value: &Bound<'_, PyAny>, other: WriteOther) -> PyResult<()> {
         if let Ok(text) = value.cast::<PyString>() {
             self.string(text)
         } else {
@@ -152,23 +162,73 @@ impl Writer {
         }
     }
 
-    fn non_string(&mut self, value: &Bound<'_, PyAny>, other: Other) -> PyResult<()> {
-        if let Ok(dict) = value.cast_exact::<PyDict>() {
-            self.object(dict, members(dict), other)
-        } else if let Ok(tuple) = value.cast_exact::<PyTuple>() {
-            self.array(tuple, tuple.iter().map(Ok), other)
-        } else if let Ok(list) = value.cast_exact::<PyList>() {
-            self.array(list, list.iter().map(Ok), other)
-        } else if value.is_instance_of::<PyDict>() {
-            let items = value.call_method0("items")?.try_iter()?;
-            self.object(value, items.map(|item| item?.extract()), other)
-        } else if value.is_instance_of::<PyTuple>() || value.is_instance_of::<PyList>() {
-            self.array(value, value.try_iter()?, other)
-        } else if self.scalar(value)? {
-            Ok(())
-        } else {
-            other(self, value)
+    /// Writes any value but a string. Containers are kept on a stack of our own, because 500 levels
+    /// of recursion would overflow the native stack of a small thread.
+    fn non_string(&mut self, value: &Bound<'_, PyAny>, other: WriteOther) -> PyResult<()> {
+        let Some(mut current) = self.start_value(value, other)? else { return Ok(()) };
+        let mut parents = Vec::new();
+        loop {
+            match self.next_child(&mut current)? {
+                Some(child) => {
+                    if let Ok(text) = child.cast::<PyString>() {
+                        self.string(text)?;
+                    } else if let Some(inner) = self.start_value(&child, other)? {
+                        parents.push(mem::replace(&mut current, inner));
+                    }
+                }
+                None => {
+                    self.leave(current.closing_bracket());
+                    let Some(parent) = parents.pop() else { return Ok(()) };
+                    current = parent;
+                }
+            }
         }
+    }
+
+    /// Opens `value` and returns its children if it is a container, and otherwise writes it whole.
+    #[inline(always)]
+    fn start_value<'py>(
+        &mut self,
+        value: &Bound<'py, PyAny>,
+        other: WriteOther,
+    ) -> PyResult<Option<Children<'py>>> {
+        let children = Children::of(value)?;
+        match &children {
+            Some(children) => self.enter(value, children.opening_bracket())?,
+            None if self.scalar(value)? => {}
+            None => self.other_value(value, other)?,
+        }
+        Ok(children)
+    }
+
+    /// Calls `other`, which may recurse through [`Self::value`], and bounds that recursion.
+    fn other_value(&mut self, value: &Bound<'_, PyAny>, other: WriteOther) -> PyResult<()> {
+        if self.other_depth == MAX_OTHER_DEPTH {
+            let message = format!("its objects are nested more than {MAX_OTHER_DEPTH} levels deep");
+            return Err(PyValueError::new_err(message));
+        }
+        self.other_depth += 1;
+        let written = other(self, value);
+        self.other_depth -= 1;
+        written
+    }
+
+    /// Writes the comma and key that come before a container's next value, and returns that value.
+    #[inline(always)]
+    fn next_child<'py>(
+        &mut self,
+        children: &mut Children<'py>,
+    ) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let Some((key, value)) = children.next()? else { return Ok(None) };
+        self.separate();
+        if let Some(key) = key {
+            match key.cast::<PyString>() {
+                Ok(key) => self.string(key)?,
+                Err(_) => self.quoted_scalar(&key)?,
+            }
+            self.raw(":");
+        }
+        Ok(Some(value))
     }
 
     /// Writes `value` if it is `None`, a bool or a number, and says whether it was.
@@ -200,42 +260,7 @@ impl Writer {
         Ok(())
     }
 
-    fn array<'py>(
-        &mut self,
-        array: &Bound<'py, PyAny>,
-        items: impl Iterator<Item = PyResult<Bound<'py, PyAny>>>,
-        other: Other,
-    ) -> PyResult<()> {
-        self.enter(array, "[")?;
-        for item in items {
-            self.separate();
-            self.value(&item?, other)?;
-        }
-        self.leave("]");
-        Ok(())
-    }
-
-    fn object<'py>(
-        &mut self,
-        object: &Bound<'py, PyAny>,
-        members: impl Iterator<Item = PyResult<(Bound<'py, PyAny>, Bound<'py, PyAny>)>>,
-        other: Other,
-    ) -> PyResult<()> {
-        self.enter(object, "{")?;
-        for member in members {
-            let (key, value) = member?;
-            self.separate();
-            match key.cast::<PyString>() {
-                Ok(key) => self.string(key)?,
-                Err(_) => self.quoted_scalar(&key)?,
-            }
-            self.raw(":");
-            self.value(&value, other)?;
-        }
-        self.leave("}");
-        Ok(())
-    }
-
+    /// Writes a key that is not a string, as the `json` module does.
     #[cold]
     fn quoted_scalar(&mut self, key: &Bound<'_, PyAny>) -> PyResult<()> {
         self.raw("\"");
@@ -247,7 +272,7 @@ impl Writer {
         Ok(())
     }
 
-    /// Opens a container, unless it is inside itself or one too many.
+    /// Opens a container. Fails if it contains itself, or is nested too deeply.
     #[inline]
     pub fn enter(&mut self, container: &Bound<'_, PyAny>, bracket: &str) -> PyResult<()> {
         let address = container.as_ptr().addr();
@@ -269,15 +294,74 @@ impl Writer {
     }
 }
 
-/// Writing a subclass of a container runs Python, which may change `dict`. PyO3 would panic.
-fn members<'py>(
-    dict: &Bound<'py, PyDict>,
-) -> impl Iterator<Item = PyResult<(Bound<'py, PyAny>, Bound<'py, PyAny>)>> {
-    let (len, mut members) = (dict.len(), dict.iter());
-    (0..len).map(move |_| {
-        let member = if dict.len() == len { members.next() } else { None };
-        member.ok_or_else(|| PyRuntimeError::new_err("dictionary changed size during iteration"))
-    })
+/// The values of a container that are still to be written.
+enum Children<'py> {
+    Dict {
+        dict: Bound<'py, PyDict>,
+        len: usize,
+        members: BoundDictIterator<'py>,
+    },
+    Tuple(BoundTupleIterator<'py>),
+    List(BoundListIterator<'py>),
+    /// The `items()` of a subclass of `dict`.
+    DictSubclass(Bound<'py, PyIterator>),
+    /// The iterator of a subclass of `list` or `tuple`.
+    SequenceSubclass(Bound<'py, PyIterator>),
+}
+
+/// A value in a container, after its key if the container is an object.
+type Child<'py> = (Option<Bound<'py, PyAny>>, Bound<'py, PyAny>);
+
+impl<'py> Children<'py> {
+    /// The children of `value`, or `None` if it is no container.
+    #[inline(always)]
+    fn of(value: &Bound<'py, PyAny>) -> PyResult<Option<Self>> {
+        Ok(Some(if let Ok(dict) = value.cast_exact::<PyDict>() {
+            Self::Dict { dict: dict.clone(), len: dict.len(), members: dict.iter() }
+        } else if let Ok(tuple) = value.cast_exact::<PyTuple>() {
+            Self::Tuple(tuple.iter())
+        } else if let Ok(list) = value.cast_exact::<PyList>() {
+            Self::List(list.iter())
+        } else if value.is_instance_of::<PyDict>() {
+            Self::DictSubclass(value.call_method0("items")?.try_iter()?)
+        } else if value.is_instance_of::<PyTuple>() || value.is_instance_of::<PyList>() {
+            Self::SequenceSubclass(value.try_iter()?)
+        } else {
+            return Ok(None);
+        }))
+    }
+
+    #[inline(always)]
+    fn next(&mut self) -> PyResult<Option<Child<'py>>> {
+        let with_key = |(key, value)| (Some(key), value);
+        let without_key = |value| (None, value);
+        Ok(match self {
+            Self::Dict { members, .. } if members.len() == 0 => None,
+            // Writing a subclass runs Python, which may change this dict. PyO3 would then panic.
+            Self::Dict { dict, len, .. } if dict.len() != *len => {
+                return Err(PyRuntimeError::new_err("dictionary changed size during iteration"));
+            }
+            Self::Dict { members, .. } => members.next().map(with_key),
+            Self::Tuple(items) => items.next().map(without_key),
+            Self::List(items) => items.next().map(without_key),
+            Self::DictSubclass(items) => {
+                items.next().map(|item| item?.extract()).transpose()?.map(with_key)
+            }
+            Self::SequenceSubclass(items) => items.next().transpose()?.map(without_key),
+        })
+    }
+
+    fn is_object(&self) -> bool {
+        matches!(self, Self::Dict { .. } | Self::DictSubclass(_))
+    }
+
+    fn opening_bracket(&self) -> &'static str {
+        if self.is_object() { "{" } else { "[" }
+    }
+
+    fn closing_bracket(&self) -> &'static str {
+        if self.is_object() { "}" } else { "]" }
+    }
 }
 
 pub const OUT_OF_RANGE: &str = "Out of range float values are not JSON compliant";
@@ -286,12 +370,13 @@ pub fn too_deep() -> PyErr {
     PyValueError::new_err(format!("it is nested more than {MAX_DEPTH} levels deep"))
 }
 
-pub fn refuse(_: &mut Writer, value: &Bound<'_, PyAny>) -> PyResult<()> {
+/// The [`WriteOther`] that refuses every value.
+pub fn refuse(_: &mut JsonWriter, value: &Bound<'_, PyAny>) -> PyResult<()> {
     let class = value.get_type().name()?;
     Err(PyTypeError::new_err(format!("Object of type {class} is not JSON serializable")))
 }
 
-/// Says which of a caller's values an error in writing JSON is about.
+/// Rewords an error in writing JSON, so that it names the caller's value.
 #[cold]
 pub fn not_json(py: Python<'_>, name: impl Display, error: PyErr) -> PyErr {
     let message = format!("{name} is not JSON: {}", error.value(py));

@@ -1,30 +1,33 @@
-//! Writes the dataclasses as the wire's objects, with as few fields as may be: real peers refuse
-//! nulls and fields that they do not know.
+//! Writes the dataclasses as the protocol's JSON objects.
+//!
+//! Optional fields are left out when they are unset, because real peers refuse nulls and fields
+//! that they do not know.
 
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyString, PyTuple};
+use seqlane_core::wire::encode::{self, ChunkHead};
 use seqlane_core::wire::rpc;
-use seqlane_core::{json, repair};
+use seqlane_core::{Kind, json, repair};
 
 use super::checks::Check;
 use super::chunk::Chunk;
-use super::class::{Class, Field, FieldDefault};
+use super::class::{Class, ClassField, FieldDefault};
 use super::classes::classes;
-use super::dump::{Writer, not_json, refuse};
+use super::dump::{JsonWriter, not_json, refuse};
 use super::{MAX_DEPTH, wtf8};
 
-/// Enough for a message.
+/// The most names that [`layout_needs`] returns. They are only for an error message.
 const MAX_NEEDS: usize = 8;
 
-/// Compact JSON of plain values, the wire's dataclasses and chunks.
+/// Encodes plain values, the protocol's dataclasses and chunks as compact JSON.
 #[pyfunction]
 #[pyo3(signature = (value, /))]
 pub fn dumps<'py>(value: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
-    Writer::run(value.py(), |writer| writer.value(value, wire_object::<true>))
+    JsonWriter::run(value.py(), |writer| writer.value(value, wire_object::<true>))
 }
 
-/// The frame that refuses a request. `call_id` is JSON text.
+/// Encodes the frame that refuses a request. `call_id` is JSON text.
 #[pyfunction]
 #[pyo3(signature = (call_id, reason, message, /))]
 pub fn refusal(call_id: &[u8], reason: &str, message: &Bound<'_, PyString>) -> PyResult<Vec<u8>> {
@@ -35,7 +38,7 @@ pub fn refusal(call_id: &[u8], reason: &str, message: &Bound<'_, PyString>) -> P
 
 /// Writes the whole frame that opens a stream for a Python `Call`.
 pub fn write_open(
-    writer: &mut Writer,
+    writer: &mut JsonWriter,
     call: &Bound<'_, PyAny>,
     (call_id, stream_id): (u64, &str),
     with_metadata: bool,
@@ -66,7 +69,8 @@ pub fn write_open(
     Ok(())
 }
 
-/// What a sidecar must take options for: the keys of `options`, and `strict` if a tool has it.
+/// Names what in a request needs the `options` extension: the keys of `options`, and `strict` if a
+/// tool has it.
 #[pyfunction]
 #[pyo3(signature = (request, /))]
 pub fn option_names<'py>(request: &Bound<'py, PyAny>) -> PyResult<Vec<Bound<'py, PyAny>>> {
@@ -84,14 +88,15 @@ pub fn option_names<'py>(request: &Bound<'py, PyAny>) -> PyResult<Vec<Bound<'py,
     Ok(names)
 }
 
-/// What a provider must read layouts for: each that changes the meaning names it, as `needs`.
+/// Names what in a request a provider would miss if it ignored the `layout` fields. A layout that
+/// changes the request's meaning has such a name in its `needs` member.
 #[pyfunction]
 #[pyo3(signature = (request, /))]
 pub fn layout_needs(request: &Bound<'_, PyAny>) -> PyResult<Vec<String>> {
     let classes = classes(request.py())?;
     let mut needs = Vec::new();
     let mut add = |class: &Class, holder: &Bound<'_, PyAny>| {
-        let layout = class.get(holder, class.fields.len() - 1)?; // It is each one's last.
+        let layout = class.get(holder, class.fields.len() - 1)?; // Always the last field.
         let need = first_need(&wtf8(layout.cast()?)?);
         if needs.len() < MAX_NEEDS {
             needs.extend(need.filter(|need| !needs.contains(need)));
@@ -108,35 +113,40 @@ pub fn layout_needs(request: &Bound<'_, PyAny>) -> PyResult<Vec<String>> {
     Ok(needs)
 }
 
-/// It comes first, so that the rest, which may hold a file, is not parsed.
+/// Reads a layout's `needs`. That member comes first, so the rest, which may hold a file, is not
+/// parsed.
 #[inline]
 fn first_need(layout: &[u8]) -> Option<String> {
     let rest = json::lossy(layout.strip_prefix(br#"{"needs":"#)?);
     Some(repair(json::Reader::new(&rest).string(&mut json::Scratch::default()).ok()?))
 }
 
-fn wire_object<const NOTES: bool>(writer: &mut Writer, value: &Bound<'_, PyAny>) -> PyResult<()> {
+/// Writes one of the protocol's dataclasses or a chunk, and refuses any other object.
+fn wire_object<const METADATA: bool>(
+    writer: &mut JsonWriter,
+    value: &Bound<'_, PyAny>,
+) -> PyResult<()> {
     let py = value.py();
     let (classes, class) = (classes(py)?, value.get_type());
     if let Some(exact) = classes.find(class.as_any().as_unbound()) {
-        return fields::<NOTES>(writer, exact, value);
+        return fields::<METADATA>(writer, exact, value);
     }
     if let Ok(chunk) = value.cast::<Chunk>() {
-        return chunk_fields(writer, chunk);
+        return write_chunk(writer, chunk);
     }
     for base in classes.on_the_wire() {
         if class.is_subclass(base.python().bind(py))? {
-            return fields::<NOTES>(writer, base, value);
+            return fields::<METADATA>(writer, base, value);
         }
     }
     refuse(writer, value)
 }
 
-/// Writes the fields of `class`. Any that a subclass adds are not the wire's.
+/// Writes the fields of `class`. Those that a subclass adds are left out.
 ///
-/// `NOTES` are metadata and layouts, which are left out for a peer that would refuse them.
-fn fields<const NOTES: bool>(
-    writer: &mut Writer,
+/// Without `METADATA`, so are `metadata` and `layout`, for a peer that would refuse them.
+fn fields<const METADATA: bool>(
+    writer: &mut JsonWriter,
     class: &Class,
     instance: &Bound<'_, PyAny>,
 ) -> PyResult<()> {
@@ -144,7 +154,7 @@ fn fields<const NOTES: bool>(
     for (index, (field, schema)) in class.fields.iter().zip(&class.schema().fields).enumerate() {
         let value = class.get(instance, index)?;
         let is_unset = !field.always_sent && is_default(field, &value)?;
-        if is_unset || !NOTES && matches!(&*field.key, "metadata" | "layout") {
+        if is_unset || !METADATA && matches!(&*field.key, "metadata" | "layout") {
             continue;
         }
         writer.key(&field.key);
@@ -156,16 +166,16 @@ fn fields<const NOTES: bool>(
             member(writer, "type", &value)?;
             writer.raw("}");
         } else {
-            writer.value(&value, wire_object::<NOTES>)?;
+            writer.value(&value, wire_object::<METADATA>)?;
         }
     }
     writer.leave("}");
     Ok(())
 }
 
-/// The default of a field that may be left out is `None`, or else empty, zero or false.
+/// Whether an optional field holds its default, which is `None`, or else empty, zero or false.
 #[inline]
-fn is_default(field: &Field, value: &Bound<'_, PyAny>) -> PyResult<bool> {
+fn is_default(field: &ClassField, value: &Bound<'_, PyAny>) -> PyResult<bool> {
     match &field.default {
         FieldDefault::Value(default) if value.is(default) => Ok(true),
         FieldDefault::Value(default) if default.is_none(value.py()) => Ok(false),
@@ -173,28 +183,32 @@ fn is_default(field: &Field, value: &Bound<'_, PyAny>) -> PyResult<bool> {
     }
 }
 
-/// Leaves out a chunk's error, whose message has not been redacted.
-fn chunk_fields(writer: &mut Writer, chunk: &Bound<'_, Chunk>) -> PyResult<()> {
-    writer.raw("{");
-    for (key, name) in [
-        ("type", "type"),
-        ("text", "text"),
-        ("signature", "signature"),
-        ("toolCall", "tool_call"),
-        ("argChars", "arg_chars"),
-        ("usage", "usage"),
-    ] {
-        member_if_true(writer, key, &chunk.getattr(name)?)?;
+/// Writes a chunk as it stands in a frame. Of a chunk that no sidecar sends, only the type is
+/// written: the message of an `error` chunk has not been redacted.
+fn write_chunk(writer: &mut JsonWriter, chunk: &Bound<'_, Chunk>) -> PyResult<()> {
+    const KEY: &[u8] = br#""chunk":"#;
+    const FRAME_END: &[u8] = b"}}\n";
+
+    let seqlane_core::Chunk { kind, text, extras } = chunk.get().to_core(chunk.py())?;
+    if matches!(kind, Kind::Error | Kind::Unknown) {
+        writer.raw(&format!(r#"{{"type":"{}"}}"#, kind.name()));
+        return Ok(());
     }
-    writer.raw("}");
+    // The core's text has lost any half of a surrogate pair at its ends.
+    let own_text = chunk.getattr(intern!(chunk.py(), "text"))?;
+    let text = if kind == Kind::Event { text.as_bytes().into() } else { wtf8(own_text.cast()?)? };
+    let mut frame = Vec::new();
+    encode::chunk(&mut frame, &ChunkHead::new(b""), 1, kind, &text, extras.as_deref());
+    let key = frame.windows(KEY.len()).position(|bytes| bytes == KEY).expect("a frame has a chunk");
+    writer.frames(&frame[key + KEY.len()..frame.len() - FRAME_END.len()]);
     Ok(())
 }
 
-fn member(writer: &mut Writer, key: &str, value: &Bound<'_, PyAny>) -> PyResult<()> {
+fn member(writer: &mut JsonWriter, key: &str, value: &Bound<'_, PyAny>) -> PyResult<()> {
     writer.key(key);
     writer.value(value, wire_object::<true>)
 }
 
-fn member_if_true(writer: &mut Writer, key: &str, value: &Bound<'_, PyAny>) -> PyResult<()> {
+fn member_if_true(writer: &mut JsonWriter, key: &str, value: &Bound<'_, PyAny>) -> PyResult<()> {
     if value.is_truthy()? { member(writer, key, value) } else { Ok(()) }
 }

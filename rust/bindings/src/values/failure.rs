@@ -8,7 +8,7 @@ use seqlane_core::Failure;
 
 use super::string;
 
-/// Python has checked the status and the delay when it made the record.
+/// Converts a Python `Failure`, whose maker has already checked the status and the delay.
 pub fn failure_from_python(failure: &Bound<'_, PyAny>) -> PyResult<Failure> {
     let text = |name| string(&failure.getattr(name)?);
     let seconds: Option<f64> = failure.getattr("retry_after")?.extract()?;

@@ -1,5 +1,7 @@
 //! Reads JSON as plain Python values.
 
+use std::mem;
+
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList};
@@ -12,8 +14,8 @@ use crate::raw::exact_str;
 /// Python's default limit on the digits of an `int`, whose conversion takes quadratic time.
 const MAX_DIGITS: usize = 4300;
 
-/// Like `json.loads`, but what is nested too deeply is `None`, an integer of too many digits is a
-/// float, and bad UTF-8 is U+FFFD.
+/// Parses JSON as `json.loads` does, except that a container which is nested too deeply becomes
+/// `None`, an integer with too many digits becomes a float, and bad UTF-8 becomes U+FFFD.
 #[pyfunction]
 #[pyo3(signature = (data, /))]
 pub fn loads<'py>(py: Python<'py>, data: &[u8]) -> PyResult<Bound<'py, PyAny>> {
@@ -21,34 +23,42 @@ pub fn loads<'py>(py: Python<'py>, data: &[u8]) -> PyResult<Bound<'py, PyAny>> {
     let mut loader = Loader::new(py, Reader::new(&text), &mut scratch);
     let loaded = loader.value().and_then(|value| Ok(loader.reader.end().map(|()| value)?));
     loaded.map_err(|error| match error {
-        Error::Malformed => PyValueError::new_err("the data is not JSON"),
-        Error::Python(error) => *error,
+        LoadError::Malformed => PyValueError::new_err("the data is not JSON"),
+        LoadError::Python(error) => *error,
     })
 }
 
-pub enum Error {
+/// Why a value could not be read: the JSON is malformed, or Python raised.
+pub enum LoadError {
     Malformed,
     Python(Box<PyErr>),
 }
 
-impl From<Malformed> for Error {
+impl From<Malformed> for LoadError {
     fn from(_: Malformed) -> Self {
         Self::Malformed
     }
 }
 
-impl From<PyErr> for Error {
+impl From<PyErr> for LoadError {
     fn from(error: PyErr) -> Self {
         Self::Python(error.into())
     }
 }
 
-pub type Loaded<'py> = Result<Bound<'py, PyAny>, Error>;
+pub type Loaded<'py> = Result<Bound<'py, PyAny>, LoadError>;
 
+/// A list or dict whose closing bracket has not been read yet.
+enum Container<'py> {
+    List(Bound<'py, PyList>),
+    Dict(Bound<'py, PyDict>),
+}
+
+/// Builds Python values from a position in a JSON text.
 pub struct Loader<'a, 's, 'py> {
     pub py: Python<'py>,
     pub reader: Reader<'a>,
-    /// Why something that was read could not be kept as it was written.
+    /// Set when a value had to be replaced, such as one that is nested too deeply. It says why.
     pub loss: Option<PyErr>,
     scratch: &'s mut Scratch,
 }
@@ -58,40 +68,73 @@ impl<'a, 's, 'py> Loader<'a, 's, 'py> {
         Self { py, reader, loss: None, scratch }
     }
 
+    /// Reads the next value. Containers are kept on a stack of our own, because 500 levels of
+    /// recursion would overflow the native stack of a small thread.
     #[inline]
     pub fn value(&mut self) -> Loaded<'py> {
-        self.nested(MAX_DEPTH)
+        let (root, container) = self.start_value(0)?;
+        if let Some(container) = container {
+            self.fill(container)?;
+        }
+        Ok(root)
     }
 
-    fn nested(&mut self, depth_left: usize) -> Loaded<'py> {
+    /// Reads the contents of a container that has just been opened, up to its closing bracket.
+    fn fill(&mut self, mut current: Container<'py>) -> Result<(), LoadError> {
+        let mut parents = Vec::new();
+        loop {
+            let depth = parents.len() + 1;
+            let inner = if let Container::List(list) = &current
+                && self.reader.next_item()?
+            {
+                let (item, inner) = self.start_value(depth)?;
+                list.append(item)?;
+                inner
+            } else if let Container::Dict(dict) = &current
+                && let Some(key) = self.reader.next_key()?
+            {
+                let (value, inner) = self.start_value(depth)?;
+                dict.set_item(string(self.py, &key)?, value)?;
+                inner
+            } else {
+                let Some(parent) = parents.pop() else { return Ok(()) };
+                current = parent;
+                continue;
+            };
+            if let Some(inner) = inner {
+                parents.push(mem::replace(&mut current, inner));
+            }
+        }
+    }
+
+    /// Reads a scalar whole. Of a container it reads only the opening bracket, and returns the
+    /// empty container a second time, for the caller to fill.
+    #[inline(always)]
+    fn start_value(
+        &mut self,
+        depth: usize,
+    ) -> Result<(Bound<'py, PyAny>, Option<Container<'py>>), LoadError> {
         let py = self.py;
-        Ok(match self.reader.peek()? {
+        let scalar = match self.reader.peek()? {
             Type::String => string(py, self.reader.string(self.scratch)?)?,
             Type::Null => self.reader.null().map(|()| py.None().into_bound(py))?,
             Type::Bool => PyBool::new(py, self.reader.bool()?).to_owned().into_any(),
             Type::Number => self.number()?,
-            Type::Array | Type::Object if depth_left == 0 => {
+            Type::Array | Type::Object if depth == MAX_DEPTH => {
                 self.reader.skip()?;
                 self.loss = Some(too_deep());
                 py.None().into_bound(py)
             }
             Type::Array => {
-                let list = PyList::empty(py);
-                self.reader.begin_array()?;
-                while self.reader.next_item()? {
-                    list.append(self.nested(depth_left - 1)?)?;
-                }
-                list.into_any()
+                let list = self.reader.begin_array().map(|()| PyList::empty(py))?;
+                return Ok((list.clone().into_any(), Some(Container::List(list))));
             }
             Type::Object => {
-                let dict = PyDict::new(py);
-                self.reader.begin_object()?;
-                while let Some(key) = self.reader.next_key()? {
-                    dict.set_item(string(py, &key)?, self.nested(depth_left - 1)?)?;
-                }
-                dict.into_any()
+                let dict = self.reader.begin_object().map(|()| PyDict::new(py))?;
+                return Ok((dict.clone().into_any(), Some(Container::Dict(dict))));
             }
-        })
+        };
+        Ok((scalar, None))
     }
 
     fn number(&mut self) -> Loaded<'py> {

@@ -26,11 +26,11 @@ use crate::raw::untracked::untrack;
 pub use checks::{check_not_blank, int};
 pub use chunk::{Chunk, Popped};
 pub use convert::{reply_to_python, usage_from_python, usage_to_python};
-pub use dump::Writer;
+pub use dump::JsonWriter;
 pub use encode::write_open;
 pub use failure::{failure_from_python, failure_to_python};
 
-/// How deeply JSON may be nested. Reading and writing it recurse.
+/// How deeply JSON may be nested. Python's own `repr`, `==` and `pickle` recurse over it.
 const MAX_DEPTH: usize = 512;
 
 pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -52,7 +52,7 @@ pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(load::loads, module)?)
 }
 
-/// A `str` as UTF-8, with any surrogates encoded like other code points.
+/// Encodes a `str` as UTF-8, with any surrogates encoded like other code points.
 ///
 /// CPython keeps the UTF-8 of a `str` that is not ASCII for as long as the `str` lives. That is
 /// worth its memory: a conversation's history is sent again at every turn.
@@ -61,12 +61,13 @@ pub fn wtf8<'a>(text: &'a Bound<'_, PyString>) -> PyResult<Cow<'a, [u8]>> {
     if let Ok(text) = text.to_str() {
         return Ok(text.as_bytes().into());
     }
-    // Not the object's own method, which a subclass may have replaced.
+    // A subclass may have replaced `encode`, so this calls the method of `str` itself.
     let base = text.py().get_type::<PyString>();
     let encoded = base.call_method1("encode", (text, "utf-8", "surrogatepass"))?;
     Ok(encoded.cast::<PyBytes>()?.as_bytes().to_vec().into())
 }
 
+/// Copies a `str`. A surrogate without its partner becomes U+FFFD.
 pub fn string(text: &Bound<'_, PyAny>) -> PyResult<String> {
     Ok(repair(&wtf8(text.cast()?)?))
 }

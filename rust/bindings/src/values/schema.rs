@@ -25,15 +25,15 @@ pub enum Rule {
     Strings,
 }
 
-/// Who made the values. JSON that was decoded here is valid and shared with nobody.
+/// Who made a field's value. JSON from our decoder is valid and unshared, so it needs no copy.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Source {
+pub enum MadeBy {
     Caller,
     Decoder,
 }
 
 impl Rule {
-    fn apply(self, name: &str, value: &mut Bound<'_, PyAny>, source: Source) -> PyResult<()> {
+    fn apply(self, name: &str, value: &mut Bound<'_, PyAny>, made_by: MadeBy) -> PyResult<()> {
         let py = value.py();
         match self {
             Self::NotBlank if value.is_none() => {}
@@ -43,7 +43,7 @@ impl Rule {
                 let roles = ROLES.join(", ");
                 return Err(PyValueError::new_err(format!("{name} must be one of {roles}")));
             }
-            Self::Json | Self::Options if source == Source::Decoder => {}
+            Self::Json | Self::Options if made_by == MadeBy::Decoder => {}
             Self::Json => {
                 let copy = as_dict(value).and_then(|object| copy_json(&object, MAX_DEPTH));
                 *value = copy.map_err(|error| not_json(py, name, error))?;
@@ -72,7 +72,7 @@ fn as_dict<'py>(mapping: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
     }
 }
 
-/// A plain dict with the mapping's keys, which must be strings, and `copy` of each value.
+/// Copies a mapping with string keys to a plain dict, passing each value through `copy`.
 fn copy_entries<'py>(
     name: &str,
     mapping: &Bound<'py, PyAny>,
@@ -89,26 +89,28 @@ fn copy_entries<'py>(
 }
 
 /// A value for each of a class's fields, where one was given.
-pub type Given<'py> = Vec<Option<Bound<'py, PyAny>>>;
+pub type FieldValues<'py> = Vec<Option<Bound<'py, PyAny>>>;
 
-pub struct Field {
+/// What a [`Schema`] knows of one field.
+pub struct SchemaField {
     pub name: Py<PyString>,
     /// The field's name in messages, such as `Message.role`.
     pub label: String,
     pub check: Check,
 }
 
+/// The checks and rules for all the fields of one dataclass.
 #[pyclass(frozen, module = "seqlane._core")]
 pub struct Schema {
-    pub fields: Vec<Field>,
-    /// Each with its field's index.
+    pub fields: Vec<SchemaField>,
+    /// The rules, each with the index of its field.
     rules: Vec<(usize, Rule)>,
 }
 
 impl Schema {
     /// Checks each field that was given, and leaves it in the form in which it is stored.
     #[inline]
-    pub fn check(&self, given: &mut Given<'_>, source: Source) -> PyResult<()> {
+    pub fn check(&self, given: &mut FieldValues<'_>, made_by: MadeBy) -> PyResult<()> {
         for (field, value) in self.fields.iter().zip(&mut *given) {
             if let Some(value) = value {
                 field.check.apply(&field.label, value)?;
@@ -116,7 +118,7 @@ impl Schema {
         }
         for (index, rule) in &self.rules {
             if let Some(value) = &mut given[*index] {
-                rule.apply(&self.fields[*index].label, value, source)?;
+                rule.apply(&self.fields[*index].label, value, made_by)?;
             }
         }
         Ok(())
@@ -132,7 +134,7 @@ impl Schema {
         rules: Vec<(usize, Rule)>,
     ) -> PyResult<Self> {
         let fields = fields.into_iter().map(|(name, label, annotation)| {
-            Ok(Field { name, label, check: Check::new(&annotation)? })
+            Ok(SchemaField { name, label, check: Check::new(&annotation)? })
         });
         Ok(Self { fields: fields.collect::<PyResult<_>>()?, rules })
     }
@@ -142,7 +144,7 @@ impl Schema {
         let given = self.fields.iter().map(|field| instance.getattr(&field.name));
         let given = given.collect::<PyResult<Vec<_>>>()?;
         let mut stored = given.iter().cloned().map(Some).collect();
-        self.check(&mut stored, Source::Caller)?;
+        self.check(&mut stored, MadeBy::Caller)?;
         let object = instance.py().get_type::<PyAny>();
         for ((field, given), stored) in
             self.fields.iter().zip(given).zip(stored.into_iter().flatten())

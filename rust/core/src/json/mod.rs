@@ -5,12 +5,13 @@
 
 mod reader;
 pub(crate) mod scan;
-mod scratch;
 pub(crate) mod unescape;
 mod writer;
 pub(crate) mod wtf8;
 
 pub use reader::{Malformed, Number, Reader, Type, lossy};
-pub(crate) use scratch::RETAINED_BYTES;
-pub use scratch::Scratch;
+pub use unescape::Scratch;
 pub use writer::{needs_escapes, write_int, write_string};
+
+/// A reused buffer that outgrows this is freed, so that one huge frame leaves nothing behind.
+pub const RETAINED_BYTES: usize = 1 << 20;

@@ -5,7 +5,7 @@ use fearless_simd::{Level, dispatch, u8x16, u8x32};
 
 pub(super) const BLOCK: usize = 32;
 
-/// The next block, padded with NULs: those stop every scan, so none runs past the input.
+/// Loads the next block, padded with NULs. Those stop every scan, so none runs past the input.
 #[inline(always)]
 pub(super) fn block<S: Simd>(simd: S, input: &[u8]) -> u8x32<S> {
     #[cold]

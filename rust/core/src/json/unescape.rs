@@ -8,68 +8,106 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use fearless_simd::prelude::*;
 use fearless_simd::u8x32;
 
+use super::RETAINED_BYTES;
 use super::scan::{BLOCK, block};
-use super::scratch::Scratch;
 use crate::json::wtf8::{self, HIGH, LOW};
 
 /// The most that one step writes: part of a block, then a run of `\u` escapes.
 const ROOM: usize = 8 * BLOCK;
-/// With a `\\` this often, in bytes, resolving them in blocks costs less than stopping for each.
+/// Once `\\` comes every this many bytes, resolving it inside blocks costs less than stopping.
 const DENSE_PAIR_SPACING: usize = 128;
 
-/// Given what follows an opening quote, writes the text to the scratch buffer. Returns what
-/// follows the closing quote. Bytes that are not ASCII are copied unchecked.
+/// A buffer that holds the last string that was unescaped. Keep one and reuse it.
+#[derive(Debug, Default)]
+pub struct Scratch {
+    /// It is initialised past the string's end, so that whole blocks can be written to it.
+    buffer: Vec<u8>,
+    len: usize,
+}
+
+impl Scratch {
+    #[inline(always)]
+    pub(crate) fn wtf8(&self) -> &[u8] {
+        &self.buffer[..self.len]
+    }
+
+    /// The string, if it is UTF-8.
+    #[inline(always)]
+    pub(crate) fn utf8(&self) -> Option<&str> {
+        // A few bytes are checked fastest as part of a whole block, with no loop to mispredict.
+        if let Some(block) = self.buffer.first_chunk::<32>()
+            && self.len <= block.len()
+            && let Ok(block) = str::from_utf8(block)
+        {
+            return block.get(..self.len);
+        }
+        simdutf8::basic::from_utf8(self.wtf8()).ok()
+    }
+
+    /// Frees the buffer if it has grown very large.
+    pub fn trim(&mut self) {
+        if self.buffer.len() > RETAINED_BYTES {
+            *self = Self::default();
+        }
+    }
+}
+
+/// Unescapes a string into `scratch`. `input` starts after the opening quote, and the result
+/// after the closing one. Bytes that are not ASCII are copied unchecked.
 #[inline(always)]
 pub(crate) fn string<'a, S: Simd>(
     simd: S,
     input: &'a [u8],
     scratch: &mut Scratch,
 ) -> Option<&'a [u8]> {
-    let mut cursor = Cursor { input, len: 0, pairs_met: 0 };
-    // A token ends in its first block.
-    if cursor.step(simd, &mut scratch.buffer, false)?.is_continue() {
-        cursor = finish(simd, cursor, &mut scratch.buffer)?;
+    let mut state = Unescaper { input, len: 0, pairs_met: 0 };
+    // A single token is short enough to end in its first block.
+    if state.step(simd, &mut scratch.buffer, false)?.is_continue() {
+        state = finish(simd, state, &mut scratch.buffer)?;
     }
-    scratch.len = cursor.len;
-    Some(cursor.input)
+    scratch.len = state.len;
+    Some(state.input)
 }
 
-/// Inlined into a decoder, these loops would not get to keep their state in registers.
+/// Unescapes the rest of a long string. If these loops were inlined into a decoder, they could not
+/// keep their state in registers.
 #[inline(never)]
-fn finish<'a, S: Simd>(simd: S, start: Cursor<'a>, out: &mut Vec<u8>) -> Option<Cursor<'a>> {
+fn finish<'a, S: Simd>(simd: S, start: Unescaper<'a>, out: &mut Vec<u8>) -> Option<Unescaper<'a>> {
     simd.vectorize(
         #[inline(always)]
         move || {
-            let mut cursor = start;
-            while !cursor.has_dense_pairs() {
-                if cursor.step(simd, out, false)?.is_break() {
-                    return Some(cursor);
+            let mut state = start;
+            while !state.has_dense_pairs() {
+                if state.step(simd, out, false)?.is_break() {
+                    return Some(state);
                 }
             }
-            while cursor.step(simd, out, true)?.is_continue() {}
-            Some(cursor)
+            while state.step(simd, out, true)?.is_continue() {}
+            Some(state)
         },
     )
 }
 
+/// How far the unescaping of one string has come.
 #[derive(Clone, Copy)]
-struct Cursor<'a> {
+struct Unescaper<'a> {
     /// What is still to be read.
     input: &'a [u8],
-    /// The bytes that have been written.
+    /// How many bytes have been written.
     len: usize,
-    /// The `\\` that have stopped a block.
+    /// How many times a `\\` has stopped a block.
     pairs_met: usize,
 }
 
-impl Cursor<'_> {
-    /// True of quoted JSON, for one. Other text has few `\\` or none.
+impl Unescaper<'_> {
+    /// Whether `\\` is frequent, as it is in quoted JSON. Most text has few or none.
     #[inline(always)]
     fn has_dense_pairs(&self) -> bool {
         self.pairs_met * DENSE_PAIR_SPACING > self.len
     }
 
-    /// Unescapes a block, or up to and with what stops it. Breaks after the closing quote.
+    /// Unescapes one block, or its start up to and including a rare escape. Breaks after the
+    /// closing quote.
     #[inline(always)]
     fn step(&mut self, simd: impl Simd, out: &mut Vec<u8>, pairs: bool) -> Option<ControlFlow<()>> {
         if out.len() < self.len + ROOM {
@@ -116,7 +154,7 @@ fn grow(out: &mut Vec<u8>, needed: usize) {
     out.resize(2 * needed, 0);
 }
 
-/// What follows the escape that `input` starts with, if it is a valid one.
+/// Steps over the escape that `input` starts with. Returns `None` if it is invalid.
 #[inline]
 pub(super) fn skip_escape(input: &[u8]) -> Option<&[u8]> {
     match input {

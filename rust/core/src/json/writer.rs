@@ -8,6 +8,7 @@ use fearless_simd::{Level, dispatch, u8x16, u8x32, u64x2};
 use super::scan::{BLOCK, plain_len};
 use crate::json::wtf8::{self, SURROGATE_LEAD};
 
+/// Whether each byte is sure to stand for itself in a string.
 const IS_PLAIN: [bool; 256] = {
     let (mut table, mut byte) = ([false; 256], 0);
     while byte < table.len() {
@@ -17,6 +18,7 @@ const IS_PLAIN: [bool; 256] = {
     table
 };
 
+/// How many bytes one shuffle escapes.
 const GROUP: usize = 8;
 
 /// For each set of places in a group, the shuffle that puts a backslash before those. It picks
@@ -81,7 +83,7 @@ fn escape<S: Simd>(simd: S, out: &mut Vec<u8>, mut input: &[u8]) {
     }
 }
 
-/// Writes a block, unless it needs a `\u` escape or may end inside a surrogate.
+/// Writes a block and returns true, unless it needs a `\u` escape or may end inside a surrogate.
 #[inline(always)]
 fn escape_block<S: Simd>(simd: S, out: &mut Vec<u8>, block: &[u8; BLOCK]) -> bool {
     let block = u8x32::load_array_ref(simd, block);

@@ -7,7 +7,7 @@ pub(crate) const LOW: RangeInclusive<u16> = 0xDC00..=0xDFFF;
 /// The first byte of every surrogate, and of some Hangul.
 pub(crate) const SURROGATE_LEAD: u8 = 0xED;
 
-/// Makes a string of WTF-8: pairs are joined, and whatever is invalid becomes U+FFFD.
+/// Converts WTF-8 to a string. Surrogate pairs are joined, and whatever is invalid becomes U+FFFD.
 pub fn repair(wtf8: &[u8]) -> String {
     match simdutf8::basic::from_utf8(wtf8) {
         Ok(text) => text.to_owned(),
@@ -15,7 +15,7 @@ pub fn repair(wtf8: &[u8]) -> String {
     }
 }
 
-/// The surrogate that `wtf8` starts with, if any, and the rest.
+/// Splits off the surrogate that `wtf8` starts with, if there is one.
 #[inline]
 pub(crate) fn split_surrogate(wtf8: &[u8]) -> Option<(u16, &[u8])> {
     let [SURROGATE_LEAD, middle @ 0xA0..=0xBF, last @ 0x80..=0xBF, rest @ ..] = wtf8 else {
@@ -52,7 +52,7 @@ pub struct Halves {
 }
 
 impl Halves {
-    /// Keeps the halves of `wtf8` and returns the text between them.
+    /// Stores the surrogates at the two ends of `wtf8`, and returns the text between them.
     pub(crate) fn cut_from(&mut self, wtf8: &[u8]) -> String {
         if let Ok(text) = simdutf8::basic::from_utf8(wtf8) {
             return text.to_owned();

@@ -1,28 +1,29 @@
-//! The `chunk` object of a frame.
+//! Reads and checks the `chunk` object of a frame.
 
 use std::borrow::Cow;
 
 use super::chunk_parts::{error, tool_call, usage};
-use super::fields::{self, Buffers, Fault, Field};
+use super::fields::{self, Buffers, FieldValue, FrameFault};
 use super::typos::{self, Hint};
 use crate::json::wtf8::repair;
 use crate::json::{Malformed, Reader, Scratch};
 use crate::stream::chunk::{Chunk, ChunkError, Extras, Kind, ToolCall, Usage};
 
+/// The fields of a `chunk` object as they were read, before they are checked.
 #[derive(Default)]
 pub(super) struct ChunkFields<'a> {
     json: &'a str,
     type_name: Cow<'a, str>,
     kind: Option<Kind>,
-    /// The text itself is in [`Buffers::text`].
-    text: Field<()>,
-    /// Only an event's counts.
-    name: Field<String>,
-    signature: Field<String>,
-    tool_call: Field<ToolCall>,
-    arg_chars: Field<u64>,
-    usage: Field<Usage>,
-    error: Field<ChunkError>,
+    /// Whether there is a text. The text itself is in [`Buffers::text`].
+    text: FieldValue<()>,
+    /// The name of an event. Other chunk types ignore it.
+    name: FieldValue<String>,
+    signature: FieldValue<String>,
+    tool_call: FieldValue<ToolCall>,
+    arg_chars: FieldValue<u64>,
+    usage: FieldValue<Usage>,
+    error: FieldValue<ChunkError>,
     has_unknown_key: bool,
     hint: Option<Hint>,
 }
@@ -60,7 +61,8 @@ impl<'a> ChunkFields<'a> {
         Ok(())
     }
 
-    /// `outside` is the params, if they have an unknown key, which may hold the missing text.
+    /// The hint for a chunk that seems to have a mistyped key or type. `outside` is the JSON of the
+    /// params if they have an unknown key, as the chunk's text may have been put there.
     #[inline(always)]
     pub fn hint(&self, outside: Option<&str>) -> Option<Hint> {
         let Some(kind) = self.kind else {
@@ -96,7 +98,7 @@ impl<'a> ChunkFields<'a> {
         }
     }
 
-    /// Whether the chunk has what one of this kind is sent for.
+    /// Whether the chunk has the main field of a chunk of type `kind`.
     fn carries(&self, kind: Kind) -> bool {
         match kind {
             Kind::Text | Kind::Reasoning => self.text.is_present(),
@@ -111,7 +113,7 @@ impl<'a> ChunkFields<'a> {
 
     /// Checks the fields and moves them into a chunk.
     #[inline(always)]
-    pub fn take<'text>(&mut self, text: &'text Scratch) -> Result<Chunk<'text>, Fault> {
+    pub fn take<'text>(&mut self, text: &'text Scratch) -> Result<Chunk<'text>, FrameFault> {
         if self.type_name.is_empty() {
             return Err("the chunk has no type");
         }
@@ -140,7 +142,7 @@ impl<'a> ChunkFields<'a> {
         &mut self,
         data: &[u8],
         extras: Option<Box<Extras>>,
-    ) -> Result<Chunk<'static>, Fault> {
+    ) -> Result<Chunk<'static>, FrameFault> {
         let name = self.name.take().or_default().filter(|name| !name.contains(['\r', '\n']));
         let name = name.ok_or("an event's name is not a string of one line")?;
         Ok(Chunk { extras, ..Chunk::event(&name, &repair(data)) })
@@ -155,7 +157,7 @@ impl<'a> ChunkFields<'a> {
             || self.error.is_present()
     }
 
-    fn take_extras(&mut self) -> Result<Option<Box<Extras>>, Fault> {
+    fn take_extras(&mut self) -> Result<Option<Box<Extras>>, FrameFault> {
         let not_a_count = "argChars is not an integer from 0 to 2^63-1";
         let extras = Extras {
             signature: self.signature.take().or_default().ok_or("signature is not a string")?,

@@ -1,6 +1,8 @@
-//! The objects inside a chunk.
+//! Reads the objects inside a chunk: a tool call, usage or an error.
+//!
+//! Where a key seems to be mistyped, the reader sets `hint`.
 
-use super::fields::{self, Field};
+use super::fields::{self, FieldValue};
 use super::typos::{self, Hint};
 use crate::json::{Malformed, Reader, Scratch, Type};
 use crate::stream::chunk::{ChunkError, ToolCall, Usage, is_blank};
@@ -19,11 +21,11 @@ pub(super) fn tool_call(
     reader: &mut Reader<'_>,
     scratch: &mut Scratch,
     hint: &mut Option<Hint>,
-) -> Result<Field<ToolCall>, Malformed> {
+) -> Result<FieldValue<ToolCall>, Malformed> {
     if !reader.is_next(Type::Object) {
         return fields::mismatch(reader);
     }
-    let [mut id, mut name, mut arguments, mut signature] = [const { Field::Absent }; 4];
+    let [mut id, mut name, mut arguments, mut signature] = [const { FieldValue::Absent }; 4];
     let (start, mut has_unknown_key) = (reader.offset(), false);
     reader.begin_object()?;
     while let Some(key) = reader.next_field(&["id", "name", "arguments"])? {
@@ -35,7 +37,7 @@ pub(super) fn tool_call(
             _ => has_unknown_key |= fields::raw(reader)?.is_some(),
         }
     }
-    let stands_in = |field: &Field<String>, names| {
+    let stands_in = |field: &FieldValue<String>, names| {
         has_unknown_key && !field.is_present() && typos::has_stand_in(reader.since(start), names)
     };
     if stands_in(&arguments, typos::ARGUMENTS_NAMES) || stands_in(&signature, &["thoughtSignature"])
@@ -57,11 +59,11 @@ pub(super) fn usage(
     reader: &mut Reader<'_>,
     scratch: &mut Scratch,
     hint: &mut Option<Hint>,
-) -> Result<Field<Usage>, Malformed> {
+) -> Result<FieldValue<Usage>, Malformed> {
     if !reader.is_next(Type::Object) {
         return fields::mismatch(reader);
     }
-    let (mut counts, mut finish_reason) = ([Field::Absent; 7], Field::Absent);
+    let (mut counts, mut finish_reason) = ([FieldValue::Absent; 7], FieldValue::Absent);
     let (start, mut has_unknown_key) = (reader.offset(), false);
     reader.begin_object()?;
     while let Some(key) = reader.next_field(&COUNTS)? {
@@ -102,11 +104,11 @@ pub(super) fn usage(
 pub(super) fn error(
     reader: &mut Reader<'_>,
     scratch: &mut Scratch,
-) -> Result<Field<ChunkError>, Malformed> {
+) -> Result<FieldValue<ChunkError>, Malformed> {
     if !reader.is_next(Type::Object) {
         return fields::mismatch(reader);
     }
-    let (mut code, mut message) = (Field::Absent, Field::Absent);
+    let (mut code, mut message) = (FieldValue::Absent, FieldValue::Absent);
     reader.begin_object()?;
     while let Some(key) = reader.next_field(&[])? {
         match &*key {

@@ -1,34 +1,37 @@
-//! The outer object of a JSON-RPC message.
+//! Reads the outer object of a JSON-RPC message.
 
 use std::borrow::Cow;
 
-use super::fields::{self, Buffers, Field};
-use super::params::Params;
+use super::fields::{self, Buffers, FieldValue};
+use super::params::FrameParams;
 use crate::json::{Malformed, Number, Reader, Type};
 
 pub(super) const CHUNK_METHOD: &str = "extension/provider/stream/chunk";
 pub(super) const END_METHOD: &str = "extension/provider/stream/end";
 
-/// Longer integers are costly to convert, and no peer numbers its calls so.
+/// The longest integer id. Longer ones are costly to convert, and no peer uses them.
 const MAX_ID_DIGITS: usize = 99;
+/// Enough for every member of an envelope.
+const MAX_OUTLINE_BYTES: usize = 4096;
 
 /// A JSON-RPC 2.0 message that is no chunk or end. Values are JSON text, and null is absent.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Envelope<'a> {
-    /// A string or an integer; `null` for any other id, as an answer could not echo it.
+    /// A string or an integer. Any other id becomes `null`, as an answer could not echo it.
     pub id: Option<&'a [u8]>,
-    /// Empty if it is not a string.
+    /// The method, which is empty if it is not a string.
     pub method: Option<Cow<'a, str>>,
     pub params: Option<&'a [u8]>,
     pub result: Option<&'a [u8]>,
     pub error: Option<&'a [u8]>,
 }
 
+/// The members of a message as they were read, before they are checked.
 #[derive(Default)]
 pub(super) struct EnvelopeFields<'a> {
     pub is_version_2: bool,
-    pub method: Field<Cow<'a, str>>,
-    pub params: Params<'a>,
+    pub method: FieldValue<Cow<'a, str>>,
+    pub params: FrameParams<'a>,
     id: Option<&'a str>,
     params_json: Option<&'a str>,
     result: Option<&'a str>,
@@ -50,7 +53,7 @@ impl<'a> EnvelopeFields<'a> {
                 "method" => self.method = fields::name(reader, &[CHUNK_METHOD, END_METHOD])?,
                 "params" => {
                     if self.params_json.is_some() {
-                        self.params = Params::default();
+                        self.params = FrameParams::default();
                     }
                     self.params_json = if reader.is_next(Type::Object) {
                         let start = reader.offset();
@@ -69,7 +72,7 @@ impl<'a> EnvelopeFields<'a> {
         reader.end()
     }
 
-    /// The method, or nothing.
+    /// The method, or an empty string if there is no valid one.
     #[inline(always)]
     pub fn method(&self) -> &str {
         self.method.as_ref().valid().map_or("", |method| method)
@@ -100,7 +103,46 @@ impl<'a> EnvelopeFields<'a> {
     }
 }
 
+/// Whether an answer can repeat this id, which is JSON text.
 pub(super) fn can_echo(id: &str) -> bool {
     id.starts_with('"')
         || id.len() <= MAX_ID_DIGITS && matches!(Reader::new(id).number(), Ok(Number::Int(_)))
+}
+
+/// The outermost level of a message that is too long to keep, from which its id can still be read.
+///
+/// The message comes in pieces, and what is nested deeper is left out, so
+/// `{"params":{"a":[1]},"id":7}` becomes `{"params":{},"id":7}`.
+#[derive(Debug, Default)]
+pub(super) struct Outline {
+    text: Vec<u8>,
+    depth: usize,
+    in_string: bool,
+    after_backslash: bool,
+}
+
+impl Outline {
+    pub fn feed(&mut self, piece: &[u8]) {
+        for &byte in piece {
+            let depth_before = self.depth;
+            match byte {
+                _ if self.after_backslash => self.after_backslash = false,
+                b'"' => self.in_string = !self.in_string,
+                _ if self.in_string => self.after_backslash = byte == b'\\',
+                b'{' | b'[' => self.depth += 1,
+                b'}' | b']' => self.depth = self.depth.saturating_sub(1),
+                _ => {}
+            }
+            let is_inside = self.depth.max(depth_before) > 0;
+            if is_inside && self.depth.min(depth_before) <= 1 && self.text.len() < MAX_OUTLINE_BYTES
+            {
+                self.text.push(byte);
+            }
+        }
+    }
+
+    /// The outline so far, which is cut short if the outermost level itself is long.
+    pub fn text(&self) -> &[u8] {
+        &self.text
+    }
 }

@@ -1,4 +1,4 @@
-//! The decoder for what nearly every frame is: a text or reasoning chunk and nothing else.
+//! A fast decoder for the commonest frame: a text or reasoning chunk with no other fields.
 //!
 //! It knows the layouts that JSON libraries write, and matches them as fixed text: keys in wire
 //! order or sorted, compact or spaced as `json.dumps` does it. It gives exactly the general
@@ -9,6 +9,7 @@ use fearless_simd::{Level, Simd, dispatch};
 use crate::json::{Scratch, scan, unescape};
 use crate::stream::chunk::{Chunk, Kind};
 
+/// A frame that this decoder has accepted.
 #[derive(Debug)]
 pub struct TextFrame<'a> {
     pub id: &'a [u8],
@@ -19,14 +20,14 @@ pub struct TextFrame<'a> {
 }
 
 /// What varies between frames, besides the text.
-struct Values<'a> {
+struct FrameValues<'a> {
     id: &'a [u8],
     seq: u64,
     kind: Kind,
 }
 
 /// The fixed text around a frame's values.
-struct Layout {
+struct FrameLayout {
     envelope: &'static str,
     /// The params in wire order, up to the text.
     before_id: &'static str,
@@ -42,7 +43,7 @@ struct Layout {
 
 macro_rules! layout {
     ($colon:literal, $comma:literal) => {
-        Layout {
+        FrameLayout {
             envelope: concat!(
                 concat!(r#"{"jsonrpc""#, $colon, r#""2.0""#, $comma),
                 concat!(r#""method""#, $colon, r#""extension/provider/stream/chunk""#, $comma),
@@ -69,8 +70,8 @@ macro_rules! layout {
     };
 }
 
-const COMPACT: Layout = layout!(":", ",");
-const SPACED: Layout = layout!(": ", ", ");
+const COMPACT: FrameLayout = layout!(":", ",");
+const SPACED: FrameLayout = layout!(": ", ", ");
 
 /// Decodes a frame that is all of `frame`, with the instructions of `level`.
 pub fn decode_one<'a>(
@@ -93,7 +94,7 @@ pub(super) fn decode<'a>(
     let (values, rest) =
         if spaced { head(simd, &SPACED, input) } else { head(simd, &COMPACT, input) }?;
     let rest = unescape::string(simd, rest, scratch)?;
-    let (Values { id, seq, kind }, rest) = match values {
+    let (FrameValues { id, seq, kind }, rest) = match values {
         Some(values) => (values, skip(rest, "}}}")?),
         None if spaced => sorted_tail(simd, &SPACED, rest)?,
         None => sorted_tail(simd, &COMPACT, rest)?,
@@ -106,14 +107,14 @@ pub(super) fn decode<'a>(
     Some(TextFrame { id, seq, chunk, line_bytes: input.len() - rest.len() })
 }
 
-/// Everything before the text, which holds no values if the keys are sorted. Inlined for each
-/// layout, so that it compares against constants.
+/// Matches everything before the text. If the keys are sorted, that part holds no values. This is
+/// inlined for each layout, so that it compares against constants.
 #[inline(always)]
 fn head<'a>(
     simd: impl Simd,
-    layout: &Layout,
+    layout: &FrameLayout,
     input: &'a [u8],
-) -> Option<(Option<Values<'a>>, &'a [u8])> {
+) -> Option<(Option<FrameValues<'a>>, &'a [u8])> {
     let params = skip(input, layout.envelope)?;
     let Some(rest) = skip(params, layout.before_id) else {
         return Some((None, skip(params, layout.sorted_before_text)?));
@@ -121,20 +122,20 @@ fn head<'a>(
     let (id, rest) = scan::plain_ascii(simd, rest);
     let (seq, rest) = scan::positive_int(skip(rest, layout.before_seq)?)?;
     let (kind, rest) = kind(rest, layout.before_text, layout.before_reasoning)?;
-    Some((Some(Values { id, seq, kind }), rest))
+    Some((Some(FrameValues { id, seq, kind }), rest))
 }
 
-/// Everything after the text, if the keys are sorted.
+/// Matches everything after the text, in a frame whose keys are sorted.
 #[inline(always)]
 fn sorted_tail<'a>(
     simd: impl Simd,
-    layout: &Layout,
+    layout: &FrameLayout,
     input: &'a [u8],
-) -> Option<(Values<'a>, &'a [u8])> {
+) -> Option<(FrameValues<'a>, &'a [u8])> {
     let (kind, rest) = kind(input, layout.sorted_after_text, layout.sorted_after_reasoning)?;
     let (seq, rest) = scan::positive_int(rest)?;
     let (id, rest) = scan::plain_ascii(simd, skip(rest, layout.sorted_before_id)?);
-    Some((Values { id, seq, kind }, skip(rest, r#""}}"#)?))
+    Some((FrameValues { id, seq, kind }, skip(rest, r#""}}"#)?))
 }
 
 #[inline(always)]

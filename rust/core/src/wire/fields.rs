@@ -8,11 +8,12 @@ use std::borrow::Cow;
 use crate::json::{Malformed, Number, Reader, Scratch, Type};
 use crate::stream::chunk::MAX_INT;
 
-/// Why a frame is invalid, in fixed words: the frame's own may be reply text.
-pub(super) type Fault = &'static str;
+/// Why a frame is invalid. It never quotes the frame, which may hold a reply's text.
+pub(super) type FrameFault = &'static str;
 
+/// What a frame had for one field.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Field<T> {
+pub(super) enum FieldValue<T> {
     /// Missing or null.
     #[default]
     Absent,
@@ -20,16 +21,16 @@ pub(super) enum Field<T> {
     Valid(T),
 }
 
-impl<T> Field<T> {
+impl<T> FieldValue<T> {
     pub fn is_present(&self) -> bool {
         !matches!(self, Self::Absent)
     }
 
-    pub fn as_ref(&self) -> Field<&T> {
+    pub fn as_ref(&self) -> FieldValue<&T> {
         match self {
-            Self::Absent => Field::Absent,
-            Self::Invalid => Field::Invalid,
-            Self::Valid(value) => Field::Valid(value),
+            Self::Absent => FieldValue::Absent,
+            Self::Invalid => FieldValue::Invalid,
+            Self::Valid(value) => FieldValue::Valid(value),
         }
     }
 
@@ -42,7 +43,7 @@ impl<T> Field<T> {
     }
 
     /// The value of an optional field, or `fault` if it is invalid.
-    pub fn optional(self, fault: Fault) -> Result<Option<T>, Fault> {
+    pub fn optional(self, fault: FrameFault) -> Result<Option<T>, FrameFault> {
         if let Self::Invalid = self { Err(fault) } else { Ok(self.valid()) }
     }
 
@@ -55,8 +56,8 @@ impl<T> Field<T> {
     }
 }
 
-impl<T> From<Option<T>> for Field<T> {
-    /// For a value that is present: `None` is one that was refused.
+impl<T> From<Option<T>> for FieldValue<T> {
+    /// Converts the result of checking a value that is present, so `None` means invalid.
     #[inline(always)]
     fn from(value: Option<T>) -> Self {
         if let Some(value) = value { Self::Valid(value) } else { Self::Invalid }
@@ -68,7 +69,7 @@ impl<T> From<Option<T>> for Field<T> {
 pub struct Buffers {
     /// A chunk's text, which stays here until the chunk is routed.
     pub(super) text: Scratch,
-    /// Any other string, on its way to being owned.
+    /// Any other string, until it has been copied.
     pub(super) other: Scratch,
 }
 
@@ -79,59 +80,62 @@ impl Buffers {
     }
 }
 
-/// Any value but null, as JSON text.
+/// Reads any value as JSON text. Null gives `None`.
 pub(super) fn raw<'a>(reader: &mut Reader<'a>) -> Result<Option<&'a str>, Malformed> {
     Ok(Some(reader.skip()?).filter(|json| *json != "null"))
 }
 
 /// Skips a value that is not of its field's type.
 #[inline(always)]
-pub(super) fn mismatch<T>(reader: &mut Reader<'_>) -> Result<Field<T>, Malformed> {
-    Ok(if raw(reader)?.is_some() { Field::Invalid } else { Field::Absent })
+pub(super) fn mismatch<T>(reader: &mut Reader<'_>) -> Result<FieldValue<T>, Malformed> {
+    Ok(if raw(reader)?.is_some() { FieldValue::Invalid } else { FieldValue::Absent })
 }
 
-/// A string that seldom has an escape, and is often one of `likely`.
+/// Reads a string that seldom has an escape, and is often one of `likely`.
 #[inline(always)]
 pub(super) fn name<'a>(
     reader: &mut Reader<'a>,
     likely: &[&'static str],
-) -> Result<Field<Cow<'a, str>>, Malformed> {
+) -> Result<FieldValue<Cow<'a, str>>, Malformed> {
     if !reader.is_next(Type::String) {
         return mismatch(reader);
     }
-    Ok(Field::Valid(reader.name(likely)?))
+    Ok(FieldValue::Valid(reader.name(likely)?))
 }
 
-/// Leaves a string in `scratch`.
+/// Reads a string into `scratch`.
 #[inline(always)]
-pub(super) fn copy(reader: &mut Reader<'_>, scratch: &mut Scratch) -> Result<Field<()>, Malformed> {
+pub(super) fn copy(
+    reader: &mut Reader<'_>,
+    scratch: &mut Scratch,
+) -> Result<FieldValue<()>, Malformed> {
     if !reader.is_next(Type::String) {
         return mismatch(reader);
     }
-    Ok(Field::Valid(reader.copy_string(scratch)?))
+    Ok(FieldValue::Valid(reader.copy_string(scratch)?))
 }
 
 #[inline]
 pub(super) fn string(
     reader: &mut Reader<'_>,
     scratch: &mut Scratch,
-) -> Result<Field<String>, Malformed> {
+) -> Result<FieldValue<String>, Malformed> {
     if !reader.is_next(Type::String) {
         return mismatch(reader);
     }
-    Ok(Field::Valid(reader.text(scratch)?.into_owned()))
+    Ok(FieldValue::Valid(reader.text(scratch)?.into_owned()))
 }
 
-/// An integer in the protocol's range.
+/// Reads an integer in the protocol's range.
 #[inline(always)]
-pub(super) fn int(reader: &mut Reader<'_>) -> Result<Field<u64>, Malformed> {
+pub(super) fn int(reader: &mut Reader<'_>) -> Result<FieldValue<u64>, Malformed> {
     if !reader.is_next(Type::Number) {
         return mismatch(reader);
     }
     Ok(reader.unsigned()?.filter(|value| *value <= MAX_INT).into())
 }
 
-pub(super) fn float(reader: &mut Reader<'_>) -> Result<Field<f64>, Malformed> {
+pub(super) fn float(reader: &mut Reader<'_>) -> Result<FieldValue<f64>, Malformed> {
     if !reader.is_next(Type::Number) {
         return mismatch(reader);
     }
@@ -139,9 +143,9 @@ pub(super) fn float(reader: &mut Reader<'_>) -> Result<Field<f64>, Malformed> {
     Ok(number.parse().ok().into())
 }
 
-pub(super) fn boolean(reader: &mut Reader<'_>) -> Result<Field<bool>, Malformed> {
+pub(super) fn boolean(reader: &mut Reader<'_>) -> Result<FieldValue<bool>, Malformed> {
     if !reader.is_next(Type::Bool) {
         return mismatch(reader);
     }
-    Ok(Field::Valid(reader.bool()?))
+    Ok(FieldValue::Valid(reader.bool()?))
 }

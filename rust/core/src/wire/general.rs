@@ -1,4 +1,4 @@
-//! The decoder for any line, in one pass: any key order, unknown fields, every chunk type.
+//! Decodes any line in one pass, whatever its key order, unknown fields or chunk type.
 //!
 //! The last of repeated keys wins, null means absent, and a broken frame still names its stream if
 //! its JSON is intact that far.
@@ -6,14 +6,15 @@
 use std::borrow::Cow;
 
 use super::envelope::{CHUNK_METHOD, END_METHOD, Envelope, EnvelopeFields};
-use super::fields::{Buffers, Fault, Field};
-use super::params::Params;
+use super::fields::{Buffers, FieldValue, FrameFault};
+use super::params::FrameParams;
 use super::typos::{self, Hint, Suspect};
 use crate::json::Reader;
 use crate::stream::chunk::{Chunk, End};
 
-const NOT_JSON_RPC: Fault = "it is not well-formed JSON-RPC 2.0";
+const NOT_JSON_RPC: FrameFault = "it is not well-formed JSON-RPC 2.0";
 
+/// What one line from a sidecar holds.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Frame<'a> {
     Chunk {
@@ -28,14 +29,15 @@ pub enum Frame<'a> {
     /// A chunk or end that names its stream but is invalid.
     Bad {
         id: Cow<'a, str>,
-        fault: Fault,
+        fault: FrameFault,
     },
     /// Any other JSON-RPC message.
     Rpc(Envelope<'a>),
+    /// Anything else, such as a stray `print`.
     Noise,
 }
 
-/// Decodes a line, and says if it is suspect.
+/// Decodes a line. The second result is set if the line looks like a mistyped frame.
 #[inline]
 pub fn decode<'a>(line: &'a str, buffers: &'a mut Buffers) -> (Frame<'a>, Option<Suspect<'a>>) {
     let mut message = EnvelopeFields::default();
@@ -49,7 +51,7 @@ pub fn decode<'a>(line: &'a str, buffers: &'a mut Buffers) -> (Frame<'a>, Option
     }
 
     let params = &mut message.params;
-    let Field::Valid(id) = params.stream_id.take() else {
+    let FieldValue::Valid(id) = params.stream_id.take() else {
         return (Frame::Noise, nameless(typos::NO_STREAM_ID));
     };
     let hint = match (message.is_version_2, is_chunk) {
@@ -74,15 +76,16 @@ pub fn decode<'a>(line: &'a str, buffers: &'a mut Buffers) -> (Frame<'a>, Option
     (frame, suspect)
 }
 
+/// A suspect line that names no stream.
 fn nameless(hint: Hint) -> Option<Suspect<'static>> {
     Some(Suspect { hint, stream_id: None })
 }
 
-/// A chunk or end whose JSON is malformed.
+/// Decodes a chunk or end whose JSON is malformed, as far as its stream's id.
 #[cold]
 fn broken_frame<'a>(
     line: &'a str,
-    params: &mut Params<'a>,
+    params: &mut FrameParams<'a>,
     buffers: &mut Buffers,
 ) -> (Frame<'a>, Option<Suspect<'a>>) {
     // The fault may come before the params, and leave them intact.
@@ -96,6 +99,7 @@ fn broken_frame<'a>(
     }
 }
 
+/// Decodes a line that is neither a chunk nor an end.
 #[inline(never)]
 fn not_a_frame<'a>(
     line: &'a str,
@@ -116,7 +120,7 @@ fn not_a_frame<'a>(
         return (Frame::Noise, suspect.or(nameless(typos::NO_VERSION)));
     }
     // Params may also have been sent with no envelope around them.
-    let bare = Some(read_params(line, buffers)).filter(Params::are_only_a_frame);
+    let bare = Some(read_params(line, buffers)).filter(FrameParams::are_only_a_frame);
     let hint = typos::NO_VERSION;
     (Frame::Noise, bare.map(|params| Suspect { hint, stream_id: params.stream_id.valid() }))
 }
@@ -134,10 +138,10 @@ fn method_hint(message: &EnvelopeFields<'_>) -> Option<Hint> {
     (resembles && !typos::is_of_other_streams(method)).then_some(typos::WRONG_METHOD)
 }
 
-/// The fields that `json` has, up to its first fault.
+/// Reads `json` as a frame's params, up to its first syntax error.
 #[cold]
-fn read_params<'a>(json: &'a str, buffers: &mut Buffers) -> Params<'a> {
-    let mut params = Params::default();
+fn read_params<'a>(json: &'a str, buffers: &mut Buffers) -> FrameParams<'a> {
+    let mut params = FrameParams::default();
     _ = params.read(&mut Reader::new(json), buffers);
     params
 }

@@ -12,7 +12,6 @@ mod fields;
 mod frame_reader;
 mod framer;
 pub mod general;
-mod outline;
 pub mod packed;
 mod params;
 mod requests;

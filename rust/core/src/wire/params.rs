@@ -1,33 +1,34 @@
-//! The `params` of a chunk or an end. The method may come after them, so both kinds are read.
+//! Reads and checks the `params` of a chunk or an end.
 
 use std::borrow::Cow;
 use std::time::Duration;
 
 use super::chunk_fields::ChunkFields;
-use super::fields::{self, Buffers, Fault, Field};
+use super::fields::{self, Buffers, FieldValue, FrameFault};
 use super::typos::{self, Hint};
 use crate::json::{Malformed, Reader, Scratch, Type};
 use crate::stream::chunk::{Chunk, End};
 use crate::stream::failure::Failure;
 
+/// The fields of both kinds of frame, as the method that tells them apart may come after them.
 #[derive(Default)]
-pub(super) struct Params<'a> {
-    pub stream_id: Field<Cow<'a, str>>,
-    seq: Field<u64>,
-    chunk: Field<()>,
+pub(super) struct FrameParams<'a> {
+    pub stream_id: FieldValue<Cow<'a, str>>,
+    seq: FieldValue<u64>,
+    chunk: FieldValue<()>,
     chunk_fields: ChunkFields<'a>,
-    last_seq: Field<u64>,
-    error: Field<String>,
-    interrupted: Field<bool>,
+    last_seq: FieldValue<u64>,
+    error: FieldValue<String>,
+    interrupted: FieldValue<bool>,
     /// The fields that the `errors` extension adds to an end. Nearly every frame has none.
     details: Option<Box<Failure>>,
     has_unknown_key: bool,
-    /// Empty if the JSON broke off.
+    /// The whole object, or nothing if its JSON broke off.
     json: &'a str,
 }
 
-impl<'a> Params<'a> {
-    /// If the JSON breaks off, the fields before the fault are kept.
+impl<'a> FrameParams<'a> {
+    /// Reads the object. If its JSON breaks off, the fields before that point are kept.
     #[inline(always)]
     pub fn read(
         &mut self,
@@ -44,9 +45,9 @@ impl<'a> Params<'a> {
                     if self.chunk.is_present() {
                         self.chunk_fields = ChunkFields::default();
                     }
-                    self.chunk = Field::Valid(self.chunk_fields.read(reader, buffers)?);
+                    self.chunk = FieldValue::Valid(self.chunk_fields.read(reader, buffers)?);
                 }
-                "chunk" => self.chunk = reader.skip().map(|_| Field::Invalid)?,
+                "chunk" => self.chunk = reader.skip().map(|_| FieldValue::Invalid)?,
                 "generation" | "epoch" => _ = reader.skip()?,
                 key => self.read_end_field(key, reader, &mut buffers.other)?,
             }
@@ -75,11 +76,12 @@ impl<'a> Params<'a> {
 
     /// Whether these look like the params of a chunk or end, whatever the method.
     pub fn look_like_a_frame(&self) -> bool {
-        let (has_chunk, has_id) = (self.chunk == Field::Valid(()), self.stream_id.is_present());
+        let (has_chunk, has_id) =
+            (self.chunk == FieldValue::Valid(()), self.stream_id.is_present());
         has_chunk && (has_id || self.seq.is_present()) || has_id && self.last_seq.is_present()
     }
 
-    /// Whether these are a frame's params and nothing more, as a line of a log would be.
+    /// Whether these are a frame's params and nothing more. A line of a log would have other keys.
     pub fn are_only_a_frame(&self) -> bool {
         self.look_like_a_frame() && !self.has_unknown_key
     }
@@ -99,20 +101,20 @@ impl<'a> Params<'a> {
         is_suspect.then_some(typos::END_KEYS)
     }
 
-    /// The seq and the chunk.
+    /// Checks the fields of a chunk frame, and returns its seq and its chunk.
     #[inline(always)]
     pub fn take_chunk<'text>(
         &mut self,
         text: &'text Scratch,
-    ) -> Result<(u64, Chunk<'text>), Fault> {
-        let Field::Valid(seq @ 1..) = self.seq else {
+    ) -> Result<(u64, Chunk<'text>), FrameFault> {
+        let FieldValue::Valid(seq @ 1..) = self.seq else {
             return Err("seq is not an integer from 1 to 2^63-1");
         };
         self.chunk.valid().ok_or("chunk is not an object")?;
         Ok((seq, self.chunk_fields.take(text)?))
     }
 
-    pub fn take_end(&mut self) -> Result<End, Fault> {
+    pub fn take_end(&mut self) -> Result<End, FrameFault> {
         let last_seq = self.last_seq.valid().ok_or("lastSeq is not an integer from 0 to 2^63-1")?;
         let error = self.error.take().or_default().ok_or("the end's error is not a string")?;
         let interrupted = self.interrupted.or_default().ok_or("interrupted is not a boolean")?;

@@ -5,9 +5,9 @@ use std::mem;
 
 use memchr::memchr;
 
-use super::envelope::can_echo;
+use super::envelope::{Outline, can_echo};
 use super::framer::{Framer, Line};
-use super::outline::Outline;
+
 use crate::json::{self, Malformed, Reader, Type};
 
 /// Takes the messages that a [`RequestReader`] finds.

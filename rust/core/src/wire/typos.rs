@@ -1,4 +1,4 @@
-//! Frames that are suspect: well-formed, but almost surely meant as something else.
+//! Detects suspect frames: those that are well-formed, but almost surely have a mistyped name.
 //!
 //! Passing over such a frame would lose part of a reply in silence, so it ends the stream that it
 //! names. But a newer sidecar may add any method, field or chunk type. So a key is suspect only if
@@ -11,9 +11,10 @@ use memchr::memmem;
 use crate::json::Reader;
 use crate::stream::chunk::Kind;
 
-/// What to tell the sidecar's author.
+/// A sentence that tells the sidecar's author what the protocol expects.
 pub type Hint = &'static str;
 
+/// A frame that seems to be mistyped, and the stream that it names, if any.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Suspect<'a> {
     pub hint: Hint,

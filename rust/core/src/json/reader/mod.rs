@@ -10,6 +10,7 @@ use super::scan;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Malformed;
 
+/// The type of a JSON value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Type {
     Null,
@@ -24,17 +25,17 @@ pub enum Type {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Number<'a> {
     Int(&'a str),
-    /// Has a fraction or an exponent.
+    /// A number with a fraction or an exponent.
     Float(&'a str),
 }
 
-/// Bytes as input for a [`Reader`]: whatever is not UTF-8 becomes U+FFFD.
+/// Turns bytes into input for a [`Reader`]. Whatever is not UTF-8 becomes U+FFFD.
 #[inline]
 pub fn lossy(bytes: &[u8]) -> Cow<'_, str> {
     simdutf8::basic::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::from)
 }
 
-/// A position in a JSON text. A clone is a bookmark.
+/// A parser at a position in a JSON text. Clone it to come back to that position.
 ///
 /// ```
 /// use seqlane_core::json::{Reader, Scratch};
@@ -64,7 +65,7 @@ impl<'a> Reader<'a> {
         Self { input, rest: input.as_bytes(), just_opened: false }
     }
 
-    /// The bytes read so far.
+    /// How many bytes have been read.
     #[inline]
     pub fn offset(&self) -> usize {
         self.input.len() - self.rest.len()
@@ -90,7 +91,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Whether [`Self::peek`] would give `expected`. Faster, where the type is a constant.
+    /// Whether [`Self::peek`] would give `expected`. This is faster for a constant type.
     #[inline(always)]
     pub fn is_next(&mut self, expected: Type) -> bool {
         self.next_byte().is_ok_and(|byte| match expected {
@@ -137,7 +138,7 @@ impl<'a> Reader<'a> {
         Ok(Number::Float(self.since(start)))
     }
 
-    /// A number, or `None` if it is not an integer that fits.
+    /// Reads a number. The result is `None` unless it is an integer that fits a `u64`.
     #[inline(always)]
     pub fn unsigned(&mut self) -> Result<Option<u64>, Malformed> {
         if let Some((value, rest)) = scan::positive_int(self.rest)
@@ -162,7 +163,7 @@ impl<'a> Reader<'a> {
         self.expect(b'[')
     }
 
-    /// Whether the array has another item, which must be read next. If not, it is closed.
+    /// Steps to the array's next item, which must be read next. Returns false at the array's end.
     #[inline(always)]
     pub fn next_item(&mut self) -> Result<bool, Malformed> {
         self.next_member(b']')

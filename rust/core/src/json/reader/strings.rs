@@ -1,16 +1,15 @@
-//! The ways to read a string or a key.
+//! The methods of [`Reader`] that read strings and keys.
 
 use std::borrow::Cow;
 
 use fearless_simd::{Level, dispatch};
 
 use super::{Malformed, Reader};
-use crate::json::scratch::Scratch;
 use crate::json::wtf8::repair;
-use crate::json::{scan, unescape};
+use crate::json::{Scratch, scan, unescape};
 
 impl<'a> Reader<'a> {
-    /// A string as WTF-8. One with no escapes is borrowed from the input.
+    /// Reads a string as WTF-8. One with no escapes is borrowed from the input.
     #[inline(always)]
     pub fn string<'s>(&mut self, scratch: &'s mut Scratch) -> Result<&'s [u8], Malformed>
     where
@@ -24,7 +23,7 @@ impl<'a> Reader<'a> {
         Ok(scratch.wtf8())
     }
 
-    /// Leaves a string in `scratch`, with or without escapes.
+    /// Reads a string into `scratch`, even if it has no escapes.
     #[inline(always)]
     pub(crate) fn copy_string(&mut self, scratch: &mut Scratch) -> Result<(), Malformed> {
         self.expect(b'"')?;
@@ -32,7 +31,7 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// A string whose lone surrogates become U+FFFD.
+    /// Reads a string as UTF-8. Lone surrogates become U+FFFD.
     #[inline(always)]
     pub fn text(&mut self, scratch: &mut Scratch) -> Result<Cow<'a, str>, Malformed> {
         self.expect(b'"')?;
@@ -44,7 +43,7 @@ impl<'a> Reader<'a> {
         Ok(repair(scratch.wtf8()).into())
     }
 
-    /// The string that starts at the very next byte, if it has no escapes. If not, nothing is read.
+    /// Reads the string that starts at the very next byte, unless it has an escape.
     #[inline(always)]
     pub(crate) fn plain_text(&mut self) -> Option<&'a str> {
         let (start, opened) = (self.offset() + 1, self.rest.strip_prefix(b"\"")?);
@@ -68,7 +67,7 @@ impl<'a> Reader<'a> {
         self.other_name()
     }
 
-    /// The next key as WTF-8, or `None` once the object is closed. Its value must be read next.
+    /// Reads the next key as WTF-8, or the object's end as `None`. The key's value must be read next.
     #[inline(always)]
     pub fn next_key(&mut self) -> Result<Option<Cow<'a, [u8]>>, Malformed> {
         if !self.next_member(b'}')? {
@@ -107,7 +106,7 @@ impl<'a> Reader<'a> {
         self.text(&mut Scratch::default())
     }
 
-    /// The rest of an opened string, if it has no escapes.
+    /// Reads the rest of a string whose opening quote has been read, unless it has an escape.
     #[inline(always)]
     fn plain_string(&mut self) -> Option<&'a [u8]> {
         let (plain, rest) = self.rest.split_at(scan::plain_len(self.rest));
