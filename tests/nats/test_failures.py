@@ -27,7 +27,8 @@ from .cluster import Cluster, Tap, held, open_on, pieces
 
 pytestmark = pytest.mark.one_loop
 
-PING = 1
+# Where a packet has its flags, and two of them.
+FLAGS_AT, PING, RESENDS = 12, 1, 8
 
 
 def everything(payload):
@@ -42,7 +43,7 @@ async def test_a_message_lost_in_the_middle_is_sent_again(broker):
         assert tap.dropped == 1
 
 
-async def test_so_is_the_last_message(broker):
+async def test_a_lost_last_message_is_sent_again(broker):
     async with Cluster(broker) as cluster:
         worker = await cluster.worker()
         stream, _ = await held(await cluster.remote(health_timeout=None))
@@ -51,7 +52,7 @@ async def test_so_is_the_last_message(broker):
         assert (await read_all(stream), tap.dropped) == ((["released"], None), 1)
 
 
-async def test_so_is_the_last_message_of_a_worker_that_shuts_down(broker):
+async def test_a_worker_that_shuts_down_sends_its_lost_last_message_again(broker):
     async with Cluster(broker) as cluster:
         worker = await cluster.worker(limits=Limits(shutdown_timeout=600))
         stream, _ = await held(remote := await cluster.remote())
@@ -108,7 +109,7 @@ async def test_a_gone_worker_interrupts_only_its_own_streams(broker, caplog):
 async def test_with_no_worker_opens_fail_and_then_work_again(broker):
     async with Cluster(broker) as cluster:
         worker = await cluster.worker("a")
-        remote = await cluster.remote()
+        await ask(remote := await cluster.remote())
         await worker.stop()
         with interrupted("disconnected", "shutting down") as caught:
             await ask(remote)
@@ -116,6 +117,17 @@ async def test_with_no_worker_opens_fail_and_then_work_again(broker):
         await cluster.worker("b")
         await until(lambda: remote.alive)
         assert (await ask(remote, "who")).text == "b"
+
+
+@pytest.mark.xfail(strict=True, reason="a session says that it is leaving only after its handshake")
+async def test_a_worker_that_stops_before_the_handshake_is_complete_says_so(broker):
+    async with Cluster(broker) as cluster:
+        worker = await cluster.worker()
+        Tap(nc := await cluster.client()).drops = lambda payload: b"initialized" in payload
+        remote = await cluster.remote(nc)
+        await worker.stop()
+        with interrupted("disconnected", "shutting down"):
+            await ask(remote)
 
 
 @pytest.mark.virtual_time
@@ -211,7 +223,7 @@ async def test_many_streams_together_wait_for_the_hosts_acknowledgement(tmp_path
     def is_stalled():
         """The worker asks for an acknowledgement, and has sent a whole window."""
         packet = sent.messages[-1][1]
-        return packet[12] & PING and int.from_bytes(packet[13:21]) >= 1 << 20
+        return packet[FLAGS_AT] & PING and int.from_bytes(packet[13:21]) >= 1 << 20
 
     (config := tmp_path / "nats.conf").write_text("max_pending: 2MB")
     with Broker("--config", config) as broker:
@@ -275,7 +287,9 @@ async def test_opens_that_cross_a_shutdown_move_and_cost_no_attempt(broker, is_b
 
 
 @pytest.mark.parametrize("is_busy", [False, True])
-async def test_so_does_a_large_open_that_is_half_way_to_the_worker(broker, is_busy):
+async def test_a_large_open_that_is_half_sent_at_a_shutdown_moves_and_costs_no_attempt(
+    broker, is_busy
+):
     summaries, prompt = [], "x" * 7_000_000
     async with Cluster(broker) as cluster:
         leaving = await cluster.worker("a", limits=Limits(shutdown_timeout=600))
@@ -294,6 +308,61 @@ async def test_so_does_a_large_open_that_is_half_way_to_the_worker(broker, is_bu
         assert [(each.error, each.attempt) for each in summaries] == [(None, 1)]
         assert (leaving.opens, staying.opens) == (len(busy), 1)
         leaving.release.set()
+
+
+async def test_an_open_moves_when_the_notice_of_a_shutdown_waits_behind_a_reply(broker, caplog):
+    summaries = []
+    async with Cluster(broker) as cluster:
+        leaving = await cluster.worker("a", limits=Limits(shutdown_timeout=600))
+        limits = Limits(read_ahead_bytes=32 << 20)
+        remote = await cluster.remote(limits=limits, on_done=summaries.append)
+        stream = await open_on(remote, "later 2000 4000")
+        (tap := Tap(leaving.nc)).drops = everything
+        leaving.release.set()
+        # This much, at two bytes a character, nearly fills the link's window.
+        await until(lambda: leaving.yielded >= 120)
+        leaving.task.cancel()
+        asking = await waiting(ask(remote, "who"))
+        await cluster.worker("b")
+        await until(lambda: remote.workers == 2)
+        tap.drops = lambda payload: False
+        assert (await asking).text == "b"
+        assert await read_all(stream) == (pieces(2000, 4000), None)
+        await asyncio.wait([leaving.task])
+        await until(lambda: len(members_of(remote).connections) == 1)
+    assert [(each.error, each.attempt) for each in summaries] == [(None, 1)] * 2
+    assert [each for each in caplog.records if each.levelno >= logging.WARNING] == []
+
+
+def stop_offering_resends(nc):
+    """Makes a client's packets look like those of release 0.2."""
+    publish = nc.publish
+
+    async def publish_without_the_flag(subject, payload=b"", **options):
+        if subject.startswith(("seqlane.demo.host.", "seqlane.demo.worker.")):
+            payload = bytearray(payload)
+            payload[FLAGS_AT] &= ~RESENDS
+        await publish(subject, bytes(payload), **options)
+
+    nc.publish = publish_without_the_flag
+
+
+@pytest.mark.parametrize("old_side", ["worker", "host"])
+async def test_a_peer_that_does_not_resend_is_refused_with_one_warning(broker, caplog, old_side):
+    caplog.set_level(logging.DEBUG, "seqlane")
+
+    def refusals():
+        saying = f"a {old_side} was refused: it runs a seqlane older than 0.3.0"
+        return [each.levelno for each in caplog.records if saying in each.getMessage()]
+
+    async with Cluster(broker) as cluster:
+        worker, nc = await cluster.worker(), await cluster.client()
+        stop_offering_resends(worker.nc if old_side == "worker" else nc)
+        start = asyncio.create_task(cluster.remote(nc, limits=Limits(start_timeout=600)))
+        await until(lambda: len(refusals()) >= 2)
+        assert start.cancel()
+        await asyncio.wait([start])
+    assert refusals().count(logging.WARNING) == 1
 
 
 @pytest.mark.parametrize("cancels, shutdown_timeout", [(1, 0.05), (2, 600)])

@@ -118,3 +118,12 @@ async def test_a_frozen_node_is_left_even_with_more_to_send_than_the_socket_take
             frozen.kill()
             await flooding
             assert ending == (["released"], None)
+
+
+async def test_nats_py_still_has_the_private_names_that_unstick_reconnect_uses(broker):
+    """If this fails, adapt `seqlane.nats._unstick` before allowing this release of nats-py."""
+    async with Cluster(broker) as cluster:
+        transport = (await cluster.client())._transport  # noqa: SLF001
+        assert type(transport) is nats.aio.transport.TcpTransport
+        assert isinstance(transport._io_writer, asyncio.StreamWriter)  # noqa: SLF001
+        assert isinstance(transport._bare_io_writer, asyncio.StreamWriter)  # noqa: SLF001

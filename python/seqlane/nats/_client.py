@@ -1,8 +1,6 @@
-"""What hosts and workers both need to know about a nats-py client."""
+"""Helpers for a nats-py client, which hosts and workers share."""
 
 import asyncio
-import contextlib
-from typing import Any
 
 from nats.aio.client import Client
 from nats.aio.msg import Msg
@@ -19,7 +17,8 @@ def check_client(nc: Client) -> Client:
 
 
 def check_connected(nc: Client) -> None:
-    """A client that is reconnecting will do. During that handshake it says `is_connecting`."""
+    """Refuse a client that is closed or was never connected. One that is reconnecting will do."""
+    # During the handshake of a reconnect, nats-py says `is_connecting`.
     if not (nc.is_connected or nc.is_reconnecting or nc.is_connecting):
         raise ValueError("nc must be connected")
 
@@ -36,22 +35,13 @@ async def does_broker_answer(nc: Client) -> bool:
     return True
 
 
-def unstick_reconnect(nc: Client) -> None:
-    """nats-py reconnects only once its old socket has closed in good order, and a frozen server
-    lets none do so that has bytes to send, or TLS. There is no public way to cut it."""
-    with contextlib.suppress(AttributeError):  # It has no such socket.
-        transport: Any = nc._transport  # noqa: SLF001
-        if nc.is_reconnecting and transport._io_writer.is_closing():  # noqa: SLF001
-            transport._bare_io_writer.transport.abort()  # noqa: SLF001
-
-
 def is_no_responders(message: Msg) -> bool:
-    """Whether this is the server's word that nobody subscribes to what we published."""
+    """Whether this is the server's report that nobody subscribes to what we published."""
     return not message.data and (message.headers or {}).get("Status") == "503"
 
 
 async def wait_briefly(task: asyncio.Task[None]) -> None:
-    """Wait for a task that is on its way out, but may be stuck on a broker that reads nothing.
+    """Wait for a task to end, and cancel it if it is stuck on a broker that reads nothing.
 
     nats-py swallows a cancellation that comes while it waits to write, so one may not be enough.
     """

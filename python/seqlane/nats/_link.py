@@ -1,4 +1,4 @@
-"""The transport between one host and one worker. It carries the packets of a `LinkState`."""
+"""The transport between one host and one worker."""
 
 import asyncio
 import contextlib
@@ -10,30 +10,35 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
 
-from .._core import LinkState
+from .._core import Link
 from .._transport import Receiver
 from ._client import does_broker_answer, is_no_responders, wait_briefly, why_closed
-from ._subjects import Subjects
+from ._subjects import LinkSubjects
 
+# How many links each client has. They share one budget for their windows.
 _links_on: weakref.WeakKeyDictionary[Client, int] = weakref.WeakKeyDictionary()
 
 
-class Link:
-    """A `Transport`. Each packet names our inbox as its reply subject, so that the server tells us
-    at once if the peer's subscription is gone."""
+class NatsTransport:
+    """A `Transport` that carries the packets of the core's `Link` as NATS messages.
+
+    Each packet names our inbox as its reply subject, so that the server tells us at once if the
+    peer's subscription is gone.
+    """
 
     def __init__(
         self,
         nc: Client,
         link_id: bytes,
-        subjects: Subjects,
+        subjects: LinkSubjects,
         health_timeout: float | None,
         on_dropped: Callable[[], None],
     ) -> None:
-        # Why the link has ended; and why the peer is out of reach for now.
-        self.cause = self.obstacle = ""
-        self.peer_is_leaving = False
-        # Called when any of those changes.
+        # Why the link has ended, if it has.
+        self.cause = ""
+        # Why the peer is out of reach for now, if it is.
+        self.obstacle = ""
+        # Called when `cause` or `obstacle` changes.
         self.on_change: Callable[[], None] | None = None
         # How long `close` goes on sending what the peer has not acknowledged.
         self.linger = 0.0
@@ -41,22 +46,26 @@ class Link:
         self._subjects = subjects
         self._on_dropped = on_dropped
         is_host = subjects.first != subjects.peer
-        self._state = LinkState(link_id, is_host, health_timeout, self._broker_connection())
+        self._link = Link(link_id, is_host, health_timeout, self._broker_connection())
         self._loop = asyncio.get_running_loop()
         self._has_work = asyncio.Event()
         self._ended = asyncio.Event()
 
     @property
     def unsent(self) -> int:
-        return self._state.unsent
+        return self._link.unsent
 
     @property
     def consumed(self) -> int:
-        return self._state.consumed
+        return self._link.consumed
 
     @property
     def in_reach(self) -> bool:
         return not self.obstacle
+
+    @property
+    def peer_is_too_old(self) -> bool:
+        return self._link.peer_is_too_old
 
     def start(self, receiver: Receiver) -> None:
         self._receiver = receiver
@@ -66,32 +75,28 @@ class Link:
         self._timer = self._loop.call_soon(self._tick, context=Context())
 
     def send(self, data: bytes) -> None:
-        self._state.write(data)
+        self._link.write(data)
         self._has_work.set()
 
     def catch_up(self) -> None:
-        """Nothing can be done here: only nats-py's own task reads the socket."""
+        """Do nothing, as only nats-py's own task can read the socket."""
 
     def keep_buffer_large(self, keep: bool) -> None:
-        """The peer waits for our acknowledgements, so it needs no more room."""
+        """Do nothing. The peer waits for our acknowledgements, so it needs no more room."""
 
     def close(self) -> None:
-        self._state.close(self.linger)
-        self._follow()
+        self._link.close(self.linger)
+        self._react()
 
     def abort(self, fault: str | None = None) -> None:
-        self._state.abort()
-        self._follow(fault)
-
-    def announce_leaving(self) -> None:
-        self._state.announce_leaving()
-        self._follow()
+        self._link.abort()
+        self._react(fault)
 
     def peer_is_listed(self) -> None:
-        self._state.peer_is_listed()
+        self._link.peer_is_listed()
 
     async def wait_closed(self) -> None:
-        """After `close` or `abort`: wait until the subscription and the task are gone."""
+        """Wait until the subscription and the task are gone. Call `close` or `abort` first."""
         try:
             await self._ended.wait()
         finally:
@@ -108,78 +113,77 @@ class Link:
         self._give_up_client()
 
     async def _publish(self) -> None:
-        nc, state, (inbox, peer, first) = self._nc, self._state, self._subjects
+        nc, link, (inbox, peer, first) = self._nc, self._link, self._subjects
         while True:
             self._see_broker()
-            if packet := state.poll_transmit(_links_on[nc], nc.max_payload):
-                await nc.publish(peer if state.peer_has_answered else first, packet, reply=inbox)
-            elif state.has_ended:
+            if packet := link.poll_transmit(_links_on[nc], nc.max_payload):
+                await nc.publish(peer if link.peer_has_answered else first, packet, reply=inbox)
+            elif link.has_ended:
                 return
-            elif state.take_broker_check():
-                state.broker_checked(await does_broker_answer(nc))
+            elif link.take_broker_check():
+                link.broker_checked(await does_broker_answer(nc))
             else:
                 self._has_work.clear()
                 await self._has_work.wait()
 
     async def _receive(self, message: Msg) -> None:
-        state, was_full = self._state, self._state.unsent
+        link, was_full = self._link, self._link.unsent
         self._see_broker()
         if is_no_responders(message):
-            state.no_responders()
-        elif (data := state.receive(message.data)) is None:
+            link.no_responders()
+        elif (data := link.receive(message.data)) is None:
             self._on_dropped()
-        else:
-            # A refusal in this data may be a leaving worker's.
-            self._report_news()
-            if data and not self.cause:
-                self._receiver.received(data)
-        self._follow()
-        if was_full and not state.unsent and not self.cause:
+        elif data and not self.cause:
+            self._receiver.received(data)
+        self._react()
+        if was_full and not link.unsent and not self.cause:
             self._receiver.drained()
 
     def _tick(self) -> None:
-        self._timer = self._loop.call_later(self._state.tick_interval, self._tick)
+        self._timer = self._loop.call_later(self._link.tick_interval, self._tick)
         self._see_broker()
-        self._state.tick()
+        self._link.tick()
         self._has_work.set()
-        self._follow()
+        self._react()
 
     def _broker_connection(self) -> int | None:
-        """nats-py's callbacks are the user's, so we look for ourselves."""
+        """A number for the client's current connection, or `None` while it has none.
+
+        It is polled, because the client's callbacks belong to the user.
+        """
         return self._nc.stats["reconnects"] if self._nc.is_connected else None
 
     def _see_broker(self) -> None:
         if (connection := self._broker_connection()) is None and self._nc.is_closed:
             self._give_up_client()
-        elif self._state.see_broker(connection):
-            self._follow()
+        elif self._link.see_broker(connection):
+            self._react()
 
     def _give_up_client(self) -> None:
         self.abort(f"is out of reach: {why_closed(self._nc)}")
 
-    def _follow(self, fault: str | None = None) -> None:
-        """Act on what the state has come to."""
-        state = self._state
-        if state.has_packet:
+    def _react(self, fault: str | None = None) -> None:
+        """After a call on the link, wake the publisher and report an obstacle or the end."""
+        link = self._link
+        if link.has_packet:
             self._has_work.set()
-        if state.has_ended and not self._ended.is_set():
+        if link.has_ended and not self._ended.is_set():
             _links_on[self._nc] -= 1
             self._timer.cancel()
             self._ended.set()
             self._has_work.set()
-        if self.cause or not state.cause:
-            return self._report_news()
-        self.cause = fault or state.cause
+        if self.cause or not link.cause:
+            return self._report_obstacle()
+        self.cause = fault or link.cause
         self._loop.call_soon(self._receiver.lost, self.cause, context=Context())
-        # Both hold this link, and would otherwise wait for the garbage collector.
+        # The receiver and `on_change` refer back to us, and cycles would wait for the collector.
         del self._receiver
         on_change, self.on_change = self.on_change, None
         if on_change is not None:
             on_change()
 
-    def _report_news(self) -> None:
-        news = self._state.obstacle, self._state.peer_is_leaving
-        if news != (self.obstacle, self.peer_is_leaving):
-            self.obstacle, self.peer_is_leaving = news
+    def _report_obstacle(self) -> None:
+        if (obstacle := self._link.obstacle) != self.obstacle:
+            self.obstacle = obstacle
             if self.on_change is not None:
                 self.on_change()

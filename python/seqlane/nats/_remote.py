@@ -1,4 +1,4 @@
-"""A plugin whose workers are on NATS: a pool with one connection to each."""
+"""The host's side of NATS: a pool that has one connection to each of a plugin's workers."""
 
 import asyncio
 import dataclasses
@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 from nats.aio.client import Client
 
-from .._core import LinkState
+from .._core import Link
 from .._errors import ErrorFactory, SidecarError
 from .._host.connection import Connection
 from .._log import log
@@ -25,25 +25,27 @@ from .._values.refs import check_plugin_id
 from .._wire import protocol
 from ._client import check_client, check_connected, wait_briefly, why_closed
 from ._discovery import SEARCH_SECONDS, discover
-from ._link import Link
-from ._subjects import Address, ping_subject, plugin_token
+from ._link import NatsTransport
+from ._subjects import WorkerAddress, ping_subject, plugin_token
 
 _READ_AHEAD_BYTES = 1 << 20
 _HEALTH_TIMEOUT = 30.0
-# Time enough to find a worker that is up, and to shake hands with it.
+# How long it may take to find a worker that is up, and to shake hands with it.
 _JOIN_SECONDS = 1.0
 # A faulty worker is tried again at every search, so each cause is a warning only this often.
 _WARNING_SECONDS = 60.0
 
 
-class _Worker(NamedTuple):
-    link: Link
+class _WorkerConnection(NamedTuple):
+    """One worker that was found, and the task that owns its connection."""
+
+    link: NatsTransport
     connection: Connection
     task: asyncio.Task[None]
 
 
 class Remote(BasePool):
-    """The workers that `serve` this plugin id. An open goes to the one with the least work.
+    """A pool of the workers that `serve` this plugin id. An open goes to the least busy one.
 
     `limits` apply to each worker's connection, and `read_ahead_bytes` is 1 MiB unless set. A worker
     that is silent for `health_timeout` seconds loses its streams; `None` turns that off.
@@ -67,16 +69,16 @@ class Remote(BasePool):
             limits = dataclasses.replace(limits, read_ahead_bytes=_READ_AHEAD_BYTES)
         self._plugin_id = plugin_id
         self._token = plugin_token(plugin_id)
-        # A worker that is silent reads nothing either, and has all of `health_timeout` for that.
+        # A silent worker reads nothing, but `write_timeout` must not beat `health_timeout` to it.
         patience = (health_timeout or _HEALTH_TIMEOUT) + limits.write_timeout
         self._limits = dataclasses.replace(limits, write_timeout=patience)
         self._secrets = [*check_items("secrets", secrets, check_str), *secrets_in(os.environ)]
         self._on_done = on_done
         self._members.errors = ErrorFactory(plugin_id, self._secrets)
-        # Otherwise every lightly loaded host would send all its opens to the same worker.
+        # Without turns, every lightly loaded host would send all its opens to the same worker.
         self._members.take_turns = True
         self._discovery: asyncio.Task[None] | None = None
-        self._workers: dict[Address, _Worker] = {}
+        self._workers: dict[WorkerAddress, _WorkerConnection] = {}
         self._dropped_messages = 0
         self._is_starting = True
         self._opens_wait_until = 0.0
@@ -127,10 +129,11 @@ class Remote(BasePool):
         return f"<Remote {self._plugin_id} workers={self.workers}>"
 
     def _wrap(self, transport: Transport) -> Transport:
-        """For a subclass that watches the frames."""
+        """A hook for a subclass that watches the frames."""
         return transport
 
     def _next_start(self) -> float | None:
+        """The seconds until another worker may be found. At 0, opens wait for it."""
         if self._nc.is_closed:
             return None
         is_just_lost = asyncio.get_running_loop().time() < self._opens_wait_until
@@ -146,50 +149,55 @@ class Remote(BasePool):
             if not self._nc.is_connected:
                 cause = why_closed(self._nc) if self._nc.is_closed else "NATS is out of reach"
             members.refuse_opens(f"none within Limits.start_timeout={timeout} s: {cause}")
-        # The others that answered are close behind, and should share the first opens.
+        # Other workers that answered are nearly ready too, and should share the first opens.
         await until(lambda: members.is_closed or self.workers == len(self._workers), _JOIN_SECONDS)
         if members.is_closed:
             message = f"plugin {self._plugin_id} has no worker: {members.last_cause}"
             raise members.errors.sidecar_error(message)
 
-    def _found(self, address: Address) -> None:
+    def _found(self, address: WorkerAddress) -> None:
         if address in self._workers:
             return self._workers[address].link.peer_is_listed()
         if self._members.is_closed:
             return
-        link_id = os.urandom(LinkState.ID_BYTES)
+        link_id = os.urandom(Link.ID_BYTES)
         subjects = address.host_subjects(link_id)
-        link = Link(self._nc, link_id, subjects, self._health_timeout, self._count_dropped)
+        link = NatsTransport(self._nc, link_id, subjects, self._health_timeout, self._count_dropped)
         table = StreamTable(
             self._limits, ErrorFactory(self._plugin_id, self._secrets), self._on_done
         )
         connection = Connection(table, self._wrap(link))
         task = asyncio.create_task(self._use(link, connection))
         task.add_done_callback(lambda _: self._workers.pop(address).link.abort())
-        self._workers[address] = _Worker(link, connection, task)
+        self._workers[address] = _WorkerConnection(link, connection, task)
 
-    async def _use(self, link: Link, connection: Connection) -> None:
+    async def _use(self, link: NatsTransport, connection: Connection) -> None:
+        """Shake hands with a worker, keep it in the pool, and clean up when it is gone."""
         try:
             await connection.shake_hands(max(protocol.VERSIONS), "")
         except SidecarError as error:
             fault = link.cause or f"failed its handshake ({error.reason or 'no answer'})"
             self._warn(f"a worker {fault}")
-        if connection.available and not (
-            self._members.is_closed or link.cause or link.peer_is_leaving
-        ):
-            link.on_change = lambda: self._link_changed(link, connection)
+        if connection.available and not (self._members.is_closed or link.cause):
             self._members.add(connection)
+            link.on_change = lambda: self._link_changed(link, connection)
+            connection.on_change = self._stage_changed
         else:
             connection.expect_loss()
             link.abort()
         await connection.wait_gone()
         await link.wait_closed()
 
-    def _link_changed(self, link: Link, connection: Connection) -> None:
-        self._opens_wait_until = connection.loop.time() + _JOIN_SECONDS
-        if link.peer_is_leaving:
+    def _stage_changed(self, connection: Connection) -> None:
+        if connection.stage == "leaving":
+            self._opens_wait_until = connection.loop.time() + _JOIN_SECONDS
             self._note(logging.INFO, "a worker is shutting down")
-            connection.let_peer_leave()
+        self._members.update(connection)
+
+    def _link_changed(self, link: NatsTransport, connection: Connection) -> None:
+        self._opens_wait_until = connection.loop.time() + _JOIN_SECONDS
+        if connection.stage == "leaving":
+            pass  # The worker has said that it is going, so its going is no news.
         elif link.cause:
             self._warn(f"a worker {link.cause}")
         elif link.obstacle:
@@ -203,6 +211,7 @@ class Remote(BasePool):
         self._warned_at = {cause: now} | recent
 
     def _note(self, level: int, cause: str) -> None:
+        """Log what happened to a worker, and keep it for the error of an open that finds none."""
         if not self._members.is_closed:
             log.log(level, "remote %r: %s", self._plugin_id, cause)
             self._members.last_cause = cause

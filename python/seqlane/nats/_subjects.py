@@ -1,4 +1,4 @@
-"""Every subject and service name. Each is built here, and only from checked tokens."""
+"""Builds every subject and service name, and only from tokens that have been checked."""
 
 import re
 from typing import NamedTuple
@@ -8,17 +8,17 @@ _MAX_TOKEN_CHARS = 256
 _TOKEN = re.compile(rf"[A-Za-z0-9_-]{{1,{_MAX_TOKEN_CHARS}}}")
 
 
-class Subjects(NamedTuple):
+class LinkSubjects(NamedTuple):
     """The subjects of one link, as one of its ends sees them."""
 
     inbox: str
     peer: str
-    # Where packets go until the peer has answered one.
+    # Packets go to this subject until the peer has answered one, and then to `peer`.
     first: str
 
 
-class Address(NamedTuple):
-    """A running worker. Permissions can refer to its `name`; `instance` is its service id."""
+class WorkerAddress(NamedTuple):
+    """Identifies a running worker. Permissions can use `name`; `instance` is its service id."""
 
     plugin: str
     name: str
@@ -28,17 +28,17 @@ class Address(NamedTuple):
     def endpoint(self) -> str:
         return f"seqlane.{self.plugin}.worker.{self.name}.{self.instance}"
 
-    def host_subjects(self, link_id: bytes) -> Subjects:
+    def host_subjects(self, link_id: bytes) -> LinkSubjects:
         worker = self.worker_subjects(link_id)
-        return Subjects(inbox=worker.peer, peer=worker.inbox, first=self.endpoint)
+        return LinkSubjects(inbox=worker.peer, peer=worker.inbox, first=self.endpoint)
 
-    def worker_subjects(self, link_id: bytes) -> Subjects:
+    def worker_subjects(self, link_id: bytes) -> LinkSubjects:
         host = f"seqlane.{self.plugin}.host.{self.name}.{link_id.hex()}"
-        return Subjects(inbox=f"{self.endpoint}.{link_id.hex()}", peer=host, first=host)
+        return LinkSubjects(inbox=f"{self.endpoint}.{link_id.hex()}", peer=host, first=host)
 
 
 def plugin_token(plugin_id: str) -> str:
-    """The id as one token that no other id gives: `a.b` becomes `a_2eb`."""
+    """Encode a plugin id as one subject token that no other id gives: `a.b` becomes `a_2eb`."""
     token = re.sub(rb"[^A-Za-z0-9-]", lambda odd: b"_%02x" % odd[0][0], plugin_id.encode()).decode()
     if not is_token(token):
         raise ValueError(f"plugin_id must fit in {_MAX_TOKEN_CHARS} characters of a NATS subject")

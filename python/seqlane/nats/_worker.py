@@ -1,21 +1,23 @@
-"""A `Server` on NATS: a service that hosts find, and one session for each of them."""
+"""Runs a `Server` as a worker on NATS, with one session for each host that connects."""
 
 import asyncio
+import logging
 from typing import NamedTuple
 
 from nats.aio.client import Client
 from nats.micro.request import Request
 
-from .._core import LinkState
+from .._core import Link
 from .._log import log
 from .._values.checks import check_seconds, check_type
 from ..serve._server import Server, service_of
 from ..serve._service import Service
 from ..serve._session import Session
-from ._client import check_client, check_connected, unstick_reconnect, wait_briefly, why_closed
-from ._link import Link
-from ._service import Listing
+from ._client import check_client, check_connected, wait_briefly, why_closed
+from ._discovery import Listing
+from ._link import NatsTransport
 from ._subjects import is_token
+from ._unstick import unstick_reconnect
 
 _POLL_SECONDS = 0.5
 
@@ -45,13 +47,17 @@ async def serve(
             await worker.stop()
 
 
-class _Host(NamedTuple):
-    link: Link
+class _HostSession(NamedTuple):
+    """One connected host, and the task that serves it."""
+
+    link: NatsTransport
     session: Session
     task: asyncio.Task[None]
 
 
 class _Worker:
+    """Accepts the hosts' requests for links, and owns their sessions."""
+
     def __init__(
         self, service: Service, nc: Client, health_timeout: float | None, name: str
     ) -> None:
@@ -59,8 +65,9 @@ class _Worker:
         self._nc = nc
         self._health_timeout = health_timeout
         self._listing = Listing(nc, service, name, self._stats)
-        self._hosts: dict[bytes, _Host] = {}
+        self._hosts: dict[bytes, _HostSession] = {}
         self._dropped_messages = 0
+        self._has_refused_a_host = False
         self._stopping = asyncio.Event()
 
     def start(self) -> None:
@@ -70,7 +77,6 @@ class _Worker:
         """Drain every session. If this is cancelled, their streams are cut at once."""
         self._stopping.set()
         for host in self._hosts.values():
-            host.link.announce_leaving()
             host.session.drain()
         try:
             await self._wait_for_sessions()
@@ -88,9 +94,9 @@ class _Worker:
             await asyncio.wait([host.task for host in self._hosts.values()])
 
     async def _accept(self, request: Request) -> None:
-        """Never raises: `nats.micro` would send the error's `repr` to whoever asked."""
+        """Handle a request for a link. It must not raise: `nats.micro` would publish the error."""
         try:
-            if link_id := LinkState.requested_link(request.data):
+            if link_id := Link.requested_link(request.data):
                 self._add_host(link_id)
             else:
                 self._count_dropped()
@@ -102,20 +108,24 @@ class _Worker:
         if link_id in self._hosts or self._stopping.is_set():
             return
         subjects = self._listing.address.worker_subjects(link_id)
-        link = Link(self._nc, link_id, subjects, self._health_timeout, self._count_dropped)
+        link = NatsTransport(self._nc, link_id, subjects, self._health_timeout, self._count_dropped)
         link.linger = self._service.limits.shutdown_timeout
         session = Session(self._service, link)
         task = asyncio.create_task(self._serve_host(link, session))
         task.add_done_callback(lambda _: self._hosts.pop(link_id).link.abort())
-        self._hosts[link_id] = _Host(link, session, task)
+        self._hosts[link_id] = _HostSession(link, session, task)
 
-    async def _serve_host(self, link: Link, session: Session) -> None:
+    async def _serve_host(self, link: NatsTransport, session: Session) -> None:
         try:
             await session.run()
         finally:
             await session.aclose()
             await link.wait_closed()
-            log.info("worker %r: a host %s", self._service.plugin_id, link.cause)
+            # A host that is refused asks again every few seconds, so only the first is a warning.
+            is_news = link.peer_is_too_old and not self._has_refused_a_host
+            self._has_refused_a_host |= is_news
+            level = logging.WARNING if is_news else logging.INFO
+            log.log(level, "worker %r: a host %s", self._service.plugin_id, link.cause)
 
     def _count_dropped(self) -> None:
         self._dropped_messages += 1

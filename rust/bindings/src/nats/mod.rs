@@ -1,20 +1,20 @@
-//! The native half of a NATS link. Each method is the core's of that name.
+//! Wraps the core's [`nats::Link`]. Each method calls the core's method of the same name.
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use seqlane_core::nats::{self, Link, LinkId, Role};
+use seqlane_core::nats::{self, DisconnectReason, LinkId, LinkSide};
 
 use crate::asyncio::time::seconds;
 
 pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_class::<LinkState>()
+    module.add_class::<Link>()
 }
 
 #[pyclass(module = "seqlane._core")]
-pub struct LinkState(Link);
+pub struct Link(nats::Link);
 
 #[pymethods]
-impl LinkState {
+impl Link {
     #[classattr]
     const ID_BYTES: usize = size_of::<LinkId>();
 
@@ -25,8 +25,8 @@ impl LinkState {
         health_timeout: Option<f64>,
         connection: Option<u64>,
     ) -> Self {
-        let role = if is_host { Role::Host } else { Role::Worker };
-        Self(Link::new(id, role, health_timeout.map(seconds), connection))
+        let side = if is_host { LinkSide::Host } else { LinkSide::Worker };
+        Self(nats::Link::new(id, side, health_timeout.map(seconds), connection))
     }
 
     #[staticmethod]
@@ -70,8 +70,8 @@ impl LinkState {
     }
 
     #[getter]
-    fn peer_is_leaving(&self) -> bool {
-        self.0.peer_is_leaving()
+    fn peer_is_too_old(&self) -> bool {
+        self.0.cause() == Some(DisconnectReason::PeerTooOld)
     }
 
     #[getter]
@@ -83,10 +83,6 @@ impl LinkState {
         self.0.write(data);
     }
 
-    fn announce_leaving(&mut self) {
-        self.0.announce_leaving();
-    }
-
     fn close(&mut self, linger: f64) {
         self.0.close(seconds(linger));
     }
@@ -95,7 +91,7 @@ impl LinkState {
         self.0.abort();
     }
 
-    /// `None` for a message that is dropped.
+    /// Returns the bytes that are now next in order, or `None` if the message was dropped.
     fn receive<'py>(&mut self, py: Python<'py>, message: &[u8]) -> Option<Bound<'py, PyBytes>> {
         self.0.receive(message).ok().map(|data| PyBytes::new(py, &data))
     }
@@ -124,7 +120,7 @@ impl LinkState {
         self.0.tick();
     }
 
-    /// `links` is how many share the client.
+    /// Takes the next message to publish. `links` is how many links share the NATS client.
     fn poll_transmit<'py>(
         &mut self,
         py: Python<'py>,

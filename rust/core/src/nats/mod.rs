@@ -1,58 +1,60 @@
-//! One end of a byte stream between a host and a worker, over a broker that may lose, repeat or
-//! delay any message, and may go away for a while.
+//! A link: a reliable byte stream between a host and a worker, over a broker that may lose, repeat
+//! or delay any message, and may go away for a while.
 //!
 //! - The peer gets an exact prefix of what was written, and all of it unless the link ends.
 //! - Data is sent again only when the peer asks for it, so a peer that is slow or blocked gets
-//!   nothing but pings on top of its window. A ping shows up a loss at the tail.
-//! - With a peer that does not say [`flag::RESENDS`], any loss or outage ends the link.
+//!   nothing but pings on top of its window. A ping reveals that the last packets were lost.
+//! - A peer whose first packet does not have [`flag::RESENDS`] is refused.
 //!
 //! The owner calls [`Link::tick`] every [`Link::tick_interval`], and after any call publishes what
 //! [`Link::poll_transmit`] gives.
 
-mod incoming;
-mod outgoing;
 mod packet;
-mod reach;
+mod reachability;
+mod recv_buffer;
+mod send_buffer;
 
 use std::borrow::Cow;
 use std::mem;
 use std::time::Duration;
 
-use incoming::Incoming;
-use outgoing::Outgoing;
-pub use packet::{HEADER_BYTES, Header, LinkId, Packet, flag, requested_link};
-pub use reach::Cause;
-use reach::Reach;
+pub use packet::{HEADER_BYTES, LinkId, Packet, PacketHeader, flag, requested_link};
+pub use reachability::DisconnectReason;
+use reachability::Reachability;
+use recv_buffer::RecvBuffer;
+use send_buffer::SendBuffer;
 
+/// The most bytes that may be on their way to a peer.
 pub const MAX_WINDOW: u32 = 1 << 20;
-/// The windows of one client's links share this. A server drops a client that has 64 MiB pending,
-/// and its framing of small packets can double their size.
+/// The sum of the windows of one NATS client's links. A server drops a client that has 64 MiB
+/// pending, and its framing of small packets can double their size.
 const CLIENT_WINDOW: u32 = 16 << 20;
-/// An account may allow less than its server's `max_payload`, which is all that nats-py knows, and
-/// one message too large closes the client for good.
+/// The largest packet. An account may allow less than its server's `max_payload`, which is all
+/// that nats-py knows, and one message that is too large closes the client for good.
 const MAX_PACKET_BYTES: usize = 64_000;
 /// How long a close waits for its answer when no data depends on it.
 const SHORTEST_LINGER: Duration = Duration::from_millis(500);
 
-/// The window of each of this many links on one client.
+/// The window of each link, when this many share one NATS client.
 pub fn window_among(links: u32) -> u32 {
     MAX_WINDOW.min(CLIENT_WINDOW / links.max(1))
 }
 
+/// Which end of a link this is. The host is the one that asks for the link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum LinkSide {
     Host,
     Worker,
 }
 
-/// A message that is invalid, or whose data has all been had before.
+/// A message was ignored, because it is invalid or only repeats earlier data.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Dropped;
+pub struct DroppedPacket;
 
 #[derive(Clone, Copy, Debug)]
-enum Stage {
+enum LinkStage {
     Open,
-    /// It takes no more data, and still delivers its own.
+    /// The link accepts no more data from the peer, and still delivers its own.
     Closing {
         waited: Duration,
         linger: Duration,
@@ -62,99 +64,95 @@ enum Stage {
 
 /// What is known of the other end.
 #[derive(Debug, Default)]
-struct Peer {
+struct PeerState {
     has_answered: bool,
-    resends: bool,
-    is_leaving: bool,
+    /// The [`flag::ROUND`] of its latest packet.
     round: bool,
     /// Where its data ends, once it has closed.
     end: Option<u64>,
 }
 
-/// What the peer is still to be sent, besides data.
+/// What has to be sent to the peer next, besides data.
 #[derive(Debug, Default)]
-struct Owed {
+struct PendingSignals {
+    /// A packet, even if it has no data, so that the peer sees our state.
     packet: bool,
     ping: bool,
+    /// A request to resend what is missing.
     request: bool,
 }
 
+/// One end of a link.
 #[derive(Debug)]
 pub struct Link {
     id: LinkId,
-    role: Role,
-    stage: Stage,
-    cause: Option<Cause>,
-    is_leaving: bool,
-    peer: Peer,
-    reach: Reach,
-    outgoing: Outgoing,
-    incoming: Incoming,
-    owed: Owed,
+    side: LinkSide,
+    stage: LinkStage,
+    cause: Option<DisconnectReason>,
+    peer: PeerState,
+    reach: Reachability,
+    outgoing: SendBuffer,
+    incoming: RecvBuffer,
+    pending: PendingSignals,
     /// The `received` and `window` of our last packet.
     told: (u64, u32),
     queued_at_last_tick: u64,
 }
 
 impl Link {
-    /// `connection` is as for [`Self::see_broker`].
+    /// Makes an open link, whose first packet is a ping. See [`Self::see_broker`] for `connection`.
     pub fn new(
         id: LinkId,
-        role: Role,
+        side: LinkSide,
         health_timeout: Option<Duration>,
         connection: Option<u64>,
     ) -> Self {
         Self {
             id,
-            role,
-            stage: Stage::Open,
+            side,
+            stage: LinkStage::Open,
             cause: None,
-            is_leaving: false,
-            peer: Peer::default(),
-            reach: Reach::new(health_timeout, connection),
-            outgoing: Outgoing::default(),
-            incoming: Incoming::default(),
-            owed: Owed { packet: true, ping: true, request: false },
+            peer: PeerState::default(),
+            reach: Reachability::new(health_timeout, connection),
+            outgoing: SendBuffer::default(),
+            incoming: RecvBuffer::default(),
+            pending: PendingSignals { packet: true, ping: true, request: false },
             told: (0, 0),
             queued_at_last_tick: 0,
         }
     }
 
-    /// Bytes that wait for the peer to have room.
+    /// How many written bytes do not fit the peer's window yet.
     pub fn unsent(&self) -> u64 {
         self.outgoing.queued() - self.outgoing.written
     }
 
-    /// While the link is open, the bytes that the peer is known to have read. After that, all that
-    /// it may ever read, so that whatever lies beyond can safely go to another peer.
+    /// How many bytes the peer is known to have read. Once the link is no longer open, this counts
+    /// all that the peer may ever read, so later requests can safely go to another peer.
     pub fn consumed(&self) -> u64 {
         match self.stage {
-            Stage::Open | Stage::Ended => self.outgoing.acknowledged,
-            Stage::Closing { .. } => self.outgoing.queued(),
+            LinkStage::Open | LinkStage::Ended => self.outgoing.acknowledged,
+            LinkStage::Closing { .. } => self.outgoing.queued(),
         }
     }
 
     /// Why the link is no longer open, if it is not.
-    pub fn cause(&self) -> Option<Cause> {
+    pub fn cause(&self) -> Option<DisconnectReason> {
         self.cause
     }
 
     /// Why the peer is out of reach for now, if it is.
-    pub fn obstacle(&self) -> Option<Cause> {
+    pub fn obstacle(&self) -> Option<DisconnectReason> {
         self.reach.obstacle()
     }
 
-    /// Nothing is left to wait for. There may still be a last packet.
+    /// Whether nothing is left to wait for. There may still be a last packet to publish.
     pub fn has_ended(&self) -> bool {
-        matches!(self.stage, Stage::Ended)
+        matches!(self.stage, LinkStage::Ended)
     }
 
     pub fn peer_has_answered(&self) -> bool {
         self.peer.has_answered
-    }
-
-    pub fn peer_is_leaving(&self) -> bool {
-        self.peer.is_leaving
     }
 
     pub fn tick_interval(&self) -> Duration {
@@ -162,73 +160,77 @@ impl Link {
     }
 
     pub fn write(&mut self, data: &[u8]) {
-        if let Stage::Open = self.stage {
+        if let LinkStage::Open = self.stage {
             self.outgoing.write(data);
         }
     }
 
-    pub fn announce_leaving(&mut self) {
-        if let Stage::Open = self.stage {
-            (self.is_leaving, self.owed.packet) = (true, true);
-        }
-    }
-
-    /// Takes no more data, and goes on delivering what was written for up to `linger`.
+    /// Stops accepting data, and goes on delivering what was written for up to `linger`.
     pub fn close(&mut self, linger: Duration) {
         if !self.peer.has_answered {
             self.abort();
-        } else if let Stage::Open = self.stage {
-            self.stage = Stage::Closing { waited: Duration::ZERO, linger };
-            self.cause = Some(Cause::Closed);
+        } else if let LinkStage::Open = self.stage {
+            self.stage = LinkStage::Closing { waited: Duration::ZERO, linger };
+            self.cause = Some(DisconnectReason::Closed);
             self.stop_taking();
         }
     }
 
     pub fn abort(&mut self) {
-        self.end(Cause::Closed, self.outgoing.sent);
+        self.end(DisconnectReason::Closed, self.outgoing.sent);
     }
 
-    /// Takes a message from our subject, and gives the bytes that are now next in order.
-    pub fn receive<'a>(&mut self, message: &'a [u8]) -> Result<Cow<'a, [u8]>, Dropped> {
+    /// Takes a message from our subject, and returns the bytes that are now next in order.
+    pub fn receive<'a>(&mut self, message: &'a [u8]) -> Result<Cow<'a, [u8]>, DroppedPacket> {
         if self.has_ended() {
             return Ok(Cow::Borrowed(&[]));
         }
-        let (header, data) =
-            Header::decode(message).filter(|(it, data)| self.admits(it, data)).ok_or(Dropped)?;
+        let (header, data) = PacketHeader::decode(message)
+            .filter(|(it, data)| self.admits(it, data))
+            .ok_or(DroppedPacket)?;
+        // A link that has ended no longer offers to resend, and says so in its closing packet.
+        let is_too_old = !self.peer.has_answered && !header.has(flag::RESENDS | flag::CLOSE);
         self.take_state(&header);
+        if is_too_old {
+            self.end(DisconnectReason::PeerTooOld, self.outgoing.sent);
+            return Ok(Cow::Borrowed(&[]));
+        }
         if header.has(flag::MISSING) {
             self.outgoing.resend_until(header.offset, header.has(flag::ROUND_SEEN));
             return Ok(Cow::Borrowed(&[]));
         }
-        if let Stage::Open = self.stage {
+        if let LinkStage::Open = self.stage {
             return self.take_data(&header, data);
         }
         if header.has(flag::CLOSE) {
-            self.end(Cause::PeerClosed, self.outgoing.acknowledged);
+            self.end(DisconnectReason::PeerClosed, self.outgoing.acknowledged);
         }
         Ok(Cow::Borrowed(&[]))
     }
 
-    /// The broker has said that nobody subscribes to the peer's subject.
+    /// Notes the broker's report that nobody subscribes to the peer's subject.
     pub fn no_responders(&mut self) {
-        if self.reach.no_responders() || !self.peer.resends {
-            self.end(Cause::NoResponders, self.outgoing.sent);
+        if self.reach.no_responders() || !self.peer.has_answered {
+            self.end(DisconnectReason::NoResponders, self.outgoing.sent);
         }
     }
 
-    /// The peer has answered a search. If its subject stays empty now, it has given this link up.
+    /// Notes that the peer has answered a service ping. If it still does not subscribe to this
+    /// link's subject, it has given the link up.
     pub fn peer_is_listed(&mut self) {
         self.reach.peer_is_listed();
     }
 
-    /// Notes our client's connection to the broker: a number that differs for each, or `None`.
-    /// Returns whether this is news.
+    /// Notes which connection our client has to the broker, and returns whether that has changed.
+    /// `connection` is a number that differs after each reconnect, or `None` while there is none.
+    ///
+    /// A link that the peer has not answered yet ends at a change, as a new one costs nothing.
     pub fn see_broker(&mut self, connection: Option<u64>) -> bool {
         let is_news = self.reach.see_broker(connection);
-        if is_news && self.peer.resends {
+        if is_news && self.peer.has_answered {
             self.ping();
         } else if is_news {
-            self.end(Cause::BrokerLost, self.outgoing.sent);
+            self.end(DisconnectReason::BrokerLost, self.outgoing.sent);
         }
         is_news
     }
@@ -243,6 +245,7 @@ impl Link {
         self.reach.broker_checked(has_answered);
     }
 
+    /// Lets one [`Self::tick_interval`] pass.
     pub fn tick(&mut self) {
         if let Err(cause) = self.reach.tick() {
             return self.end(cause, self.outgoing.sent);
@@ -250,34 +253,35 @@ impl Link {
         let (acknowledged, queued) = (self.outgoing.acknowledged, self.outgoing.queued());
         let is_overdue = acknowledged < mem::replace(&mut self.queued_at_last_tick, queued);
         match &mut self.stage {
-            Stage::Open if is_overdue || self.reach.wants_ping() => self.ping(),
-            Stage::Open => self.owed.packet |= self.incoming.received > self.told.0,
-            Stage::Closing { waited, linger } => {
+            LinkStage::Open if is_overdue || self.reach.wants_ping() => self.ping(),
+            LinkStage::Open => self.pending.packet |= self.incoming.received > self.told.0,
+            LinkStage::Closing { waited, linger } => {
                 if *waited >= SHORTEST_LINGER && (*waited >= *linger || acknowledged == queued) {
                     return self.abort();
                 }
                 *waited += self.reach.tick_interval;
                 self.ping();
             }
-            Stage::Ended => {}
+            LinkStage::Ended => {}
         }
         self.outgoing.shrink();
     }
 
+    /// Whether [`Self::poll_transmit`] would return a packet.
     pub fn has_packet(&self) -> bool {
         self.reach.has_broker()
-            && (self.owed.packet || self.owed.request || self.outgoing.has_data())
+            && (self.pending.packet || self.pending.request || self.outgoing.has_data())
     }
 
-    /// The next message to publish. `window` is from [`window_among`].
+    /// Takes the next message to publish. `window` is from [`window_among`].
     pub fn poll_transmit(&mut self, window: u32, max_payload: usize) -> Option<Packet<'_>> {
         if !self.has_packet() {
             return None;
         }
         let received = self.incoming.received;
         self.told = (received, window);
-        let mut header = Header { link_id: self.id, flags: 0, offset: 0, received, window };
-        if let (true, Some(end)) = (mem::take(&mut self.owed.request), self.incoming.gap_end()) {
+        let mut header = PacketHeader { link_id: self.id, flags: 0, offset: 0, received, window };
+        if let (true, Some(end)) = (mem::take(&mut self.pending.request), self.incoming.gap_end()) {
             header.offset = end;
             header.flags = self.flags() | flag::MISSING | bit(self.peer.round, flag::ROUND_SEEN);
             return Some(Packet { header: header.encode(), data: [&[], &[]] });
@@ -285,7 +289,7 @@ impl Link {
         let room = max_payload.min(MAX_PACKET_BYTES).saturating_sub(HEADER_BYTES).max(1);
         let place = self.outgoing.advance(room as u64);
         let is_last = self.cause.is_some() && place.end == self.outgoing.queued();
-        let is_ping = mem::take(&mut self.owed).ping;
+        let is_ping = mem::take(&mut self.pending).ping;
         header.offset = place.start;
         header.flags = self.flags() | bit(is_ping, flag::PING) | bit(is_last, flag::CLOSE);
         Some(Packet { header: header.encode(), data: self.outgoing.bytes(place) })
@@ -293,18 +297,18 @@ impl Link {
 
     /// The flags that every packet carries.
     fn flags(&self) -> u8 {
-        // A worker takes only a bare ping as the request for a link.
+        // A worker takes only a ping with no other flag as the request for a link, and a link that
+        // has ended has nothing left to resend.
         bit(!self.is_requesting_link() && !self.has_ended(), flag::RESENDS)
-            | bit(self.is_leaving, flag::LEAVING)
             | bit(self.outgoing.round, flag::ROUND)
     }
 
     fn is_requesting_link(&self) -> bool {
-        self.role == Role::Host && !self.peer.has_answered
+        self.side == LinkSide::Host && !self.peer.has_answered
     }
 
     /// Whether the peer can have sent this.
-    fn admits(&self, header: &Header, data: &[u8]) -> bool {
+    fn admits(&self, header: &PacketHeader, data: &[u8]) -> bool {
         let furthest = self.incoming.received + u64::from(MAX_WINDOW);
         let fits = if header.has(flag::MISSING) {
             header.offset <= self.outgoing.sent && data.is_empty()
@@ -314,26 +318,30 @@ impl Link {
         fits && header.link_id == self.id && header.received <= self.outgoing.sent
     }
 
-    fn take_state(&mut self, header: &Header) {
+    /// Takes in the flags, acknowledgement and window that every packet carries.
+    fn take_state(&mut self, header: &PacketHeader) {
         self.peer.has_answered = true;
-        self.peer.resends |= header.has(flag::RESENDS);
-        self.peer.is_leaving |= header.has(flag::LEAVING);
         self.peer.round = header.has(flag::ROUND);
-        self.owed.packet |= header.has(flag::PING);
-        // Otherwise a later packet has overtaken this one.
+        self.pending.packet |= header.has(flag::PING);
+        // A packet that a later one has overtaken holds nothing new.
         if header.received >= self.outgoing.acknowledged {
             if self.reach.obstacle().is_some() {
-                // Shows the peer at once what it has missed meanwhile.
-                self.owed.packet = true;
+                // A packet shows the peer at once what it has missed meanwhile.
+                self.pending.packet = true;
             }
             self.reach.heard_peer();
             self.outgoing.acknowledge(header.received, header.window);
         }
     }
 
-    fn take_data<'a>(&mut self, header: &Header, data: &'a [u8]) -> Result<Cow<'a, [u8]>, Dropped> {
+    fn take_data<'a>(
+        &mut self,
+        header: &PacketHeader,
+        data: &'a [u8],
+    ) -> Result<Cow<'a, [u8]>, DroppedPacket> {
         let end = header.offset + data.len() as u64;
         let is_repeat = !data.is_empty() && end <= self.incoming.received;
+        // Without this flag the peer has ended, so a gap will never be filled.
         let is_lost = header.offset > self.incoming.received && !header.has(flag::RESENDS);
         let next = self.incoming.take(header.offset, data);
         if header.has(flag::CLOSE) {
@@ -342,27 +350,30 @@ impl Link {
         let has_all = self.peer.end.is_some_and(|end| self.incoming.received >= end);
         if has_all || is_lost {
             // A peer that has closed takes nothing more, so its last acknowledgement is exact.
-            let Outgoing { acknowledged, sent, .. } = self.outgoing;
+            let SendBuffer { acknowledged, sent, .. } = self.outgoing;
             let taken = if self.peer.end.is_some() { acknowledged } else { sent };
-            self.end(if has_all { Cause::PeerClosed } else { Cause::LostMessage }, taken);
+            self.end(
+                if has_all { DisconnectReason::PeerClosed } else { DisconnectReason::LostMessage },
+                taken,
+            );
         } else {
             let (told, window) = self.told;
-            self.owed.packet |= self.incoming.received - told > u64::from(window / 4);
-            self.owed.request = self.incoming.gap_end().is_some();
+            self.pending.packet |= self.incoming.received - told > u64::from(window / 4);
+            self.pending.request = self.incoming.gap_end().is_some();
         }
-        if is_repeat { Err(Dropped) } else { Ok(next) }
+        if is_repeat { Err(DroppedPacket) } else { Ok(next) }
     }
 
     fn ping(&mut self) {
         if !self.has_ended() {
-            (self.owed.packet, self.owed.ping) = (true, true);
+            (self.pending.packet, self.pending.ping) = (true, true);
         }
     }
 
-    /// `taken` is the most that the peer may have read.
-    fn end(&mut self, cause: Cause, taken: u64) {
+    /// Ends the link. `taken` is the most that the peer may have read.
+    fn end(&mut self, cause: DisconnectReason, taken: u64) {
         if !self.has_ended() {
-            self.stage = Stage::Ended;
+            self.stage = LinkStage::Ended;
             self.cause.get_or_insert(cause);
             self.outgoing.end(taken);
             self.stop_taking();
@@ -372,7 +383,8 @@ impl Link {
     fn stop_taking(&mut self) {
         self.incoming.drop_early();
         // A worker that has never answered has no link to be told about.
-        self.owed = Owed { packet: !self.is_requesting_link(), ..Owed::default() };
+        self.pending =
+            PendingSignals { packet: !self.is_requesting_link(), ..PendingSignals::default() };
     }
 }
 

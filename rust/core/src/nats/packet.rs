@@ -1,31 +1,33 @@
-//! A packet's header, as docs/nats.md lays it out. The rest of the message is data.
+//! The format of a packet: a header, which docs/nats.md specifies, and then data.
 
 pub const HEADER_BYTES: usize = 33;
 
-/// Chosen at random by the host.
+/// A link's id, which the host chooses at random.
 pub type LinkId = [u8; 12];
 
-/// The bits of [`Header::flags`]. A peer passes over those that it does not know.
+/// The bits of [`PacketHeader::flags`]. A peer ignores those that it does not know.
+///
+/// Bit 2 is reserved, because workers of release 0.3 set it while they shut down.
 pub mod flag {
     /// Asks for a packet in answer.
     pub const PING: u8 = 1;
-    /// The worker takes no more opens.
-    pub const LEAVING: u8 = 2;
     /// The sender's data ends with this packet's, and it takes no more.
     pub const CLOSE: u8 = 4;
-    /// The sender will send again whatever is missing.
+    /// The sender will send again whatever is missing. Every packet has this flag, except a host's
+    /// request for a link and the last packet of a link that has ended.
     pub const RESENDS: u8 = 8;
     /// Flips with the last packet of each resend.
     pub const ROUND: u8 = 16;
     /// Asks for the bytes from `received` up to `offset` again.
     pub const MISSING: u8 = 32;
-    /// With `MISSING`: the `ROUND` that its sender saw last.
+    /// In a `MISSING` request, the value of `ROUND` that the sender saw last.
     pub const ROUND_SEEN: u8 = 64;
 }
 
-/// Each one tells its sender's whole state, so any later packet makes up for a lost one.
+/// The start of every packet. It holds its sender's whole state, so any later header makes up for
+/// a lost one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Header {
+pub struct PacketHeader {
     pub link_id: LinkId,
     pub flags: u8,
     /// How many bytes come before this packet's data.
@@ -36,8 +38,8 @@ pub struct Header {
     pub window: u32,
 }
 
-impl Header {
-    /// The header and the data of a message that is long enough.
+impl PacketHeader {
+    /// Splits a message into its header and its data. Returns `None` if it is too short.
     pub fn decode(message: &[u8]) -> Option<(Self, &[u8])> {
         let (&link_id, rest) = message.split_first_chunk()?;
         let (&flags, rest) = rest.split_first()?;
@@ -58,8 +60,9 @@ impl Header {
         bytes
     }
 
-    pub fn has(&self, flag: u8) -> bool {
-        self.flags & flag != 0
+    /// Whether any of `flags` is set.
+    pub fn has(&self, flags: u8) -> bool {
+        self.flags & flags != 0
     }
 }
 
@@ -71,7 +74,7 @@ pub struct Packet<'a> {
 }
 
 impl Packet<'_> {
-    /// The message is these, joined.
+    /// The pieces of the message, for the caller to join.
     pub fn parts(&self) -> [&[u8]; 3] {
         [&self.header, self.data[0], self.data[1]]
     }
@@ -79,8 +82,10 @@ impl Packet<'_> {
 
 /// The id of the link that a host asks for with this message, if it does.
 pub fn requested_link(message: &[u8]) -> Option<LinkId> {
-    match Header::decode(message)? {
-        (Header { link_id, flags: flag::PING, offset: 0, received: 0, .. }, []) => Some(link_id),
+    match PacketHeader::decode(message)? {
+        (PacketHeader { link_id, flags: flag::PING, offset: 0, received: 0, .. }, []) => {
+            Some(link_id)
+        }
         _ => None,
     }
 }

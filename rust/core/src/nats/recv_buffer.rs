@@ -1,13 +1,15 @@
-//! The peer's bytes, put back in order.
+//! Puts the peer's bytes back in order.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-/// Bounds what tiny scattered packets can cost. What finds no place is asked for again later.
+/// The most separate runs of early bytes that are held. This bounds what tiny scattered packets can
+/// cost. A packet that finds no place is asked for again later.
 const MAX_RUNS: usize = 256;
 
+/// Holds the bytes that arrived behind a gap, until the gap is filled.
 #[derive(Debug, Default)]
-pub(super) struct Incoming {
+pub(super) struct RecvBuffer {
     /// How many bytes have been handed on.
     pub received: u64,
     /// How many the peer is known to have sent.
@@ -16,14 +18,14 @@ pub(super) struct Incoming {
     early: BTreeMap<u64, Vec<u8>>,
 }
 
-impl Incoming {
+impl RecvBuffer {
     /// Where the first gap ends, if there is one. It starts at `received`.
     pub fn gap_end(&self) -> Option<u64> {
         let end = self.early.keys().next().map_or(self.announced, |&start| start);
         (end > self.received).then_some(end)
     }
 
-    /// The bytes that are now next in order.
+    /// Takes a packet's data, and returns the bytes that are now next in order.
     pub fn take<'a>(&mut self, offset: u64, data: &'a [u8]) -> Cow<'a, [u8]> {
         self.announced = self.announced.max(offset + data.len() as u64);
         if offset > self.received {
@@ -46,6 +48,7 @@ impl Incoming {
         self.announced = self.received;
     }
 
+    /// Keeps early data, without the part that overlaps a run which is already held.
     fn hold(&mut self, offset: u64, mut data: &[u8]) {
         if let Some((&next_run, _)) = self.early.range(offset + 1..).next() {
             data = &data[..data.len().min((next_run - offset) as usize)];
@@ -61,7 +64,7 @@ impl Incoming {
     }
 }
 
-/// What `data`, which starts at `offset`, has from `from` on.
+/// The part of `data` from stream offset `from` on. `data` itself starts at `offset`.
 fn part_from(from: u64, offset: u64, data: &[u8]) -> &[u8] {
     &data[(from - offset).min(data.len() as u64) as usize..]
 }

@@ -1,13 +1,15 @@
-//! The bytes on their way to the peer, kept until it has acknowledged them.
+//! Keeps the bytes on their way to the peer, until it has acknowledged them.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::MAX_WINDOW;
 
-/// Counts are from the link's first byte: `acknowledged <= sent <= written <= queued()`.
+/// The unacknowledged bytes, and how far they have got.
+///
+/// All counts are from the link's first byte, and `acknowledged <= sent <= written <= queued()`.
 #[derive(Debug, Default)]
-pub(super) struct Outgoing {
+pub(super) struct SendBuffer {
     /// Every byte from `acknowledged` on.
     kept: VecDeque<u8>,
     pub acknowledged: u64,
@@ -17,12 +19,12 @@ pub(super) struct Outgoing {
     peer_window: u64,
     /// What the peer has asked for again, and has not been sent again yet.
     missing: Range<u64>,
-    /// Flips when a resend is done. A request that saw the other value was made before that resend
-    /// could arrive, and to obey it would fill a slow line with copies.
+    /// A bit that flips when a resend is done. A request that saw the other value was made before
+    /// that resend could arrive, and to obey it would fill a slow line with copies.
     pub round: bool,
 }
 
-impl Outgoing {
+impl SendBuffer {
     pub fn queued(&self) -> u64 {
         self.acknowledged + self.kept.len() as u64
     }
@@ -36,7 +38,7 @@ impl Outgoing {
         self.fill_window();
     }
 
-    /// `received` is within `acknowledged..=sent`.
+    /// Takes the peer's acknowledgement. `received` must be within `acknowledged..=sent`.
     pub fn acknowledge(&mut self, received: u64, window: u32) {
         self.kept.drain(..(received - self.acknowledged) as usize);
         self.acknowledged = received;
@@ -45,13 +47,14 @@ impl Outgoing {
         self.fill_window();
     }
 
+    /// Takes the peer's request to resend, unless that request is out of date.
     pub fn resend_until(&mut self, end: u64, round_seen: bool) {
         if round_seen == self.round && self.missing.is_empty() {
             self.missing = self.acknowledged..end.min(self.sent);
         }
     }
 
-    /// The place of the next packet's data, which is empty if there is none to send.
+    /// Chooses the data of the next packet, and counts it as sent. The range may be empty.
     pub fn advance(&mut self, room: u64) -> Range<u64> {
         if self.missing.is_empty() {
             let start = self.sent;
@@ -64,6 +67,7 @@ impl Outgoing {
         start..self.missing.start
     }
 
+    /// The bytes of a range, in two slices because the buffer is a ring.
     pub fn bytes(&self, place: Range<u64>) -> [&[u8]; 2] {
         let [start, end] = [place.start, place.end].map(|at| (at - self.acknowledged) as usize);
         let (front, back) = self.kept.as_slices();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use seqlane_core::nats::{Cause, Header, Link, LinkId, Role, requested_link};
+use seqlane_core::nats::{DisconnectReason, Link, LinkId, LinkSide, PacketHeader, requested_link};
 
 pub const ID: LinkId = *b"a-link-of-12";
 pub const HOST: usize = 0;
@@ -11,45 +11,47 @@ pub const WORKER: usize = 1;
 pub const TICK_MS: u64 = 250;
 const FOREVER: Duration = Duration::from_secs(1 << 30);
 
-pub struct End {
+/// One end of the link, with counts of the bytes that it was given to send and that it received.
+pub struct LinkEnd {
     pub link: Link,
     pub given: u64,
     pub got: u64,
     pub connection: Option<u64>,
 }
 
-/// Time is in milliseconds.
+/// A host, a worker and the broker between them. Time is in milliseconds.
 pub struct Network {
-    pub ends: [End; 2],
+    pub ends: [LinkEnd; 2],
     pub now: u64,
     pub window: u32,
     pub max_payload: usize,
     /// Gives the delay of each copy that the broker delivers of the next packet.
-    pub fate: Box<dyn FnMut() -> Vec<u64>>,
-    /// The data in all packets so far.
+    pub delays: Box<dyn FnMut() -> Vec<u64>>,
+    /// How many bytes of data all packets so far have carried.
     pub carried: u64,
-    /// By when it is due and then in order of sending, and for which end.
+    /// The packets on their way, each with the end that it goes to, by due time and then by serial.
     in_flight: BTreeMap<(u64, u64), (usize, Vec<u8>)>,
     serial: u64,
 }
 
-/// Differs at any small shift, so that a byte in the wrong place shows.
+/// The test data's byte at `offset`. It differs at any small shift, so a misplaced byte shows.
 fn byte_at(offset: u64) -> u8 {
     (offset.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as u8
 }
 
 impl Network {
-    /// The two ends have heard from each other.
+    /// Makes a network whose two ends have already heard from each other.
     pub fn new(health_timeout: Option<Duration>) -> Self {
-        let ends = [Role::Host, Role::Worker].map(|role| End {
-            link: Link::new(ID, role, health_timeout, Some(0)),
+        let ends = [LinkSide::Host, LinkSide::Worker].map(|side| LinkEnd {
+            link: Link::new(ID, side, health_timeout, Some(0)),
             given: 0,
             got: 0,
             connection: Some(0),
         });
         let (now, carried, in_flight, serial) = Default::default();
-        let (window, max_payload, fate) = (4096, 256, Box::new(|| vec![1]));
-        let mut network = Self { ends, now, window, max_payload, fate, carried, in_flight, serial };
+        let (window, max_payload, delays) = (4096, 256, Box::new(|| vec![1]));
+        let mut network =
+            Self { ends, now, window, max_payload, delays, carried, in_flight, serial };
         network.run(10);
         network
     }
@@ -71,7 +73,7 @@ impl Network {
     }
 
     pub fn heal(&mut self) {
-        self.fate = Box::new(|| vec![1]);
+        self.delays = Box::new(|| vec![1]);
         self.set_connected(HOST, true);
         self.set_connected(WORKER, true);
     }
@@ -105,14 +107,14 @@ impl Network {
     fn publish(&mut self, side: usize) {
         while let Some(packet) = self.ends[side].link.poll_transmit(self.window, self.max_payload) {
             let message = packet.parts().concat();
-            let (header, data) = Header::decode(&message).unwrap();
+            let (header, data) = PacketHeader::decode(&message).unwrap();
             assert!(message.len() <= self.max_payload && self.ends[side].connection.is_some());
             let room = self.ends[1 - side].got + u64::from(self.window);
             assert!(data.is_empty() || header.offset + data.len() as u64 <= room);
             self.carried += data.len() as u64;
             // A request goes to the worker's service, and not to its link.
             if side == WORKER || requested_link(&message).is_none() {
-                for delay in (self.fate)() {
+                for delay in (self.delays)() {
                     self.serial += 1;
                     let key = (self.now + delay, self.serial);
                     self.in_flight.insert(key, (1 - side, message.clone()));
@@ -145,7 +147,7 @@ pub fn bytes_arrive_exactly(script: &[u8]) {
         let (side, amount) = (usize::from(step[0] & 1), u64::from(step[1]));
         match step[0] >> 1 & 15 {
             0..=3 => network.write(side, amount * amount / 8),
-            4..=6 => network.fate = Box::new(fates(amount)),
+            4..=6 => network.delays = Box::new(random_delays(amount)),
             7 => network.set_connected(side, amount % 4 != 0),
             8 if amount < 16 => {
                 closed[side] = true;
@@ -170,7 +172,8 @@ pub fn bytes_arrive_exactly(script: &[u8]) {
     network.heal();
     network.run(60_000);
 
-    let was_cut = network.ends.iter().any(|end| end.link.cause() == Some(Cause::NoResponders));
+    let was_cut =
+        network.ends.iter().any(|end| end.link.cause() == Some(DisconnectReason::NoResponders));
     let has_gone = was_aborted || closed.contains(&true);
     let may_be_cut = offline_ms > 3000;
     assert!(!was_cut || has_gone || may_be_cut);
@@ -185,8 +188,8 @@ pub fn bytes_arrive_exactly(script: &[u8]) {
     }
 }
 
-/// Seeded, and from harmless to a loss of most packets.
-pub fn fates(seed: u64) -> impl FnMut() -> Vec<u64> {
+/// Seeded faults for [`Network::delays`], which range from none to the loss of most packets.
+pub fn random_delays(seed: u64) -> impl FnMut() -> Vec<u64> {
     let mut count = seed << 32;
     let mut roll = move || {
         count += 1;
@@ -207,7 +210,7 @@ pub fn any_packets_are_survived(script: &[u8]) {
     let link = &mut network.ends[HOST].link;
     for step in script.chunks_exact(5) {
         let number = |byte: u8| if byte > 250 { u64::MAX << (255 - byte) } else { u64::from(byte) };
-        let header = Header {
+        let header = PacketHeader {
             link_id: ID,
             flags: step[0],
             offset: number(step[1]),
