@@ -27,7 +27,7 @@ def seconds_a_line():
 def steady_clock(monkeypatch, seconds_a_line):
     """How many lines fit a turn would otherwise depend on the machine."""
     clock = SimpleNamespace(monotonic=itertools.count(0, seconds_a_line).__next__)
-    monkeypatch.setattr("seqlane._redaction.lines.time", clock)
+    monkeypatch.setattr("seqlane._redaction.stderr.time", clock)
 
 
 def key_lines(size):

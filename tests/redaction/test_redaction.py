@@ -6,10 +6,14 @@ import re
 import urllib.parse
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import seqlane
 from seqlane import Router, redact
+from seqlane._core import WordFinder
 
+from ..seeded import SEEDED
 from ..support import KEY, ROOT, ask, assert_hides, puppet, read_all
 
 CORPUS = (ROOT / "tests" / "data" / "redaction_cases.jsonl").read_text().replace("§§", "")
@@ -19,7 +23,7 @@ PEM = "-----{} OPENSSH PRIVATE" + " KEY-----"
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
-def test_corpus(case):
+def test_a_sample_loses_its_secrets_and_keeps_the_rest(case):
     redacted = redact(case["text"], case["secrets"] if "hard_exact" in case["name"] else ())
     assert [secret for secret in case["secrets"] if secret[-8:] in redacted] == []
     assert [kept for kept in case["keep"] if kept not in redacted] == []
@@ -219,3 +223,17 @@ async def test_a_stderr_tail_cut_inside_a_key_shows_none_of_it(written):
     async with puppet(f"os.write(2, ({written}).encode())", secrets=[OPAQUE]) as sidecar:
         pass
     assert set(sidecar.stderr_tail.replace("[REDACTED]", "").replace("dying with", "")) <= set(". ")
+
+
+@SEEDED
+@given(st.lists(st.text("aAb@密", min_size=1, max_size=5), max_size=6), st.text("aAbB@密é\ud800"))
+def test_the_word_finder_agrees_with_a_plain_search(words, text):
+    finder, lowered = WordFinder(words), tuple(word.lower() for word in words)
+    starts = [index for index in range(len(text)) if text.lower().startswith(lowered, index)]
+    assert finder.starts(text) == starts
+    assert finder.present(text) == [word for word in words if word.lower() in text.lower()]
+
+
+@pytest.mark.parametrize("name", ["API_\u212aEY", "Signature", "é🙂 TOKEN"])
+def test_a_label_is_found_in_any_case_and_after_wide_characters(name):
+    assert redact(f"{name}={OPAQUE}") == f"{name}=[REDACTED]"

@@ -38,7 +38,7 @@ OPAQUE = "Zq7madeUp3Value9forTests4Xk2"
         "DB_AUTH=kerberos",
     ],
 )
-def test_a_variable_about_a_secret_is_none(variable):
+def test_a_variable_that_is_only_about_a_secret_is_not_masked(variable):
     assert secrets_in(dict([variable.split("=", 1)])) == []
 
 
@@ -60,6 +60,6 @@ def test_a_variable_about_a_secret_is_none(variable):
         f"AWS_SECRET_ACCESS_KEY=/k/{OPAQUE}7MDENG",
     ],
 )
-def test_a_real_secret_is_one(variable):
+def test_a_variable_that_holds_a_secret_is_found(variable):
     name, value = variable.split("=", 1)
     assert secrets_in({name: value}) == [value]

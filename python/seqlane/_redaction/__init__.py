@@ -1,13 +1,12 @@
 """Masks credentials in diagnostics, in linear time, and keeps what an operator needs.
 
-`shapes` knows secrets by how they look, `labels` by what they are called, and `redactor` adds the
-exact values that a host names, or that `variables` finds, in all their `spellings`, and applies the
-masks. The other modules use it on a sidecar's output.
+`shapes` recognises a secret by how it looks, and `labels` by the name in front of it. `redactor`
+adds the exact values that a host names or that `variables` finds, in all their `spellings`, and
+applies the masks. `stderr` redacts what a sidecar prints.
 """
 
-from .lines import StderrLines
 from .redactor import Redactor, one_line, redact, redact_line
-from .tail import Tail
+from .stderr import StderrLines, Tail
 from .variables import secrets_in
 
 __all__ = [

@@ -1,8 +1,9 @@
-"""Secrets that can be told by their name: `api_key=…`, `"password": "…"`, `--token …`.
+"""Finds secrets by the name in front of them: `api_key=…`, `"password": "…"`, `--token …`.
 
-A name is *sure* (`client_secret`) or *doubtful* (`token`, which in this field mostly counts words).
-A sure name's value is masked unless it is plainly no secret; a doubtful one's only if it looks like
-one. For linear time, a value is judged by its first characters, and skipped once it is masked.
+A name is *sure*, like `client_secret`, or *doubtful*, like `token`, which with language models
+mostly means a piece of text. A sure name's value is masked unless it is plainly no secret. A
+doubtful name's value is masked only if it looks like one. So that the time is linear, a value is
+judged by its first characters, and is skipped once it is masked.
 """
 
 import enum
@@ -10,18 +11,21 @@ import functools
 import re
 from collections.abc import Iterator
 
-from .shapes import Span, looks_opaque
+from .._core import WordFinder
+from .shapes import Span, lazy_pattern, looks_opaque
 
 _JUDGED_CHARS = 128
 
 
-class Name(enum.Enum):
+class NameKind(enum.Enum):
+    """How strongly a name suggests that its value is a secret."""
+
     HARMLESS = enum.auto()
     DOUBTFUL = enum.auto()
     SURE = enum.auto()
 
 
-_SURE_NAME = re.compile(
+_SURE_NAME = lazy_pattern(
     r"""(?:pass(?:word|wd|phrase|code)|pwd|secret|credentials?|authorization|cookie|_pass|_pat
       | (?:api|access|secret|private|account|subscription|auth|licen[sc]e|signing|encryption|master
           |client|app|admin|shared|functions)_?keys?
@@ -30,10 +34,10 @@ _SURE_NAME = re.compile(
       | secret_?(?:key_?base|string|value)|client_?assertion|密钥|密码|令牌)$""",
     re.VERBOSE,
 )
-_DOUBTFUL_NAME = re.compile(
+_DOUBTFUL_NAME = lazy_pattern(
     r"(?:token|(?:^|_)(?:key|auth|sig|signature|jwt|pass|bearer|session_?id|secrets))$"
 )
-_HARMLESS_NAME = re.compile(
+_HARMLESS_NAME = lazy_pattern(
     r"""(?:^|_)(?:(?:sort|cache|idempotency|primary|foreign|partition|public|pub|duplicate|routing
           |object|s3|row|hash|lookup|dedup|host|websocket|unknown|missing|unexpected)_key
       | (?:page|next|continuation|eos|bos|pad|unk|sep|cls|mask|stop|start|end|max|min|first|last|per
@@ -42,7 +46,8 @@ _HARMLESS_NAME = re.compile(
     re.VERBOSE,
 )
 
-_LABEL = re.compile(
+# A label is the last word of a name, with everything between that word and the value.
+_LABEL = lazy_pattern(
     r"""(?P<ending>keys?|token|secrets?|pass(?:word|wd|phrase|code)?|pwd|pat|credentials?|auth(?:orization)?
           |cookie|sig(?:nature)?|jwt|bearer|session_?id|(?<=key_)base|(?<=secret)_?(?:string|value)
           |assertion|密钥|密码|令牌)
@@ -58,41 +63,40 @@ _LABEL = re.compile(
           |[\w-]{1,16}-Key|AWS4-[\w-]{1,20}+)[ ]{1,4}+(?=\S))?""",
     re.VERBOSE | re.IGNORECASE,
 )
-# Where `_LABEL` may match, in lower-case text. This is far cheaper than trying it everywhere.
-_LABEL_START = re.compile(
-    "key|token|se(?:cret|ssion)|pa(?:ss|t)|pwd|credential|auth|cookie|sig|jwt|bearer|base"
-    "|_string|_value|string|value|assertion|密钥|密码|令牌"
+# `_LABEL` is tried only where one of these words starts.
+_LABEL_STARTS = WordFinder(
+    """key token secret session pass pat pwd credential auth cookie sig jwt bearer base
+    _string _value string value assertion 密钥 密码 令牌""".split()
 )
-# Matched against reversed text: the rest of the name, and the word before it.
-_NAME_BACKWARDS = re.compile(r"[\w.-]*+(?: [A-Za-z]++)?", re.ASCII)
-_BARE_VALUE = re.compile(
+# This matches the start of a name and the word before it, in text that has been reversed.
+_NAME_BACKWARDS = lazy_pattern(r"[\w.-]*+(?: [A-Za-z]++)?", re.ASCII)
+_BARE_VALUE = lazy_pattern(
     r"""(?:[!\#-%(*+\--:=?-\[^-{|~\u00c0-\u052f]++ | \\++/
         | [&;,](?![\w.-]{1,40}+[=:])(?=[\w!-%*+]) | [)\]}<>](?=[A-Za-z0-9]))++""",
     re.VERBOSE | re.ASCII,
 )
-_QUOTE_OR_LINE_END = {quote: re.compile(rf"(?<!\\)(\\*+){quote}|\n") for quote in "\"'`"}
-_REST_OF_PHRASE = re.compile(r"(?: [^\s:=,;#]{1,64}+){1,12}+(?=\r?\n|\Z)")
-_NEXT_ITEM = re.compile(r"""\\*+["'],\s*+\\*+["']([^"'\\\s]++)""")
-_COOKIE = re.compile(r"([\w.-]{1,128}+)=([^\s;\"'\\\]]*+)(?:; ?(?:(?:Secure|HttpOnly); ?)*+)?")
+_QUOTE_OR_LINE_END = {quote: lazy_pattern(rf"(?<!\\)(\\*+){quote}|\n") for quote in "\"'`"}
+_REST_OF_PHRASE = lazy_pattern(r"(?: [^\s:=,;#]{1,64}+){1,12}+(?=\r?\n|\Z)")
+_NEXT_ITEM = lazy_pattern(r"""\\*+["'],\s*+\\*+["']([^"'\\\s]++)""")
+_COOKIE = lazy_pattern(r"([\w.-]{1,128}+)=([^\s;\"'\\\]]*+)(?:; ?(?:(?:Secure|HttpOnly); ?)*+)?")
 _COOKIE_ATTRIBUTES = ("path", "domain", "expires", "max-age", "samesite")
-_NO_SECRET = re.compile(
+_NO_SECRET = lazy_pattern(
     r"""none|null|nil|true|false|undefined|empty|unset|\[?redacted\]?|[*x.]*|\$\{?[A-Z_]+\}?|[<{].*
       | not|no|is|required|missing|invalid|expired|revoked|incorrect|denied|failed|unknown
       | str|string|bearer|basic|include|omit|same-origin|os\.(?:environ|getenv).*""",
     re.VERBOSE | re.IGNORECASE,
 )
-_PLAIN_WORD = re.compile(r"[A-Za-z][a-z]{0,15}")
-_NUMBER = re.compile(r"[\d.]{1,10}[a-z]{0,2}")
+_PLAIN_WORD = lazy_pattern(r"[A-Za-z][a-z]{0,15}")
+_NUMBER = lazy_pattern(r"[\d.]{1,10}[a-z]{0,2}")
 # Ids that an operator needs, and that often follow a word such as "token" in a sentence.
-_PUBLIC_ID = re.compile(r"(?:req|call|msg|toolu|es|resp|chatcmpl|org|proj)[_-]")
+_PUBLIC_ID = lazy_pattern(r"(?:req|call|msg|toolu|es|resp|chatcmpl|org|proj)[_-]")
 
 
 def labelled_secrets(text: str) -> Iterator[Span]:
-    lowered = text.replace("İ", "I").lower()  # The one letter whose lower case is longer.
-    position = 0
-    while start := _LABEL_START.search(lowered, position):
-        if not (label := _LABEL.match(text, start.start())):
-            position = start.start() + 1
+    # A dotted I and the Kelvin sign are the only other letters whose lower case is in ASCII.
+    folded, position = text.replace("\u0130", "I").replace("\u212a", "K"), 0
+    for start in _LABEL_STARTS.starts(folded):
+        if start < position or not (label := _LABEL.match(text, start)):
             continue
         # A scheme may itself be a label, as in "Authorization: Api-Key …".
         position = label.end("ending")
@@ -102,26 +106,27 @@ def labelled_secrets(text: str) -> Iterator[Span]:
 
 
 @functools.lru_cache(maxsize=256)
-def classify(name: str) -> Name:
+def classify(name: str) -> NameKind:
     words = re.sub(r"[-. ]|(?<=[a-z])(?=[A-Z])", "_", name).lower()
     if _HARMLESS_NAME.search(words):
-        return Name.HARMLESS
+        return NameKind.HARMLESS
     # "auth pass" in a sentence is no name, though "API key" is.
     if _SURE_NAME.search(words) and not name.lower().endswith((" pass", " pat")):
-        return Name.SURE
+        return NameKind.SURE
     if not _DOUBTFUL_NAME.search(words):
-        return Name.HARMLESS
+        return NameKind.HARMLESS
     is_variable = re.search(r"[A-Z0-9]_(?:KEY|TOKEN)$", name)
-    return Name.SURE if is_variable else Name.DOUBTFUL
+    return NameKind.SURE if is_variable else NameKind.DOUBTFUL
 
 
 def _secrets_after(label: re.Match[str], text: str) -> Iterator[Span]:
+    """The secrets that a label introduces: none, one, or several in a list or a cookie."""
     before = text[max(label.start() - 32, 0) : label.start()]
     lead = _NAME_BACKWARDS.sub("", before[::-1], 1)[::-1]
     name = before[len(lead) :] + label["ending"]
     kind = classify(name)
     start = label.end()
-    if kind is Name.HARMLESS:
+    if kind is NameKind.HARMLESS:
         return
     if name.lower().endswith("cookie") and label["words"] is None and _COOKIE.match(text, start):
         yield from _cookie_values(text, start)
@@ -139,6 +144,7 @@ def _secrets_after(label: re.Match[str], text: str) -> Iterator[Span]:
 
 
 def is_placeholder(name: str, value: str) -> bool:
+    """Whether a value is plainly no secret, such as `None`, `***` or the directory in `PWD`."""
     is_directory = name.endswith("PWD") and value.startswith("/")
     return is_directory or (_NO_SECRET.fullmatch(value) is not None and not looks_opaque(value))
 
@@ -150,17 +156,17 @@ def _is_setting(label: re.Match[str], lead: str, name: str) -> bool:
     return starts_line and is_password and label["assign"] == ":" and not label["quote"]
 
 
-def _is_secret(label: re.Match[str], lead: str, name: str, kind: Name, value: str) -> bool:
+def _is_secret(label: re.Match[str], lead: str, name: str, kind: NameKind, value: str) -> bool:
     is_flag = name.rpartition(" ")[2].startswith("--")
     if label["words"] or label["pair"]:
         if is_flag:
-            return not value.startswith("-") and (kind is Name.SURE or looks_opaque(value))
+            return not value.startswith("-") and (kind is NameKind.SURE or looks_opaque(value))
         if label["words"] and (_PUBLIC_ID.match(value) or "=" in value.rstrip("=")):
             return False
-        return looks_opaque(value) and len(value) >= (8 if kind is Name.SURE else 20)
+        return looks_opaque(value) and len(value) >= (8 if kind is NameKind.SURE else 20)
     if label["scheme"] and re.match(r"\w+=[^=]", value):
-        return False  # A list of parameters, which have names of their own.
-    if kind is Name.SURE:
+        return False  # This is a list of parameters, which have names of their own.
+    if kind is NameKind.SURE:
         in_sentence = label["assign"] == ":" and not label["quote"] and not label["scheme"]
         if in_sentence and _PLAIN_WORD.fullmatch(value):
             goes_on = label.string.startswith(" ", label.end() + len(value))
@@ -172,6 +178,7 @@ def _is_secret(label: re.Match[str], lead: str, name: str, kind: Name, value: st
 
 
 def _value_end(label: re.Match[str], text: str, limit: int) -> int:
+    """Where the value after a label ends, or `limit` if that comes first."""
     start = label.end()
     if not label["quote"]:
         bare = _BARE_VALUE.match(text, start, limit)

@@ -1,4 +1,4 @@
-"""Collects the spans to mask, applies them, and makes the result safe to print."""
+"""Masks the secrets that the other modules find, and makes the result safe to print."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from .._core import MAX_ERROR_CHARS
 from .._values.checks import check_items, check_str
 from .labels import labelled_secrets
-from .shapes import Span, shaped_secrets
+from .shapes import Span, lazy_pattern, shaped_secrets
 from .spellings import SHORTEST_PART, from_html, from_url, spellings
 
 MASK = "[REDACTED]"
@@ -15,12 +15,13 @@ _RECENT_LINES = 16
 # A proxy may put one error page inside another.
 _HTML_LAYERS = 2
 
-# Colour codes go before anything else, as they can sit between a label and its value.
-_ANSI_SEQUENCE = re.compile(r"\x1b\[[0-?]{0,40}[ -/]{0,4}[@-~]")
-_UNPRINTABLE = re.compile(
-    r"\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+# Colour codes are removed first, as they can sit between a label and its value.
+_ANSI_SEQUENCE = lazy_pattern(r"\x1b\[[0-?]{0,40}[ -/]{0,4}[@-~]")
+# The carriage return of a CRLF stays. `re` searches fastest for a pattern that starts with a set.
+_UNPRINTABLE = lazy_pattern(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff](?<!\r(?=\n))"
 )
-_ESCAPED_PUNCTUATION = re.compile(
+_ESCAPED_PUNCTUATION = lazy_pattern(
     r"(?:%(?:25)?|(?<!\\)\\++(?:u00|x))(0[9ad]|2[0267c]|3[a-f]|[57][bd])"
     r"|(?<!\\)\\++([nrt])|(?<!\\)\\++(?:u001b|x1b|033)\[[\d;]{0,40}m",
     re.IGNORECASE,
@@ -42,6 +43,8 @@ def one_line(redacted: str) -> str:
 
 
 class Redactor:
+    """Masks the credentials in texts, and every one of `secrets` in any spelling."""
+
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         secrets = check_items("secrets", secrets, check_str)
         self._exact = {form for secret in secrets for form in spellings(secret) if form.strip()}
@@ -52,7 +55,7 @@ class Redactor:
         return _apply(text, self._spans(text), 0, len(text))
 
     def line(self, text: str) -> str:
-        """One line of bounded length. It is redacted with what follows the cut in view."""
+        """Redact `text` as one line of bounded length. A secret that the cut splits is masked."""
         text = check_str("text", text)[:MAX_ERROR_CHARS]
         # Streams tend to fail together, with one message.
         if (shown := self._recent_lines.get(text)) is None:
@@ -66,7 +69,7 @@ class Redactor:
         return shown
 
     def tail(self, before: str, shown: str) -> str:
-        """`shown`, which may begin inside a secret that starts in `before`, or end inside one."""
+        """Redact `shown`, which may begin inside a secret from `before`, or end inside one."""
         text = _ANSI_SEQUENCE.sub("", before + shown)
         start = min(_plain_length(before), len(text))
         return _apply(text, [*self._spans(text), *self._unfinished_secrets(text)], start, len(text))
@@ -93,13 +96,14 @@ class Redactor:
                 yield start, end
 
     def _unfinished_secrets(self, text: str) -> Iterator[Span]:
+        """The exact secrets whose beginning is at the very end of `text`."""
         for secret in self._exact:
             start = text.rfind(secret[:SHORTEST_PART], -len(secret))
             if start >= 0 and secret.startswith(text[start:]):
                 yield start, len(text)
 
 
-# For text whose owner has named no secrets.
+# `Redactor.line` for a text with no exact secrets to go with it.
 redact_line = Redactor().line
 
 
@@ -108,13 +112,14 @@ def _plain_length(text: str) -> int:
 
 
 def _unescape_in_place(escape: re.Match[str]) -> str:
-    """The plain character, padded so that positions in this view are positions in the text."""
+    """Replace an escape with its character, padded so that positions in the text do not move."""
     code, name = escape[1], escape[2] or ""
     plain = chr(int(code, 16)) if code else _PUNCTUATION.get(name.lower(), " ")
     return plain.rjust(len(escape[0]))
 
 
 def _apply(text: str, spans: Iterable[Span], position: int, stop: int) -> str:
+    """Return `text[position:stop]` with the spans masked and unprintable characters escaped."""
     parts: list[str] = []
     for start, end in sorted(spans):
         if end > position and start < stop:

@@ -1,32 +1,55 @@
-"""Secrets that can be told by their shape: vendors' keys, JWTs, private keys, URL passwords.
+"""Finds secrets by their shape: vendors' keys, JWTs, private keys and passwords in URLs.
 
-For linear time, each pattern starts only at a boundary, and is possessive or bounded.
+So that the time is linear, each pattern starts only at a boundary, and is possessive or bounded.
 """
 
 import re
 from collections.abc import Iterable, Iterator
+from typing import Any, AnyStr, cast
 
+from .._core import WordFinder
+
+# The start and end of a secret in a text.
 Span = tuple[int, int]
-_Rule = tuple[list[str], re.Pattern[str]]
+_ShapeRule = tuple[frozenset[str], re.Pattern[str]]
 
-_VENDOR_KEY = re.compile(
-    r"""(?<![A-Za-z0-9])(?:
-        (?:c?sk|rk|pk|ak|xai|pplx|nvapi|pypi|tvly|fc|pa|key|gl(?:pat|rt|dt|ptt|oas|cbt)
-          |xox[a-z]|xapp|GOCSPX|bedrock-api-key)-
-      | (?:sk|rk|gsk|hf|r8|fw|gh[pousr]|github_pat|npm|whsec|pcsk|jina|tgp_v1|lsv2|api_org|ntn
-          |do[por]_v1|dckr_pat|shp(?:at|ss|ca)|sb_secret|sbp|glsa|glc|lin_api|sntry[su]|esecret)_
-      | (?:ya29|SG|hv[sb]|AQ)\. | AIza | ABSK | ATATT | dapi(?=[0-9a-f]{32}) | 1//0
-      )(?P<body>[\w-]{8,}+(?:(?:\.|\\*+/|\+)[\w-]{6,}+)*+=*+)""",
-    re.VERBOSE | re.ASCII,
+
+class _LazyPattern:
+    def __init__(self, pattern: str | bytes, flags: int) -> None:
+        self._pattern, self._flags = pattern, flags
+
+    def __getattr__(self, name: str) -> Any:
+        setattr(self, name, method := getattr(re.compile(self._pattern, self._flags), name))
+        return method
+
+
+def lazy_pattern(pattern: AnyStr, flags: int = 0) -> re.Pattern[AnyStr]:
+    """A pattern that is compiled when it is first used, which keeps `import seqlane` quick."""
+    return cast(re.Pattern[AnyStr], _LazyPattern(pattern, flags))
+
+
+_KEY_PREFIXES = """
+    sk- csk- rk- pk- ak- xai- pplx- nvapi- pypi- tvly- fc- pa- key- glpat- glrt- gldt- glptt- gloas-
+    glcbt- xapp- GOCSPX- bedrock-api-key- sk_ rk_ gsk_ hf_ r8_ fw_ ghp_ gho_ ghu_ ghs_ ghr_
+    github_pat_ npm_ whsec_ pcsk_ jina_ tgp_v1_ lsv2_ api_org_ ntn_ dop_v1_ doo_v1_ dor_v1_
+    dckr_pat_ shpat_ shpss_ shpca_ sb_secret_ sbp_ glsa_ glc_ lin_api_ sntrys_ sntryu_ esecret_
+    ya29. SG. hvs. hvb. AQ. AIza ABSK ATATT 1//0""".split()
+_VENDOR_KEY = lazy_pattern(
+    r"(?<![A-Za-z0-9])(?:xox[a-z]-|dapi(?=[0-9a-f]{32})|"
+    + "|".join(map(re.escape, _KEY_PREFIXES))
+    + r")(?P<body>[\w-]{8,}+(?:(?:\.|\\*+/|\+)[\w-]{6,}+)*+=*+)",
+    re.ASCII,
 )
+_VENDOR_KEY_STARTS = WordFinder([*_KEY_PREFIXES, "xox", "dapi"])
 
 
-def _rule(hints: str, pattern: str) -> _Rule:
-    """A pattern whose last group is the secret, and words of which each match holds one.
+def _rule(hints: str, pattern: str) -> _ShapeRule:
+    """Make a rule of a pattern whose last group is the secret.
 
-    Looking for the words, in lower case, is far cheaper than trying the pattern.
+    Every match must contain one of the words in `hints`, as the pattern is tried only on a text
+    that has one.
     """
-    return hints.split(), re.compile(pattern, re.VERBOSE | re.ASCII)
+    return frozenset(hints.split()), lazy_pattern(pattern, re.VERBOSE | re.ASCII)
 
 
 _ALWAYS_SECRET = (
@@ -57,8 +80,8 @@ _SECRET_IF_OPAQUE = (
     _rule("code=", r"[?&]code=([\w.~%/=-]++)"),  # OAuth, Azure Functions
     _rule("@", r"://([\w.~%+=-]++)(?::[\w-]*+)?@"),  # A token as the URL's user
 )
-# Either marker may be missing, in text that was cut.
-_PRIVATE_KEY = re.compile(
+# The BEGIN or the END line may be missing, in text that was cut.
+_PRIVATE_KEY = lazy_pattern(
     r"""(?P<begin>-----BEGIN[ A-Z0-9]{0,30}PRIVATE\ KEY(?:\ BLOCK)?-----\s*+)?
         (?<![A-Za-z0-9+/=])
         (?P<body>(?:(?:[A-Za-z0-9+/=\\]{16,}+|(?:Proc-Type|DEK-Info|Version|Comment):[^\n]{0,80}+)\s*+)++
@@ -66,8 +89,15 @@ _PRIVATE_KEY = re.compile(
         (?P<end>-----END[ A-Z0-9]{0,30}PRIVATE\ KEY)?""",
     re.VERBOSE,
 )
-_RUN = re.compile(r"[A-Za-z0-9]{8,}")
-_WORDS = re.compile(r"[A-Z]?[a-z]++(?:[A-Z][a-z]{2,}+)*+|[A-Z]++")
+_PRIVATE_KEY_HINT = "PRIVATE KEY"
+_HINTS = WordFinder(
+    [
+        _PRIVATE_KEY_HINT,
+        *(hint for hints, _ in _ALWAYS_SECRET + _SECRET_IF_OPAQUE for hint in hints),
+    ]
+)
+_RUN = lazy_pattern(r"[A-Za-z0-9]{8,}")
+_WORDS = lazy_pattern(r"[A-Z]?[a-z]++(?:[A-Z][a-z]{2,}+)*+|[A-Z]++")
 
 
 def looks_opaque(value: str) -> bool:
@@ -79,25 +109,28 @@ def looks_opaque(value: str) -> bool:
 
 
 def shaped_secrets(text: str) -> Iterator[Span]:
-    for found in _VENDOR_KEY.finditer(text):
-        body = found["body"]
-        if (len(body) >= 12 and looks_opaque(body)) or re.search("[A-Za-z0-9]{16}", body):
-            yield found.span()
-    for found in _matches(_ALWAYS_SECRET, text):
+    end = 0
+    for start in _VENDOR_KEY_STARTS.starts(text):
+        if start >= end and (found := _VENDOR_KEY.match(text, start)):
+            body, end = found["body"], found.end()
+            if (len(body) >= 12 and looks_opaque(body)) or re.search("[A-Za-z0-9]{16}", body):
+                yield found.span()
+    if not (hints := _HINTS.present(text)):
+        return
+    for found in _matches(_ALWAYS_SECRET, hints, text):
         yield found.span(found.lastindex or 0)
-    for found in _matches(_SECRET_IF_OPAQUE, text):
+    for found in _matches(_SECRET_IF_OPAQUE, hints, text):
         value = found[found.lastindex or 0].rstrip(".")
         if looks_opaque(value) or (len(value) >= 12 and re.search(r"\d", value)):
             start = found.start(found.lastindex or 0)
             yield start, start + len(value)
-    if "PRIVATE KEY" in text:
+    if _PRIVATE_KEY_HINT in text:
         for found in _PRIVATE_KEY.finditer(text):
             if found["begin"] or found["end"]:
                 yield found.start("body"), found.start("body") + len(found["body"].rstrip())
 
 
-def _matches(rules: Iterable[_Rule], text: str) -> Iterator[re.Match[str]]:
-    lowered = text.lower()
-    for hints, pattern in rules:
-        if any(hint in lowered for hint in hints):
+def _matches(rules: Iterable[_ShapeRule], hints: list[str], text: str) -> Iterator[re.Match[str]]:
+    for needed, pattern in rules:
+        if not needed.isdisjoint(hints):
             yield from pattern.finditer(text)

@@ -2,28 +2,34 @@
 
 String literals have few dialects, so those spellings are listed. HTML and URL encoders each escape
 their own choice of characters, so there the text is decoded instead.
+
+`html` and `urllib` are slow to import and seldom needed, so they are imported where they are used.
 """
 
-import html
 import json
 import re
 from bisect import bisect_right
 from collections.abc import Callable
-from urllib.parse import quote, quote_plus, unquote
 
-from .shapes import Span
+from .shapes import Span, lazy_pattern
 
 # Fewer characters of a secret than this give nothing away, and would match innocent text.
 SHORTEST_PART = 8
 
 # Go's JSON spells the `&` as `\u0026`.
-_HTML_ESCAPE = re.compile(r"(?:&|(?<!\\)\\++u0026)(#?\w{2,8}+;)", re.ASCII)
-# One character, of one or more bytes.
-_URL_ESCAPE = re.compile(r"%[0-9a-f]{2}(?:%[89ab][0-9a-f]){0,3}+", re.IGNORECASE)
+_HTML_ESCAPE = lazy_pattern(r"(?:&|(?<!\\)\\++u0026)(#?\w{2,8}+;)", re.ASCII)
+# This matches one character, which may take several bytes.
+_URL_ESCAPE = lazy_pattern(r"%[0-9a-f]{2}(?:%[89ab][0-9a-f]){0,3}+", re.IGNORECASE)
+# No quoting changes a secret that is made of these characters.
+_NEVER_ESCAPED = lazy_pattern(r"[A-Za-z0-9_.-]*")
 
 
 def spellings(secret: str) -> set[str]:
-    """The secret escaped once or twice, in a URL, and line by line."""
+    """List the secret as it is, escaped once or twice, encoded for a URL, and line by line."""
+    if _NEVER_ESCAPED.fullmatch(secret):
+        return {secret}
+    from urllib.parse import quote, quote_plus
+
     encoded = secret.encode(errors="replace")
     forms = {secret, secret.strip(), secret.replace(" ", "+")}
     forms.update((quote(encoded), quote(encoded, safe=""), quote_plus(encoded)))
@@ -36,13 +42,13 @@ def spellings(secret: str) -> set[str]:
     return forms | literals | {json.dumps(literal)[1:-1] for literal in literals}
 
 
-class Decoded:
-    """A text with one layer of escapes undone, and the way back to places in the original."""
+class DecodedText:
+    """A text with one layer of escapes undone. It can map a span back to the original text."""
 
     def __init__(
         self, original: str, escape: re.Pattern[str], decode: Callable[[re.Match[str]], str]
     ) -> None:
-        # After each escape: the place in `text`, and how many characters have been lost up to it.
+        # For each escape, these hold where it ends in `text`, and how much shorter `text` is there.
         self._places, self._lost = [0], [0]
         self._decode = decode
         self.text = escape.sub(self._undo, original)
@@ -58,9 +64,13 @@ class Decoded:
         return plain
 
 
-def from_html(text: str) -> Decoded:
-    return Decoded(text, _HTML_ESCAPE, lambda escape: html.unescape(f"&{escape[1]}"))
+def from_html(text: str) -> DecodedText:
+    import html
+
+    return DecodedText(text, _HTML_ESCAPE, lambda escape: html.unescape(f"&{escape[1]}"))
 
 
-def from_url(text: str) -> Decoded:
-    return Decoded(text, _URL_ESCAPE, lambda escape: unquote(escape[0]))
+def from_url(text: str) -> DecodedText:
+    from urllib.parse import unquote
+
+    return DecodedText(text, _URL_ESCAPE, lambda escape: unquote(escape[0]))

@@ -14,6 +14,7 @@ mod failure;
 pub mod load;
 mod schema;
 pub mod widen;
+mod words;
 
 use std::borrow::Cow;
 
@@ -38,6 +39,7 @@ pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     untrack::<Chunk>(module.py())?;
     module.add_class::<schema::Rule>()?;
     module.add_class::<schema::Schema>()?;
+    module.add_class::<words::WordFinder>()?;
     module.add_function(wrap_pyfunction!(checks::check_items, module)?)?;
     module.add_function(wrap_pyfunction!(checks::check_not_blank, module)?)?;
     module.add_function(wrap_pyfunction!(checks::check_number, module)?)?;

@@ -1,4 +1,4 @@
-"""A sidecar's stderr as redacted lines, at a pace that leaves the event loop to the streams."""
+"""Redacts a sidecar's stderr: line by line for a callback, and its tail for error messages."""
 
 import asyncio
 import re
@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextvars import Context
 
 from .redactor import MASK, Redactor
-from .shapes import looks_opaque
+from .shapes import lazy_pattern, looks_opaque
 
 _MASK = MASK.encode()
 _SHOWN_CHARS = 8 << 10
@@ -15,18 +15,21 @@ _SHOWN_CHARS = 8 << 10
 _LINE_BYTES = 32 << 10
 _BACKLOG_BYTES = 256 << 10
 _LAST_WORDS_BYTES = 8 << 10
+_TAIL_BYTES = 16 << 10
+# The older half is never shown. It is kept so that a key which straddles the cut is still known.
+_KEPT_TAIL_BYTES = 2 * _TAIL_BYTES
 
 # Working off a backlog takes a fifth of the loop's time.
 _TURN_SECONDS = 0.002
 _PAUSE_SECONDS = 0.008
 _FLUSH_SECONDS = 0.04
 
-_KEY_MARKER = re.compile(rb"-----(BEGIN|END)[ A-Z0-9]{0,30}PRIVATE KEY")
+_KEY_MARKER = lazy_pattern(rb"-----(BEGIN|END)[ A-Z0-9]{0,30}PRIVATE KEY")
 _KEY_MARKER_BYTES = 64
-# Either may stand behind a logger's prefix.
-_KEY_LINE = re.compile(rb"[A-Za-z0-9+/=]{16,}+")
-_LAST_KEY_LINE = re.compile(rb"(?<!\S)(?:[A-Za-z0-9+/=]{4})++(?=\s*+\Z)")
-# Headers, and the blank line after them, come between the marker and the key.
+# A line of a key may come after a logger's prefix, so these are not anchored at its start.
+_KEY_LINE = lazy_pattern(rb"[A-Za-z0-9+/=]{16,}+")
+_LAST_KEY_LINE = lazy_pattern(rb"(?<!\S)(?:[A-Za-z0-9+/=]{4})++(?=\s*+\Z)")
+# How many other lines may follow the marker. Headers and a blank line come before the key.
 _KEY_PATIENCE_LINES = 5
 
 
@@ -50,7 +53,7 @@ class _PrivateKeyMask:
         return masked
 
     def skip(self, data: bytes) -> None:
-        """Keep track through bytes that are not shown."""
+        """Follow the markers in bytes that are skipped, so that a key's later lines are masked."""
         data = self._last_bytes + data
         self._follow_markers(data)
         self._last_bytes = data[-_KEY_MARKER_BYTES:]
@@ -66,8 +69,9 @@ def _mask_if_opaque(found: re.Match[bytes]) -> bytes:
 
 
 class StderrLines:
-    """Calls back with each line, redacted and of bounded length.
+    """Calls back with each line of stderr, redacted and of bounded length.
 
+    It works in short turns, so that a flood of output does not hold up the event loop.
     A carriage return ends a line too, so that a progress bar shows as it is redrawn.
     When too many lines wait, the oldest are skipped, and a line in their place says how many.
     """
@@ -113,7 +117,7 @@ class StderrLines:
             self._pause = loop.call_later(_PAUSE_SECONDS, self._take_turn, context=Context())
 
     def _deliver(self, seconds: float) -> bool:
-        """Return whether there was time for every whole line."""
+        """Pass on whole lines for up to `seconds`, and return whether that was enough for all."""
         deadline = time.monotonic() + seconds
         if skipped := self._skipped:
             self._skipped = 0
@@ -163,3 +167,29 @@ class StderrLines:
             if self._loop is not None:
                 context = {"message": "on_stderr raised", "exception": error}
                 self._loop.call_exception_handler(context)
+
+
+class Tail:
+    """The last of what a sidecar printed. It is redacted only when someone asks for its text."""
+
+    def __init__(self, redactor: Redactor) -> None:
+        self._redactor = redactor
+        self._kept = bytearray()
+        self._texts: dict[int, str] = {}
+
+    def add(self, data: bytes) -> None:
+        self._kept += data[-_KEPT_TAIL_BYTES:]
+        del self._kept[:-_KEPT_TAIL_BYTES]
+        self._texts.clear()
+
+    def text(self, max_bytes: int = _TAIL_BYTES) -> str:
+        if max_bytes not in self._texts:
+            self._texts[max_bytes] = self._redacted(max_bytes) if self._kept else ""
+        return self._texts[max_bytes]
+
+    def _redacted(self, max_bytes: int) -> str:
+        shown = self._kept[-max_bytes:].lstrip(bytes(range(0x80, 0xC0)))  # Never half a character.
+        before = self._kept[: len(self._kept) - len(shown)]
+        text = self._redactor.tail(before.decode(errors="replace"), shown.decode(errors="replace"))
+        # Masks and escapes can make it longer.
+        return text.encode()[-max_bytes:].decode(errors="ignore")
