@@ -1,6 +1,8 @@
-"""The example worker in front of a stdio sidecar, tried with `seqlane ask --nats`."""
+"""The programs in docs/nats.md, the example worker, and `seqlane ask --nats`."""
 
 import asyncio
+import re
+import signal
 import socket
 import subprocess
 import sys
@@ -26,6 +28,32 @@ def start_worker(broker, *command):
 def ask_command(*arguments):
     command = [sys.executable, "-m", "seqlane", "ask", "--prompt", "hi", *arguments]
     return subprocess.run(command, capture_output=True, text=True, timeout=60)
+
+
+def test_the_worker_and_the_host_in_the_manual_run_as_written(tmp_path):
+    page = (ROOT / "docs/nats.md").read_text()
+    programs = re.findall(r"^```python\n# (\S+)\n(.*?)^```", page, re.M | re.S)
+    [command] = re.findall(r"`(seqlane ask --nats .*?)`", page)
+    assert [name for name, _ in programs] == ["worker.py", "host.py"]
+    python, options = [sys.executable, "-W", "error"], {"cwd": tmp_path, "text": True}
+    with Broker() as broker:
+        for name, code in programs:
+            assert "nats://127.0.0.1:4222" in code
+            (tmp_path / name).write_text(code.replace("nats://127.0.0.1:4222", broker.url))
+        with subprocess.Popen([*python, "worker.py"], stderr=subprocess.PIPE, **options) as worker:
+            try:
+                host, asked = (
+                    subprocess.run([*python, *arguments], capture_output=True, **options)
+                    for arguments in (
+                        ["host.py"],
+                        ["-m", *command.replace("URL", broker.url).split()],
+                    )
+                )
+            finally:
+                worker.terminate()
+            assert (worker.communicate()[1], worker.returncode) == ("", -signal.SIGTERM)
+    assert (host.returncode, host.stdout, host.stderr) == (0, "hello\n", "")
+    assert (asked.returncode, asked.stdout, asked.stderr) == (0, "hello", "")
 
 
 async def test_the_worker_relays_a_sidecar_and_finishes_its_streams_on_sigterm():

@@ -81,4 +81,37 @@ def of_0_2_0():
     return before | {type(each).__name__: each for each in changed}
 
 
-RELEASES = {"0.1.0": of_0_1_0, "0.2.0": of_0_2_0}
+def of_0_3_0():
+    before = of_0_2_0()
+    usage = seqlane.Usage(
+        prompt_tokens=1,
+        completion_tokens=2,
+        total_tokens=3,
+        cache_hit_tokens=4,
+        cache_miss_tokens=5,
+        reasoning_tokens=6,
+        finish_reason="length",
+    )
+    event = Chunk("event", '{"a":1}', name="ping")
+    reply = replace(before["Reply"], usage=usage, events=(event,))
+    request = replace(
+        before["OpenParams"].request,
+        messages=[Message("user", "hi", layout='{"form":1}')],
+        tools=[Tool("ls", "lists", {"type": "object"}, strict=True, layout='{"form":2}')],
+        layout='{"form":3}',
+    )
+    cut = seqlane.StreamInterruptedError("cut", reason="gap", delivered=2, retry_after=1.0)
+    cut.partial = reply
+    changed = [
+        usage,
+        event,
+        reply,
+        replace(before["OpenParams"], request=request),
+        replace(before["Summary"], usage=usage),
+        cut,
+        seqlane.UnknownReplyError("unknown"),
+    ]
+    return before | {type(each).__name__: each for each in changed}
+
+
+RELEASES = {"0.1.0": of_0_1_0, "0.2.0": of_0_2_0, "0.3.0": of_0_3_0}

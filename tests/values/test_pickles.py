@@ -15,7 +15,7 @@ from seqlane import Request
 from seqlane._values.pickles import added_fields
 
 from ..support import run_python
-from .examples import RELEASES, of_0_1_0, of_0_2_0
+from .examples import RELEASES, of_0_1_0, of_0_3_0
 
 
 @functools.cache
@@ -33,12 +33,20 @@ def comparable(value):
     return type(value), {name: each for name, each in public.items() if not callable(each)}
 
 
-@pytest.mark.parametrize("name", of_0_1_0())
-@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize(
+    "release, name", [(release, name) for release, made in RELEASES.items() for name in made()]
+)
 def test_released_pickles_load_with_defaults_for_new_fields(release, name):
     loaded = [pickle.loads(base64.b64decode(each)) for each in pickles_of(release, name)]
     assert len(loaded) >= 4
     assert list(map(comparable, loaded)) == [comparable(RELEASES[release]()[name])] * len(loaded)
+
+
+def test_a_reply_from_0_3_0_gets_its_finish_reason_and_no_count_moves():
+    reply = pickle.loads(base64.b64decode(pickles_of("0.3.0", "Reply")[-1]))
+    usage = reply.usage
+    assert (reply.finish_reason, usage.finish_reason) == ("length", "length")
+    assert (usage.cache_miss_tokens, usage.reasoning_tokens, usage.cache_write_tokens) == (5, 6, 0)
 
 
 @pytest.mark.parametrize("name", ["Reply", "Limits", "Summary"])
@@ -49,7 +57,7 @@ def test_a_released_pickle_loads_before_seqlane_is_imported(name):
 
 
 def test_new_pickles_name_only_the_package():
-    values = list(of_0_2_0().values())
+    values = list(of_0_3_0().values())
     data = pickle.dumps(values, 3)
     names = [name for op, name, _ in pickletools.genops(data) if op.name == "GLOBAL"]
     assert {name.split()[0] for name in names} - {"builtins", "copyreg", "functools"} == {"seqlane"}

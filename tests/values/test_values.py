@@ -90,7 +90,7 @@ async def test_the_largest_limits_do_not_overflow():
     assert (router.active, stream.stats.reordered) == (1, 1)
 
 
-def test_chunks_are_values():
+def test_chunks_compare_hash_and_pickle_by_value():
     chunk = Chunk(ChunkType.TOOL_CALL, "é", tool_call=ToolCall("id", "name"), arg_chars=3)
     assert pickle.loads(pickle.dumps(chunk)) == copy.deepcopy(chunk) == chunk != text("é")
     assert eval(repr(chunk)) in {chunk}
