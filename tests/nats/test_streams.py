@@ -18,7 +18,7 @@ from .cluster import Cluster, Tap, held, open_on, pieces
 PHRASE = "open-sesame-42"
 
 
-async def test_a_reply_and_all_that_goes_with_it(broker):
+async def test_a_reply_arrives_with_its_catalog_and_summary(broker):
     summaries, calls = [], []
     server = seqlane.serve.Server("demo", "1")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from .._errors import ErrorFactory, SidecarError
-from .._transport.folders import absolute
+from .._transport.process import absolute
 from .._wire.protocol import VERSIONS, Json
 
 _FILE_NAME = "reasonix-plugin.json"

@@ -11,10 +11,9 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import Context
 
-from .folders import absolute, child_folder
 from .interface import Receiver
 from .pipes import CLOSED_INPUT, CLOSED_OUTPUT, PipeReader, PipeWriter
-from .process import Process
+from .process import ChildProcess, absolute, child_folder
 from .sizes import unread_bytes
 
 _PIPE_CLOSED_GRACE = 0.25
@@ -24,8 +23,8 @@ _KILLED_GRACE = 5.0
 _POLL_INTERVAL = 0.02
 
 
-class _State(enum.IntEnum):
-    """A child only moves down this list, and may skip any step."""
+class _ChildStage(enum.IntEnum):
+    """How far a child is on its way out. It only moves down this list, and may skip any step."""
 
     RUNNING = enum.auto()
     PIPE_CLOSED = enum.auto()  # It is probably dying, and its exit status will say why.
@@ -37,9 +36,9 @@ class _State(enum.IntEnum):
 
 
 class ChildTransport(PipeWriter):
-    """Spawns `argv` in a process group of its own, or raises `OSError`.
+    """A `Transport` over the pipes of a new child process. Making one may raise `OSError`.
 
-    With `large_reads`, the receiver gets up to four times as much of a flood at once.
+    With `large_reads`, each read may be up to four times as large while the child writes fast.
     """
 
     def __init__(
@@ -54,16 +53,16 @@ class ChildTransport(PipeWriter):
     ) -> None:
         cwd = child_folder(cwd)
         self.workspace = absolute(cwd or os.curdir)
-        self._process = Process(argv, env, cwd)
-        # Runs at interpreter exit too, for a host that never closed its sidecar.
+        self._process = ChildProcess(argv, env, cwd)
+        # A finalizer runs at interpreter exit too, for a host that never closed its sidecar.
         self._finalizer = weakref.finalize(self, self._process.destroy)
         super().__init__(self._process.stdin, resize=True)
         self.pid = self._process.pid
         self._shutdown_timeout = shutdown_timeout
         self._large_reads = large_reads
-        self._state = _State.RUNNING
+        self._stage = _ChildStage.RUNNING
         self._fault: str | None = None
-        # What was still in its stdin when it died.
+        # How many bytes were still in the child's stdin when it died.
         self._never_read = 0
         self._next_step: asyncio.TimerHandle | None = None
         self._next_poll: asyncio.TimerHandle | None = None
@@ -80,7 +79,7 @@ class ChildTransport(PipeWriter):
     @property
     def inherited(self) -> bool:
         """Whether this is the copy in a forked process, where every method does nothing."""
-        return self._state is _State.INHERITED
+        return self._stage is _ChildStage.INHERITED
 
     @property
     def consumed(self) -> int:
@@ -115,35 +114,35 @@ class ChildTransport(PipeWriter):
     def close(self) -> None:
         """Close the child's stdin, then escalate through SIGTERM to SIGKILL."""
         grace = min(_CLOSING_GRACE, self._shutdown_timeout)
-        if self._advance(_State.CLOSING, grace, self._terminate):
+        if self._advance(_ChildStage.CLOSING, grace, self._terminate):
             self._finish_writing()
 
     def abort(self, fault: str | None = None) -> None:
-        if self._advance(_State.KILLED, _KILLED_GRACE, self._finish):
+        if self._advance(_ChildStage.KILLED, _KILLED_GRACE, self._finish):
             self._fault = fault
             self._process.signal_group(signal.SIGKILL)
             self._stop_writing()
 
     def kill_and_reap(self) -> None:
-        """Finish without the loop, which may not run again. Blocks, for about a millisecond."""
-        if self._state < _State.GONE:
+        """End the child without the loop, which may not run again. This blocks for about 1 ms."""
+        if self._stage < _ChildStage.GONE:
             self._process.kill_and_reap()
             self._finish()
 
     def disown(self) -> None:
-        """In a forked process, let go without a signal and without touching the parent's loop."""
-        self._state = _State.INHERITED
+        """In a forked process, drop the child without a signal, and leave the loop untouched."""
+        self._stage = _ChildStage.INHERITED
         self._accepting = False
         self._finalizer.detach()
         self._process.close_files()
 
-    def _advance(self, state: _State, grace: float, then: Callable[[], None]) -> bool:
-        """Enter `state` if it lies ahead, and allow the child `grace` seconds to exit in it."""
+    def _advance(self, stage: _ChildStage, grace: float, then: Callable[[], None]) -> bool:
+        """Enter `stage` if it lies ahead, and allow the child `grace` seconds to exit in it."""
         if self._loop.is_closed():
             self.kill_and_reap()
-        if state <= self._state:
+        if stage <= self._stage:
             return False
-        self._state = state
+        self._stage = stage
         if self._next_step is not None:
             self._next_step.cancel()
         self._next_step = self._loop.call_later(grace, then, context=Context())
@@ -165,11 +164,11 @@ class ChildTransport(PipeWriter):
             # A dying child closes its pipes, which is only worth telling if it has to be killed.
             self.abort(None if self._process.poll() else fault)
 
-        self._advance(_State.PIPE_CLOSED, _PIPE_CLOSED_GRACE, give_up)
+        self._advance(_ChildStage.PIPE_CLOSED, _PIPE_CLOSED_GRACE, give_up)
 
     def _terminate(self) -> None:
         grace = min(_TERMINATED_GRACE, self._shutdown_timeout)
-        if self._advance(_State.TERMINATED, grace, self.abort):
+        if self._advance(_ChildStage.TERMINATED, grace, self.abort):
             self._process.signal_group(signal.SIGTERM)
 
     def _poll_later(self) -> None:
@@ -182,9 +181,9 @@ class ChildTransport(PipeWriter):
         self._next_poll = self._loop.call_later(_POLL_INTERVAL, poll, context=Context())
 
     def _finish(self) -> None:
-        if self._state >= _State.GONE:
+        if self._stage >= _ChildStage.GONE:
             return
-        self._state = _State.GONE
+        self._stage = _ChildStage.GONE
         self._finalizer.detach()
         self._process.signal_group(signal.SIGKILL)
         ending = self._process.describe_exit()

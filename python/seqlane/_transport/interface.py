@@ -1,41 +1,42 @@
-"""What a connection needs of the way to its peer."""
+"""The interface between a connection and whatever carries its bytes."""
 
 from typing import Protocol
 
 
 class Receiver(Protocol):
-    """Hears from a transport, never from inside its `send`."""
+    """The callbacks of a transport's user. None is ever called from inside `send`."""
 
     def received(self, data: bytes) -> None:
-        """The peer's next bytes, which may begin and end anywhere in a frame."""
+        """Take the peer's next bytes, which may begin and end anywhere in a frame."""
 
     def drained(self) -> None:
-        """`unsent` has fallen to 0 after being above it."""
+        """Note that the transport's `unsent` has fallen back to 0."""
 
     def lost(self, cause: str) -> None:
-        """Called once, after the last bytes, with what the peer did: "exited with code 3"."""
+        """Note the end, once, after the last bytes. `cause` reads like "exited with code 3"."""
 
 
 class Transport(Protocol):
-    """An ordered way for bytes, with no limit on its queue and no write timeout.
+    """An ordered, reliable byte stream to one peer.
 
-    Its user applies both, by looking at `unsent` and `consumed`.
+    It has no limit on its queue and no write timeout. Its user applies both, by looking at `unsent`
+    and `consumed`.
     """
 
     @property
     def unsent(self) -> int:
-        """Bytes given to `send` that have not left yet."""
+        """How many of the bytes given to `send` are still queued here."""
 
     @property
     def consumed(self) -> int:
-        """Bytes that the peer has read in all, or that have left where that cannot be told.
+        """How many bytes the peer has read, or how many were sent if that cannot be known.
 
         After `lost`, it is all that the peer may have read.
         """
 
     @property
     def in_reach(self) -> bool:
-        """False while the way to the peer is down, and may come back."""
+        """Whether the peer can be reached now. After an outage it may be true again."""
 
     def start(self, receiver: Receiver) -> None:
         """Begin to deliver. This comes before any other call."""
@@ -44,10 +45,10 @@ class Transport(Protocol):
         """Write whole frames, at once if possible. Never blocks or raises; ignored once closed."""
 
     def catch_up(self) -> None:
-        """Deliver what is waiting now. Safe to call from inside `received`."""
+        """Deliver the bytes that have arrived, without waiting for the loop. It is re-entrant."""
 
     def keep_buffer_large(self, keep: bool) -> None:
-        """Leave room for all that a peer which cannot wait may send while our loop is blocked."""
+        """Keep extra buffer space, for a peer that fails if it has to wait while we are busy."""
 
     def close(self) -> None:
         """End in good order and in bounded time. `lost` follows."""

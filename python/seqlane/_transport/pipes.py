@@ -56,7 +56,7 @@ class PipeReader:
         try:
             Context().run(self._loop.add_reader, pipe.fileno(), self._read)
         except OSError as error:
-            # How epoll and kqueue refuse a file or /dev/null, which are always ready.
+            # With these, epoll and kqueue refuse a file or /dev/null, which are always ready.
             if error.errno not in (errno.EPERM, errno.EINVAL):
                 raise
             self._loop.call_soon(self._read_unpolled, context=Context())
@@ -119,7 +119,7 @@ def _ignore(*_: object) -> None:
 class PipeWriter(ABC):
     """The sending half of a transport. It is a base class so that `send` costs a single call.
 
-    No caller can leave half a frame behind, as none waits for the pipe.
+    `send` queues whatever the pipe does not take, so a cancelled caller leaves no half frame.
     """
 
     in_reach = True
@@ -150,11 +150,11 @@ class PipeWriter(ABC):
 
     @abstractmethod
     def _pipe_drained(self) -> None:
-        """The queue is empty again."""
+        """Called when the queue is empty again."""
 
     @abstractmethod
     def _pipe_broke(self) -> None:
-        """The peer has closed its end. This may be called from inside `send`."""
+        """Called when the peer has closed its end, possibly from inside `send`."""
 
     def _finish_writing(self) -> None:
         """Take no more frames, and close the pipe once it has those that are queued."""

@@ -1,4 +1,4 @@
-"""A child process and its process group, from the spawn to the reaping. It needs no event loop."""
+"""Spawns, signals and reaps a child process, and chooses its folder. It needs no event loop."""
 
 import contextlib
 import os
@@ -12,16 +12,22 @@ from typing import cast
 _REAP_TIMEOUT = 1.0
 _REAP_INTERVAL = 0.0005
 
+# A deploy may delete the host's working directory, which then has no path, so the last is kept.
+_last_working_directory: str | None = None
 
-class Process:
-    """`returncode` stays `None` for a child that exited with no status to collect."""
+
+class ChildProcess:
+    """A child in a process group of its own, with non-blocking pipes.
+
+    `returncode` stays `None` if the child exited with no status to collect.
+    """
 
     def __init__(self, argv: Sequence[str], env: Mapping[str, str], cwd: str | None) -> None:
         pipe = subprocess.PIPE
         child = subprocess.Popen(
             argv, 0, stdin=pipe, stdout=pipe, stderr=pipe, env=env, cwd=cwd, start_new_session=True
         )
-        # `Popen` reports an unknown status as 0. With this it leaves the waiting to us.
+        # This stops `Popen` from reaping the child, as it would report an unknown status as 0.
         child.returncode = 0
         self.pid = child.pid
         self.returncode: int | None = None
@@ -50,7 +56,7 @@ class Process:
             os.killpg(self.pid, number)
 
     def kill_and_reap(self) -> None:
-        """Blocks, usually for about a millisecond."""
+        """Kill the group and wait for the child. This blocks, usually for about a millisecond."""
         self.signal_group(signal.SIGKILL)
         deadline = time.monotonic() + _REAP_TIMEOUT
         while not self.poll() and time.monotonic() < deadline:
@@ -82,3 +88,29 @@ class Process:
             return None
         self._files.append(FileIO(pidfd))
         return pidfd
+
+
+def absolute(path: str | os.PathLike[str]) -> str:
+    """Like `os.path.abspath`, but it still works after the working directory was deleted."""
+    _working_directory_exists()
+    return os.path.normpath(os.path.join(_last_working_directory or os.curdir, path))
+
+
+def child_folder(cwd: str | None) -> str | None:
+    """The folder to start a child in, for the `cwd` that was asked for. `None` is the host's."""
+    if _working_directory_exists():
+        return cwd
+    if cwd is not None:
+        return absolute(cwd)
+    # A deploy often puts a new directory there. Many runtimes cannot start in a deleted one.
+    last = _last_working_directory
+    return last if last and os.path.isdir(last) else os.sep
+
+
+def _working_directory_exists() -> bool:
+    """Whether the working directory still exists. If so, its path is remembered."""
+    global _last_working_directory
+    with contextlib.suppress(OSError):
+        _last_working_directory = os.getcwd()
+        return True
+    return False

@@ -1,4 +1,4 @@
-"""The size of a pipe, and of a read from it. Both are small unless there is a flood."""
+"""Adapts the size of a pipe, and of each read from it. Both are small unless traffic is heavy."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,7 @@ SMALL_PIPE_BYTES = 64 << 10
 LARGE_PIPE_BYTES = 1 << 20
 _IDLE_SECONDS = 1.0
 
-# Under the size at which glibc maps each allocation afresh.
+# This is just under the size at which glibc maps each allocation afresh.
 SMALL_READ_BYTES = 120 << 10
 _LARGE_READ_BYTES = 4 * SMALL_READ_BYTES
 # The longest that the loop should take over one read.
@@ -18,7 +18,7 @@ _SLOW_SECONDS = 0.001
 
 
 def unread_bytes(pipe: FileIO) -> int:
-    """What waits in a pipe. Only Linux tells this to the writing end; elsewhere it is 0."""
+    """How many bytes wait in a pipe. Only Linux tells the writing end, so elsewhere it is 0."""
     if sys.platform != "linux" or pipe.closed:
         return 0
     import fcntl
@@ -48,7 +48,7 @@ class PipeSize:
         return self._resize(LARGE_PIPE_BYTES)
 
     def keep_large(self, keep: bool) -> None:
-        """Letting go shrinks the pipe only later, so a run of short uses costs one system call."""
+        """Hold the pipe at its large size, or let go. It shrinks later, to save system calls."""
         self._kept_large = keep
         if keep:
             self.filled()
@@ -68,7 +68,7 @@ class PipeSize:
             self._review = None
 
     def _resize(self, size: int) -> bool:
-        """This is refused past the user's quota, and for less than the pipe now holds."""
+        """Try to resize. Linux refuses past the user's quota, or below what the pipe holds."""
         if sys.platform == "linux":
             import fcntl
 
@@ -79,9 +79,10 @@ class PipeSize:
 
 
 class ReadSize:
-    """Lets reads grow, which saves system calls, while the loop is quick to come back for more.
+    """How many bytes to ask for in one read.
 
-    Beyond that, they would only hold up the loop and add to the backlog.
+    Reads grow while the loop is quick to come back for more, which saves system calls. On a slow
+    loop, large reads would only hold it up and add to the backlog.
     """
 
     def __init__(self, *, may_grow: bool) -> None:

@@ -16,7 +16,7 @@ _CLOSED = "was closed"
 
 
 def claim_stdio() -> tuple[io.FileIO, io.FileIO]:
-    """Move the wire to private descriptors, out of reach of `print`, C code and child processes."""
+    """Move stdin and stdout to new descriptors, which `print`, C code and children cannot reach."""
     if os.isatty(0):
         raise SystemExit(
             "This program is a sidecar: a host talks to it over pipes. To try it, run\n"
@@ -27,13 +27,16 @@ def claim_stdio() -> tuple[io.FileIO, io.FileIO]:
         os.dup2(nothing.fileno(), 0)
     os.dup2(2, 1)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # Also flushes what was printed before, which now goes to stderr.
+        # This also flushes what was printed before, which now goes to stderr.
         sys.stdout.reconfigure(line_buffering=True)
     return wire
 
 
 class StdioTransport(PipeWriter):
-    """Owns both files. The end of stdin gives `lost`, but `send` works until `close`."""
+    """A `Transport` over two files, which it owns.
+
+    The end of stdin is reported as `lost`, but `send` still works until `close`.
+    """
 
     def __init__(self, stdin: io.FileIO, stdout: io.FileIO) -> None:
         super().__init__(stdout)
@@ -43,7 +46,7 @@ class StdioTransport(PipeWriter):
         self._lost = False
         self._closed = asyncio.Event()
         self._give_up: asyncio.TimerHandle | None = None
-        # Runs at interpreter exit too, as other processes may share these files and their modes.
+        # A finalizer runs at exit too. Other processes may share these files and their modes.
         self._restore_modes = weakref.finalize(self, _restore, os.getpid(), _unblock(stdin, stdout))
 
     @property
@@ -59,7 +62,7 @@ class StdioTransport(PipeWriter):
             self._reader.catch_up()
 
     def keep_buffer_large(self, keep: bool) -> None:
-        """A host waits for its sidecar to read, so this one needs no more room."""
+        """Do nothing. A host waits for its sidecar to read, so it needs no more room."""
 
     def close(self) -> None:
         """Allow the host a second to take what is unsent, and then restore the files' modes."""

@@ -1,4 +1,4 @@
-"""The public values and errors. No asyncio."""
+"""The public dataclasses. Nothing here needs an event loop."""
 
 import sys
 
@@ -35,6 +35,6 @@ install_constructors()
 for _name in __all__:
     globals()[_name].__module__ = "seqlane"
 
-# Pickles from 0.1.0 name this module, and the three below.
+# Pickles from release 0.1.0 name this module and these three, which have since been merged into it.
 for _name in ("_limits", "_reply", "_stats"):
     sys.modules[f"seqlane.{_name}"] = sys.modules[__name__]

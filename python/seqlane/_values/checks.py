@@ -21,13 +21,13 @@ def check_str(name: str, value: Any) -> Any:
 
 
 def check_seconds(name: str, value: float | None) -> float | None:
-    """A timeout or an interval, which `None` turns off."""
+    """Check a timeout or an interval, which must be above zero, or `None` to turn it off."""
     if value is not None and not check_number(name, value):
         raise ValueError(f"{name} must be above zero")
     return value
 
 
 def check_callback(name: str, value: object) -> None:
-    """Callbacks are called and never awaited, so an `async def` would silently do nothing."""
+    """Check for a plain function. A callback is never awaited, so `async def` would do nothing."""
     if value is not None and (not callable(value) or inspect.iscoroutinefunction(value)):
         raise TypeError(f"{name} must be a plain function or None")

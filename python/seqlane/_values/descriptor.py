@@ -10,7 +10,7 @@ from .schema import rules, validate
 @rules(ref=Rule.NOT_BLANK)
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Descriptor:
-    """What a provider says of itself."""
+    """A provider's description of itself: its ref, its model, its prices and what it supports."""
 
     ref: str
     display_name: str = ""

@@ -1,4 +1,4 @@
-"""What a provider is asked."""
+"""The request that a provider answers, and the tools in it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -20,7 +20,7 @@ class Tool:
     """A tool that the model may call. `parameters` is its JSON Schema, which is copied.
 
     `strict` asks that calls follow the schema exactly, and counts as one of the request's options.
-    `layout` is as a message's.
+    `layout` is opaque: it holds what `openai.to_request` read that no other field has a place for.
     """
 
     name: str
@@ -38,10 +38,11 @@ class Tool:
 @rules(response_format=Rule.NOT_BLANK, options=Rule.OPTIONS, metadata=Rule.STRINGS)
 @dataclass(frozen=True, slots=True)
 class Request:
-    """What to ask a provider. `max_tokens=0` leaves the length to the provider.
+    """A request for one reply. `max_tokens=0` leaves the length to the provider.
 
-    `options` is JSON for the provider, in its own words, and `metadata` is strings about the call.
-    Both are copied. `layout` is as a message's, but has only how the client spelt the rest.
+    `options` holds further parameters as JSON, under the provider's own names, and `metadata` holds
+    strings about the call. Both are copied. `layout` is opaque: `openai.to_request` notes in it how
+    its client spelled the other fields.
     """
 
     messages: Sequence[Message] = ()

@@ -1,8 +1,8 @@
 """Describes a dataclass to the native code that validates it.
 
 A field is checked against its annotation, and then against any rule that its class declares. The
-wire's classes are made natively from the same description, with no call of `__post_init__`, so
-theirs must do nothing but `validate`.
+classes that are sent to a sidecar have a native constructor, which uses the same description and
+never calls `__post_init__`. So in those classes that method must do nothing but call `validate`.
 """
 
 import dataclasses
@@ -30,7 +30,7 @@ def rules(**by_field: Rule) -> Callable[[type[_T]], type[_T]]:
 def validate(instance: _T, cls: type[_T]) -> None:
     """Check the fields of `cls`, storing sequences as tuples and mappings as copies.
 
-    Any fields that a subclass adds are its own business.
+    Fields that a subclass adds are not checked.
     """
     schema_of(cls).validate(instance)  # type: ignore[arg-type]
 

@@ -6,13 +6,20 @@ then asks for the CRC-32 of that text.
 
 import argparse
 import itertools
-from collections.abc import AsyncIterator
+import random
+from collections.abc import AsyncIterator, Iterator
 
 from .._core import VERSION, Chunk
 from .._values import OpenParams, Usage
 from ..serve import Server
 from ._shuffler import Shuffler
-from ._text import sentences
+
+_WORDS = (
+    "a the every each one of in and to with from before after until stream chunk reply reader "
+    "window order sidecar pipe frame budget waits arrives holds keeps follows carries ends whole "
+    "early late quiet honest"
+).split()
+_RARE_WORDS = ['"quoted"', "back\\slash", "café", "顺序", "🙂", "\n\n"]
 
 server = Server("demo", VERSION)
 
@@ -20,7 +27,7 @@ server = Server("demo", VERSION)
 @server.provider("fake/x", display_name="Generated text", efforts=["low", "high"])
 async def reply(call: OpenParams) -> AsyncIterator[str | Chunk]:
     prompt = call.request.messages[-1].content if call.request.messages else ""
-    words = "".join(itertools.islice(sentences(prompt), 3)).split()
+    words = "".join(itertools.islice(_sentences(prompt), 3)).split()
     sent = words[: call.request.max_tokens or None]
     for index, word in enumerate(sent):
         yield f" {word}" if index else word
@@ -34,6 +41,23 @@ async def reply(call: OpenParams) -> AsyncIterator[str | Chunk]:
     yield Chunk("usage", usage=usage)
 
 
+def _sentences(seed: str) -> Iterator[str]:
+    """Endless nonsense, which is the same for the same seed."""
+    rng = random.Random(seed.encode(errors="replace"))
+    while True:
+        words = rng.choices(_WORDS, k=rng.randint(5, 12))
+        yield " ".join(words).capitalize() + ". "
+
+
+def _long_text(size: int) -> bytes:
+    """Make UTF-8 of exactly `size` bytes, with some characters that are wide or need escapes."""
+    rare = itertools.cycle([*_RARE_WORDS, *[""] * len(_RARE_WORDS)])
+    some = itertools.islice(_sentences("demo"), 20_000)
+    sample = "".join(f"{each}{next(rare)} " for each in some).encode()
+    text = (sample * (size // len(sample) + 1))[:size]
+    return text.decode(errors="ignore").encode().ljust(size)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m seqlane.demo", description=__doc__)
     parser.add_argument("--reply-bytes", type=int)
@@ -44,7 +68,7 @@ def main() -> None:
     if options.reply_bytes is None:
         server.run()
     else:
-        Shuffler(options.reply_bytes, options.chunk_bytes).run()
+        Shuffler(lambda: _long_text(options.reply_bytes), options.chunk_bytes).run()
 
 
 if __name__ == "__main__":

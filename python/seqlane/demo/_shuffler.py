@@ -14,17 +14,16 @@ import os
 import random
 import threading
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from .._core import VERSION, dumps, refusal
+from .._core import VERSION, Chunk, dumps, refusal
 from .._transport import claim_stdio
 from .._values.limits import DEFAULT_LIMITS
 from .._values.refs import plugin_ref
 from .._wire import protocol
 from .._wire.extensions import CAPABILITY, CREDIT
 from .._wire.protocol import Json
-from ._text import long_text, pieces
 
 _PLACEHOLDER_ID = "es_" + "0" * 24
 _SHUFFLED_CHUNKS = 64
@@ -32,23 +31,25 @@ _SHUFFLED_BYTES = 4 << 20
 _REPEAT_CHANCE = 0.02
 _WRITE_BYTES = 256 << 10
 
-# Runs of frames, each with the number of distinct chunks in it.
-_Runs = list[tuple[bytes, int]]
+# Each batch is the frames of one write, with the number of distinct chunks in them.
+_Batches = list[tuple[bytes, int]]
 
 
 @dataclass
-class _Credit:
+class _ReplyCredit:
+    """How many bytes of a reply the host has allowed, and how many have been sent."""
+
     limit: float
     offset: int = 0
 
 
 class Shuffler:
-    """Answers requests on the main thread, and sends each reply from a thread of its own."""
+    """The sidecar. It answers requests on the main thread, and sends each reply from another."""
 
-    def __init__(self, reply_bytes: int, chunk_bytes: int) -> None:
-        self._reply_bytes = reply_bytes
+    def __init__(self, make_text: Callable[[], bytes], chunk_bytes: int) -> None:
+        self._make_text = make_text
         self._chunk_bytes = chunk_bytes
-        self._live: dict[str, _Credit] = {}
+        self._live: dict[str, _ReplyCredit] = {}
         self._changed = threading.Condition()
         self._writing = threading.Lock()
 
@@ -82,21 +83,21 @@ class Shuffler:
         self._write(protocol.answer(call_id, result))
         if method == protocol.OPEN:
             prompts = [message.get("content") for message in params["request"]["messages"]]
-            credit = self._live[params["streamId"]] = _Credit(params.get("credit", math.inf))
+            credit = self._live[params["streamId"]] = _ReplyCredit(params.get("credit", math.inf))
             reply = (params["streamId"], self._rendered[prompts[-1:] == ["checksum"]], credit)
             threading.Thread(target=self._send_reply, args=reply, daemon=True).start()
 
     @functools.cached_property
-    def _rendered(self) -> tuple[_Runs, _Runs]:
+    def _rendered(self) -> tuple[_Batches, _Batches]:
         """The long reply, and the reply that gives its checksum."""
-        text = long_text(self._reply_bytes)
+        text = self._make_text()
         [checksum] = _frames([str(zlib.crc32(text))])
         group_size = max(min(_SHUFFLED_CHUNKS, _SHUFFLED_BYTES // self._chunk_bytes), 2)
-        return _shuffled(_frames(pieces(text, self._chunk_bytes)), group_size), [(checksum, 1)]
+        return _shuffled(_frames(_pieces(text, self._chunk_bytes)), group_size), [(checksum, 1)]
 
-    def _send_reply(self, stream_id: str, runs: _Runs, credit: _Credit) -> None:
+    def _send_reply(self, stream_id: str, batches: _Batches, credit: _ReplyCredit) -> None:
         end: Json = {"streamId": stream_id, "lastSeq": 0}
-        for frames, chunks in _within(credit, stream_id, runs):
+        for frames, chunks in _within_credit(credit, stream_id, batches):
             with self._changed:
                 self._changed.wait_for(
                     lambda: credit.offset < credit.limit or stream_id not in self._live
@@ -117,10 +118,15 @@ class Shuffler:
                 rest = rest[self._stdout.write(rest) :]
 
 
-def _within(credit: _Credit, stream_id: str, runs: _Runs) -> Iterator[tuple[bytes, int]]:
-    """Whole runs while they fit. One that does not goes in order, so as to wait at no gap."""
-    for run, chunks in runs:
-        frames = run.replace(dumps(_PLACEHOLDER_ID), dumps(stream_id))
+def _within_credit(
+    credit: _ReplyCredit, stream_id: str, batches: _Batches
+) -> Iterator[tuple[bytes, int]]:
+    """Yield each batch whole if it fits the credit, and otherwise frame by frame, in order.
+
+    Waiting for credit in a shuffled batch would leave the host with a gap, which times out.
+    """
+    for batch, chunks in batches:
+        frames = batch.replace(dumps(_PLACEHOLDER_ID), dumps(stream_id))
         if credit.offset + len(frames) <= credit.limit:
             yield frames, chunks
         else:
@@ -130,21 +136,30 @@ def _within(credit: _Credit, stream_id: str, runs: _Runs) -> Iterator[tuple[byte
 
 
 def _frames(texts: Iterable[str]) -> Iterator[bytes]:
-    params = {"streamId": _PLACEHOLDER_ID, "seq": 0, "chunk": {"type": "text", "text": ""}}
-    template = protocol.notification(protocol.CHUNK, params)
-    template = template.replace(b":0,", b":%d,").replace(b'""', b"%b")
-    return (template % (seq, dumps(text)) for seq, text in enumerate(texts, 1))
+    for seq, text in enumerate(texts, 1):
+        params = {"streamId": _PLACEHOLDER_ID, "seq": seq, "chunk": Chunk("text", text)}
+        yield protocol.notification(protocol.CHUNK, params)
 
 
-def _shuffled(frames: Iterator[bytes], group_size: int) -> _Runs:
+def _shuffled(frames: Iterator[bytes], group_size: int) -> _Batches:
     rng = random.Random(0)
-    runs, run, chunks = [], bytearray(), 0
+    batches, batch, chunks = [], bytearray(), 0
     while group := list(itertools.islice(frames, group_size)):
         chunks += len(group)
         group += [frame for frame in group if rng.random() < _REPEAT_CHANCE]
         rng.shuffle(group)
-        run += b"".join(group)
-        if len(run) >= _WRITE_BYTES:
-            runs.append((bytes(run), chunks))
-            run, chunks = bytearray(), 0
-    return [*runs, (bytes(run), chunks)]
+        batch += b"".join(group)
+        if len(batch) >= _WRITE_BYTES:
+            batches.append((bytes(batch), chunks))
+            batch, chunks = bytearray(), 0
+    return [*batches, (bytes(batch), chunks)]
+
+
+def _pieces(text: bytes, chunk_bytes: int) -> Iterator[str]:
+    start = 0
+    while start < len(text):
+        end = start + chunk_bytes
+        while end < len(text) and text[end] & 0xC0 == 0x80:  # Never inside a character.
+            end += 1
+        yield text[start:end].decode()
+        start = end
