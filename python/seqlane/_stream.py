@@ -14,7 +14,7 @@ class Stream(NativeStream):
     """
 
     __slots__ = ()
-    __del__ = NativeStream._abandon  # noqa: SLF001
+    __del__ = NativeStream.__abandon__
 
     @property
     def stats(self) -> StreamStats:

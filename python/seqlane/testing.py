@@ -12,7 +12,7 @@ from ._errors import (
     StreamInterruptedError,
     failure_of,
 )
-from ._router.router import Router, table_of
+from ._router.router import Router
 from ._values import Descriptor, OpenParams
 from ._values.checks import check_items, check_type
 from ._values.limits import DEFAULT_LIMITS, Limits
@@ -145,7 +145,7 @@ class FakeClient:
 
     def _script_error(self, error: StreamError, after: Sequence[_Piece]) -> None:
         def end(stream_id: str, last_seq: int) -> None:
-            table_of(self.router).route_end(stream_id, last_seq, failure_of(error))
+            self.router.table.route_end(stream_id, last_seq, failure_of(error))
 
         self._script(after, end)
 

@@ -62,6 +62,20 @@ def test_ask_prints_text_or_chunks():
     assert usage["usage"]["completionTokens"] == len(text.split()) > 10
 
 
+def test_ask_shows_an_events_name_in_its_json():
+    sidecar = """if True:
+        import seqlane
+        server = seqlane.serve.Server("demo", "1")
+        @server.provider("x")
+        async def reply(call):
+            yield seqlane.Chunk("event", "data", name="ping")
+        server.run()
+    """
+    command = ["--plugin", "demo", "--", sys.executable, "-c", sidecar]
+    shown = run("ask", "--json", "--prompt", "hi", *command).stdout
+    assert json.loads(shown) == {"type": "event", "name": "ping", "text": "data"}
+
+
 @pytest.mark.parametrize(
     ("model", "expected"),
     [(None, "a/one"), ("two", "b/two"), ("b", "b/two"), ("plugin/demo/b/two", "b/two")],

@@ -5,9 +5,9 @@ import logging
 
 import pytest
 
-from seqlane import Limits, SidecarError
+from seqlane import Limits, OpenParams, SidecarError
 
-from ..support import REF, assert_interrupted, interrupted, read_all, turns
+from ..support import REF, asking, assert_interrupted, interrupted, read_all, turns
 from ..virtual import block_loop
 from .peer import EXTENSIONS, answer, chunk, connected, echo, end, ignore, line, refusal
 
@@ -235,3 +235,30 @@ async def test_a_catalog_that_is_still_queued_at_the_close_says_so():
         await peer.connection.aclose()
         errors = await asyncio.gather(*catalogs, return_exceptions=True)
     assert str(errors[-1]) == "sidecar demo was closed"
+
+
+@pytest.mark.virtual_time
+async def test_a_peer_that_shows_life_once_after_a_probe_and_then_wedges_is_given_up():
+    async with connected(catalog=ignore) as peer:
+        peer.connection.fail_if_silent_for(30)
+        stream = await peer.open("stall")
+        while not peer.got("catalog"):
+            await asyncio.sleep(1)
+        await asyncio.sleep(5)
+        # The answer to this cancel is its last word, and leaves it with no work but the probe.
+        stream.cancel()
+        last_word = asyncio.get_running_loop().time()
+        await peer.connection.wait_gone()
+        assert 30 <= asyncio.get_running_loop().time() - last_word < 31
+    assert "health_timeout" in peer.connection.cause
+
+
+@pytest.mark.virtual_time
+async def test_the_open_of_a_stream_that_its_caller_registered_times_out_and_is_cancelled():
+    async with connected(limits=Limits(open_timeout=1), open=ignore) as peer:
+        stream = peer.table.register("s", None, None)
+        params = OpenParams(stream_id="s", provider_ref=REF, request=asking())
+        with interrupted("open_timeout"):
+            await peer.connection.open_registered(params)
+        await assert_interrupted(stream, "open_timeout")
+        assert await peer.verbs() == ["open", "cancel"]

@@ -119,6 +119,6 @@ async def test_a_connection_that_is_over_does_not_wait_for_the_collector(prompt)
         async with puppet(script) as sidecar:
             with contextlib.suppress(StreamError):
                 await provider_of(sidecar).stream(asking(prompt))
-            table = weakref.ref(sidecar.router._table)  # noqa: SLF001
+            table = weakref.ref(sidecar.router.table)
         del sidecar
         await until(lambda: table() is None)

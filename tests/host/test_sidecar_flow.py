@@ -5,7 +5,6 @@ import asyncio
 import pytest
 
 from seqlane import Limits, Message, Request
-from seqlane._host.sidecar import connection_of
 
 from ..support import (
     ask,
@@ -134,7 +133,7 @@ async def test_a_large_request_is_written_through_slow_turns_of_the_loop():
     async with stopped_clock(puppet(limits=Limits(write_timeout=0.5))) as sidecar:
         padded = Request([Message("user", "x" * 7_500_000), Message("user", "stall")])
         opening = asyncio.create_task(provider_of(sidecar).stream(padded))
-        transport, consumed = connection_of(sidecar).transport, 0
+        transport, consumed = sidecar.connection.transport, 0
         while not opening.done():
             if consumed < (consumed := transport.consumed):
                 block_loop(0.1)

@@ -9,7 +9,6 @@ import pytest
 
 import seqlane
 from seqlane import Limits
-from seqlane._routing.base_pool import members_of
 
 from ..support import (
     REF,
@@ -119,7 +118,6 @@ async def test_with_no_worker_opens_fail_and_then_work_again(broker):
         assert (await ask(remote, "who")).text == "b"
 
 
-@pytest.mark.xfail(strict=True, reason="a session says that it is leaving only after its handshake")
 async def test_a_worker_that_stops_before_the_handshake_is_complete_says_so(broker):
     async with Cluster(broker) as cluster:
         worker = await cluster.worker()
@@ -329,7 +327,7 @@ async def test_an_open_moves_when_the_notice_of_a_shutdown_waits_behind_a_reply(
         assert (await asking).text == "b"
         assert await read_all(stream) == (pieces(2000, 4000), None)
         await asyncio.wait([leaving.task])
-        await until(lambda: len(members_of(remote).connections) == 1)
+        await until(lambda: len(remote.members.connections) == 1)
     assert [(each.error, each.attempt) for each in summaries] == [(None, 1)] * 2
     assert [each for each in caplog.records if each.levelno >= logging.WARNING] == []
 
@@ -487,7 +485,7 @@ async def test_an_open_on_another_loop_does_not_wait_for_a_worker(broker):
 async def test_a_lost_workers_connection_is_let_go_without_the_collector(broker):
     async with Cluster(broker) as cluster:
         worker = await cluster.worker()
-        [connection] = map(weakref.ref, members_of(await cluster.remote()).connections)
+        [connection] = map(weakref.ref, await cluster.remote().members.connections)
         with no_collector():
             await worker.stop()
             await until(lambda: connection() is None)

@@ -22,7 +22,7 @@ from seqlane import (
 from seqlane.openai import bridge
 from seqlane.openai.__main__ import main
 from seqlane.openai._bridge import _completions_url, _own_key
-from seqlane.serve._server import Server, service_of
+from seqlane.serve._server import Server
 
 from ..http.support import COUNTS, DONE, delta, finish, upstream
 from ..support import asking, assert_hides, run_python
@@ -186,7 +186,7 @@ async def test_a_larger_frame_takes_a_9_mb_request_and_tool_call():
 def test_the_shutdown_timeout_is_the_commands_to_set(monkeypatch):
     pytest.importorskip("aiohttp")
     served = []
-    monkeypatch.setattr(Server, "run", lambda server: served.append(service_of(server)))
+    monkeypatch.setattr(Server, "run", lambda server: served.append(server.service))
     flags = ["--base-url=http://127.0.0.1", "--model=a", "--shutdown-timeout=60"]
     monkeypatch.setattr(sys, "argv", ["bridge", *flags])
     main()

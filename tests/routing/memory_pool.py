@@ -7,7 +7,6 @@ from seqlane._errors import ErrorFactory
 from seqlane._host.connection import Connection
 from seqlane._router.table import StreamTable
 from seqlane.serve import Server
-from seqlane.serve._server import service_of
 from seqlane.serve._session import Session
 
 from ..support import asking
@@ -47,17 +46,17 @@ class MemoryPool(BasePool):
         for model in member.models:
             server.provider(model)(member.reply)
         hosts_end, member.transport = memory_pair()
-        member.session = Session(service_of(server), member.transport)
+        member.session = Session(server.service, member.transport)
         self._tasks.append(asyncio.create_task(_run(member.session)))
         table = StreamTable(Limits(), ErrorFactory("demo"), self._on_done)
         member.connection = Connection(table, hosts_end)
         await member.connection.shake_hands(2, "/")
-        self._members.add(member.connection)
+        self.members.add(member.connection)
         return member
 
     async def aclose(self):
-        self._members.refuse_opens("the pool was closed")
-        await asyncio.gather(*(each.aclose() for each in self._members.connections), *self._tasks)
+        self.members.refuse_opens("the pool was closed")
+        await asyncio.gather(*(each.aclose() for each in self.members.connections), *self._tasks)
 
     def provider(self, model="fake/x"):
         return Resolver([self]).resolve(f"plugin/demo/{model}")

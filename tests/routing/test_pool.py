@@ -10,7 +10,6 @@ import weakref
 import pytest
 
 from seqlane import Limits, Pool, Resolver, Sidecar, SidecarError
-from seqlane._host.sidecar import connection_of
 from seqlane._routing import pool as pool_module
 
 from ..support import (
@@ -343,7 +342,7 @@ async def test_a_blocked_loop_does_not_use_up_the_wait_for_a_member():
 async def test_a_replaced_member_is_let_go_without_the_collector():
     with no_collector():
         async with Pool(puppet) as pool:
-            connection = weakref.ref(connection_of(pool.sidecars[0]))
+            connection = weakref.ref(pool.sidecars[0].connection)
             await kill(pool.sidecars[0])
             assert (await ask(pool)).text == "hi"
             await until(lambda: connection() is None)

@@ -8,7 +8,6 @@ import sys
 import pytest
 
 from seqlane import Pool, Resolver, Sidecar
-from seqlane._host.sidecar import connection_of
 
 from ..support import REF, asking, interrupted, provider_of, turns, until
 from .memory_pool import answers
@@ -59,7 +58,7 @@ async def test_opens_pass_a_member_that_has_had_sigterm_at_no_cost():
         provider, [leaving, staying] = provider_of(pool), pool.sidecars
         held = [await provider.stream(asking("stall")) for _ in range(2)]
         os.kill(leaving.pid, signal.SIGTERM)
-        while connection_of(leaving).available:
+        while leaving.connection.available:
             await answers(provider, 10, at_once=10)
         assert await answers(provider, 10, at_once=10) == [str(staying.pid)] * 10
         assert {(each.attempt, each.error) for each in summaries} == {(1, None)}

@@ -8,7 +8,6 @@ import time
 
 from seqlane import Limits
 from seqlane.serve import Server
-from seqlane.serve._server import service_of
 from seqlane.serve._session import Session
 
 from ..children.strict import check_message, verb
@@ -161,7 +160,7 @@ async def hosting(handler, kind=Host, *, announcing=OURS, limits=None, **descrip
     near, far = memory_pair()
     host, send = kind(near), far.send
     far.send = lambda data: (host.wrote(data), send(data))
-    host.session = Session(service_of(server), far)
+    host.session = Session(server.service, far)
     host.running = asyncio.create_task(host.session.run())
     try:
         host.hello = await host.call("extension/initialize", **hello(*host.capabilities))

@@ -2,9 +2,9 @@
 
 import pytest
 
-from seqlane import Chunk, StreamInterruptedError, ToolCall
+from seqlane import Chunk, StreamInterruptedError, ToolCall, Usage
 
-from .hosts import CANCEL, CATALOG, OPEN, Endless, GoHost, hosting, opening, yielding
+from .hosts import CANCEL, CATALOG, OPEN, Endless, GoHost, Host, hosting, opening, yielding
 
 pytestmark = pytest.mark.one_loop
 
@@ -67,3 +67,12 @@ async def test_it_may_send_what_the_go_sdk_takes():
     async with hosting(reply, GoHost) as host:
         await host.open(request={"messages": [{"content": "hi"}, past_call], "temperature": -1})
         assert (await host.end(), host.text()) == ({}, "('user', True, None)")
+
+
+@pytest.mark.parametrize(("kind", "is_sent"), [(GoHost, False), (Host, True)])
+async def test_a_count_that_go_does_not_know_goes_only_to_a_host_with_extensions(kind, is_sent):
+    usage = Usage(prompt_tokens=9, cache_write_tokens=4)
+    async with hosting(yielding(Chunk("usage", usage=usage)), kind) as host:
+        await host.open()
+        await host.end()
+    assert ("cacheWriteTokens" in host.frames()[0]["chunk"]["usage"]) == is_sent

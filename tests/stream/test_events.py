@@ -38,3 +38,7 @@ async def test_a_reply_has_the_events():
 def test_only_an_event_has_a_name_and_it_is_one_line(kind, name):
     with pytest.raises(ValueError, match="name"):
         Chunk(kind, "data", name=name)
+
+
+async def test_an_events_name_is_not_counted_as_its_text():
+    assert complete([Chunk("event", "data", name="a long name")]).stats.bytes == len("data")

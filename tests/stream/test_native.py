@@ -3,12 +3,13 @@
 import asyncio
 import gc
 import sys
+import weakref
 
 import pytest
 
 from seqlane import Chunk, ToolCall, Usage
 
-from ..support import complete, no_collector, text
+from ..support import complete, no_collector, run_python, text
 
 pytest.importorskip("hypothesis")
 from hypothesis import given, settings
@@ -135,6 +136,36 @@ def test_a_delivered_chunk_is_what_the_constructor_makes_and_gives_back_its_refe
     with no_collector():
         ours, theirs = [asyncio.run(deliver())], [Chunk("text", **fields)]
         assert (ours, sys.getsizeof(ours[0])) == (theirs, sys.getsizeof(theirs[0]))
-        assert not gc.is_tracked(ours[0])
         lost = references(ours)
         assert lost == references(theirs) == [1] * len(lost)
+
+
+class Text(str):
+    pass
+
+
+class Call(ToolCall):
+    pass
+
+
+@pytest.mark.parametrize("field", ["text", "tool_call"])
+def test_a_cycle_through_a_chunk_is_collected(field):
+    part = Text("a") if field == "text" else Call("id", "name")
+    vars(part)["chunk"] = Chunk("tool_call", **{field: part})
+    reference = weakref.ref(part)
+    del part
+    gc.collect()
+    assert reference() is None
+
+
+def test_deeply_nested_openings_are_an_error_and_not_a_crash():
+    result = run_python("""
+        import asyncio, seqlane
+        opening = seqlane.Opening(asyncio.Event)
+        for _ in range(200_000):
+            opening = seqlane.Opening(opening)
+    """)
+    assert (result.returncode, result.stderr.splitlines()[-1].split(":")[0]) == (
+        1,
+        "RecursionError",
+    )

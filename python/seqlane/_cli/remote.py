@@ -12,17 +12,11 @@ from nats.aio.client import Client
 from nats.errors import Error as NatsError
 
 from .._errors import SidecarError
-from .._transport import Transport
 from .._values import Limits
-from .trace import TracedTransport
+from .output import say
 
 # A worker that is up answers at once, and a person is waiting.
 _LIMITS = Limits(start_timeout=5.0)
-
-
-class _TracedRemote(Remote):
-    def _wrap(self, transport: Transport) -> Transport:
-        return TracedTransport(transport, self._members.errors.redactor)
 
 
 @contextlib.asynccontextmanager
@@ -33,7 +27,7 @@ async def running(options: argparse.Namespace) -> AsyncIterator[Remote]:
         options.usage_error("--nats needs --plugin")
     nc = Client()
     try:
-        remote = (_TracedRemote if options.trace else Remote)(nc, options.plugin, limits=_LIMITS)
+        remote = Remote(nc, options.plugin, limits=_LIMITS, on_frame=say if options.trace else None)
     except ValueError as error:
         options.usage_error(str(error))
     await _connect(nc, options.nats)

@@ -12,6 +12,7 @@ from .store import *  # noqa: F403
 from .stream import *  # noqa: F403
 from .values import *  # noqa: F403
 
+CALLBACKS: Final[dict[str, dict[str, list[str] | None]]]
 MAX_ERROR_CHARS: Final[int]
 MAX_INT: Final[int]
 VERSION: Final[str]

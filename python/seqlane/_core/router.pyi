@@ -2,8 +2,7 @@ from typing import Any, Self
 
 from typing_extensions import disjoint_base
 
-from .._router.call import Call
-from .._router.table import StreamListener
+from .._router.interfaces import CallFields, StreamEvents, TableHooks
 from .._stream import Stream
 from .._values import (
     Failure,
@@ -23,7 +22,10 @@ class NativeTable:
     @property
     def stats(self) -> dict[str, int]: ...
     def register(
-        self, stream_id: str | None, call: Call | None, listener: StreamListener | None
+        self: TableHooks,
+        stream_id: str | None,
+        call: CallFields | None,
+        listener: StreamEvents | None,
     ) -> Stream: ...
     def accept(self, stream: Stream) -> None: ...
     def fail(self, stream: Stream) -> None: ...

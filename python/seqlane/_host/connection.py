@@ -6,24 +6,24 @@ or `aclose` is cancelled, its owner ends the transport.
 """
 
 import asyncio
+import functools
 import itertools
 import logging
 from collections.abc import Awaitable, Callable
 
 from .._core import (
     MAX_INT,
+    Affinity,
     NativeConnection,
     StreamSnapshot,
     dumps,
-    layout_needs,
     loads,
-    option_names,
 )
 from .._errors import StreamError
 from .._log import log
 from .._router.call import Call, Unsent
 from .._router.table import StreamTable
-from .._router.waits import Deadline, Signal, resolve
+from .._router.waits import Signal, resolve
 from .._stream import Stream
 from .._transport import Transport
 from .._values import Descriptor, Failure, OpenParams
@@ -31,9 +31,9 @@ from .._wire import protocol
 from .._wire.extensions import announce, read_extensions
 from .._wire.protocol import Json
 from . import handshake
-from .layouts import refuse_needs
 from .output import Output
-from .target import refuse_options, why_not_this_loop
+from .target import check_supported
+from .trace import Tracer
 
 CATALOG_TIMEOUT = 10.0
 
@@ -42,28 +42,35 @@ _WHY_NO_OPEN = {"leaving": "is shutting down", "closing": "was closed", "failed"
 
 
 class Connection(NativeConnection):
-    """A `Target`, and its transport's `Receiver`."""
+    """A connection to one sidecar or worker. It is a `Target`, and its transport's `Receiver`."""
 
     def __init__(
-        self, table: StreamTable, transport: Transport, output: Output | None = None, /
+        self,
+        table: StreamTable,
+        transport: Transport,
+        output: Output | None = None,
+        on_frame: Callable[[str], object] | None = None,
+        /,
     ) -> None:
         self.errors = table.errors
-        self.loop = self.scheduler.loop
+        self.affinity = Affinity()
+        self.loop = self.affinity.loop
         self.providers: tuple[Descriptor, ...] = ()
         self.takes_options = False
         # Why the connection ended; empty until then. Safe to log, as it does not quote the peer.
         self.cause = ""
         # Whether its owner ended it.
         self.is_closed = False
-        # Fired, and called, at each new stage. The signal also tells of a drain that is done.
+        # Both of these tell of each new stage. The signal also tells of a drain that is done.
         self.changed = Signal()
         self.on_change: Callable[[Connection], None] | None = None
         self._output = output or Output(table.errors.redactor)
         self._request_keys = itertools.count(1)
         self._requests: dict[int, asyncio.Future[Json | Failure]] = {}
+        self._tracer = on_frame and Tracer(self.errors.redactor, on_frame)
         # A drain may come during the handshake.
         self._was_drained = False
-        self._attach()
+        self._attach(self._tracer)
         transport.start(self)
 
     @property
@@ -71,7 +78,7 @@ class Connection(NativeConnection):
         return self.stage in _STAGES_UP and not self.loop.is_closed()
 
     async def shake_hands(self, version: int, workspace: str, declared: Json | None = None) -> None:
-        """Raises `SidecarError`, and leaves it to the caller to end the connection."""
+        """Agree on the version, providers and extensions. If it raises, the caller must close."""
         limits = self.table.limits
         params = handshake.initialize_params(version, workspace, declared)
         result = await self._call(protocol.INITIALIZE, params, limits.start_timeout)
@@ -97,45 +104,29 @@ class Connection(NativeConnection):
         return list(providers)
 
     def open(self, call: Call) -> Awaitable[Stream]:
-        if not (self.available and self.is_on_own_loop()):
-            raise Unsent(self._why_no_open(call.stream_id), call.spent)
-        if not self.takes_options and option_names(call.request):
-            refuse_options(call.request, self.errors)
-        if needs := layout_needs(call.request):
-            refuse_needs(needs, call.ref, self.providers, self.errors)
+        self._admit(call)
         return self._open(call, self.table.listener(call))
 
-    async def ask(self, params: OpenParams) -> bool:
+    async def open_registered(self, params: OpenParams) -> bool:
         """Open a stream that the caller has registered, as `Client.open` does."""
-        errors, stream_id, timeout = self.errors, params.stream_id, self.table.limits.open_timeout
+        errors, stream_id = self.errors, params.stream_id
         if params.seq_base != 1:
             raise ValueError("seq_base must be 1, as a router counts every stream from there")
         if self.cause:
             raise errors.failed_call(Failure("", self.cause))
-        if not self.available:
-            raise self._why_no_open(stream_id)
-        if not self.takes_options:
-            refuse_options(params.request, errors)
-        if needs := layout_needs(params.request):
-            refuse_needs(needs, params.provider_ref, self.providers, errors)
-        call = Call(
-            params.request, {}, None, None, params.provider_ref, params.model, params.effort
-        )
-        answer: asyncio.Future[StreamSnapshot | None] = self.loop.create_future()
-        # Without a registered stream, nothing could cancel the reply. It may have timed out.
-        if not self._open_registered(stream_id, call, lambda snapshot: resolve(answer, snapshot)):
-            raise errors.sidecar_error(
-                f"the router has no stream {stream_id!r} that waits for its open"
-            )
-        # The stream's own timeout knows of busy answers, so it goes first if both end in one tick.
-        deadline = Deadline(timeout, lambda: self.loop.call_soon(resolve, answer, None))
+        call = Call(params.request, {}, None, stream_id, params.provider_ref)
+        call.model, call.effort = params.model, params.effort
         try:
-            snapshot = await answer
-        finally:
-            deadline.cancel()
-        if snapshot is None:
-            detail = f"no answer to the open within Limits.open_timeout={timeout} s"
-            raise self.table.refusal("open_timeout", detail, stream_id)
+            self._admit(call)
+        except Unsent as unsent:
+            raise unsent.error or unsent from None
+
+        answer: asyncio.Future[StreamSnapshot] = self.loop.create_future()
+        # Without a registered stream, nothing could cancel the reply. It may have timed out.
+        if not self._open_registered(stream_id, call, functools.partial(resolve, answer)):
+            message = f"the router has no stream {stream_id!r} that waits for its open"
+            raise errors.sidecar_error(message)
+        snapshot = await answer
         if snapshot.open_state in ("accepted", "declined"):
             return snapshot.open_state == "accepted"
         if snapshot.open_state == "refused" and snapshot.failure:
@@ -176,6 +167,8 @@ class Connection(NativeConnection):
 
     def lost(self, cause: str) -> None:
         self._output.flush()
+        if self._tracer:
+            self._tracer.flush()
         # A failed start is raised to its caller, and a pool logs its own losses.
         is_reported = self.stage in ("starting", "closing") or self.on_change is not None
         level = logging.INFO if is_reported else logging.WARNING
@@ -184,7 +177,7 @@ class Connection(NativeConnection):
         self._lose(cause, self._about(cause))
 
     async def _call(self, method: str, params: Json, timeout: float) -> Json | Failure:
-        """The result. If this is cancelled, the request frees its slot, or is never sent."""
+        """Make a request, and give its result. If this is cancelled, the request is withdrawn."""
         if self.cause:
             return Failure("", self.cause)
         key = next(self._request_keys)
@@ -196,36 +189,42 @@ class Connection(NativeConnection):
             del self._requests[key]
             self._withdraw(key)
 
+    def _admit(self, call: Call) -> None:
+        """Raise unless `call` may be sent. Every open passes here."""
+        if not (self.available and self.affinity.is_current):
+            raise Unsent(self._why_no_open(call.stream_id), call.spent)
+        check_supported(call, self.takes_options, self.providers, self.errors)
+
     def _about(self, fault: str) -> str:
         return self.errors.redactor.line(self.errors.about(fault))
 
     def _why_no_open(self, stream_id: str | None) -> StreamError:
         if loss := self.table.loss:
             return self.table.refusal("disconnected", loss, stream_id)
-        if not self.is_on_own_loop():
-            return self.errors.disconnected(why_not_this_loop(self.loop), stream_id)
+        if not self.affinity.is_current:
+            return self.errors.disconnected(self.affinity.refusal("sidecar"), stream_id)
         why = _WHY_NO_OPEN.get(self.stage, f"is {self.stage}")
         return self.errors.disconnected(f"the sidecar {why}", stream_id)
 
-    # The core calls the rest.
+    # The rest is `ConnectionEvents`, which the core calls.
 
-    def _answered(self, key: int, result: bytes) -> None:
+    def call_answered(self, key: int, result: bytes) -> None:
         resolve(self._requests[key], loads(result))
 
-    def _failed(self, key: int, failure: Failure) -> None:
+    def call_failed(self, key: int, failure: Failure) -> None:
         if not self.loop.is_closed():
             resolve(self._requests[key], failure)
 
-    def _changed(self) -> None:
+    def stage_changed(self) -> None:
         self.changed.fire()
         if self.on_change is not None:
             self.on_change(self)
 
-    def _emptied(self) -> None:
+    def streams_finished(self) -> None:
         self.changed.fire()
 
-    def _printed(self, line: bytes) -> None:
+    def noise_received(self, line: bytes) -> None:
         self._output.add_noise(line)
 
-    def _suspect(self, hint: str) -> None:
+    def typo_found(self, hint: str) -> None:
         log.warning("sidecar %r sent a suspect frame: %s", self.errors.plugin_id, hint)

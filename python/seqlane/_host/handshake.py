@@ -64,14 +64,16 @@ def listed_providers(result: Json | Failure) -> tuple[Descriptor, ...] | Failure
 
 def with_hint(failure: Failure, version: int) -> Failure:
     """The failure of a handshake, with what to try next."""
-    is_late = failure.code == "timed_out"
-    hint = " (Limits.start_timeout)" if is_late else version_hint(failure.reason, version)
+    hint = ""
+    if failure.code == "timed_out":
+        hint = " (Limits.start_timeout)"
+    elif other := version_to_try(failure.reason, version):
+        hint = f" (if it speaks version {other}, pass protocol_version={other})"
     return Failure(failure.reason, failure.message + hint)
 
 
-def version_hint(reason: str | None, version: int) -> str:
-    """What to try after a failed handshake. A v1 sidecar sees a v2 hello as invalid params."""
+def version_to_try(reason: str | None, version: int) -> int | None:
+    """The other version, if a refusal suggests it. A v1 sidecar finds a v2 hello invalid."""
     if reason == "unsupported_version" or (reason == "invalid_params" and version == 2):
-        other = 1 if version == 2 else 2
-        return f" (if it speaks version {other}, pass protocol_version={other})"
-    return ""
+        return 1 if version == 2 else 2
+    return None

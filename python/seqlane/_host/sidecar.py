@@ -1,6 +1,5 @@
 """A connection to a child process, as its user sees it: start, serve, drain, close."""
 
-import asyncio
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
@@ -8,8 +7,8 @@ from typing import Any, Self
 from .._errors import SidecarError
 from .._log import log
 from .._redaction import secrets_in
-from .._router.router import Router, table_of
-from .._transport import ChildTransport, Transport
+from .._router.router import Router
+from .._transport import ChildTransport
 from .._values import Descriptor, Limits, OpenParams, Summary
 from .._values.checks import check_callback, check_items, check_number, check_str, check_type
 from .._values.limits import DEFAULT_LIMITS
@@ -17,7 +16,6 @@ from .._values.refs import check_plugin_id
 from .._wire import protocol
 from .connection import Connection
 from .output import Output
-from .target import why_not_this_loop
 
 _Path = str | os.PathLike[str]
 
@@ -29,7 +27,8 @@ class Sidecar:
 
     `env` adds to the host's environment, or with `inherit_env=False` is all of it. The values in
     `secrets`, and the secrets in `argv` and `env`, are masked in every diagnostic. `on_stderr` is
-    called with each line of the child's stderr as it comes, redacted.
+    called with each line of the child's stderr as it comes, and `on_frame` with each frame that is
+    sent or received. Both are redacted.
     """
 
     def __init__(
@@ -45,6 +44,7 @@ class Sidecar:
         on_done: Callable[[Summary], object] | None = None,
         protocol_version: int = 2,
         on_stderr: Callable[[str], object] | None = None,
+        on_frame: Callable[[str], object] | None = None,
     ) -> None:
         if os.name != "posix":
             raise SidecarError("Sidecar needs a POSIX system; use a Router with your own transport")
@@ -59,16 +59,19 @@ class Sidecar:
             self._env[check_str("a name in env", name)] = check_str(f"env[{name!r}]", value)
         self._env[protocol.PLUGIN_NAME_VARIABLE] = plugin_id
         self._cwd = None if cwd is None else os.fsdecode(cwd)
-        self._version = protocol_version
+        self.protocol_version = protocol_version
         secrets = [*check_items("secrets", secrets, check_str), *secrets_in(self._env, self._argv)]
         self._router = Router(plugin_id, limits=limits, secrets=secrets, on_done=on_done)
-        self._table = table_of(self._router)
+        self._table = self._router.table
         check_callback("on_stderr", on_stderr)
+        check_callback("on_frame", on_frame)
+        self._on_frame = on_frame
         self._output = Output(self._table.errors.redactor, on_stderr)
         self._table.errors.read_stderr = self._output.latest_stderr
         self._declared: protocol.Json | None = None
         self._child: ChildTransport | None = None
-        self._connection: Connection | None = None
+        # For seqlane's own use: what streams are opened on, once the sidecar is started.
+        self.connection: Connection | None = None
 
     @classmethod
     def from_manifest(cls, path: _Path, **options: Any) -> Self:
@@ -92,7 +95,7 @@ class Sidecar:
     @property
     def providers(self) -> tuple[Descriptor, ...]:
         """The providers declared in the handshake."""
-        return self._connection.providers if self._connection else ()
+        return self.connection.providers if self.connection else ()
 
     @property
     def router(self) -> Router:
@@ -101,12 +104,12 @@ class Sidecar:
     @property
     def accepts_options(self) -> bool:
         """Whether the sidecar has said that it takes `Request.options`."""
-        return self._connection is not None and self._connection.takes_options
+        return self.connection is not None and self.connection.takes_options
 
     @property
     def alive(self) -> bool:
         """Whether the handshake has succeeded, and the connection is neither lost nor closed."""
-        return self._connection is not None and self._connection.alive and not self._inherited
+        return self.connection is not None and self.connection.alive and not self._inherited
 
     @property
     def pid(self) -> int | None:
@@ -124,12 +127,12 @@ class Sidecar:
 
     async def start(self) -> Self:
         """Spawn the child and shake hands. If that fails or is cancelled, no child is left."""
-        if self._connection is not None or self._table.loss:
+        if self.connection is not None or self._table.loss:
             raise RuntimeError("a Sidecar starts once, on one event loop; make a new one")
         child, connection = self._spawn()
         try:
             try:
-                await connection.shake_hands(self._version, child.workspace, self._declared)
+                await connection.shake_hands(self.protocol_version, child.workspace, self._declared)
             except SidecarError:
                 connection.expect_loss()
                 child.abort()
@@ -147,7 +150,7 @@ class Sidecar:
 
     async def open(self, params: OpenParams) -> bool:
         """For a `Client` that wraps this one: send an open for a stream that `router` has."""
-        return await self._started().ask(params)
+        return await self._started().open_registered(params)
 
     async def drain(self, timeout: float | None = None) -> bool:
         """Refuse new opens and wait for the unfinished streams; return whether all finished."""
@@ -164,7 +167,7 @@ class Sidecar:
 
         It takes a bounded time. If it is cancelled, the child is killed and reaped at once.
         """
-        connection = self._connection
+        connection = self.connection
         if connection is None:
             self._table.disconnect(self._table.errors.about("was closed"))
         elif self._inherited or connection.cause:
@@ -180,10 +183,10 @@ class Sidecar:
 
     def kill(self) -> None:
         """Kill and reap the child at once, even if its event loop has ended."""
-        if self._child is not None and self._connection is not None and not self._inherited:
-            self._connection.expect_loss()
+        if self._child is not None and self.connection is not None and not self._inherited:
+            self.connection.expect_loss()
             self._child.kill_and_reap()
-            self._connection.abandon()
+            self.connection.abandon()
 
     async def __aenter__(self) -> Self:
         return self if self.alive else await self.start()
@@ -196,22 +199,17 @@ class Sidecar:
 
     @property
     def _inherited(self) -> bool:
-        return self._child is not None and self._child.inherited
-
-    def _wrap(self, transport: Transport) -> Transport:
-        """For a subclass that looks at the frames."""
-        return transport
+        return self.connection is not None and self.connection.affinity.is_inherited
 
     def _started(self) -> Connection:
-        connection = self._connection
+        """The connection, for a caller that may use it."""
+        connection = self.connection
         if connection is None:
             raise RuntimeError("the sidecar has not been started")
-        if self._inherited:
-            raise RuntimeError("this sidecar belongs to the parent process; start a new one")
-        if connection.loop.is_closed():
+        if connection.loop.is_closed() and not self._inherited:
             self.kill()
-        elif connection.loop is not asyncio.get_running_loop():
-            raise RuntimeError(why_not_this_loop(connection.loop))
+        elif not connection.affinity.is_current:
+            raise RuntimeError(connection.affinity.refusal("sidecar"))
         return connection
 
     def _spawn(self) -> tuple[ChildTransport, Connection]:
@@ -233,16 +231,11 @@ class Sidecar:
             self._table.disconnect(message)
             raise self._table.errors.sidecar_error(message)
         self._output.follow(child.catch_up_stderr)
-        self._connection = Connection(self._table, self._wrap(child), self._output)
-        return child, self._connection
-
-
-def connection_of(sidecar: Sidecar) -> Connection | None:
-    """For seqlane's own use: what streams are opened on, once the sidecar is started."""
-    return sidecar._connection  # noqa: SLF001
+        self.connection = Connection(self._table, child, self._output, self._on_frame)
+        return child, self.connection
 
 
 def _has_room_for_large_reads(limits: Limits) -> bool:
-    """All of a read joins the backlog before any reader runs, however quick the readers are."""
+    """Whether the budgets allow large reads: all of one is backlog before any reader runs."""
     budget = min(limits.max_stream_bytes, limits.max_total_bytes)
     return limits.max_queued_chunks is None and budget >= _ROOMY_BUDGET_BYTES

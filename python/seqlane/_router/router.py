@@ -30,37 +30,38 @@ class Router(NativeRouter):
         on_done: Callable[[Summary], object] | None = None,
     ) -> None:
         errors = ErrorFactory(check_str("plugin_id", plugin_id), secrets)
-        self._table = StreamTable(limits, errors, on_done, on_cancel)
-        self._attach(self._table)
+        # For seqlane's own use, and no part of the public interface.
+        self.table = StreamTable(limits, errors, on_done, on_cancel)
+        self._attach(self.table)
 
     @property
     def plugin_id(self) -> str:
-        return self._table.errors.plugin_id
+        return self.table.errors.plugin_id
 
     @property
     def limits(self) -> Limits:
-        return self._table.limits
+        return self.table.limits
 
     @property
     def active(self) -> int:
         """The number of unfinished streams."""
-        return self._table.active
+        return self.table.active
 
     @property
     def connected(self) -> bool:
         """False after `disconnect`, and after a frame over `Limits.max_frame_bytes`."""
-        return self._table.loss is None
+        return self.table.loss is None
 
     @property
     def stats(self) -> RouterStats:
-        return RouterStats(**self._table.stats)
+        return RouterStats(**self.table.stats)
 
     def open(self, stream_id: str | None = None) -> Stream:
         """Register a stream. Do so before asking for the reply, so that early chunks count.
 
         Frames are told apart by their id alone, so one whose last stream got no end is refused.
         """
-        return self._table.register(stream_id, None, self._table.listener(None))
+        return self.table.register(stream_id, None, self.table.listener(None))
 
     def route_end(
         self, stream_id: str, last_seq: int, *, error: str = "", interrupted: bool = False
@@ -70,29 +71,24 @@ class Router(NativeRouter):
         if check_str("error", error) or check_type("interrupted", interrupted, bool):
             failure = Failure.of_provider(error, is_interruption=interrupted)
             failure = dataclasses.replace(failure, is_public=True)
-        self._table.route_end(stream_id, last_seq, failure)
+        self.table.route_end(stream_id, last_seq, failure)
 
     def feed(self, data: bytes | bytearray | memoryview) -> list[bytes]:
         """Route the chunk and end frames in NDJSON split anywhere; return the other lines.
 
         Calls must come in the order of the bytes, so from one caller at a time.
         """
-        return self._table.feed(_to_bytes(data))
+        return self.table.feed(_to_bytes(data))
 
     def feed_frame(self, message: bytes | bytearray | memoryview | str) -> bool:
         """Route one whole frame; return whether it was a chunk or an end."""
         if isinstance(message, str):
             message = message.encode(errors="backslashreplace")
-        return self._table.feed_frame(_to_bytes(message))
+        return self.table.feed_frame(_to_bytes(message))
 
     def disconnect(self, detail: str = "") -> None:
         """Interrupt every unfinished stream and refuse later opens. Backlogs stay readable."""
-        self._table.disconnect(detail)
-
-
-def table_of(router: Router) -> StreamTable:
-    """For seqlane's own use: a `Client` shows only its router."""
-    return router._table  # noqa: SLF001
+        self.table.disconnect(detail)
 
 
 def _to_bytes(data: bytes | bytearray | memoryview) -> bytes:

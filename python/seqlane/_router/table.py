@@ -79,7 +79,10 @@ class StreamListener:
         self._is_movable = call is not None and call.movable
         self._labels = (call.ref, dict(call.metadata), call.attempt) if call else ("", {}, 1)
 
-    def started(self, _: None) -> None:
+    def granted(self, limit: int) -> None:
+        """More credit is due. Only a sender in this process has to act on that."""
+
+    def started(self) -> None:
         on_start, self._on_start = self._on_start, None
         if on_start is not None:
             on_start(None)

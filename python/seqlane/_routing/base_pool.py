@@ -1,10 +1,10 @@
 """What a pool of sidecars and a pool of remote workers have in common."""
 
 import asyncio
-import os
 from abc import ABC, abstractmethod
 from typing import Self
 
+from .._core import Affinity
 from .._values import Descriptor
 from .._values.checks import check_number, check_seconds
 from .members import Members
@@ -18,10 +18,10 @@ class BasePool(ABC):
 
     def __init__(self, health_timeout: float | None) -> None:
         self._health_timeout = check_seconds("health_timeout", health_timeout)
-        self._members = Members(self._next_start_here)
+        # For seqlane's own use, and no part of the public interface.
+        self.members = Members(self._next_start_here)
         # Where it was started.
-        self._loop: asyncio.AbstractEventLoop | None = None
-        self._pid: int | None = None
+        self._affinity: Affinity | None = None
 
     @property
     @abstractmethod
@@ -30,12 +30,12 @@ class BasePool(ABC):
     @property
     def providers(self) -> tuple[Descriptor, ...]:
         """The providers that the members declared in their handshakes."""
-        return self._members.providers
+        return self.members.providers
 
     @property
     def alive(self) -> bool:
         """Whether any member is up."""
-        return not self._inherited and bool(self._members.up())
+        return not self._inherited and bool(self.members.up())
 
     @abstractmethod
     async def start(self) -> Self: ...
@@ -46,8 +46,8 @@ class BasePool(ABC):
     async def catalog(self) -> list[Descriptor]:
         """Ask the members for their providers. While none is up, this gives what they last had."""
         self._check_loop()
-        members = self._members
-        if not self.alive and (members.is_closed or self._loop is None):
+        members = self.members
+        if not self.alive and (members.is_closed or self._affinity is None):
             message = f"plugin {self.plugin_id} has no member that is up: {members.last_cause}"
             raise members.errors.sidecar_error(message)
         return await members.catalog(afresh=True)
@@ -57,53 +57,52 @@ class BasePool(ABC):
         if timeout is not None:
             check_number("timeout", timeout)
         self._check_loop()
-        if not self._members.is_closed:
-            self._members.refuse_opens("the pool is draining")
+        if not self.members.is_closed:
+            self.members.refuse_opens("the pool is draining")
         if not self._is_loop_running():
             return True
-        drains = [member.drain(timeout) for member in self._members.connections]
+        drains = [member.drain(timeout) for member in self.members.connections]
         return all(await asyncio.gather(*drains))
 
     async def __aenter__(self) -> Self:
         self._check_loop()
-        return self if self._loop and not self._members.is_closed else await self.start()
+        return self if self._affinity and not self.members.is_closed else await self.start()
 
     async def __aexit__(self, *exc_info: object) -> None:
         await self.aclose()
 
     @abstractmethod
     def _next_start(self) -> float | None:
-        """See `Members`."""
+        """The seconds until a member is next started: 0 while one is starting, `None` if never."""
 
     @property
     def _inherited(self) -> bool:
-        return self._pid not in (None, os.getpid())
+        return self._affinity is not None and self._affinity.is_inherited
+
+    def _is_here(self) -> bool:
+        return self._affinity is not None and self._affinity.is_current
 
     def _next_start_here(self) -> float | None:
-        """An open on any other loop must not wait, as nothing would wake it."""
-        is_own_loop = self._loop is asyncio.get_running_loop() and not self._inherited
-        return self._next_start() if is_own_loop else None
+        """An open on any other loop must not wait for a member, as nothing would wake it."""
+        return self._next_start() if self._is_here() else None
 
     def _bind_to_loop(self) -> None:
-        if self._loop or self._members.is_closed:
+        if self._affinity or self.members.is_closed:
             raise RuntimeError(f"a {type(self).__name__} starts once; make a new one")
-        self._loop, self._pid = asyncio.get_running_loop(), os.getpid()
+        self._affinity = Affinity()
 
     def _is_loop_running(self) -> bool:
-        return self._loop is not None and self._loop.is_running() and not self._inherited
+        """Whether the pool's loop runs in this process, on any thread."""
+        return (
+            self._affinity is not None and self._affinity.loop.is_running() and not self._inherited
+        )
 
     def _check_loop(self) -> None:
-        """Only the pool's own loop reads its members, so a call from any other would hang."""
-        if self._inherited:
-            raise RuntimeError("this pool belongs to the parent process; start a new one")
-        if self._loop is None or self._loop is asyncio.get_running_loop():
+        """Refuse a caller on another loop. If the pool's own loop is closed, close the pool."""
+        affinity = self._affinity
+        if affinity is None or affinity.is_current:
             return
-        if not self._loop.is_closed():
-            raise RuntimeError("this pool belongs to another event loop; start a new one")
-        if not self._members.is_closed:
-            self._members.refuse_opens("the pool belongs to an event loop that is closed")
-
-
-def members_of(pool: BasePool) -> Members:
-    """For seqlane's own use."""
-    return pool._members  # noqa: SLF001
+        if affinity.is_inherited or not affinity.loop.is_closed():
+            raise RuntimeError(affinity.refusal("pool"))
+        if not self.members.is_closed:
+            self.members.refuse_opens(affinity.refusal("pool"))

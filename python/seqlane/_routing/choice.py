@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .._errors import Blame, StreamError, meaning_of, reason_of
-from .._host.adapter import ClientTarget
+from .._host.client import ClientTarget
 from .._host.connection import Connection
 from .._host.target import Target
 from .._router.call import Call, Unsent

@@ -1,21 +1,20 @@
 """The connections of a pool, and what they offer. The pool adds them; they leave by themselves."""
 
-import asyncio
+import functools
 import math
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from contextvars import Context
 
 from .._core import Scheduler
-from .._errors import ErrorFactory, SidecarError, StreamError
+from .._errors import ErrorFactory, StreamError
 from .._host.connection import Connection
-from .._log import log
 from .._router.call import Call, Unsent
 from .._router.waits import Signal
 from .._stream import Stream
 from .._values import Descriptor, Failure
 from .._values.limits import DEFAULT_LIMITS
 from .breaker import CircuitBreaker
+from .catalog import CatalogCache
 from .choice import Candidate
 
 # An open waits for a member that is due this soon, and otherwise fails at once.
@@ -33,7 +32,8 @@ class Members:
 
     def __init__(self, next_start: Callable[[], float | None]) -> None:
         self.errors = ErrorFactory("")
-        # What the members that are up have declared and listed; while none is, the last ones' word.
+        # What the members declared in their handshakes, and listed in their catalogs. While none
+        # is up, these keep what the last ones said.
         self.providers: tuple[Descriptor, ...] = ()
         self.listed: tuple[Descriptor, ...] = ()
         # Why there is no member, if there is none.
@@ -42,11 +42,10 @@ class Members:
         # Whether members with the same load get opens in turn. If not, the oldest gets them.
         self.take_turns = False
         self.changed = Signal()
-        # Draining ones too.
+        # This includes the members that are draining.
         self.connections: dict[Connection, Candidate] = {}
         self._by_ref: dict[str, deque[Candidate]] = {}
-        self._catalogs: dict[Connection, list[Descriptor]] = {}
-        self._fetches: dict[Connection, asyncio.Task[None]] = {}
+        self._catalogs: dict[Connection, CatalogCache] = {}
         self._wants_catalogs = False
         self._open_timeout = DEFAULT_LIMITS.open_timeout
         self._next_start = next_start
@@ -66,8 +65,11 @@ class Members:
             connection, self.changed, connection, CircuitBreaker()
         )
         connection.on_change = self.update
+        on_fetched = functools.partial(self.update, connection)
+        catalog = CatalogCache(self.errors.plugin_id, connection.catalog, on_fetched)
+        self._catalogs[connection] = catalog
         if self._wants_catalogs:
-            self._fetch(connection)
+            catalog.fetch()
         self.update(connection)
 
     def refuse_opens(self, cause: str) -> None:
@@ -84,14 +86,16 @@ class Members:
     async def catalog(self, *, afresh: bool) -> list[Descriptor]:
         """What the members list. From now on, each new member is asked when it joins."""
         self._wants_catalogs = True
-        up = self._ready() or self.up()
-        unknown = [each for each in up if afresh or each not in self._catalogs]
-        if len(unknown) < len(up):
-            unknown = [each for each in unknown if each not in self._fetches]
-        if fetches := [self._fetch(each) for each in unknown]:
-            if len(fetches) == len(up):
-                await asyncio.wait(fetches, return_when=asyncio.FIRST_COMPLETED)
-            await asyncio.wait(fetches, timeout=_CATALOG_GRACE)
+        catalogs = [self._catalogs[each] for each in self._ready() or self.up()]
+        asked = [each for each in catalogs if afresh or each.listed is None]
+        if len(asked) < len(catalogs):
+            # There is an answer to give, so no member that is fetching already is awaited.
+            asked = [each for each in asked if not each.is_fetching]
+        for each in asked:
+            each.fetch()
+        if asked and len(asked) == len(catalogs):
+            await self.changed.until(lambda: not all(each.is_fetching for each in asked))
+        await self.changed.until(lambda: not any(e.is_fetching for e in asked), _CATALOG_GRACE)
         return list(self.listed)
 
     async def open(self, call: Call) -> Stream:
@@ -109,13 +113,14 @@ class Members:
             del error
 
     def update(self, connection: Connection | None = None) -> None:
-        """Look again at who takes opens, and for what."""
+        """Work out again which members take opens, and for which refs."""
         if connection is not None and connection.cause:
             self.connections.pop(connection, None)
             self._catalogs.pop(connection, None)
         ready, self._by_ref = self._ready(), {}
         for member in ready:
-            for ref in {each.ref for each in (*member.providers, *self._catalogs.get(member, ()))}:
+            listed = self._catalogs[member].listed or ()
+            for ref in {each.ref for each in (*member.providers, *listed)}:
                 self._by_ref.setdefault(ref, deque()).append(self.connections[member])
         if ready:
             self._note_offers(ready[::-1])
@@ -127,34 +132,21 @@ class Members:
         return [each for each in self.connections if each.available and each.transport.in_reach]
 
     def _note_offers(self, members: list[Connection]) -> None:
-        """The newest member's word counts, and comes first."""
+        """Merge what `members` offer. The newest comes first, and wins where refs are equal."""
         declared = {each.ref for each in self.providers}
         # A new member may yet list what its predecessor did.
-        is_asked = any(each in self._fetches and each not in self._catalogs for each in members)
+        is_asked = any(self._catalogs[each].is_awaited for each in members)
         carried = [each for each in self.listed if is_asked and each.ref not in declared]
         self.providers = _distinct(member.providers for member in members)
-        lists = [self._catalogs.get(member, member.providers) for member in members]
+        answers = [(each, self._catalogs[each].listed) for each in members]
+        lists = [each.providers if listed is None else listed for each, listed in answers]
         self.listed = _distinct([*lists, carried])
-
-    def _fetch(self, member: Connection) -> asyncio.Task[None]:
-        async def fetch() -> None:
-            try:
-                self._catalogs[member] = await member.catalog()
-            except SidecarError as error:
-                log.warning("no catalog from plugin %r: %s", self.errors.plugin_id, error.reason)
-            finally:
-                del self._fetches[member]
-                self.update(member)
-
-        if member not in self._fetches:
-            self._fetches[member] = asyncio.create_task(fetch(), context=Context())
-        return self._fetches[member]
 
     def _is_member_due(self) -> bool:
         if self.is_closed:
             return False
         seconds = self._next_start()
-        is_asked = any(each not in self._catalogs for each in self._fetches)
+        is_asked = any(each.is_awaited for each in self._catalogs.values())
         return is_asked or (seconds is not None and seconds <= _LONGEST_WAIT_FOR_START)
 
     def _no_member(self, call: Call, timeout: float) -> StreamError:

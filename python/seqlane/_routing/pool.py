@@ -9,7 +9,7 @@ from contextvars import Context
 from typing import Self
 
 from .._errors import ErrorFactory, SidecarError
-from .._host.sidecar import Sidecar, connection_of
+from .._host.sidecar import Sidecar
 from .._log import log
 from .._values.checks import check_number, check_type
 from .backoff import backoff
@@ -69,23 +69,25 @@ class Pool(BasePool):
     async def start(self) -> Self:
         """Start every member. If one fails, or this is cancelled, no child is left."""
         self._bind_to_loop()
-        self._members.last_cause = "the pool is starting"
+        self.members.last_cause = "the pool is starting"
         try:
-            self._members.errors = ErrorFactory(self.plugin_id)
+            self.members.errors = ErrorFactory(self.plugin_id)
             await self._replace_members(None)
         except BaseException:
-            self._members.refuse_opens("the pool did not start")
+            self.members.refuse_opens("the pool did not start")
             raise
         return self
 
-    async def reload(self, factory: _Factory | None = None, *, drain_timeout: float = 30.0) -> None:
+    async def reload(
+        self, factory: _Factory | None = None, *, drain_timeout: float = 600.0
+    ) -> None:
         """Start new members, and then drain and close the old ones. No open fails meanwhile.
 
         If the new ones do not start, this raises, and the old members and factory stay. If it is
         cancelled once they have, they stay, and the old ones are killed.
         """
         check_number("drain_timeout", drain_timeout)
-        if self._loop is None:
+        if self._affinity is None:
             raise RuntimeError("the pool has not been started")
         self._check_loop()
         old = await self._replace_members(None if factory is None else _check_factory(factory))
@@ -100,11 +102,11 @@ class Pool(BasePool):
         """Close every member, as `Sidecar.aclose` does."""
         if self._is_loop_running():
             self._check_loop()
-        self._members.refuse_opens("the pool was closed")
+        self.members.refuse_opens("the pool was closed")
         await self._close(list(self._owned))
 
     def __repr__(self) -> str:
-        return f"<Pool {self._members.errors.plugin_id} up={len(self.sidecars)}/{self._size}>"
+        return f"<Pool {self.members.errors.plugin_id} up={len(self.sidecars)}/{self._size}>"
 
     def _next_start(self) -> float | None:
         if self._starting.locked():
@@ -118,7 +120,7 @@ class Pool(BasePool):
         if spare is not None:
             return spare
         sidecar: Sidecar = check_type("the factory's result", factory(), Sidecar)
-        if connection_of(sidecar) or not sidecar.router.connected or sidecar in self._made:
+        if sidecar.connection or not sidecar.router.connected or sidecar in self._made:
             raise ValueError("the factory must return a new Sidecar, and not start it")
         if self._plugin_id not in (None, sidecar.plugin_id):
             change = f"from {self._plugin_id!r} to {sidecar.plugin_id!r}"
@@ -134,7 +136,7 @@ class Pool(BasePool):
             try:
                 new = await self._start_all(factory)
             finally:
-                self._members.changed.fire()
+                self.members.changed.fire()
             old, self._serving, self._factory, self._start_at = self._serving, new, factory, {}
             self._retire(old)
             for place, sidecar in enumerate(new):
@@ -143,7 +145,7 @@ class Pool(BasePool):
             return old
 
     async def _start_all(self, factory: _Factory) -> list[Sidecar]:
-        """All or none."""
+        """Start `size` new members. If one fails, none is left running."""
         self._check_running()
         new = [self._make(factory) for _ in range(self._size)]
         starts = {sidecar: asyncio.create_task(sidecar.start()) for sidecar in new}
@@ -162,25 +164,25 @@ class Pool(BasePool):
         return new
 
     def _check_running(self) -> None:
-        if self._members.is_closed:
-            raise RuntimeError(f"no member can be started: {self._members.last_cause}")
+        if self.members.is_closed:
+            raise RuntimeError(f"no member can be started: {self.members.last_cause}")
 
     def _admit(self, sidecar: Sidecar) -> None:
-        connection = connection_of(sidecar)
+        connection = sidecar.connection
         assert connection is not None
         if self._health_timeout is not None:
             connection.fail_if_silent_for(self._health_timeout)
-        self._members.add(connection)
+        self.members.add(connection)
 
     async def _keep(self, place: int) -> None:
         """Replace the member in one place whenever it is lost."""
-        loop, members, failures = asyncio.get_running_loop(), self._members, 0
+        loop, members, failures = asyncio.get_running_loop(), self.members, 0
         while True:
             started_at, sidecar = loop.time(), self._serving[place]
             await sidecar.wait()
             if loop.time() - started_at >= _HEALTHY_SECONDS:
                 failures = 0
-            connection = connection_of(sidecar)
+            connection = sidecar.connection
             assert connection is not None
             # The cause is for the log, and so quotes no message of a sidecar's. An error may.
             cause, detail = f"its sidecar {connection.cause}", connection.table.loss
@@ -201,7 +203,7 @@ class Pool(BasePool):
 
     async def _restart(self, place: int) -> str:
         """Returns why the new member did not start, if it did not."""
-        redact = self._members.errors.redactor.line
+        redact = self.members.errors.redactor.line
         try:
             sidecar = self._make(self._factory)
         except Exception as error:
@@ -211,9 +213,9 @@ class Pool(BasePool):
         try:
             await sidecar.start()
         except Exception as error:
-            if (connection := connection_of(sidecar)) is None:
+            if (connection := sidecar.connection) is None:
                 return redact(str(error))
-            self._members.errors = connection.errors  # For its stderr.
+            self.members.errors = connection.errors  # For its stderr.
             if isinstance(error, SidecarError) and error.reason:
                 return f"its sidecar's handshake failed ({error.reason})"
             return f"its sidecar did not shake hands, and {connection.cause}"
@@ -226,7 +228,7 @@ class Pool(BasePool):
         for sidecar in sidecars:
             if (task := self._owned.get(sidecar)) and not task.get_loop().is_closed():
                 task.cancel()
-            if (connection := connection_of(sidecar)) is not None:
+            if (connection := sidecar.connection) is not None:
                 connection.refuse_opens()
 
     async def _close(self, sidecars: list[Sidecar]) -> None:
@@ -242,7 +244,7 @@ class Pool(BasePool):
         for sidecar in sidecars:
             sidecar.kill()
         tasks = [self._owned.pop(each) for each in sidecars if each in self._owned]
-        if self._loop is asyncio.get_running_loop():
+        if self._is_here():
             await asyncio.gather(*tasks, return_exceptions=True)
 
 
@@ -252,7 +254,7 @@ def restart_delay(failures: int) -> float:
 
 def _takes_opens(sidecar: Sidecar) -> bool:
     """A member that is leaving is about to be replaced, as one that is down is."""
-    return (connection := connection_of(sidecar)) is not None and connection.available
+    return (connection := sidecar.connection) is not None and connection.available
 
 
 def _check_factory(factory: _Factory) -> _Factory:

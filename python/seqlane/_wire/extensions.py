@@ -24,6 +24,11 @@ class Extensions:
     packed: bool
     max_frame_bytes: int
 
+    @property
+    def is_complete(self) -> bool:
+        """Whether the peer has every extension but the one that only saves time."""
+        return self.options and self.metadata and self.errors and self.credit and self.events
+
 
 def announce(max_frame_bytes: int) -> Json:
     """Our own `seqlane` object."""

@@ -155,7 +155,7 @@ class Exchange(StreamListener):
 
     # What the stream's table tells.
 
-    def granted(self, _limit: int) -> None:
+    def granted(self, limit: int) -> None:
         if self._is_paused:
             self._is_paused = False
             if self._connection is not None:

@@ -17,7 +17,6 @@ from .._log import log
 from .._redaction import secrets_in
 from .._router.table import StreamTable
 from .._routing.base_pool import BasePool
-from .._transport import Transport
 from .._values import Limits, Summary
 from .._values.checks import check_callback, check_items, check_str, check_type
 from .._values.limits import DEFAULT_LIMITS
@@ -60,11 +59,14 @@ class Remote(BasePool):
         secrets: Iterable[str] = (),
         on_done: Callable[[Summary], object] | None = None,
         health_timeout: float | None = _HEALTH_TIMEOUT,
+        on_frame: Callable[[str], object] | None = None,
     ) -> None:
         super().__init__(health_timeout)
         self._nc = check_client(nc)
         check_plugin_id(plugin_id)
         check_callback("on_done", on_done)
+        check_callback("on_frame", on_frame)
+        self._on_frame = on_frame
         if check_type("limits", limits, Limits).read_ahead_bytes is None:
             limits = dataclasses.replace(limits, read_ahead_bytes=_READ_AHEAD_BYTES)
         self._plugin_id = plugin_id
@@ -74,9 +76,9 @@ class Remote(BasePool):
         self._limits = dataclasses.replace(limits, write_timeout=patience)
         self._secrets = [*check_items("secrets", secrets, check_str), *secrets_in(os.environ)]
         self._on_done = on_done
-        self._members.errors = ErrorFactory(plugin_id, self._secrets)
+        self.members.errors = ErrorFactory(plugin_id, self._secrets)
         # Without turns, every lightly loaded host would send all its opens to the same worker.
-        self._members.take_turns = True
+        self.members.take_turns = True
         self._discovery: asyncio.Task[None] | None = None
         self._workers: dict[WorkerAddress, _WorkerConnection] = {}
         self._dropped_messages = 0
@@ -91,7 +93,7 @@ class Remote(BasePool):
     @property
     def workers(self) -> int:
         """How many workers take opens now."""
-        return sum(member.available for member in self._members.up())
+        return sum(member.available for member in self.members.up())
 
     @property
     def dropped_messages(self) -> int:
@@ -102,13 +104,13 @@ class Remote(BasePool):
         """Wait up to `Limits.start_timeout` for a first worker."""
         check_connected(self._nc)
         self._bind_to_loop()
-        self._members.last_cause = f"no worker has answered on {ping_subject(self._token)}"
-        search = discover(self._nc, self._token, self._members, self._found, self._count_dropped)
+        self.members.last_cause = f"no worker has answered on {ping_subject(self._token)}"
+        search = discover(self._nc, self._token, self.members, self._found, self._count_dropped)
         self._discovery = asyncio.create_task(search, context=Context())
         try:
             await self._wait_for_workers()
         except BaseException:
-            self._members.refuse_opens("the remote did not start")
+            self.members.refuse_opens("the remote did not start")
             await self._end_links()
             raise
         self._is_starting = False
@@ -117,20 +119,16 @@ class Remote(BasePool):
     async def aclose(self) -> None:
         """Interrupt this host's streams and leave the workers. They and `nc` keep running."""
         if not self._is_loop_running():
-            return self._members.refuse_opens("the remote was closed")
+            return self.members.refuse_opens("the remote was closed")
         self._check_loop()
-        self._members.refuse_opens("the remote was closed")
+        self.members.refuse_opens("the remote was closed")
         try:
-            await asyncio.gather(*(member.aclose() for member in self._members.connections))
+            await asyncio.gather(*(member.aclose() for member in self.members.connections))
         finally:
             await self._end_links()
 
     def __repr__(self) -> str:
         return f"<Remote {self._plugin_id} workers={self.workers}>"
-
-    def _wrap(self, transport: Transport) -> Transport:
-        """A hook for a subclass that watches the frames."""
-        return transport
 
     def _next_start(self) -> float | None:
         """The seconds until another worker may be found. At 0, opens wait for it."""
@@ -142,7 +140,7 @@ class Remote(BasePool):
         )
 
     async def _wait_for_workers(self) -> None:
-        members, timeout = self._members, self._limits.start_timeout
+        members, timeout = self.members, self._limits.start_timeout
         until = members.changed.until
         if not await until(lambda: members.available or members.is_closed, timeout):
             cause = members.last_cause
@@ -158,7 +156,7 @@ class Remote(BasePool):
     def _found(self, address: WorkerAddress) -> None:
         if address in self._workers:
             return self._workers[address].link.peer_is_listed()
-        if self._members.is_closed:
+        if self.members.is_closed:
             return
         link_id = os.urandom(Link.ID_BYTES)
         subjects = address.host_subjects(link_id)
@@ -166,7 +164,7 @@ class Remote(BasePool):
         table = StreamTable(
             self._limits, ErrorFactory(self._plugin_id, self._secrets), self._on_done
         )
-        connection = Connection(table, self._wrap(link))
+        connection = Connection(table, link, None, self._on_frame)
         task = asyncio.create_task(self._use(link, connection))
         task.add_done_callback(lambda _: self._workers.pop(address).link.abort())
         self._workers[address] = _WorkerConnection(link, connection, task)
@@ -178,8 +176,8 @@ class Remote(BasePool):
         except SidecarError as error:
             fault = link.cause or f"failed its handshake ({error.reason or 'no answer'})"
             self._warn(f"a worker {fault}")
-        if connection.available and not (self._members.is_closed or link.cause):
-            self._members.add(connection)
+        if connection.available and not (self.members.is_closed or link.cause):
+            self.members.add(connection)
             link.on_change = lambda: self._link_changed(link, connection)
             connection.on_change = self._stage_changed
         else:
@@ -192,7 +190,7 @@ class Remote(BasePool):
         if connection.stage == "leaving":
             self._opens_wait_until = connection.loop.time() + _JOIN_SECONDS
             self._note(logging.INFO, "a worker is shutting down")
-        self._members.update(connection)
+        self.members.update(connection)
 
     def _link_changed(self, link: NatsTransport, connection: Connection) -> None:
         self._opens_wait_until = connection.loop.time() + _JOIN_SECONDS
@@ -202,7 +200,7 @@ class Remote(BasePool):
             self._warn(f"a worker {link.cause}")
         elif link.obstacle:
             self._note(logging.INFO, f"a worker {link.obstacle}")
-        self._members.update()
+        self.members.update()
 
     def _warn(self, cause: str) -> None:
         now = asyncio.get_running_loop().time()
@@ -212,9 +210,9 @@ class Remote(BasePool):
 
     def _note(self, level: int, cause: str) -> None:
         """Log what happened to a worker, and keep it for the error of an open that finds none."""
-        if not self._members.is_closed:
+        if not self.members.is_closed:
             log.log(level, "remote %r: %s", self._plugin_id, cause)
-            self._members.last_cause = cause
+            self.members.last_cause = cause
 
     async def _end_links(self) -> None:
         if self._discovery is None:

@@ -10,7 +10,7 @@ from nats.micro.request import Request
 from .._core import Link
 from .._log import log
 from .._values.checks import check_seconds, check_type
-from ..serve._server import Server, service_of
+from ..serve._server import Server
 from ..serve._service import Service
 from ..serve._session import Session
 from ._client import check_client, check_connected, wait_briefly, why_closed
@@ -31,7 +31,7 @@ async def serve(
     A host that is silent for `health_timeout` seconds loses its streams; `None` turns that off.
     `name` goes into this worker's subjects, for permissions to refer to. Workers may share one.
     """
-    service = service_of(server)
+    service = check_type("server", server, Server).service
     check_connected(check_client(nc))
     if not is_token(check_type("name", name, str)):
         raise ValueError("name must be 1 to 256 ASCII letters, digits, '-' and '_'")

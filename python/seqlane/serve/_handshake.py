@@ -13,11 +13,13 @@ from ._service import Service
 class Handshake:
     def __init__(self, service: Service) -> None:
         self.complete = False
-        # Set once both sides have announced their extensions.
+        # Set once both sides have announced their extensions. A host that lacks one of those
+        # that `serve` builds on is served as a Go host is.
         self.host: Extensions | None = None
+        # Whether the host's hello has offered seqlane's extensions.
+        self.is_offered = False
         self._service = service
         self._answered = False
-        self._announced = False
 
     def answer(self, hello: Json) -> Json:
         version = hello.get("protocolVersion")
@@ -30,11 +32,11 @@ class Handshake:
         self._answered = True
         match hello:
             case {"manifest": {"capabilities": list(capabilities)}}:
-                self._announced = CAPABILITY in capabilities
+                self.is_offered = CAPABILITY in capabilities
         service = self._service
         result = {"protocolVersion": version, "name": service.name, "version": service.version}
         result |= self.catalog() | {"stateSchemaVersion": 0}
-        if self._announced:
+        if self.is_offered:
             result["seqlane"] = announce(service.limits.max_frame_bytes)
         return result
 
@@ -43,13 +45,14 @@ class Handshake:
         if self.complete or not self._answered:
             return False
         self.complete = True
-        if self._announced and isinstance(params, dict):
-            self.host = read_extensions(params.get("seqlane"))
+        if self.is_offered and isinstance(params, dict):
+            host = read_extensions(params.get("seqlane"))
+            self.host = host if host and host.is_complete else None
         return True
 
     def catalog(self) -> Json:
         descriptors = [descriptor for descriptor, _ in self._service.providers.values()]
-        if not (self.host if self.complete else self._announced):
+        if not (self.host if self.complete else self.is_offered):
             descriptors = [_for_any_host(descriptor) for descriptor in descriptors]
         return {"providers": descriptors}
 

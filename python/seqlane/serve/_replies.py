@@ -1,11 +1,10 @@
 """The replies of one connection: a task for each runs its generator, and sends what it yields."""
 
 import asyncio
-import os
 from contextvars import copy_context
 from types import AsyncGeneratorType
 
-from .._core import Chunk, Sender
+from .._core import Affinity, Chunk, Sender
 from .._errors import ErrorFactory, StreamError, exception_for
 from .._values import ChunkError, Failure, OpenParams
 from ._failure import exit_fork, failure_to_send
@@ -25,7 +24,7 @@ class Replies:
         self._errors = errors
         self._loop = asyncio.get_running_loop()
         self._context = copy_context()
-        self._process = os.getpid()
+        self._affinity = Affinity()
         self._tasks: dict[Sender, asyncio.Task[None]] = {}
         self._waiting_for_credit: dict[Sender, asyncio.Future[None]] = {}
 
@@ -82,7 +81,7 @@ class Replies:
                 await generator.aclose()
                 raise
         except BaseException as error:
-            if os.getpid() != self._process:
+            if self._affinity.is_inherited:
                 exit_fork(error, self._errors.redactor)
             failure = failure_to_send(error, self._errors)
             if isinstance(error, SystemExit | KeyboardInterrupt):
@@ -90,7 +89,7 @@ class Replies:
                     task.add_done_callback(asyncio.Task.exception)  # Or asyncio logs it.
                 raise
         finally:
-            if os.getpid() != self._process:
+            if self._affinity.is_inherited:
                 exit_fork(None, self._errors.redactor)
             self._tasks.pop(sender, None)
             if not sender.ended:
@@ -114,7 +113,7 @@ class Replies:
             await released
         elif sender.ended:  # The generator caught its cancellation and went on.
             raise asyncio.CancelledError
-        elif os.getpid() != self._process:
+        elif self._affinity.is_inherited:
             exit_fork(
                 RuntimeError("a forked process cannot yield to the host"), self._errors.redactor
             )

@@ -41,7 +41,8 @@ class Server:
                 "use `@contextlib.asynccontextmanager`"
             )
         plugin_id = os.environ.get(PLUGIN_NAME_VARIABLE) or name
-        self._service = Service(name, version, plugin_id, limits, lifespan or nullcontext)
+        # For seqlane's own use: what a session serves, over any transport.
+        self.service = Service(name, version, plugin_id, limits, lifespan or nullcontext)
 
     def provider(self, name: str, **fields: Any) -> Callable[[_H], _H]:
         """Serve `plugin/<id>/<name>` with an async generator that yields `str` or `Chunk`.
@@ -51,14 +52,14 @@ class Server:
         """
         check_not_blank("name", name)
         fields.setdefault("model", name.rpartition("/")[2])
-        descriptor = Descriptor(ref=plugin_ref(self._service.plugin_id, name), **fields)
+        descriptor = Descriptor(ref=plugin_ref(self.service.plugin_id, name), **fields)
 
         def register(handler: _H) -> _H:
             if not callable(handler) or inspect.iscoroutinefunction(handler):
                 raise TypeError(f"provider {name!r} must be an async generator: use `yield`")
-            if descriptor.ref in self._service.providers:
+            if descriptor.ref in self.service.providers:
                 raise ValueError(f"provider {name!r} is already registered")
-            self._service.providers[descriptor.ref] = (descriptor, handler)
+            self.service.providers[descriptor.ref] = (descriptor, handler)
             return handler
 
         return register
@@ -69,13 +70,7 @@ class Server:
         From here on, `print` goes to stderr. The process ends soon after this returns.
         `loop_factory` makes the event loop, as `uvloop.new_event_loop` does.
         """
-        run_process(self._service, loop_factory)
-
-
-def service_of(server: Server) -> Service:
-    """For running a server's sessions over a transport other than stdio."""
-    check_type("server", server, Server)
-    return server._service  # noqa: SLF001
+        run_process(self.service, loop_factory)
 
 
 def _gives_context_manager(lifespan: object) -> bool:

@@ -76,7 +76,7 @@ class Session:
             self.stop()
         elif self._takes_opens:
             self._takes_opens = False
-            if self._handshake.host is not None:
+            if self._handshake.is_offered:
                 self._writer.answer(protocol.notification(LEAVING, {}))
                 self._writer.flush()
             self._draining = asyncio.create_task(self._finish_streams())

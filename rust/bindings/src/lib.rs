@@ -5,6 +5,7 @@
 use pyo3::prelude::*;
 
 mod asyncio;
+mod callbacks;
 mod host;
 mod http;
 mod nats;
@@ -31,6 +32,8 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     values::add_to(module)?;
     module.add_class::<asyncio::Scheduler>()?;
     module.add_class::<host::NativeConnection>()?;
+    module.add_class::<asyncio::process::Affinity>()?;
+    module.add("CALLBACKS", callbacks::describe(module.py())?)?;
     module.add("MAX_ERROR_CHARS", seqlane_core::MAX_ERROR_CHARS)?;
     module.add("MAX_INT", seqlane_core::MAX_INT)?;
     module.add("VERSION", env!("CARGO_PKG_VERSION"))

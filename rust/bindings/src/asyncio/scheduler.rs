@@ -20,6 +20,7 @@ use seqlane_core::{LoopId, LoopTime, Time, tick_interval};
 
 use super::alarm::Alarm;
 use crate::asyncio::time::{now_nanos, seconds};
+use crate::callbacks;
 
 const TURN_NANOS: u64 = 1_000_000;
 /// With less, switching between tasks would cost a noticeable part of each slice.
@@ -318,8 +319,8 @@ impl Scheduler {
         // Set first, so that the clock stands still if a tick takes long, and cannot stop.
         let mut result = Self::set_timer(slf);
         for timed in due {
-            let ticked = timed.call_method1(py, intern!(py, "tick"), (slf, now.as_secs_f64()));
-            result = result.and(ticked.map(drop).or_else(|error| this.report(py, error)));
+            let ticked = callbacks::timed::tick(timed.bind(py), slf, now.as_secs_f64());
+            result = result.and(ticked.or_else(|error| this.report(py, error)));
         }
         result
     }

@@ -1,22 +1,28 @@
-//! The native half of a `Connection`: runs the core's over a Python transport.
+//! The native half of a `Connection`. It runs the core's connection over a Python transport.
+
+use std::sync::OnceLock;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
-use seqlane_core::host::{Connection, Event, Extensions, Progress, RequestKey, Stage, Transmit};
+use seqlane_core::host::{
+    Connection, ConnectionEvent, RequestKey, Stage, Transmit, TransportProgress,
+};
+use seqlane_core::wire::Extensions;
 use seqlane_core::{Interruption, Key, LoopTime, Router};
 
 use crate::asyncio::time::{now, seconds};
 use crate::asyncio::{Job, Scheduler};
+use crate::callbacks;
 use crate::router::State;
 use crate::router::{NativeTable, Registration};
 use crate::stream::{Mode, Read};
 use crate::values::{self, JsonWriter};
 
-/// What is encoded in one go, so that a queue of large requests does not hold up the loop.
+/// The most that is encoded in one go, so that a queue of large requests does not hold up the loop.
 const BURST_BYTES: usize = 1 << 20;
 
-/// Its Python subclass has a method for each of the core's events: see [`Self::pass_on`].
+/// The host's end of one connection. Its Python subclass implements [`callbacks::connection`].
 #[pyclass(frozen, subclass, weakref, module = "seqlane._core")]
 pub struct NativeConnection {
     #[pyo3(get)]
@@ -25,11 +31,12 @@ pub struct NativeConnection {
     transport: Py<PyAny>,
     #[pyo3(get)]
     pub scheduler: Py<Scheduler>,
-    process: u32,
+    /// Is called with `>` and the bytes that are sent, and with `<` and those that are received.
+    tracer: OnceLock<Py<PyAny>>,
 }
 
 /// An open that may be sent, with what is needed to encode it outside the lock.
-struct Open {
+struct DueOpen {
     key: Key,
     call_id: u64,
     stream_id: String,
@@ -57,7 +64,7 @@ impl State {
         py: Python<'_>,
         writer: &mut JsonWriter,
         time: LoopTime,
-    ) -> Option<Open> {
+    ) -> Option<DueOpen> {
         let (connection, router) = self.parts();
         let (key, call_id, credit) = loop {
             match connection.poll_transmit(router, time)? {
@@ -68,29 +75,31 @@ impl State {
         let with_metadata = connection.extensions().is_some_and(|peer| peer.metadata);
         let stream_id = router.stream(key)?.id().to_owned();
         let call = self.entries.get(&key)?.call.as_ref()?.clone_ref(py);
-        Some(Open { key, call_id, stream_id, credit, with_metadata, call })
+        Some(DueOpen { key, call_id, stream_id, credit, with_metadata, call })
     }
 }
 
 impl NativeConnection {
-    pub fn pass_on(slf: &Bound<'_, Self>, event: Event) -> PyResult<()> {
+    /// Tells the Python half, or the transport, of one of the core's events.
+    pub fn pass_on(slf: &Bound<'_, Self>, event: ConnectionEvent) -> PyResult<()> {
+        use ConnectionEvent::*;
+        use callbacks::connection;
         let (py, transport) = (slf.py(), slf.get().transport.bind(slf.py()));
-        let called = match event {
-            Event::Settled(request, Ok(result)) => {
-                slf.call_method1("_answered", (request, PyBytes::new(py, &result)))
+        match event {
+            Settled(key, Ok(result)) => {
+                connection::call_answered(slf, key, PyBytes::new(py, &result))
             }
-            Event::Settled(request, Err(failure)) => {
-                slf.call_method1("_failed", (request, values::failure_to_python(py, &failure)?))
+            Settled(key, Err(failure)) => {
+                connection::call_failed(slf, key, values::failure_to_python(py, &failure)?)
             }
-            Event::Changed => slf.call_method0("_changed"),
-            Event::Drained => slf.call_method0("_emptied"),
-            Event::Noise(line) => slf.call_method1("_printed", (PyBytes::new(py, &line),)),
-            Event::Suspect(hint) => slf.call_method1("_suspect", (hint,)),
-            Event::Failed(fault) => transport.call_method1("abort", (fault,)),
-            Event::KeepBufferLarge(keep) => transport.call_method1("keep_buffer_large", (keep,)),
-            Event::Stream(_) => return Ok(()),
-        };
-        called.map(drop)
+            Changed => connection::stage_changed(slf),
+            Drained => connection::streams_finished(slf),
+            Noise(line) => connection::noise_received(slf, PyBytes::new(py, &line)),
+            Suspect(hint) => connection::typo_found(slf, hint),
+            Failed(fault) => callbacks::transport::abort(transport, &fault),
+            KeepBufferLarge(keep) => callbacks::transport::keep_buffer_large(transport, keep),
+            Stream(_) => Ok(()),
+        }
     }
 
     /// Writes after the readers that are ready now, so that their opens share the write.
@@ -105,11 +114,11 @@ impl NativeConnection {
         let owner = this.scheduler.get().id;
         // What is waiting may be the very answer that a deadline is about.
         if this.inspect(|c, router| c.may_expire(time) || router.may_expire(owner, time)) {
-            transport.call_method0("catch_up")?;
+            callbacks::transport::catch_up(transport)?;
         }
-        let progress = Progress {
-            consumed: transport.getattr("consumed")?.extract()?,
-            is_blocked: !this.has_room(py)? && transport.getattr("in_reach")?.is_truthy()?,
+        let progress = TransportProgress {
+            consumed: callbacks::transport::consumed(transport)?,
+            is_blocked: !this.has_room(py)? && callbacks::transport::in_reach(transport)?,
         };
         this.update(py, |connection, router| connection.on_timeout(progress, router, time))?;
         Self::_flush(slf)
@@ -132,8 +141,14 @@ impl NativeConnection {
         })
     }
 
+    fn trace(&self, direction: &str, data: &Bound<'_, PyBytes>) -> PyResult<()> {
+        self.tracer
+            .get()
+            .map_or(Ok(()), |tracer| tracer.call1(data.py(), (direction, data)).map(drop))
+    }
+
     fn has_room(&self, py: Python<'_>) -> PyResult<bool> {
-        Ok(!self.transport.bind(py).getattr(intern!(py, "unsent"))?.is_truthy()?)
+        Ok(callbacks::transport::unsent(self.transport.bind(py))? == 0)
     }
 
     /// Encodes what may be sent. Each request is encoded outside the lock, as it may run Python.
@@ -142,7 +157,7 @@ impl NativeConnection {
         JsonWriter::run(py, |writer| {
             while writer.len() < BURST_BYTES {
                 let Some(open) = table.lock().next_open(py, writer, time) else { break };
-                let Open { key, call_id, stream_id, credit, with_metadata, call } = open;
+                let DueOpen { key, call_id, stream_id, credit, with_metadata, call } = open;
                 let ids = (call_id, &*stream_id);
                 let is_sent = writer.attempt(
                     |writer| values::write_open(writer, call.bind(py), ids, with_metadata, credit),
@@ -176,16 +191,12 @@ impl NativeConnection {
             Connection::new(write_timeout, limits.getattr("read_ahead_bytes")?.extract()?);
         table.get().lock().connection = Some(connection.into());
         let scheduler = Scheduler::running(table.py())?.unbind();
-        Ok(Self {
-            table: table.unbind(),
-            transport,
-            scheduler,
-            process: crate::asyncio::process::id(),
-        })
+        Ok(Self { table: table.unbind(), transport, scheduler, tracer: OnceLock::new() })
     }
 
     /// Lets the table tell this object of events, until the connection is gone.
-    fn _attach(slf: &Bound<'_, Self>) {
+    fn _attach(slf: &Bound<'_, Self>, tracer: Option<Py<PyAny>>) {
+        drop(tracer.map(|tracer| slf.get().tracer.set(tracer)));
         slf.get().table.get().lock().owner.get_or_insert_with(|| slf.clone().unbind());
     }
 
@@ -206,11 +217,6 @@ impl NativeConnection {
         self.inspect(|connection, router| connection.load(router))
     }
 
-    /// A forked process may run its copy of the loop.
-    fn is_on_own_loop(&self, py: Python<'_>) -> PyResult<bool> {
-        Ok(self.scheduler.get().is_running(py)? && self.process == crate::asyncio::process::id())
-    }
-
     fn fail_if_silent_for(&self, timeout: f64) {
         self.inspect(|connection, _| connection.fail_if_silent_for(seconds(timeout)));
     }
@@ -223,18 +229,15 @@ impl NativeConnection {
         })
     }
 
-    /// The peer has said that it will finish its streams and turn new opens away.
-    fn let_peer_leave(&self, py: Python<'_>) -> PyResult<()> {
-        self.update(py, |connection, router| connection.let_peer_leave(router, now()))
-    }
-
     /// The owner is about to end the transport itself, so the loss logs no warning.
     fn expect_loss(&self, py: Python<'_>) -> PyResult<bool> {
         self.update(py, |connection, _| connection.enter(Stage::Closing))
     }
 
     /// Takes the peer's bytes, and runs the readers that they wake.
-    fn received(&self, py: Python<'_>, data: &[u8]) -> PyResult<()> {
+    fn received(&self, data: &Bound<'_, PyBytes>) -> PyResult<()> {
+        self.trace("<", data)?;
+        let (py, data) = (data.py(), data.as_bytes());
         Scheduler::run_woken_by(self.scheduler.bind(py), || {
             self.update(py, |connection, router| connection.receive(Some(data), router, now()))
         })
@@ -246,14 +249,7 @@ impl NativeConnection {
 
     /// Ends the handshake, with the `Extensions` of a peer that has any.
     fn _start(&self, py: Python<'_>, peer: Option<&Bound<'_, PyAny>>) -> PyResult<()> {
-        let extensions = peer.map(|peer| {
-            PyResult::Ok(Extensions {
-                credit: peer.getattr("credit")?.extract()?,
-                metadata: peer.getattr("metadata")?.extract()?,
-                max_frame_bytes: peer.getattr("max_frame_bytes")?.extract()?,
-            })
-        });
-        let extensions = extensions.transpose()?;
+        let extensions = peer.map(extensions_from_python).transpose()?;
         self.update(py, |connection, _| connection.start(extensions))
     }
 
@@ -264,7 +260,7 @@ impl NativeConnection {
         listener: Option<Py<PyAny>>,
     ) -> PyResult<Read> {
         let (py, this) = (slf.py(), slf.get());
-        let stream_id = call.getattr(intern!(py, "stream_id"))?.extract()?;
+        let stream_id = callbacks::call::stream_id(call)?;
         let scheduler = this.scheduler.bind(py);
         let registration = Registration { scheduler, stream_id, call: Some(call), listener };
         let (stream, is_alone) =
@@ -286,11 +282,14 @@ impl NativeConnection {
         call: &Bound<'_, PyAny>,
         on_answer: &Bound<'_, PyAny>,
     ) -> PyResult<bool> {
-        self.table.get().update(call.py(), |state| {
+        let (py, table) = (call.py(), self.table.get());
+        let time = self.scheduler.get().clock(py)?;
+        table.update(py, |state| {
             let Some(key) = state.router.key_of(stream_id.as_bytes()) else { return false };
             let entry = state.entries.get_mut(&key).filter(|entry| entry.call.is_none());
             let is_free = entry.map(|e| e.on_answer = Some(on_answer.clone().unbind())).is_some();
             if is_free {
+                state.router.await_answer(key, table.open_timeout, time);
                 state.queue_open(key, call);
             }
             is_free
@@ -333,7 +332,7 @@ impl NativeConnection {
     fn _lose(&self, cause: &Bound<'_, PyString>, detail: &Bound<'_, PyString>) -> PyResult<()> {
         let (py, cause) = (cause.py(), values::string(cause)?);
         let why = Interruption::Disconnected(values::string(detail)?.into());
-        let consumed = self.transport.getattr(py, "consumed")?.extract(py)?;
+        let consumed = callbacks::transport::consumed(self.transport.bind(py))?;
         self.scheduler.get().unwatch(self.table.bind(py));
         self.update(py, |connection, router| connection.lose(&cause, why, consumed, router, now()))
     }
@@ -347,7 +346,8 @@ impl NativeConnection {
             this.inspect(|connection, _| connection.set_room(has_room));
             let frames = this.encode(py, time)?;
             if !frames.as_bytes().is_empty() {
-                this.transport.call_method1(py, intern!(py, "send"), (frames,))?;
+                this.trace(">", &frames)?;
+                callbacks::transport::send(this.transport.bind(py), frames)?;
             }
             PyResult::Ok((time, this.has_room(py)?))
         };
@@ -365,6 +365,18 @@ impl NativeConnection {
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         visit.call(&self.table)?;
         visit.call(&self.transport)?;
+        visit.call(self.tracer.get())?;
         visit.call(&self.scheduler)
     }
+}
+
+/// The core's form of a Python `Extensions`.
+pub fn extensions_from_python(peer: &Bound<'_, PyAny>) -> PyResult<Extensions> {
+    let has = |name| peer.getattr(name)?.extract();
+    Ok(Extensions {
+        credit: has("credit")?,
+        metadata: has("metadata")?,
+        packed: has("packed")?,
+        max_frame_bytes: peer.getattr("max_frame_bytes")?.extract()?,
+    })
 }

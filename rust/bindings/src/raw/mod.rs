@@ -5,7 +5,6 @@ mod descriptor;
 pub mod send;
 pub mod slots;
 mod strings;
-pub mod untracked;
 
 pub use descriptor::duplicate;
 pub use strings::{exact_str, long_str};

@@ -5,18 +5,20 @@
 //! Python object is dropped under it. Creating a `str` or `bytes` is safe.
 
 use std::mem;
+use std::sync::{Mutex, PoisonError};
 
 use foldhash::HashMap;
 use pyo3::prelude::*;
-use pyo3::types::PyString;
-use pyo3::{PyTraverseError, PyVisit, intern};
-use seqlane_core::host::{self, Connection, Stage};
+use pyo3::types::{PyCFunction, PyString};
+use pyo3::{PyTraverseError, PyVisit};
+use seqlane_core::host::{Connection, ConnectionEvent, Stage};
 use seqlane_core::store::ReplyLogs;
 use seqlane_core::wire::FrameReader;
 use seqlane_core::{Event, Key, Router, SenderState};
 
 use crate::asyncio::Waiter;
 use crate::asyncio::time::now;
+use crate::callbacks;
 use crate::host::NativeConnection;
 use crate::store::Sink;
 use crate::stream::StreamSnapshot;
@@ -37,6 +39,7 @@ pub struct Entry {
     pub is_orphan: bool,
 }
 
+/// All that a table holds.
 pub struct State {
     pub router: Router,
     /// For `Router.feed`. A connection has its own.
@@ -51,16 +54,18 @@ pub struct State {
     pub will_flush: bool,
 }
 
+/// Something to do once the lock has been released.
 pub enum Effect {
     Wake(Py<Waiter>),
     Copy(Py<Sink>),
-    /// A call for the loop of this waiter.
+    /// News for a listener, on the loop of this waiter.
     Tell(Py<Waiter>, Py<PyAny>, Box<News>),
     Release(Py<PyAny>),
-    Owner(Py<NativeConnection>, Box<host::Event>),
+    Owner(Py<NativeConnection>, Box<ConnectionEvent>),
     Flush(Py<NativeConnection>),
 }
 
+/// What a stream's listener is told.
 pub enum News {
     Started,
     Granted(u64),
@@ -94,7 +99,7 @@ impl State {
             self.connection.as_mut().and_then(|c| c.poll_event(&mut self.router))
         {
             match (event, &self.owner) {
-                (host::Event::Stream(event), _) => self.stream_event(py, event, &mut effects),
+                (ConnectionEvent::Stream(event), _) => self.stream_event(py, event, &mut effects),
                 (event, Some(owner)) => {
                     effects.push(Effect::Owner(owner.clone_ref(py), event.into()))
                 }
@@ -159,12 +164,12 @@ impl State {
         if let (Some(entry), Some(stream)) = (self.entries.get_mut(&key), self.router.stream(key))
             && let Some(listener) = entry.listener.take()
         {
-            let mut report = StreamSnapshot::new(entry.id.clone_ref(py), stream);
-            report.needs_cancel = sender == SenderState::Running;
+            let mut snapshot = StreamSnapshot::new(entry.id.clone_ref(py), stream);
+            snapshot.needs_cancel = sender == SenderState::Running;
             out.push(Effect::Tell(
                 entry.waiter.clone_ref(py),
                 listener,
-                News::Finished(report).into(),
+                News::Finished(snapshot).into(),
             ));
         }
         self.open_settled(py, key, out);
@@ -207,23 +212,28 @@ impl Effect {
     }
 }
 
-/// Calls `listener` on the stream's loop: now, if that is the running one.
+/// Tells `listener` on the stream's loop: now, if that is the running one.
 fn tell(waiter: &Waiter, listener: &Bound<'_, PyAny>, news: News) -> PyResult<()> {
     let (py, scheduler) = (listener.py(), waiter.scheduler.get());
-    let (function, argument) = match news {
-        News::Started => (listener.getattr(intern!(py, "started"))?, py.None()),
-        News::Granted(limit) => (
-            listener.getattr(intern!(py, "granted"))?,
-            limit.into_pyobject(py)?.into_any().unbind(),
-        ),
-        News::Answered(report) => (listener.clone(), Py::new(py, report)?.into_any()),
-        News::Finished(report) => {
-            (listener.getattr(intern!(py, "finished"))?, Py::new(py, report)?.into_any())
-        }
-    };
     if scheduler.is_running(py)? {
-        return function.call1((argument,)).map(drop).or_else(|error| scheduler.report(py, error));
+        return news.deliver(listener).or_else(|error| scheduler.report(py, error));
     }
+    let (news, listener) = (Mutex::new(Some(news)), listener.clone().unbind());
+    let deliver = PyCFunction::new_closure(py, None, None, move |arguments, _| {
+        let news = news.lock().unwrap_or_else(PoisonError::into_inner).take();
+        news.map_or(Ok(()), |news| news.deliver(listener.bind(arguments.py())))
+    })?;
     // If the loop is closed, nobody is left to tell.
-    scheduler.post(py, (function, argument)).map(drop)
+    scheduler.post(py, (deliver,)).map(drop)
+}
+
+impl News {
+    fn deliver(self, listener: &Bound<'_, PyAny>) -> PyResult<()> {
+        match self {
+            Self::Started => callbacks::listener::started(listener),
+            Self::Granted(limit) => callbacks::listener::granted(listener, limit),
+            Self::Answered(snapshot) => listener.call1((snapshot,)).map(drop),
+            Self::Finished(snapshot) => callbacks::listener::finished(listener, snapshot),
+        }
+    }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyString, PyTuple};
-use pyo3::{PyTraverseError, PyVisit, intern};
+use pyo3::{PyTraverseError, PyVisit};
 use seqlane_core::wire::Other;
 use seqlane_core::{End, IdChoice, Interruption, Key, Limits, OpenError, Router, Timing};
 
@@ -17,14 +17,14 @@ use crate::asyncio::Scheduler;
 use crate::asyncio::time::{now, seconds};
 use crate::host::NativeConnection;
 use crate::stream::NativeStream;
-use crate::values;
+use crate::{callbacks, values};
 
-/// Its Python subclass gives `stream_class`, `error_for`, `open_error_for` and `refusal`.
+/// The streams of one connection. Its Python subclass implements [`callbacks::table`].
 #[pyclass(frozen, subclass, weakref, module = "seqlane._core")]
 pub struct NativeTable {
     state: Mutex<State>,
     keys: AtomicU64,
-    open_timeout: Duration,
+    pub open_timeout: Duration,
 }
 
 /// A new stream, as its opener describes it.
@@ -76,16 +76,15 @@ impl NativeTable {
         let mut timing = Timing { owner, now: scheduler.get().clock(py)?, ..Timing::default() };
         let (mut id, mut provider_ref) = (wanted.map(IdChoice::Exact), None);
         if let Some(call) = call {
-            let first_chunk = call.getattr(intern!(py, "first_chunk_timeout"))?;
-            timing.first_chunk = first_chunk.extract::<Option<f64>>()?.map(seconds);
-            timing.spent = seconds(call.getattr(intern!(py, "spent"))?.extract()?);
+            timing.first_chunk = callbacks::call::first_chunk_timeout(call)?.map(seconds);
+            timing.spent = seconds(callbacks::call::spent(call)?);
             timing.answer = Some(this.open_timeout);
-            (id, provider_ref) = (None, Some(call.getattr(intern!(py, "ref"))?));
+            (id, provider_ref) = (None, Some(callbacks::call::r#ref(call)?));
         }
         let id = id
             .unwrap_or_else(|| IdChoice::Fresh { wanted, process: crate::asyncio::process::id() });
         let key = this.keys.fetch_add(1, Relaxed);
-        let class = slf.getattr(intern!(py, "stream_class"))?;
+        let class = callbacks::table::stream_class(slf)?;
         let stream =
             class.call1((slf, key, scheduler, provider_ref))?.cast_into::<NativeStream>()?;
         let added = this.update(py, |state| {
@@ -119,7 +118,7 @@ impl NativeTable {
             OpenError::Duplicate => "is already open",
             OpenError::Unended => "never got its end, and may still send chunks; use a new id",
             OpenError::Refused(why) => {
-                let refusal = slf.call_method1("refusal", (why.reason(), why.to_string(), id));
+                let refusal = callbacks::table::refusal(slf, why.reason(), &why.to_string(), id);
                 return refusal.map_or_else(|error| error, PyErr::from_value);
             }
         };

@@ -11,9 +11,10 @@ use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use seqlane_core::serve::{self, Agreed, Ticket};
+use seqlane_core::serve::{self, Ticket};
 
 use crate::asyncio::time::now;
+use crate::host::extensions_from_python;
 use crate::raw::duplicate;
 
 /// The longest that a frame waits for a blocked loop.
@@ -52,14 +53,8 @@ impl Outbox {
 
     /// Takes the `Extensions` of a host that has any.
     fn agree(&self, host: &Bound<'_, PyAny>) -> PyResult<()> {
-        let agreed = Agreed {
-            max_frame_bytes: host.getattr("max_frame_bytes")?.extract()?,
-            errors: host.getattr("errors")?.extract()?,
-            credit: host.getattr("credit")?.extract()?,
-            events: host.getattr("events")?.extract()?,
-            packed: host.getattr("packed")?.extract()?,
-        };
-        self.lock().core.agree(agreed);
+        let host = extensions_from_python(host)?;
+        self.lock().core.agree(host);
         Ok(())
     }
 

@@ -47,7 +47,7 @@ impl Sender {
         seq_base: u64,
         credit: Option<u64>,
     ) -> PyResult<Self> {
-        let credit = credit.filter(|_| outbox.get().lock().core.host().credit);
+        let credit = credit.filter(|_| outbox.get().lock().core.has_extensions());
         let core = serve::Sender::new(&values::wtf8(stream_id)?, seq_base, credit);
         let stream_id = stream_id.clone().unbind();
         Ok(Self { core, outbox, stream_id, ended: false, process: crate::asyncio::process::id() })
@@ -67,7 +67,7 @@ impl Sender {
         let core::Chunk { kind, text, extras } = chunk.get().to_core(py)?;
         match extras.as_deref() {
             _ if matches!(kind, Kind::Error | Kind::Unknown) => Ok(Self::NOT_SENT),
-            _ if kind == Kind::Event && !self.outbox.get().lock().core.host().events => {
+            _ if kind == Kind::Event && !self.outbox.get().lock().core.has_extensions() => {
                 Ok(Self::NOT_SENT)
             }
             extras if extras.is_none() || !kind.has_running_text() => {

@@ -65,7 +65,7 @@ impl ReplyLogs {
     /// The exception for a reply or a chunk that the shelf cannot take.
     pub fn refusal(&self, py: Python<'_>, why: &Interruption) -> PyErr {
         let (reason, detail) = explained(why);
-        let error = self.table.bind(py).call_method1("refusal", (reason, detail, py.None()));
+        let error = crate::callbacks::table::refusal(self.table.bind(py), reason, &detail, None);
         error.map_or_else(|error| error, PyErr::from_value)
     }
 

@@ -18,7 +18,7 @@ use super::take;
 use crate::asyncio::time::now;
 use crate::asyncio::{Scheduler, Turn, Waiter};
 use crate::router::NativeTable;
-use crate::values;
+use crate::{callbacks, values};
 
 #[pyclass(frozen, subclass, weakref, module = "seqlane._core")]
 pub struct NativeStream {
@@ -77,7 +77,7 @@ impl NativeStream {
             let known = self.raised().as_ref().and_then(|raised| raised.bind(py).upgrade());
             let error = match known {
                 Some(error) => error.call_method1("with_traceback", (py.None(),))?,
-                None => self.table.bind(py).call_method1("error_for", (self._snapshot(py)?,))?,
+                None => callbacks::table::error_for(self.table.bind(py), self._snapshot(py)?)?,
             };
             let raised = PyWeakrefReference::new(&error)?.unbind();
             let replaced = self.raised().replace(raised);
@@ -91,7 +91,8 @@ impl NativeStream {
     pub fn failure_to_start(&self, py: Python<'_>, is_open: bool) -> PyErr {
         let error = match is_open {
             true => Python::attach(|py| {
-                self.table.call_method1(py, "open_error_for", (self._snapshot(py)?,))
+                callbacks::table::open_error_for(self.table.bind(py), self._snapshot(py)?)
+                    .map(Bound::unbind)
             }),
             false => self.error(py).map(|error| error.map_or_else(|| py.None(), Bound::unbind)),
         };
@@ -211,7 +212,7 @@ impl NativeStream {
     }
 
     /// For `__del__`. The collector can run anywhere, so the cancel is only scheduled.
-    fn _abandon(&self, py: Python<'_>) -> PyResult<()> {
+    fn __abandon__(&self, py: Python<'_>) -> PyResult<()> {
         let is_unfinished = {
             let mut state = self.table().lock();
             state.entries.get_mut(&self.key).map(|entry| entry.is_orphan = true).is_some()

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, PoisonError};
 
-use pyo3::exceptions::PyStopIteration;
+use pyo3::exceptions::{PyRecursionError, PyStopIteration};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use pyo3::{PyTraverseError, PyVisit, intern};
@@ -14,11 +14,16 @@ use crate::SlimResult;
 use crate::asyncio::thrown::exception;
 use crate::raw::send::{Coroutine, Step, resume};
 
+/// Running or dropping nested `Opening`s recurses in native code, where Python sets no limit.
+const MAX_DEPTH: u8 = 32;
+
 /// An open that has not run yet. Use it in `async with`, await it, or pass it to `create_task`.
 #[pyclass(frozen, weakref, module = "seqlane")]
 pub struct Opening {
     /// Gives the stream.
     coroutine: Py<PyAny>,
+    /// How many other `Opening`s are directly inside it.
+    depth: u8,
     is_entered: AtomicBool,
     /// Kept only for `async with`, as dropping a stream is to cancel it.
     stream: Mutex<Option<Py<NativeStream>>>,
@@ -49,8 +54,13 @@ impl Opening {
 #[pymethods]
 impl Opening {
     #[new]
-    fn new(open: Py<PyAny>) -> Self {
-        Self { coroutine: open, is_entered: false.into(), stream: Mutex::default() }
+    fn new(open: Bound<'_, PyAny>) -> PyResult<Self> {
+        let depth = open.cast::<Self>().map_or(0, |inner| inner.get().depth + 1);
+        if depth > MAX_DEPTH {
+            return Err(PyRecursionError::new_err("Openings are nested too deeply"));
+        }
+        let (is_entered, stream) = Default::default();
+        Ok(Self { coroutine: open.unbind(), depth, is_entered, stream })
     }
 
     fn __await__(slf: Py<Self>) -> Py<Self> {

@@ -3,6 +3,7 @@
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyString, PyTuple};
+use pyo3::{PyTraverseError, PyVisit};
 use seqlane_core::{self as core, Kind};
 
 use super::checks::{int, wrong_type};
@@ -11,7 +12,6 @@ use super::classes::classes;
 use super::{convert, string, wtf8};
 use crate::SlimResult;
 use crate::raw::exact_str;
-use crate::raw::untracked::{Untracked, instantiate};
 
 /// One piece of a reply. Immutable, comparable, and usable in `match`.
 #[pyclass(frozen, module = "seqlane")]
@@ -31,17 +31,6 @@ struct Extras {
     usage: Option<Py<PyAny>>,
     error: Option<Py<PyAny>>,
     raw: String,
-}
-
-impl Untracked for Chunk {
-    #[inline]
-    fn release(self, py: Python<'_>) {
-        self.text.drop_ref(py);
-        if let Some(extras) = self.extras {
-            let objects = [extras.tool_call, extras.usage, extras.error];
-            objects.into_iter().flatten().for_each(|object| object.drop_ref(py));
-        }
-    }
 }
 
 const FIELDS: [&str; 9] =
@@ -70,7 +59,7 @@ impl<'py> Popped<'py> {
             (None, None) => None,
             (name, extras) => Some(Extras::from_core(py, name.unwrap_or_default(), extras)?),
         };
-        instantiate(py, Chunk { kind: self.kind, text, extras })
+        Ok(Py::new(py, Chunk { kind: self.kind, text, extras })?.into_any())
     }
 }
 
@@ -268,6 +257,13 @@ impl Chunk {
             }
         }
         Ok(repr + ")")
+    }
+
+    /// A subclass of `str` or of a dataclass can refer back to the chunk that holds it.
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        let mut extras = self.extras.iter().flat_map(|e| [&e.tool_call, &e.usage, &e.error]);
+        visit.call(&self.text)?;
+        extras.try_for_each(|object| visit.call(object))
     }
 
     /// Lets `pickle` and `copy` rebuild a chunk by keyword.

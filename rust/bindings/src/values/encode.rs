@@ -16,6 +16,7 @@ use super::class::{Class, ClassField, FieldDefault};
 use super::classes::classes;
 use super::dump::{JsonWriter, not_json, refuse};
 use super::{MAX_DEPTH, wtf8};
+use crate::callbacks;
 
 /// The most names that [`layout_needs`] returns. They are only for an error message.
 const MAX_NEEDS: usize = 8;
@@ -51,11 +52,11 @@ pub fn write_open(
         writer.raw(part);
     }
     writer.text(stream_id);
-    member(writer, "providerRef", &call.getattr(intern!(py, "ref"))?)?;
-    member_if_true(writer, "model", &call.getattr(intern!(py, "model"))?)?;
-    member_if_true(writer, "effort", &call.getattr(intern!(py, "effort"))?)?;
+    member(writer, "providerRef", &callbacks::call::r#ref(call)?)?;
+    member_if_true(writer, "model", &callbacks::call::model(call)?)?;
+    member_if_true(writer, "effort", &callbacks::call::effort(call)?)?;
     writer.key("request");
-    let (class, request) = (&classes(py)?.request, call.getattr(intern!(py, "request"))?);
+    let (class, request) = (&classes(py)?.request, callbacks::call::request(call)?);
     match with_metadata {
         true => fields::<true>(writer, class, &request)?,
         false => fields::<false>(writer, class, &request)?,

@@ -22,8 +22,6 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
 use seqlane_core::repair;
 
-use crate::raw::untracked::untrack;
-
 pub use checks::{check_not_blank, int};
 pub use chunk::{Chunk, Popped};
 pub use convert::{reply_to_python, usage_from_python, usage_to_python};
@@ -36,7 +34,6 @@ const MAX_DEPTH: usize = 512;
 
 pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Chunk>()?;
-    untrack::<Chunk>(module.py())?;
     module.add_class::<schema::Rule>()?;
     module.add_class::<schema::Schema>()?;
     module.add_class::<words::WordFinder>()?;

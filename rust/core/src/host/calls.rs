@@ -33,7 +33,7 @@ pub(super) enum CallState {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Call {
+pub(super) struct PendingCall {
     pub method: Cow<'static, str>,
     /// JSON text. An open has none here, as it is encoded only when it can be sent.
     pub params: Vec<u8>,
@@ -49,7 +49,7 @@ pub(super) struct Call {
     retry_at: Option<LoopTime>,
 }
 
-impl Call {
+impl PendingCall {
     pub fn new(method: Cow<'static, str>, params: Vec<u8>, timeout: Option<Duration>) -> Self {
         Self { method, params, timeout, ..Self::default() }
     }
@@ -60,26 +60,26 @@ impl Call {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Calls {
+pub(super) struct PendingCalls {
     pub lanes: Lanes,
     pub busy_answers: u64,
     pub cancels: usize,
-    calls: HashMap<CallKey, Call>,
+    calls: HashMap<CallKey, PendingCall>,
     by_id: HashMap<u64, CallKey>,
     last_id: u64,
     expiries: BTreeSet<(LoopTime, CallKey)>,
-    /// Calls that were turned away and have not been told the time since.
+    /// PendingCalls that were turned away and have not been told the time since.
     turned_away: Vec<CallKey>,
     retries: BTreeSet<(LoopTime, CallKey)>,
     /// Sent calls that hold no slot any more, and whose answer may never come.
     slotless: VecDeque<CallKey>,
 }
 
-impl Calls {
-    pub fn start(&mut self, key: CallKey, call: Call) {
+impl PendingCalls {
+    pub fn start(&mut self, key: CallKey, call: PendingCall) {
         self.remove(key);
         self.cancels += usize::from(matches!(key, CallKey::Cancel(_)));
-        self.calls.insert(key, Call { busy_before: self.busy_answers, ..call });
+        self.calls.insert(key, PendingCall { busy_before: self.busy_answers, ..call });
         self.lanes.enqueue(key);
     }
 
@@ -113,12 +113,12 @@ impl Calls {
     }
 
     /// The sent call that has this id, which is JSON text.
-    pub fn find(&self, id: &[u8]) -> Option<(CallKey, &Call)> {
+    pub fn find(&self, id: &[u8]) -> Option<(CallKey, &PendingCall)> {
         let key = *self.by_id.get(&str::from_utf8(id).ok()?.parse().ok()?)?;
         Some((key, self.calls.get(&key)?))
     }
 
-    pub fn get(&mut self, key: CallKey) -> Option<&mut Call> {
+    pub fn get(&mut self, key: CallKey) -> Option<&mut PendingCall> {
         self.calls.get_mut(&key)
     }
 
@@ -154,7 +154,7 @@ impl Calls {
     }
 
     /// Forgets a call. An answer that still comes is passed over.
-    pub fn remove(&mut self, key: CallKey) -> Option<Call> {
+    pub fn remove(&mut self, key: CallKey) -> Option<PendingCall> {
         let call = self.calls.remove(&key)?;
         self.cancels -= usize::from(matches!(key, CallKey::Cancel(_)));
         match call.state {

@@ -6,7 +6,7 @@ use memchr::{memchr_iter, memmem};
 
 use super::calls::CallKey;
 use super::opens::set_sent;
-use super::{Connection, Event, Stage};
+use super::{Connection, ConnectionEvent, Stage};
 use crate::wire::general::{self, Frame};
 use crate::wire::rpc::{self, Answer};
 use crate::wire::{Buffers, Envelope, Other};
@@ -33,7 +33,7 @@ impl Connection {
         if let Some(hint) = router.stats().first_hint
             && !mem::replace(&mut self.has_warned, true)
         {
-            self.events.push_back(Event::Suspect(hint));
+            self.events.push_back(ConnectionEvent::Suspect(hint));
         }
     }
 
@@ -44,7 +44,7 @@ impl Connection {
         if self.stage != Stage::Starting {
             return;
         }
-        self.events.push_back(Event::Noise(other.line.into()));
+        self.events.push_back(ConnectionEvent::Noise(other.line.into()));
         // A sidecar may have printed something with no line break ahead of its first answer.
         for start in message_starts(other.line) {
             let text = json::lossy(&other.line[start..]);

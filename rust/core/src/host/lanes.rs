@@ -15,7 +15,7 @@ const REQUESTS: usize = 2;
 /// An open that takes longer than this is waiting for something other than the peer's CPU.
 const SLOW: Duration = Duration::from_millis(50);
 
-/// Calls that share a number of slots, in the order of their keys.
+/// PendingCalls that share a number of slots, in the order of their keys.
 #[derive(Debug)]
 struct Lane {
     queue: BTreeSet<CallKey>,

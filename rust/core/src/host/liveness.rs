@@ -8,7 +8,7 @@ const FIRST_PROBE: Duration = Duration::from_secs(2);
 
 /// How far the transport has got with what it was given.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Progress {
+pub struct TransportProgress {
     /// Bytes that the peer has read, in all.
     pub consumed: u64,
     /// The peer could take more than it does. False while the way to it is down.
@@ -63,7 +63,12 @@ impl Intake {
     /// Returns whether the peer has worked on a backlog, and for how long it has taken nothing.
     ///
     /// Reading alone is no sign of life, as a wedged peer may still read each probe.
-    pub fn measure(&mut self, now: LoopTime, progress: Progress, sent: u64) -> (bool, Duration) {
+    pub fn measure(
+        &mut self,
+        now: LoopTime,
+        progress: TransportProgress,
+        sent: u64,
+    ) -> (bool, Duration) {
         let has_read = progress.consumed > self.consumed;
         let is_working = has_read && self.had_backlog;
         (self.consumed, self.had_backlog) = (progress.consumed, sent > progress.consumed);

@@ -17,15 +17,15 @@ use std::collections::VecDeque;
 use std::mem;
 use std::time::Duration;
 
-use calls::{Call, CallKey, CallState, Calls};
-pub use liveness::Progress;
+use calls::{CallKey, CallState, PendingCall, PendingCalls};
+pub use liveness::TransportProgress;
 use liveness::{Intake, Silence};
 pub use stage::Stage;
 
 use crate::router::clock::tick_interval;
 use crate::stream::failure::Failure;
 use crate::stream::outcome::Interruption;
-use crate::wire::{FrameReader, rpc};
+use crate::wire::{Extensions, FrameReader, rpc};
 use crate::{Key, LoopTime, Router, Time};
 
 /// The caller's name for a request that is no open or cancel. It is above 0, and used once.
@@ -34,16 +34,9 @@ pub type RequestKey = u64;
 /// The key of the request that probes a silent peer.
 const PROBE: RequestKey = 0;
 
-/// What a peer with seqlane's extensions has agreed to. It takes any number of calls.
-#[derive(Clone, Copy, Debug)]
-pub struct Extensions {
-    pub credit: bool,
-    pub metadata: bool,
-    pub max_frame_bytes: usize,
-}
-
+/// Something that the connection's owner has to act on.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Event {
+pub enum ConnectionEvent {
     /// Any of the router's, but for credit, which is granted here.
     Stream(crate::Event),
     /// A request has its result, which is the text of a JSON object, or will have none.
@@ -81,7 +74,7 @@ pub struct Connection {
     write_timeout: Duration,
     read_ahead_bytes: Option<usize>,
     frames: FrameReader,
-    calls: Calls,
+    calls: PendingCalls,
     /// Frames that wait for no slot and no room: notifications and refusals.
     urgent: Vec<u8>,
     transmitted: u64,
@@ -96,7 +89,7 @@ pub struct Connection {
     has_warned: bool,
     /// Why requests fail, once they all do.
     loss: Option<Failure>,
-    events: VecDeque<Event>,
+    events: VecDeque<ConnectionEvent>,
     spare_events: Vec<crate::Event>,
 }
 
@@ -109,7 +102,7 @@ impl Connection {
             write_timeout,
             read_ahead_bytes,
             frames: FrameReader::default(),
-            calls: Calls::default(),
+            calls: PendingCalls::default(),
             urgent: Vec::new(),
             transmitted: 0,
             has_room: true,
@@ -165,13 +158,13 @@ impl Connection {
         let is_ahead = stage > self.stage;
         if is_ahead {
             self.stage = stage;
-            self.events.push_back(Event::Changed);
+            self.events.push_back(ConnectionEvent::Changed);
         }
         is_ahead
     }
 
     /// Notes that the peer finishes its streams, and begins no more.
-    pub fn let_peer_leave(&mut self, router: &mut Router, now: Time) {
+    fn let_peer_leave(&mut self, router: &mut Router, now: Time) {
         self.peer_is_leaving = true;
         self.enter(Stage::Leaving);
         self.give_up_unsent_opens(router, now);
@@ -212,7 +205,7 @@ impl Connection {
         self.urgent = Vec::new();
     }
 
-    /// Queues a request whose `params` are JSON text. An [`Event::Settled`] follows.
+    /// Queues a request whose `params` are JSON text. An [`ConnectionEvent::Settled`] follows.
     pub fn request(
         &mut self,
         request: RequestKey,
@@ -224,7 +217,7 @@ impl Connection {
         if let Some(loss) = self.loss.clone() {
             return self.settle(request, Err(loss));
         }
-        let call = Call::new(method.to_owned().into(), params.into(), Some(timeout));
+        let call = PendingCall::new(method.to_owned().into(), params.into(), Some(timeout));
         self.calls.start(CallKey::Request(request), call);
         self.calls.start_timeout(CallKey::Request(request), now);
         self.tick_interval = self.tick_interval.min(tick_interval(timeout));
@@ -241,7 +234,7 @@ impl Connection {
         }
     }
 
-    pub fn poll_event(&mut self, router: &mut Router) -> Option<Event> {
+    pub fn poll_event(&mut self, router: &mut Router) -> Option<ConnectionEvent> {
         if router.has_events() {
             self.absorb(router);
         }
@@ -259,7 +252,7 @@ impl Connection {
         !self.urgent.is_empty() || self.has_room && self.calls.can_send()
     }
 
-    /// Notes whether the transport has written all that it was given. Calls wait until it has, so
+    /// Notes whether the transport has written all that it was given. PendingCalls wait until it has, so
     /// that a queue of opens holds no copies of their requests.
     pub fn set_room(&mut self, has_room: bool) {
         self.has_room = has_room;
@@ -279,7 +272,7 @@ impl Connection {
                 let credit = takes_credit.then(|| router.control_flow(key, self.read_ahead_bytes));
                 return Some(Transmit::Open { key, call_id, credit: credit.flatten() });
             }
-            let Call { method, params, .. } = self.calls.get(call)?;
+            let PendingCall { method, params, .. } = self.calls.get(call)?;
             rpc::write_call(&mut frames, Some(call_id), method, params);
         }
         self.transmitted += frames.len() as u64;
@@ -300,7 +293,7 @@ impl Connection {
         self.calls.next_deadline(self.has_room).is_some_and(|time| time <= now)
     }
 
-    pub fn on_timeout(&mut self, progress: Progress, router: &mut Router, now: LoopTime) {
+    pub fn on_timeout(&mut self, progress: TransportProgress, router: &mut Router, now: LoopTime) {
         self.ticked_at = now;
         self.absorb(router);
         self.calls.lanes.on_timeout(now);
@@ -311,12 +304,15 @@ impl Connection {
         }
         self.check_life(progress, router, now);
         if router.active() == 0 && mem::take(&mut self.needs_large_buffer) {
-            self.events.push_back(Event::KeepBufferLarge(false));
+            self.events.push_back(ConnectionEvent::KeepBufferLarge(false));
         }
     }
 
-    fn expire(&mut self, key: CallKey, call: Call) {
+    fn expire(&mut self, key: CallKey, call: PendingCall) {
         match key {
+            // The peer may have shown life once since, and then wedged. With no call left, it
+            // would look idle for ever.
+            CallKey::Request(PROBE) => self.probe(self.ticked_at),
             CallKey::Request(request) => {
                 let fault =
                     if call.busy_answers > 0 { "was too busy for" } else { "did not answer" };
@@ -330,7 +326,7 @@ impl Connection {
         }
     }
 
-    fn check_life(&mut self, progress: Progress, router: &mut Router, now: LoopTime) {
+    fn check_life(&mut self, progress: TransportProgress, router: &mut Router, now: LoopTime) {
         let (is_reading, blocked_for) = self.intake.measure(now, progress, self.transmitted);
         if blocked_for >= self.write_timeout {
             let seconds = self.write_timeout.as_secs_f64();
@@ -345,23 +341,28 @@ impl Connection {
             Some(timeout) if silent_for >= timeout => {
                 self.fail(format!("was silent for health_timeout={} s", timeout.as_secs_f64()));
             }
-            Some(timeout) if must_probe => {
-                self.request(PROBE, rpc::CATALOG, b"{}", timeout, now);
-            }
+            Some(_) if must_probe => self.probe(now),
             None if must_probe && self.extensions.is_none() => self.notify(rpc::PING, b"{}"),
             _ => {}
         }
     }
 
+    /// Asks for the catalog, which even a peer whose model is thinking answers at once.
+    fn probe(&mut self, now: LoopTime) {
+        if let Some(timeout) = self.silence.timeout {
+            self.request(PROBE, rpc::CATALOG, b"{}", timeout, now);
+        }
+    }
+
     fn settle(&mut self, request: RequestKey, result: Result<Box<[u8]>, Failure>) {
         if request != PROBE {
-            self.events.push_back(Event::Settled(request, result));
+            self.events.push_back(ConnectionEvent::Settled(request, result));
         }
     }
 
     fn fail(&mut self, fault: String) {
         if self.enter(Stage::Failed) {
-            self.events.push_back(Event::Failed(fault));
+            self.events.push_back(ConnectionEvent::Failed(fault));
         }
     }
 

@@ -3,8 +3,8 @@
 use std::mem;
 use std::time::Duration;
 
-use super::calls::{Call, CallKey, CallState};
-use super::{Connection, Event, Stage};
+use super::calls::{CallKey, CallState, PendingCall};
+use super::{Connection, ConnectionEvent, Stage};
 use crate::stream::OpenState;
 use crate::stream::failure::Failure;
 use crate::stream::outcome::{Interruption, Outcome};
@@ -19,9 +19,9 @@ impl Connection {
     pub fn open(&mut self, key: Key, router: &mut Router) {
         let Some(stream) = router.stream_mut(key) else { return };
         stream.open = OpenState::Pending;
-        self.calls.start(CallKey::Open(key), Call::new(rpc::OPEN.into(), Vec::new(), None));
+        self.calls.start(CallKey::Open(key), PendingCall::new(rpc::OPEN.into(), Vec::new(), None));
         if self.extensions.is_none() && !mem::replace(&mut self.needs_large_buffer, true) {
-            self.events.push_back(Event::KeepBufferLarge(true));
+            self.events.push_back(ConnectionEvent::KeepBufferLarge(true));
         }
     }
 
@@ -60,7 +60,7 @@ impl Connection {
     pub(super) fn open_answered(
         &mut self,
         key: Key,
-        call: Call,
+        call: PendingCall,
         answer: Result<&[u8], Failure>,
         router: &mut Router,
         now: Time,
@@ -87,7 +87,7 @@ impl Connection {
     }
 
     /// `result` is `None` if the cancel was refused, or got no answer.
-    pub(super) fn cancel_settled(&mut self, key: Key, cancel: Call, result: Option<&[u8]>) {
+    pub(super) fn cancel_settled(&mut self, key: Key, cancel: PendingCall, result: Option<&[u8]>) {
         let found_nothing = result.is_some_and(|r| rpc::flag(r, "cancelled") == Some(false));
         let has_missed = found_nothing && cancel.cancel_was_early;
         match self.calls.get(CallKey::Open(key)) {
@@ -121,12 +121,12 @@ impl Connection {
                     crate::Event::CreditDue(key) => self.grant(key, router),
                     crate::Event::Finished(key, sender) => {
                         self.stream_finished(key, sender, router);
-                        self.events.push_back(Event::Stream(event));
+                        self.events.push_back(ConnectionEvent::Stream(event));
                         if self.stage > Stage::Ready && router.active() == 0 {
-                            self.events.push_back(Event::Drained);
+                            self.events.push_back(ConnectionEvent::Drained);
                         }
                     }
-                    _ => self.events.push_back(Event::Stream(event)),
+                    _ => self.events.push_back(ConnectionEvent::Stream(event)),
                 }
             }
         }
@@ -178,7 +178,7 @@ impl Connection {
     }
 
     fn cancel(&mut self, key: Key, params: Vec<u8>, is_early: bool) {
-        let mut call = Call::new(rpc::CANCEL.into(), params, Some(CANCEL_TIMEOUT));
+        let mut call = PendingCall::new(rpc::CANCEL.into(), params, Some(CANCEL_TIMEOUT));
         call.cancel_was_early = is_early;
         self.calls.start(CallKey::Cancel(key), call);
     }

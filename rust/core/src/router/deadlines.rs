@@ -100,6 +100,20 @@ impl Deadlines {
         timers
     }
 
+    /// Starts the open timeout, unless it is running. The idle timer waits for the answer again.
+    pub fn start_answer(
+        &mut self,
+        key: Key,
+        timers: &mut Timers,
+        timeout: Duration,
+        now: LoopTime,
+    ) {
+        if timers.answer.is_none() {
+            (timers.answer, timers.opened_at, timers.active_at) = (Some(timeout), now, None);
+            self.enqueue(key, timers);
+        }
+    }
+
     pub fn start_idle(&mut self, key: Key, timers: &mut Timers) {
         (timers.answer, timers.active_at) = (None, self.stamp(timers));
         self.enqueue(key, timers);

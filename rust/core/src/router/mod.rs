@@ -13,6 +13,7 @@ mod supply;
 mod timers;
 
 use std::ops::ControlFlow::Break;
+use std::time::Duration;
 use std::vec::Drain;
 
 use foldhash::HashMap;
@@ -26,7 +27,7 @@ use crate::stream::chunk::Usage;
 use crate::stream::outcome::{Interruption, Outcome};
 use crate::stream::slab::Spares;
 use crate::stream::{OpenState, Stream};
-use crate::{Key, Time};
+use crate::{Key, LoopTime, Time};
 
 pub use events::{Event, RouterStats, SenderState};
 
@@ -123,6 +124,13 @@ impl Router {
     pub fn announce_start(&mut self, key: Key) {
         if let Some(stream) = self.streams.get_mut(&key) {
             stream.announces_start = true;
+        }
+    }
+
+    /// Starts the open timeout of a stream that was registered without one.
+    pub fn await_answer(&mut self, key: Key, timeout: Duration, now: LoopTime) {
+        if let Some(stream) = self.streams.get_mut(&key).filter(|s| s.outcome().is_none()) {
+            self.deadlines.start_answer(key, &mut stream.timers, timeout, now);
         }
     }
 

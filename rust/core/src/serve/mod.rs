@@ -6,10 +6,10 @@
 mod pacer;
 mod sender;
 
-use std::borrow::Cow;
 use std::ops::Range;
 
-use crate::{Extras, Time};
+use crate::Time;
+use crate::wire::Extensions;
 use pacer::Pacer;
 pub use pacer::Ticket;
 pub use sender::{MAX_SHARES, Next, Outgoing, Sender, TooLarge, Wait};
@@ -24,34 +24,15 @@ const PACKED_TEXT_BYTES: usize = 4 << 10;
 /// The most that escaping can multiply a string by.
 const ESCAPED: usize = 6;
 
-/// What a host with seqlane's extensions has agreed to.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Agreed {
-    pub max_frame_bytes: usize,
-    pub errors: bool,
-    pub credit: bool,
-    pub events: bool,
-    pub packed: bool,
-}
-
-impl Agreed {
-    /// `extras` without the one count that a Go host does not know, and would refuse.
-    fn readable<'a>(&self, extras: &'a Extras) -> Cow<'a, Extras> {
-        let mut extras = Cow::Borrowed(extras);
-        if !self.errors && extras.usage.is_some() {
-            extras.to_mut().usage.iter_mut().for_each(|usage| usage.cache_write_tokens = 0);
-        }
-        extras
-    }
-}
-
 /// The frames of one connection that are not yet written.
 #[derive(Debug)]
 pub struct Outbox {
     buffer: Vec<u8>,
     /// How many bytes have left the buffer. Places below count from the connection's first byte.
     taken: u64,
-    host: Agreed,
+    max_frame_bytes: usize,
+    /// `None` for a host that has none of seqlane's extensions, such as the Go host.
+    host: Option<Extensions>,
     /// The place of the last packed frame.
     packed: Range<u64>,
     pacer: Option<Pacer>,
@@ -68,7 +49,8 @@ impl Outbox {
         Self {
             buffer: Vec::new(),
             taken: 0,
-            host: Agreed { max_frame_bytes, ..Agreed::default() },
+            max_frame_bytes,
+            host: None,
             packed: 0..0,
             pacer: None,
             answer_bytes: 0,
@@ -78,13 +60,15 @@ impl Outbox {
         }
     }
 
-    pub fn agree(&mut self, host: Agreed) {
+    pub fn agree(&mut self, host: Extensions) {
         let largest = 2 * PACKED_FRAME_BYTES + ESCAPED * PACKED_TEXT_BYTES;
-        self.host = Agreed { packed: host.packed && largest <= host.max_frame_bytes, ..host };
+        self.max_frame_bytes = host.max_frame_bytes;
+        self.host =
+            Some(Extensions { packed: host.packed && largest <= host.max_frame_bytes, ..host });
     }
 
-    pub fn host(&self) -> &Agreed {
-        &self.host
+    pub fn has_extensions(&self) -> bool {
+        self.host.is_some()
     }
 
     /// From now on, sends no faster than a Go host can take.

@@ -1,5 +1,6 @@
 //! Numbers one stream's chunks, and says when its generator must wait.
 
+use std::borrow::Cow;
 use std::mem;
 
 use super::{Outbox, PACKED_TEXT_BYTES, Ticket};
@@ -152,10 +153,10 @@ impl Sender {
     pub fn end(&mut self, outbox: &mut Outbox, failure: Option<Failure>, now: Time) -> Next {
         self.last_seq -= self.credit.discard();
         let mut end = End { last_seq: self.last_seq, failure: failure.map(Box::new) };
-        let start = outbox.buffer.len();
+        let (start, with_details) = (outbox.buffer.len(), outbox.has_extensions());
         loop {
-            encode::end(&mut outbox.buffer, &self.stream_id, &end, outbox.host.errors);
-            if outbox.buffer.len() - start <= outbox.host.max_frame_bytes || !shorten(&mut end) {
+            encode::end(&mut outbox.buffer, &self.stream_id, &end, with_details);
+            if outbox.buffer.len() - start <= outbox.max_frame_bytes || !shorten(&mut end) {
                 break;
             }
             outbox.buffer.truncate(start);
@@ -179,8 +180,9 @@ impl Sender {
     /// Sends the chunk in a packed frame, if it can.
     #[inline]
     fn pack(&mut self, outbox: &mut Outbox, chunk: Outgoing<'_>) -> bool {
-        let may_pack =
-            outbox.host.packed && chunk.text.len() <= PACKED_TEXT_BYTES && self.credit.has_room();
+        let may_pack = outbox.host.is_some_and(|host| host.packed)
+            && chunk.text.len() <= PACKED_TEXT_BYTES
+            && self.credit.has_room();
         let (Some(kind), Some(stream_id)) =
             (chunk.running_text().filter(|_| may_pack), &self.short_id)
         else {
@@ -224,15 +226,15 @@ impl Sender {
         now: Time,
     ) -> Result<(), TooLarge> {
         let Outgoing { kind, text, extras } = chunk;
-        let extras = extras.map(|extras| outbox.host.readable(extras));
-        if text.len() > outbox.host.max_frame_bytes {
+        let extras = extras.map(|extras| readable_by_host(extras, outbox));
+        if text.len() > outbox.max_frame_bytes {
             return self.split(outbox, chunk, now);
         }
         let start = outbox.buffer.len();
         let head = self.head.get_or_insert_with(|| ChunkHead::new(&self.stream_id));
         encode::chunk(&mut outbox.buffer, head, self.last_seq + 1, kind, text, extras.as_deref());
         let frame_bytes = outbox.buffer.len() - start;
-        if frame_bytes > outbox.host.max_frame_bytes {
+        if frame_bytes > outbox.max_frame_bytes {
             outbox.buffer.truncate(start);
             return self.split(outbox, chunk, now);
         }
@@ -259,7 +261,7 @@ impl Sender {
         now: Time,
     ) -> Result<(), TooLarge> {
         let Some(middle) = middle(chunk.text).filter(|_| chunk.kind.has_running_text()) else {
-            return Err(TooLarge { max_frame_bytes: outbox.host.max_frame_bytes });
+            return Err(TooLarge { max_frame_bytes: outbox.max_frame_bytes });
         };
         let (first, second) = chunk.text.split_at(middle);
         let halves =
@@ -269,6 +271,15 @@ impl Sender {
             false => self.push(outbox, half, now),
         })
     }
+}
+
+/// `extras`, without the one count that a Go host does not know and would refuse.
+fn readable_by_host<'a>(extras: &'a Extras, outbox: &Outbox) -> Cow<'a, Extras> {
+    let mut extras = Cow::Borrowed(extras);
+    if !outbox.has_extensions() && extras.usage.is_some() {
+        extras.to_mut().usage.iter_mut().for_each(|usage| usage.cache_write_tokens = 0);
+    }
+    extras
 }
 
 /// A boundary between characters near the middle, unless there is only one character.

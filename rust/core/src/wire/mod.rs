@@ -24,3 +24,13 @@ pub use frame_reader::{FrameReader, Other};
 pub use framer::{Framer, Line};
 pub use requests::{Body, Request, RequestHandler, RequestReader};
 pub use typos::Suspect;
+
+/// What a peer with seqlane's extensions has agreed to. Such a peer takes any number of calls.
+#[derive(Clone, Copy, Debug)]
+pub struct Extensions {
+    pub credit: bool,
+    pub metadata: bool,
+    pub packed: bool,
+    /// The largest frame that the peer reads.
+    pub max_frame_bytes: usize,
+}

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use seqlane_core::host::{Connection, Event, Extensions, Progress, Stage, Transmit};
+use seqlane_core::host::{Connection, ConnectionEvent, Stage, Transmit, TransportProgress};
+use seqlane_core::wire::Extensions;
 use seqlane_core::{
     self as core, IdChoice, Interruption, Key, Limits, OpenState, Outcome, Router, Time, Timing,
 };
@@ -112,7 +113,8 @@ impl Model {
     }
 
     fn start(&mut self) {
-        let extensions = Extensions { credit: false, metadata: false, max_frame_bytes: 1 << 20 };
+        let extensions =
+            Extensions { packed: true, credit: false, metadata: false, max_frame_bytes: 1 << 20 };
         self.connection.start(Some(extensions).filter(|_| !self.is_plain));
     }
 
@@ -179,11 +181,13 @@ impl Model {
         assert!(!self.is_plain || connection.slots_taken() <= GO_SDK_REQUESTS);
         while let Some(event) = connection.poll_event(router) {
             match event {
-                Event::Stream(core::Event::Finished(key, _)) => {
+                ConnectionEvent::Stream(core::Event::Finished(key, _)) => {
                     self.ledgers[key as usize].finishes += 1;
                 }
-                Event::Settled(request, _) => *self.requests.get_mut(&request).unwrap() += 1,
-                Event::Failed(fault) => panic!("{fault}"),
+                ConnectionEvent::Settled(request, _) => {
+                    *self.requests.get_mut(&request).unwrap() += 1
+                }
+                ConnectionEvent::Failed(fault) => panic!("{fault}"),
                 _ => {}
             }
         }
@@ -199,7 +203,7 @@ impl Model {
             let of_calls = self.connection.next_deadline(&self.router, self.now);
             let next = of_calls.into_iter().chain(self.router.next_deadline(0)).min();
             self.now = next.unwrap_or(until).clamp(self.now, until);
-            let progress = Progress { consumed: self.consumed, is_blocked: false };
+            let progress = TransportProgress { consumed: self.consumed, is_blocked: false };
             self.connection.on_timeout(progress, &mut self.router, self.now);
             self.router.expire(0, self.now, self.now);
             self.pump();

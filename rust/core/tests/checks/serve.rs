@@ -1,8 +1,8 @@
 //! The sidecar's half: what it reads of any input, and what a host reads of its packed frames.
 
 use seqlane_core::json::{Malformed, Reader};
-use seqlane_core::serve::{Agreed, Outbox, Outgoing, Sender, Wait};
-use seqlane_core::wire::{Body, FrameReader, Request, RequestHandler, RequestReader};
+use seqlane_core::serve::{Outbox, Outgoing, Sender, Wait};
+use seqlane_core::wire::{Body, Extensions, FrameReader, Request, RequestHandler, RequestReader};
 use seqlane_core::{Event, Key, Kind, Outcome, Router, Time};
 use serde_json::Value;
 
@@ -63,7 +63,12 @@ pub fn packed_chunks_arrive(script: &[u8]) {
     const IDS: [&str; 3] = ["a", "b\"", "c"];
     const TEXTS: [&str; 6] = ["", "a", " token", "\"\\\n", "é🙂\0", "]]}"];
     let mut outbox = Outbox::new(0);
-    outbox.agree(Agreed { max_frame_bytes: 64 << 10, packed: true, ..Agreed::default() });
+    outbox.agree(Extensions {
+        max_frame_bytes: 64 << 10,
+        packed: true,
+        credit: true,
+        metadata: true,
+    });
     let mut router = Router::new(super::roomy_limits());
     let mut senders = [0, 1, 2].map(|key: Key| {
         super::open_accepted(&mut router, key, IDS[key as usize]);

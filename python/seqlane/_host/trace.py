@@ -1,0 +1,32 @@
+"""Shows the frames that cross a connection, for `on_frame` and `seqlane ask --trace`."""
+
+from collections.abc import Callable
+from contextvars import copy_context
+
+from .._redaction import Redactor
+from .._router.callbacks import call_back
+
+# This is more than the redactor shows of a line, even in four-byte characters.
+_KEPT_BYTES = 128 << 10
+
+
+class Tracer:
+    """Gives `on_frame` each frame as a redacted line, behind `>` if it was sent and `<` if not."""
+
+    def __init__(self, redactor: Redactor, on_frame: Callable[[str], object]) -> None:
+        self._redactor = redactor
+        self._on_frame = on_frame
+        self._context = copy_context()
+        self._unfinished = {">": b"", "<": b""}
+
+    def __call__(self, direction: str, data: bytes) -> None:
+        *lines, unfinished = (self._unfinished[direction] + data).split(b"\n")
+        self._unfinished[direction] = unfinished[:_KEPT_BYTES]
+        for line in lines:
+            text = self._redactor.line(line[:_KEPT_BYTES].decode(errors="replace"))
+            call_back(self._context, self._on_frame, f"{direction} {text}")
+
+    def flush(self) -> None:
+        """Show a last line that the peer never finished."""
+        if self._unfinished["<"]:
+            self("<", b"\n")
