@@ -1,4 +1,7 @@
-"""What the chaos runs share. `make soak` runs their long forms."""
+"""Runs many streams at once and checks for leaks, for every soak run.
+
+`make test` runs the short form of each, and `make soak` the long form.
+"""
 
 import asyncio
 import collections
@@ -31,8 +34,9 @@ async def run_streams(seeds, readers, one_stream):
 
 
 async def run_without_leaks(chaos, streams, slack_mib=8):
-    """The outcomes of `chaos(seeds)`, after which all must be as it was before."""
-    await chaos(range(-max(streams // 10, min(streams // 3, 1000)), 0))  # Sizes the allocators.
+    """Returns the outcomes of `chaos(seeds)`, which must leak no memory, file, task or child."""
+    # A shorter run comes first, so that the allocators have grown to their working size.
+    await chaos(range(-max(streams // 10, min(streams // 3, 1000)), 0))
     rss_before, before = _resources()
     outcomes = await chaos(range(streams))
     rss_after, after = _resources()
@@ -44,7 +48,7 @@ async def run_without_leaks(chaos, streams, slack_mib=8):
 
 def _resources():
     gc.collect()
-    # glibc keeps freed memory, so its size would be the run's peak.
+    # glibc keeps freed memory, so without a trim the resident size would be the run's peak.
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
     rss_kib = int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(os.getpid())]))

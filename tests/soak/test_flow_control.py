@@ -1,5 +1,8 @@
-"""Readers of every pace and kind on `serve` sidecars, while streams are cancelled, windows are
-lifted and sidecars are killed. Nothing has a deadline, so a lost grant would show as a hang."""
+"""A soak run of flow control, between `serve` sidecars and readers of every pace and kind.
+
+Meanwhile streams are cancelled, the pool is reloaded, and sidecars are killed. Streams have no idle
+timeout, so credit that was lost would show as a hang.
+"""
 
 import asyncio
 import itertools
@@ -13,17 +16,18 @@ import pytest
 from seqlane import Limits, Pool, Sidecar, StreamError
 
 from ..children.flood import plan, text_of
-from ..support import CHILDREN, asking, provider_of
+from ..support import CHILDREN, asking, provider_of, read_all
 from .harness import LONG_STREAMS, run_streams, run_without_leaks
 
 STREAMS = LONG_STREAMS // 5 or 400
 READERS = 60
-STREAMS_A_DISTURBANCE = min(STREAMS // 4, 500)
+STREAMS_PER_DISTURBANCE = min(STREAMS // 4, 500)
 WINDOWS = [1, 700, 16 << 10, 1 << 20]
-# Above the largest chunk and below the largest reply.
+# The budget is above the largest chunk and below the largest reply.
 BUDGET = 128 << 10
+# The weight of each shape of reply, which is its number of chunks and their size.
 SHAPES = {(5, 4): 30, (60, 30): 30, (150, 1000): 10, (20, 20_000): 5}
-ENDINGS = {None: "complete", "fail": "provider", "interrupt": "provider"}
+OUTCOMES = {None: "complete", "fail": "provider", "interrupt": "provider"}
 
 
 async def read(stream, rng, received):
@@ -51,9 +55,9 @@ async def one_stream(provider, seed):
     rng, received, outcome = random.Random(seed), [], "complete"
     [(count, size)] = rng.choices(list(SHAPES), list(SHAPES.values()))
     [kind] = rng.choices(["text", "reasoning", "tool_call_args_delta"], [8, 1, 1])
-    [ending] = rng.choices(list(ENDINGS), [8, 1, 1])
+    [last_act] = rng.choices(list(OUTCOMES), [8, 1, 1])
     try:
-        async with provider.stream(asking(plan(count, size, kind, ending, seed))) as stream:
+        async with provider.stream(asking(plan(count, size, kind, last_act, seed))) as stream:
             if rng.random() < 0.05:
                 await asyncio.sleep(rng.random() / 50)
                 return "unread"
@@ -64,8 +68,19 @@ async def one_stream(provider, seed):
     if outcome in ("cancelled", "disconnected"):
         assert whole.startswith(text), seed
     else:
-        assert (outcome, text) == (ENDINGS[ending], whole), seed
+        assert (outcome, text) == (OUTCOMES[last_act], whole), seed
     return outcome
+
+
+async def kill_in_mid_reply(sidecar, seed):
+    """Kills the sidecar once it has begun a reply that is too long ever to finish."""
+    async with provider_of(sidecar).stream(asking(plan(10**12, 30, tag=seed))) as stream:
+        first = await anext(stream)
+        os.kill(sidecar.pid, signal.SIGKILL)
+        rest, error = await read_all(stream)
+    assert error.reason == "disconnected", seed
+    assert "".join([first.text, *rest]) == text_of(1 + len(rest), 30, seed), seed
+    return "cut by a kill"
 
 
 async def chaos(seeds):
@@ -74,15 +89,17 @@ async def chaos(seeds):
         return Sidecar("demo", [sys.executable, CHILDREN / "flood.py"], limits=limits)
 
     async def disturb_and_read(seed):
-        turn, place = divmod(seed, STREAMS_A_DISTURBANCE)
-        if place == STREAMS_A_DISTURBANCE // 2 and turn % 2:
-            await pool.reload(drain_timeout=600)
-        elif place == STREAMS_A_DISTURBANCE // 2 and pool.sidecars:
-            busiest = max(pool.sidecars, key=lambda sidecar: sidecar.router.active)
-            os.kill(busiest.pid, signal.SIGKILL)
+        turn, place = divmod(seed, STREAMS_PER_DISTURBANCE)
+        if place == STREAMS_PER_DISTURBANCE // 2:
+            # Disturbances take turns, so that a reload never retires the member that is to die.
+            async with disturbing:
+                if turn % 2 == 0:
+                    busiest = max(pool.sidecars, key=lambda sidecar: sidecar.router.active)
+                    return await kill_in_mid_reply(busiest, seed)
+                await pool.reload(drain_timeout=600)
         return await one_stream(provider, seed)
 
-    windows = itertools.cycle(WINDOWS)
+    windows, disturbing = itertools.cycle(WINDOWS), asyncio.Lock()
     async with Pool(make, size=2, health_timeout=None) as pool:
         provider = provider_of(pool)
         outcomes = await run_streams(seeds, READERS, disturb_and_read)
@@ -95,5 +112,7 @@ async def chaos(seeds):
 @pytest.mark.hang_seconds(1200)
 async def test_nothing_deadlocks_or_overflows_under_grants_cancels_and_kills():
     outcomes = await run_without_leaks(chaos, STREAMS)
-    # Whether a kill cuts any reply depends on how far the sidecar has got.
+    kills = range(STREAMS_PER_DISTURBANCE // 2, STREAMS, 2 * STREAMS_PER_DISTURBANCE)
+    assert outcomes.pop("cut by a kill") == len(kills)
+    # A kill may also cut the other replies of its sidecar, and those count as `disconnected`.
     assert set(outcomes) - {"disconnected"} == {"complete", "provider", "cancelled", "unread"}

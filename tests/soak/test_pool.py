@@ -1,4 +1,4 @@
-"""Streams through a pool of `serve` sidecars that are killed, stopped, wedged and reloaded."""
+"""A soak run of a pool whose `serve` sidecars are killed, stopped, blocked and reloaded."""
 
 import collections
 import contextlib
@@ -18,25 +18,34 @@ from .harness import LONG_STREAMS, run_streams, run_without_leaks
 
 STREAMS = LONG_STREAMS or 3000
 READERS, RETRIES = 100, 3
-STREAMS_A_DISTURBANCE = min(STREAMS // 6, 2000)
+STREAMS_PER_DISTURBANCE = min(STREAMS // 6, 2000)
 LIMITS = Limits(read_ahead_bytes=16 << 10, shutdown_timeout=1)
-ENDINGS = {None: "complete", "fail": "provider", "interrupt": "provider"}
+OUTCOMES = {None: "complete", "fail": "provider", "interrupt": "provider"}
 
 
 class Chaos:
+    """A pool, the disturbances that it suffers in turn, and every attempt at each stream."""
+
     def __init__(self):
         self.pool = Pool(self.make, size=3, health_timeout=1.5)
         self.attempts = collections.defaultdict(list)
         self.disturbances = itertools.cycle(
-            [self.kill, self.pool.reload, self.stop, self.kill_all, self.wedge, self.pool.reload]
+            [
+                self.kill,
+                self.pool.reload,
+                self.stop,
+                self.kill_all,
+                self.block_loop,
+                self.pool.reload,
+            ]
         )
         self.rng = random.Random(0)
 
     def make(self):
         argv = [sys.executable, CHILDREN / "flood.py"]
-        return Sidecar("demo", argv, limits=LIMITS, on_done=self.note)
+        return Sidecar("demo", argv, limits=LIMITS, on_done=self.record_attempt)
 
-    def note(self, summary):
+    def record_attempt(self, summary):
         if seed := summary.metadata.get("seed"):
             self.attempts[int(seed)].append(summary)
 
@@ -54,18 +63,18 @@ class Chaos:
     async def stop(self):
         self.signal_one(signal.SIGSTOP)
 
-    async def wedge(self):
+    async def block_loop(self):
         with contextlib.suppress(StreamError):
             stream = await provider_of(self.pool).stream(asking(plan(0, then="wedge")))
             await stream.collect()
 
     async def one_stream(self, seed):
-        if seed % STREAMS_A_DISTURBANCE == STREAMS_A_DISTURBANCE // 4:
+        if seed % STREAMS_PER_DISTURBANCE == STREAMS_PER_DISTURBANCE // 4:
             await next(self.disturbances)()
         rng, received, outcome = random.Random(seed), [], "complete"
         count, size = rng.choice([0, 1, 5, 30]), rng.choice([4, 30, 1000])
-        [ending] = rng.choices(list(ENDINGS), [96, 2, 2])
-        prompt = Message("user", plan(count, size, then=ending, tag=seed))
+        [last_act] = rng.choices(list(OUTCOMES), [96, 2, 2])
+        prompt = Message("user", plan(count, size, then=last_act, tag=seed))
         options = rng.choice([{}, {"retries": RETRIES}])
         options |= rng.choice([{}, {"first_chunk_timeout": 1}])
         request = Request([prompt], metadata={"seed": str(seed)})
@@ -81,7 +90,7 @@ class Chaos:
         if outcome == "idle":
             assert "first_chunk_timeout" in options and not received, seed
         elif outcome != "disconnected":
-            assert (outcome, len(received)) == (ENDINGS[ending], count), seed
+            assert (outcome, len(received)) == (OUTCOMES[last_act], count), seed
         attempts = self.attempts.pop(seed, [])
         assert len(attempts) <= 1 + options.get("retries", 0), seed
         assert not any(each.stats.chunks for each in attempts[:-1]), seed

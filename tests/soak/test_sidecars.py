@@ -1,4 +1,4 @@
-"""Streams through sidecars that shuffle, repeat, drop and die, for a host that often cancels."""
+"""A soak run of sidecars that shuffle, repeat, drop and die, under a host that often cancels."""
 
 import asyncio
 import json
@@ -15,8 +15,9 @@ from .harness import LONG_STREAMS, run_streams, run_without_leaks
 STREAMS = LONG_STREAMS or 2500
 READERS, SIDECARS = 240, 3
 LIMITS = Limits(gap_timeout=0.5, idle_timeout=1.5, shutdown_timeout=1)
+# The weight of each fault that a sidecar is told to commit.
 FAULTS = {None: 800, "drop": 50, "no end": 10, "fail": 50, "interrupt": 50}
-STREAMS_A_KILL = 1400
+STREAMS_PER_KILL = 1400
 OUTCOMES = {None: "complete", "drop": "gap", "no end": "idle", "fail": "failed"}
 OUTCOMES |= {"interrupt": "provider", "kill": "disconnected"}
 PADDING = [Message("user", "x" * 1_000_000)]
@@ -46,7 +47,7 @@ async def read(slot, seed, rng, *, stream_id=None, padding=(), cancel_within=150
     # A missing chunk may yet come, so its stream's id would be refused from then on.
     faults = FAULTS | {"drop": 0} if stream_id else FAULTS
     [fault] = rng.choices(list(faults), list(faults.values()))
-    if seed % STREAMS_A_KILL == STREAMS_A_KILL // 2:
+    if seed % STREAMS_PER_KILL == STREAMS_PER_KILL // 2:
         fault = "kill"
     slow, cancel_at = rng.random() < 0.05, rng.randrange(1, cancel_within)
     by_text = rng.random() < 0.5
@@ -94,7 +95,7 @@ async def cancel_many(slot, seed, rng):
 
 
 async def cancel_opens(slot, requests, seconds):
-    """Gives each up after `seconds`, whether it is queued, sent or accepted by then."""
+    """Opens each request, and cancels it after `seconds`, be it queued, sent or accepted."""
 
     async def hold(request):
         async with provider.stream(request):
