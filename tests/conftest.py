@@ -1,4 +1,4 @@
-"""Runs each `async def` test on its loops, and fails it if the loop reports an error."""
+"""Runs each `async def` test on asyncio and uvloop, and fails it if the loop reports an error."""
 
 import asyncio
 import importlib.util

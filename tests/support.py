@@ -9,6 +9,7 @@ import pickle
 import subprocess
 import sys
 import textwrap
+import tomllib
 import traceback
 import tracemalloc
 from pathlib import Path
@@ -51,7 +52,7 @@ async def ask(client, prompt="hi"):
 
 
 async def read_all(stream):
-    """The texts that a reader gets, and the error that follows them, if any."""
+    """Returns the texts that a reader gets, and the error that follows them, if any."""
     texts = []
     try:
         async for chunk in stream:
@@ -77,7 +78,7 @@ def interrupted(reason, match=None):
 
 
 def assert_hides(error, secret):
-    """Nowhere that a person or a log could look shows the secret."""
+    """Checks that the secret is in no text, traceback or pickle of the error or of its causes."""
     views = [repr(pickle.dumps(error)), "".join(traceback.format_exception(error))]
     while error is not None:
         views += [str(error), repr(error), repr(error.args), repr(vars(error))]
@@ -110,7 +111,7 @@ def puppet(script="", **options):
 
 
 async def report_of(sidecar):
-    """What a test child has noted. Being an RPC, this also waits for all that was sent before."""
+    """Returns what a test child has recorded, once the child has read every earlier frame."""
     [descriptor] = await sidecar.catalog()
     return json.loads(descriptor.display_name)
 
@@ -160,7 +161,7 @@ def counted(monkeypatch, owner, name):
 
 
 def set_constant(monkeypatch, name, value):
-    """In the module of seqlane that defines it, and in those that have imported it."""
+    """Replaces a constant of seqlane, in its own module and in those that have imported it."""
     modules = [each for key, each in list(sys.modules.items()) if key.startswith("seqlane.")]
     holders = [module for module in modules if name in vars(module)]
     assert holders, f"no module of seqlane has the constant {name}"
@@ -179,7 +180,7 @@ def tracing_memory():
 
 
 async def until(condition):
-    """For the few things that announce no event, such as a process leaving the process table."""
+    """Polls a condition that has no event to wait on, such as a process having been reaped."""
     while not condition():
         await asyncio.sleep(0.005)
 
@@ -200,6 +201,16 @@ def has_children():
 
 def descriptors():
     return len(os.listdir("/dev/fd"))
+
+
+def declared_extras():
+    """The requirements of each of the package's extras."""
+    return tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+
+
+def activated_environment():
+    """The environment of a shell in which this Python's virtual environment is active."""
+    return os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 
 
 def run_python(source, *arguments, **options):

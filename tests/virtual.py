@@ -11,7 +11,7 @@ import time
 
 
 class _Clock(selectors.DefaultSelector):
-    """The selector is where a loop waits, and so where its time passes."""
+    """A selector that keeps the time. Where a loop would wait in it, the time jumps ahead."""
 
     now = 1000.0
     jumps = True
@@ -46,13 +46,13 @@ new_event_loop = VirtualLoop
 
 
 def block_loop(seconds):
-    """What `time.sleep` is to a real loop."""
+    """Moves the clock on while nothing runs, as `time.sleep` would on a real loop."""
     asyncio.get_running_loop().clock.now += seconds
 
 
 @contextlib.contextmanager
 def real_waits():
-    """No jumps, for as long as the test waits for another process or thread."""
+    """Makes the clock follow real time, while the test waits for another process or thread."""
     clock = asyncio.get_running_loop().clock
     before, clock.jumps = clock.jumps, False
     try:

@@ -13,7 +13,7 @@ pytest.importorskip("anyio")
 def run(tmp_path):
     page = (ROOT / "docs/production.md").read_text()
     recipe = re.search(r"```python\n(# blocking\.py\n.*?)```", page, re.S)[1]
-    # A reply that never ends by itself, and a word when it does end.
+    # This sidecar's reply never ends by itself. When it is ended, `ended` gets the reason.
     argv = child("puppet", "def on_open(call): write(accept(call) + chunk(call, 1, 'a'))")
     arguments = f"{argv}, on_done=lambda summary: ended.put(summary.error.reason)"
     recipe = recipe.replace('[sys.executable, "-m", "seqlane.demo"]', arguments)

@@ -4,18 +4,18 @@ A Python block whose first line is `# name.py` is saved under that name; any oth
 `console` block, each `$` line is run. A `text` block straight after is the expected output.
 """
 
-import os
 import re
+import shlex
 import subprocess
 import sys
-from pathlib import Path
+import tomllib
 
 import pytest
 
 import seqlane
 from seqlane._errors import REASONS
 
-from ..support import ROOT, run_python
+from ..support import ROOT, activated_environment, declared_extras, run_python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.M | re.S)
@@ -26,7 +26,7 @@ each_page = {"argnames": "page", "ids": lambda page: page.name}
     argvalues=[page for page in PAGES if BLOCK.search(page.read_text())], **each_page
 )
 def test_the_code_runs(page, tmp_path):
-    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    env = activated_environment()
     for language, code, expected in BLOCK.findall(page.read_text()):
         if name := re.match(r"# (\S+\.py)\n", code):
             (tmp_path / name[1]).write_text(code)
@@ -56,6 +56,40 @@ def test_the_first_example_prints_the_answer_and_not_the_reasoning():
     """
     code = BLOCK.search((ROOT / "docs" / "getting-started.md").read_text())[2]
     assert run_python(code.replace('"-m", "seqlane.demo"', f'"-c", {sidecar!r}')).stdout == "Paris"
+
+
+def commands_of_make(target):
+    """What `make` would run for a target on a fresh clone."""
+    command = ["make", "--dry-run", "--always-make", "--no-print-directory", target]
+    return subprocess.check_output(command, cwd=ROOT, text=True).splitlines()
+
+
+def test_the_readme_opens_with_the_demo_the_tests_and_the_benchmarks():
+    block = re.search(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
+    targets = [line.removeprefix("make ") for line in block.splitlines()]
+    demo, tests, benchmarks = (commands_of_make(target)[-1] for target in targets)
+    assert demo.endswith("/seqlane demo")
+    assert "/pytest " in tests
+    assert "/pytest --benchmark-only " in benchmarks
+
+
+def test_make_bench_installs_the_plugin_that_its_command_needs():
+    *setup, command = commands_of_make("bench")
+    groups = tomllib.loads((ROOT / "pyproject.toml").read_text())["dependency-groups"]
+    installed = [
+        requirement
+        for name in re.findall(r"--group (\w+)", "\n".join(setup))
+        for requirement in groups[name]
+    ]
+    assert "pytest-benchmark" in installed
+    arguments = [sys.executable, "-m", "pytest", *shlex.split(command)[1:], "--collect-only", "-q"]
+    assert "benches/test_bulk_text.py::" in subprocess.check_output(arguments, cwd=ROOT, text=True)
+
+
+@pytest.mark.parametrize(argvalues=PAGES, **each_page)
+def test_install_commands_name_real_extras(page):
+    lists = re.findall(r'pip install "[^"]*\[([^]]*)\]"', page.read_text())
+    assert {name for names in lists for name in names.split(",")} <= set(declared_extras())
 
 
 @pytest.mark.parametrize(argvalues=PAGES, **each_page)
