@@ -4,7 +4,8 @@ VENV := .venv
 BIN := $(abspath $(VENV))/bin
 export PYO3_PYTHON := $(BIN)/python
 
-.PHONY: build tools demo test lint package matrix test-browser test-model bench soak fuzz cargo-fuzz
+.PHONY: build tools rivals demo test lint package test-extras matrix test-browser test-model
+.PHONY: bench bench-quick soak fuzz cargo-fuzz
 
 $(VENV)/.created:
 	$(PYTHON) -m venv $(VENV)
@@ -15,6 +16,10 @@ $(VENV)/.tools: $(VENV)/.created pyproject.toml
 	$(BIN)/python -m pip install --quiet --group test --group peers --group lint
 	touch $@
 
+$(VENV)/.rivals: $(VENV)/.tools
+	$(BIN)/python -m pip install --quiet --group rivals
+	touch $@
+
 $(VENV)/.built: $(VENV)/.created pyproject.toml Cargo.toml Cargo.lock \
 		$(shell find rust/core/src rust/bindings/src -name '*.rs') $(wildcard rust/*/Cargo.toml)
 	VIRTUAL_ENV=$(abspath $(VENV)) $(BIN)/maturin develop --release --quiet
@@ -23,6 +28,8 @@ $(VENV)/.built: $(VENV)/.created pyproject.toml Cargo.toml Cargo.lock \
 build: $(VENV)/.built
 
 tools: $(VENV)/.tools
+
+rivals: $(VENV)/.rivals
 
 demo: build
 	$(BIN)/seqlane demo
@@ -42,8 +49,13 @@ lint: build tools
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --manifest-path rust/fuzz/Cargo.toml --target-dir target -- -D warnings
 
+WHEEL_DIR := $(abspath dist/checked)
 package: build
-	.ci/check-package $(BIN)/python
+	rm -rf $(WHEEL_DIR)
+	WHEEL_DIR=$(WHEEL_DIR) .ci/check-package $(BIN)/python
+
+test-extras: package tools
+	SEQLANE_WHEEL=$$(ls $(WHEEL_DIR)/*.whl) $(BIN)/pytest --timeout 600 tests/extras
 
 PYTHONS ?= 3.12 3.13 3.14 3.14t 3.15
 matrix:
@@ -56,9 +68,12 @@ test-browser: build tools
 test-model: build tools
 	PATH="$(BIN):$$PATH" tests/model/run
 
-bench: build tools
-	$(BIN)/python -m pip install --quiet --group rivals
-	$(BIN)/pytest --benchmark-only benches
+BENCH ?= benches
+bench: build rivals
+	$(BIN)/pytest --benchmark-only $(BENCH)
+
+bench-quick: export SEQLANE_BENCH_QUICK := 1
+bench-quick: bench
 
 soak: build tools
 	SEQLANE_SOAK_STREAMS=100000 $(BIN)/pytest -s --timeout 3600 tests/soak

@@ -15,13 +15,13 @@ concurrency:
 jobs:
   gate:
     runs-on: ubuntu-24.04
-    timeout-minutes: 20
+    timeout-minutes: 30
     steps:
       - uses: actions/checkout@v7
       - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
-      - run: sudo apt-get update && sudo apt-get install -y nats-server redis-server
+      - run: sudo apt-get update && sudo apt-get install -y nats-server nginx redis-server
       - run: .ci/run
 
   other-pythons:
@@ -36,5 +36,5 @@ jobs:
       - uses: actions/setup-python@v7
         with:
           python-version: ${{ matrix.python }}
-      - run: sudo apt-get update && sudo apt-get install -y nats-server redis-server
+      - run: sudo apt-get update && sudo apt-get install -y nats-server nginx redis-server
       - run: .ci/check-package python --test
