@@ -5,7 +5,7 @@ BIN := $(abspath $(VENV))/bin
 export PYO3_PYTHON := $(BIN)/python
 
 .PHONY: build tools rivals demo test lint package test-extras matrix test-browser test-model
-.PHONY: bench bench-quick soak fuzz cargo-fuzz
+.PHONY: bench bench-quick figures chart soak fuzz cargo-fuzz
 
 $(VENV)/.created:
 	$(PYTHON) -m venv $(VENV)
@@ -74,6 +74,13 @@ bench: build rivals
 
 bench-quick: export SEQLANE_BENCH_QUICK := 1
 bench-quick: bench
+
+FIGURES ?= long-replies texts-and-sizes paced-streams small-calls
+figures: build rivals
+	$(BIN)/python -m benches.figures $(FIGURES)
+
+chart: FIGURES := long-replies
+chart: figures
 
 soak: build tools
 	SEQLANE_SOAK_STREAMS=100000 $(BIN)/pytest -s --timeout 3600 tests/soak

@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 
 from .harness import QUICK, installed
-from .report import Report, Row, markdown
+from .report import Report, Row, markdown, shortfalls
 from .workloads import Rendered, Workload, render
 
 BENCHMARK_TIMEOUT = 600
@@ -22,6 +22,8 @@ _tables: dict[str, list[Row]] = {}
 @pytest.fixture
 def report(request: pytest.FixtureRequest, benchmark: Any) -> Iterator[Report]:
     yield (report := Report())
+    if QUICK:  # A small run neither meets a target nor misses it.
+        report.rows = [dataclasses.replace(row, target="", met=None) for row in report.rows]
     if report.rows:
         title = request.module.__doc__.splitlines()[0].removesuffix(".")
         _tables.setdefault(title, []).extend(report.rows)
@@ -57,3 +59,6 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
         terminalreporter.write_line("msgspec is not installed, so its baselines did not run.")
     if QUICK:
         terminalreporter.write_line("This was the quick form: its figures mean nothing.")
+        return
+    for line in shortfalls(_tables):
+        terminalreporter.write_line(line)

@@ -9,11 +9,12 @@ import contextlib
 import gc
 import importlib
 import importlib.util
+import itertools
 import multiprocessing
 import os
 import signal
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
@@ -30,7 +31,7 @@ _CONTEXT.set_forkserver_preload(["pytest", "seqlane", "msgspec"])
 
 T = TypeVar("T")
 Measurement = Callable[..., Awaitable[Any]]
-# A measurement, and then its arguments.
+# A job is a measurement followed by its arguments.
 Job = tuple[Any, ...]
 
 
@@ -73,7 +74,8 @@ def _run(measure: Measurement, arguments: tuple[object, ...], loop: str) -> Any:
     signal.alarm(MEASUREMENT_TIMEOUT)
     os.chdir(ROOT)
     settle_allocator()
-    gc.freeze()  # Or pytest's objects would slow whichever contender triggers a full collection.
+    # Unless they are frozen, pytest's objects slow whichever contender triggers a full collection.
+    gc.freeze()
     with asyncio.Runner(loop_factory=importlib.import_module(loop).new_event_loop) as runner:
         return runner.run(measure(*arguments))
 
@@ -86,10 +88,11 @@ def once(benchmark: Any, measure: Measurement, *arguments: object, loop: str = "
 def interleaved(benchmark: Any, jobs: Mapping[T, Job], rounds: int = ROUNDS) -> dict[T, list[Any]]:
     """Each job's results. In each round every job runs once, isolated."""
     results: dict[T, list[Any]] = {name: [] for name in jobs}
+    orders = alternating(jobs)
 
     def one_round() -> None:
-        for name, job in jobs.items():
-            results[name].append(isolated(*job))
+        for name in next(orders):
+            results[name].append(isolated(*jobs[name]))
 
     benchmark.pedantic(one_round, rounds=1 if QUICK else rounds)
     return results
@@ -101,10 +104,17 @@ async def in_turn(jobs: Mapping[T, Job], rounds: int) -> dict[T, list[Any]]:
     For contenders that stay running from round to round.
     """
     results: dict[T, list[Any]] = {name: [] for name in jobs}
-    for _ in range(1 + (1 if QUICK else rounds)):
-        for name, (measure, *arguments) in jobs.items():
+    for order in itertools.islice(alternating(jobs), 1 + (1 if QUICK else rounds)):
+        for name in order:
+            measure, *arguments = jobs[name]
             results[name].append(await measure(*arguments))
     return {name: each[1:] for name, each in results.items()}
+
+
+def alternating(names: Iterable[T]) -> Iterator[list[T]]:
+    """The order of each round. It is reversed every time, so that nobody always goes first."""
+    forwards = list(names)
+    return itertools.cycle([forwards, forwards[::-1]])
 
 
 def column(results: Mapping[T, list[Any]], index: int) -> dict[T, list[Any]]:

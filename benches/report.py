@@ -26,7 +26,7 @@ class Row:
 
 
 class Report:
-    """The rows of one benchmark. A floor is a least speed, as a multiple of the baseline's."""
+    """The rows of one benchmark. A floor is a target speed, as a multiple of the baseline's."""
 
     def __init__(self) -> None:
         self.rows: list[Row] = []
@@ -56,12 +56,12 @@ class Report:
             target, met = f"≤ {at_most:,g} {unit}", value <= at_most
         elif at_least is not None:
             target, met = f"≥ {at_least:,g} {unit}", value >= at_least
-        self.rows.append(Row(case, f"{_rounded(value)} {unit}", target=target, met=met))
+        self.rows.append(Row(case, f"{rounded(value)} {unit}", target=target, met=met))
 
     def _compare(
         self, case: str, results: Results, unit: str, ratio: float | None, floor: float | None
     ) -> None:
-        medians = {name: _rounded(statistics.median(each)) for name, each in results.items()}
+        medians = {name: rounded(statistics.median(each)) for name, each in results.items()}
         (_, ours), *theirs = medians.items()
         baseline = "".join(f"{figure} ({name})" for name, figure in theirs)
         target = "" if floor is None else f"≥ {floor:.3g}x"
@@ -76,10 +76,14 @@ def median_ratio(above: Sequence[float], below: Sequence[float]) -> float:
 
 def markdown(tables: Mapping[str, list[Row]]) -> Iterator[str]:
     for title, rows in tables.items():
-        yield from (f"### {title}", "", *_table(rows), "")
+        yield from (f"### {title}", "", *table(HEADINGS, [row.cells() for row in rows]), "")
+
+
+def shortfalls(tables: Mapping[str, list[Row]]) -> Iterator[str]:
+    """Lines that name each missed target, and each case that is slower than its baseline."""
     rows = [row for each in tables.values() for row in each]
-    verdicts = [row.met for row in rows if row.met is not None]
-    yield f"{sum(verdicts)} of {len(verdicts)} targets met."
+    met = [row.met for row in rows if row.met is not None]
+    yield f"{sum(met)} of {len(met)} targets met."
     yield from (f"- Missed: {row.case}" for row in rows if row.met is False)
     yield from (
         f"- Slower than its baseline: {row.case} ({row.ratio:.2f}x)"
@@ -88,15 +92,16 @@ def markdown(tables: Mapping[str, list[Row]]) -> Iterator[str]:
     )
 
 
-def _rounded(value: float) -> str:
-    """Three significant digits, or all that come before the point."""
+def rounded(value: float) -> str:
+    """Writes three significant digits, or all that come before the point."""
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
-def _table(rows: list[Row]) -> Iterator[str]:
-    columns = zip(HEADINGS, *(row.cells() for row in rows), strict=True)
+def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """The lines of a Markdown table, without the columns that are empty."""
+    columns = zip(headings, *rows, strict=True)
     used = [(heading, *cells) for heading, *cells in columns if any(cells)]
     widths = [max(map(len, column)) for column in used]
-    headings, *lines = zip(*used, strict=True)
-    for line in (headings, ["-" * width for width in widths], *lines):
+    first, *lines = zip(*used, strict=True)
+    for line in (first, ["-" * width for width in widths], *lines):
         yield f"| {' | '.join(map(str.ljust, line, widths))} |"

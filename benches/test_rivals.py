@@ -1,89 +1,73 @@
 """A worker and its host, against other ways to join them.
 
-The CPU of both processes and all their threads, on uvloop, with the same generators. The rivals
-have no timeouts, budgets or outcomes, and ZeroMQ no cancel or flow control.
+These are the comparisons of docs/performance.md, with a target for each against ZeroMQ.
 """
 
-import asyncio
-import importlib
-import resource
+import shutil
 import sys
-import tempfile
-import time
-from typing import NamedTuple
+from xml.etree import ElementTree
 
 import pytest
 
-from .harness import all_started, in_turn, installed, once, scaled
+from .comparisons import missing_libraries
+from .figures import COMPARISONS, publish
+from .harness import ROOT
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads another process's clock")
 
-ROUNDS = 7
-# Each rival's module, and its library.
-RIVALS = {
-    "ZeroMQ": ("zeromq", "zmq"),
-    "gRPC": ("grpc_aio", "grpc"),
-    "SSE": ("event_stream", "aiohttp"),
+# The other long replies have a floor of 1. With smaller pieces the generator is much of the cost,
+# and with larger ones UTF-8 is, and every contender pays for those alike.
+LONG_REPLY_FLOORS = {
+    ("32 MB of code, 256 B pieces", "chunk by chunk"): 1.7,
+    ("32 MB of code, 256 B pieces", "merged"): 1.5,
 }
+PACED_FLOOR = 1.3
+SMALL_CALL_FLOOR = 2
 
 
-class Load(NamedTuple):
-    title: str
-    unit: str
-    at_once: int
-    in_a_row: int
-    chunks: int
-    # Against ZeroMQ.
-    floor: float
+@pytest.fixture
+def measure(benchmark, tmp_path):
+    """Gives a function that measures a comparison, and writes it to a copy of the page."""
+
+    def measure(name):
+        if missing := missing_libraries(COMPARISONS[name].contenders):
+            pytest.skip(f"needs {', '.join(missing)}")
+        measured = benchmark.pedantic(COMPARISONS[name].measure)
+        shutil.copy(ROOT / "docs" / "performance.md", tmp_path)
+        publish(name, measured, tmp_path)
+        return measured
+
+    return measure
 
 
-LOADS = {
-    "calls": Load("Small calls of 20 tokens", "µs/call", 1, 500, 20, 1.7),
-    "single": Load("32 MB, chunk by chunk", "ms/MB", 1, 1, 125_000, 1.4),
-    "merged": Load("32 MB, merged", "ms/MB", 1, 1, 125_000, 1.5),
-    "in step": Load("1,000 streams at 50 tokens/s, in step", "µs/token", 1000, 1, 50, 1),
-    "spread": Load("1,000 streams at 50 tokens/s, spread", "µs/token", 1000, 1, 50, 1.1),
-}
+def add_rows(report, case, results, unit, floors, ours="seqlane"):
+    """Adds a row for each rival that `floors` names. A floor of `None` sets no target."""
+    for rival, floor in floors.items():
+        report.costs(case, {name: results[name].cpu(unit) for name in (ours, rival)}, unit, floor)
 
 
-def cpu_of(pid):
-    return time.process_time() + time.clock_gettime((~pid << 3) | 2)  # Its CPU clock's id.
+def test_long_replies(measure, report, tmp_path):
+    measured = measure("long-replies")
+    for (title, way), results in measured.items():
+        floors = {"ZeroMQ": LONG_REPLY_FLOORS.get((title, way), 1), "gRPC": None, "SSE": None}
+        add_rows(report, f"{title}, {way}", results, "ms/MB", floors)
+    bars = ElementTree.parse(tmp_path / "long-replies.svg").findall("{*}rect")
+    assert len(bars) == sum(map(len, measured.values()))
 
 
-async def cost(name, pid, read):
-    from .rivals.model import PIECE, TOKEN
-
-    load = LOADS[name]
-    is_bulk, at_once = load.unit == "ms/MB", scaled(load.at_once)
-    length = load.chunks * len(PIECE if is_bulk else TOKEN)
-
-    async def caller():
-        for _ in range(load.in_a_row):
-            assert await read(name, load.chunks) == length
-
-    began = cpu_of(pid)
-    await asyncio.gather(*(caller() for _ in range(at_once)))
-    units = {"µs/call": load.in_a_row, "ms/MB": length / 1e3, "µs/token": at_once * load.chunks}
-    return (cpu_of(pid) - began) * 1e6 / units[load.unit]
+def test_every_text_in_every_size_of_piece(measure, report):
+    for (text, size), results in measure("texts-and-sizes").items():
+        add_rows(report, f"{text} in {size} pieces", results, "ms/MB", {"ZeroMQ": 1})
 
 
-async def costs(name, rival):
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    with tempfile.TemporaryDirectory() as folder:
-        modules = {"seqlane": "sidecar", rival: RIVALS[rival][0]}
-        hosts = {
-            each: importlib.import_module(f".rivals.{module}", __package__).host(folder)
-            for each, module in modules.items()
-        }
-        async with all_started(hosts) as started:
-            jobs = {each: (cost, name, *ends) for each, ends in started.items()}
-            return await in_turn(jobs, ROUNDS if rival == "ZeroMQ" else 3)
+def test_paced_streams(measure, report):
+    for pace, results in measure("paced-streams").items():
+        case = f"1,000 streams at 50 tokens/s, {pace}"
+        floors = {"ZeroMQ with tasks": PACED_FLOOR, "gRPC": None, "SSE": None}
+        add_rows(report, case, results, "µs/token", floors)
 
 
-@pytest.mark.parametrize("rival", RIVALS)
-@pytest.mark.parametrize("name", LOADS)
-def test_against(benchmark, report, name, rival):
-    if not all(map(installed, ["uvloop", "msgspec", RIVALS[rival][1]])):
-        pytest.skip("a library is not installed")
-    load, results = LOADS[name], once(benchmark, costs, name, rival, loop="uvloop")
-    report.costs(load.title, results, load.unit, load.floor if rival == "ZeroMQ" else None)
+def test_small_calls(measure, report):
+    [(case, results)] = measure("small-calls").items()
+    floors = {"ZeroMQ": SMALL_CALL_FLOOR, "gRPC": None, "SSE": None}
+    add_rows(report, case, results, "µs/call", floors)

@@ -1,7 +1,14 @@
-"""Deterministic reply text."""
+"""Generated reply text, which is the same on every run.
 
+Each function that takes a `size` returns UTF-8 of that many bytes, or up to three fewer.
+"""
+
+import functools
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+
+# Longer texts repeat a block of about this many bytes.
+BLOCK_BYTES = 500_000
 
 PARAGRAPH = 'The reader returns a "value" — see below.\n    if x["k"] is None:\n        return 1\n'
 WORDS = (
@@ -10,7 +17,7 @@ WORDS = (
     "should would because therefore example following implementation configuration host "
     "we you can first then each when after before reader queue window message model"
 ).split()
-NON_ASCII = ["café", "naïve", "über", "—", "→", "“quoted”", "数据流", "привет", "🙂"]
+NON_ASCII = ["café", "naïve", "über", "—", "→", "“quoted”", "数据流", "привет"]
 CODE = [
     "def {a}_{b}(self, {c}: str) -> int:\n",
     '    if {a}["{b}"] is None:\n',
@@ -19,53 +26,98 @@ CODE = [
     "\tfor i := range {a} {{ {b}[i] = {c}(i) }}\n",
     "    return len({a}) + {b}.{c}\n",
 ]
+EMOJI = ["🙂", "🎉", "🚀", "✅", "❤️", "👍🏽", "👩‍💻", "🇯🇵"]
+
+
+def prose(size: int) -> bytes:
+    """English in paragraphs and lists, with quotes, and now and then a word that is not ASCII."""
+    return _generate(size, _paragraph_or_list)
+
+
+def code(size: int) -> bytes:
+    """Python and Go, which are full of line breaks, tabs, quotes and backslashes."""
+    return _generate(size, _listing)
 
 
 def english(size: int) -> bytes:
-    """Prose and code with newlines, quotes, backslashes and a little of every kind of non-ASCII."""
-    rng = random.Random(1)
-    parts, n = [], 0
-    while n < min(size, 2_000_003):
-        if rng.random() < 0.3:
-            lines = [
-                rng.choice(CODE).format(
-                    a=rng.choice(WORDS), b=rng.choice(WORDS), c=rng.choice(WORDS)
-                )
-                for _ in range(rng.randint(3, 12))
-            ]
-            part = "```python\n" + "".join(lines) + "```\n\n"
-        else:
-            sentences = []
-            for _ in range(rng.randint(1, 5)):
-                words = []
-                for _ in range(rng.randint(6, 20)):
-                    r = rng.random()
-                    word = rng.choice(NON_ASCII if r < 0.01 else WORDS)
-                    words.append(f'"{word}"' if r > 0.985 else word)
-                sentences.append(" ".join(words).capitalize() + ".")
-            part = " ".join(sentences) + "\n\n"
-        parts.append(part.encode())
-        n += len(parts[-1])
-    return repeat(b"".join(parts), size)
+    """Prose with listings of code and the odd emoji, as a coding assistant writes."""
+    return _generate(size, _paragraph_or_listing)
 
 
 def markup(size: int) -> bytes:
     """The same with tags and ampersands, which the Go SDK escapes."""
-    block = english(2_000_000).replace(b" and ", b" && ").replace(b" value ", b" <b>value</b> ")
+    block = english(BLOCK_BYTES).replace(b" and ", b" && ").replace(b" value ", b" <b>value</b> ")
     return repeat(block, size)
 
 
 def chinese(size: int) -> bytes:
     """Clauses of Han characters, with the odd Latin word and paragraph break."""
-    rng = random.Random(1)
-    han = [chr(code) for code in rng.sample(range(0x4E00, 0x9FA6), 3000)]
-    clauses = (
-        "".join(rng.choices(han, k=rng.randint(4, 18)))
-        + (f" {rng.choice(WORDS)} " if rng.random() < 0.1 else "")
-        + rng.choices(["，", "。", "。\n\n"], [6, 3, 1])[0]
-        for _ in range(50_000)
+    return _generate(size, _clause)
+
+
+def emoji(size: int) -> bytes:
+    """Short lines of chat that each end in emoji, some of which have several code points."""
+    return _generate(size, _chat_line)
+
+
+TEXTS = {"prose": prose, "code": code, "CJK": chinese, "emoji": emoji}
+
+
+def _generate(size: int, make_part: Callable[[random.Random], str]) -> bytes:
+    rng, block = random.Random(1), bytearray()
+    while len(block) < min(size, BLOCK_BYTES):
+        block += make_part(rng).encode()
+    return repeat(bytes(block), size)
+
+
+def _sentence(rng: random.Random) -> str:
+    words = rng.choices(WORDS, k=rng.randint(6, 20))
+    if rng.random() < 0.12:
+        words.insert(rng.randrange(len(words)), rng.choice(NON_ASCII))
+    if rng.random() < 0.2:
+        words[-1] = f'"{words[-1]}"'
+    return " ".join(words).capitalize() + "."
+
+
+def _paragraph(rng: random.Random) -> str:
+    return " ".join(_sentence(rng) for _ in range(rng.randint(1, 5))) + "\n\n"
+
+
+def _paragraph_or_list(rng: random.Random) -> str:
+    if rng.random() < 0.75:
+        return _paragraph(rng)
+    return "".join(f"- {_sentence(rng)}\n" for _ in range(rng.randint(2, 6))) + "\n"
+
+
+def _listing(rng: random.Random) -> str:
+    lines = (
+        line.format(a=rng.choice(WORDS), b=rng.choice(WORDS), c=rng.choice(WORDS))
+        for line in rng.choices(CODE, k=rng.randint(3, 12))
     )
-    return repeat("".join(clauses).encode(), size)
+    return "```\n" + "".join(lines) + "```\n\n"
+
+
+def _paragraph_or_listing(rng: random.Random) -> str:
+    if rng.random() < 0.3:
+        return _listing(rng)
+    return _chat_line(rng) if rng.random() < 0.03 else _paragraph(rng)
+
+
+@functools.cache
+def _han_characters() -> list[str]:
+    return [chr(point) for point in random.Random(1).sample(range(0x4E00, 0x9FA6), 3000)]
+
+
+def _clause(rng: random.Random) -> str:
+    clause = "".join(rng.choices(_han_characters(), k=rng.randint(4, 18)))
+    if rng.random() < 0.1:
+        clause += f" {rng.choice(WORDS)} "
+    return clause + rng.choices(["，", "。", "。\n\n"], [6, 3, 1])[0]
+
+
+def _chat_line(rng: random.Random) -> str:
+    words, faces = rng.choices(WORDS, k=rng.randint(2, 9)), rng.choices(EMOJI, k=rng.randint(1, 3))
+    return f"{' '.join(words)} {''.join(faces)}\n"
 
 
 def short_words(emoji: bool) -> str:
@@ -76,7 +128,7 @@ def short_words(emoji: bool) -> str:
 
 
 def repeat(block: bytes, size: int) -> bytes:
-    """`size` bytes or a little under."""
+    """Repeats `block` up to `size` bytes, without the last character if that would be cut."""
     return (block * (size // len(block) + 1))[:size].decode(errors="ignore").encode()
 
 

@@ -1,4 +1,5 @@
-"""Whole ways to stream from a Python worker to a Python host, each with both of its ends.
+"""Whole ways to stream replies from a Python worker to a Python host, each with both of its ends.
 
-A module's `serve(folder)` is its worker, and `host(folder)` gives that worker's pid and a `Read`.
+A way is a module here. Its `serve(folder)` is the worker, and its `host(folder)` is a context
+manager that starts that worker and gives a `Reader` of it.
 """

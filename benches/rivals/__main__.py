@@ -1,4 +1,4 @@
-"""Runs one rival's worker."""
+"""Runs the worker of the module that the first argument names."""
 
 import importlib
 import sys
@@ -9,6 +9,7 @@ from ..memory import settle_allocator
 
 if __name__ == "__main__":
     settle_allocator()
-    rival, folder = sys.argv[1:]
-    if serving := importlib.import_module(f"{__package__}.{rival}").serve(folder):
+    module, folder = sys.argv[1:]
+    # A seqlane worker runs its own loop, and the others return a coroutine.
+    if serving := importlib.import_module(module).serve(folder):
         uvloop.run(serving)

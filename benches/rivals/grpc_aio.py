@@ -7,34 +7,35 @@ from typing import Any
 import grpc
 import msgspec
 
-from .model import Question, Read, batches, reading, ready_for_ever, worker
+from .common import Question, Reader, batches, serve_for_ever, worker
+from .replies import Plan
 
-LEAN = [("grpc.enable_retries", 0), ("grpc.enable_channelz", 0)]
+OPTIONS = [("grpc.enable_retries", 0), ("grpc.enable_channelz", 0)]
 pack = msgspec.msgpack.Encoder().encode
 
 
 async def serve(folder: str) -> None:
     async def reply(question: Question, context: Any) -> None:
-        async for batch in batches(question.load, question.count):
+        async for batch in batches(question.plan()):
             await context.write(pack(batch))
 
     method = grpc.unary_stream_rpc_method_handler(reply, msgspec.msgpack.Decoder(Question).decode)
     service = grpc.method_handlers_generic_handler("model", {"Reply": method})
-    server = grpc.aio.server(handlers=[service], options=LEAN)
+    server = grpc.aio.server(handlers=[service], options=OPTIONS)
     server.add_insecure_port(f"unix:{folder}/grpc")
     await server.start()
-    await ready_for_ever()
+    await serve_for_ever()
 
 
 @contextlib.asynccontextmanager
-async def host(folder: str) -> AsyncIterator[tuple[int, Read]]:
-    async def stream(load: str, count: int) -> AsyncIterator[str]:
-        async for batch in call(Question.of(load, count)):
-            for text in ["".join(batch)] if load == "merged" else batch:
+async def host(folder: str) -> AsyncIterator[Reader]:
+    async def stream(plan: Plan) -> AsyncIterator[str]:
+        async for batch in call(Question.of(plan)):
+            for text in batch:
                 yield text
 
-    with worker("grpc_aio", folder) as pid:
-        async with grpc.aio.insecure_channel(f"unix:{folder}/grpc", LEAN) as channel:
+    with worker(__name__, folder) as pid:
+        async with grpc.aio.insecure_channel(f"unix:{folder}/grpc", OPTIONS) as channel:
             unpack = msgspec.msgpack.Decoder(list[str]).decode
             call = channel.unary_stream("/model/Reply", pack, unpack)
-            yield pid, reading(stream)
+            yield Reader.of_stream(stream, pid)

@@ -1,4 +1,4 @@
-"""seqlane, with its defaults."""
+"""seqlane with its default limits, and a generator for each stream."""
 
 import contextlib
 from collections.abc import AsyncIterator
@@ -9,32 +9,30 @@ import seqlane
 from seqlane import Message, Request
 
 from ..harness import command
-from .model import SYSTEM_PROMPT, Read, generate
+from .common import SYSTEM_PROMPT, Reader, Weigh
+from .replies import Plan, from_prompt, generate, to_prompt
 
 
 def serve(folder: str) -> None:
     server = seqlane.serve.Server("rival", "1")
-    register = server.provider("x")
-    register(lambda call: generate(call.request.messages[-1].content, call.request.max_tokens))
+    server.provider("x")(lambda call: generate(from_prompt(call.request.messages[-1].content)))
     server.run(loop_factory=uvloop.new_event_loop)
 
 
 @contextlib.asynccontextmanager
-async def host(folder: str) -> AsyncIterator[tuple[int, Read]]:
-    async def read(load: str, count: int) -> int:
-        request = Request(
-            [Message("system", SYSTEM_PROMPT), Message("user", load)], max_tokens=count
-        )
-        length = 0
+async def host(folder: str, module: str = __name__) -> AsyncIterator[Reader]:
+    async def read(plan: Plan, weigh: Weigh) -> int:
+        request = Request([Message("system", SYSTEM_PROMPT), Message("user", to_prompt(plan))])
+        total = 0
         async with provider.stream(request) as stream:
-            if load == "merged":
+            if plan.merged:
                 async for text in stream.text():
-                    length += len(text)
+                    total += weigh(text)
             else:
                 async for chunk in stream:
-                    length += len(chunk.text)
-        return length
+                    total += weigh(chunk.text)
+        return total
 
-    async with seqlane.Sidecar("rival", command("rivals", "sidecar", folder)) as sidecar:
+    async with seqlane.Sidecar("rival", command("rivals", module, folder)) as sidecar:
         provider = seqlane.Resolver([sidecar]).resolve("plugin/rival/x")
-        yield sidecar.pid, read
+        yield Reader(read, sidecar.pid)

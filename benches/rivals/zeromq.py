@@ -1,103 +1,117 @@
-"""ZeroMQ and msgspec, with one message for a turn of the loop, and no asyncio wrapper."""
+"""The sockets and the host that the three ZeroMQ designs share.
+
+A callback reads each socket's descriptor, which is cheaper than `zmq.asyncio`. Queues have no
+bound, and there are no timeouts, cancels or outcomes.
+"""
 
 import asyncio
 import contextlib
+import functools
 import itertools
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import msgspec
 import zmq
 
-from .model import BATCH, Question, Read, generate, reading, ready_for_ever, worker
+from .common import Question, Reader, worker
+from .replies import Plan
+
+# After a message of this size the reader gets a turn, while its strings are still in the cache.
+LARGE_MESSAGE_BYTES = 32 << 10
 
 pack = msgspec.msgpack.Encoder().encode
 
 
-class Piece(msgspec.Struct, array_like=True, gc=False):
+class Token(msgspec.Struct, array_like=True, gc=False):
     id: int
     text: str
     is_last: bool
 
 
-def connect(own: str, peer: str, on_message: Callable[[bytes], None]) -> Callable[[bytes], None]:
-    inbound, outbound = map(zmq.Context.instance().socket, (zmq.PULL, zmq.PUSH))
-    inbound.rcvhwm = outbound.sndhwm = outbound.linger = 0
-    inbound.bind(f"ipc://{own}")
-    outbound.connect(f"ipc://{peer}")
-    receive, at_once = inbound.recv, int(zmq.NOBLOCK)
+@dataclass(slots=True)
+class Mailbox:
+    """What has arrived of one reply and is not yet read."""
+
+    texts: list[str] = field(default_factory=list)
+    is_whole: bool = False
+    waiter: asyncio.Future[None] | None = None
+
+
+# A function that puts the contents of one message into the mailboxes, which are keyed by id.
+Deliver = Callable[[dict[int, Mailbox], Any], None]
+
+_unpack_tokens = msgspec.msgpack.Decoder(list[Token]).decode
+
+
+def deliver_tokens(mailboxes: dict[int, Mailbox], message: Any) -> None:
+    for token in _unpack_tokens(message):
+        mailbox = mailboxes[token.id]
+        mailbox.texts.append(token.text)
+        mailbox.is_whole = token.is_last
+        if mailbox.waiter is not None:
+            mailbox.waiter.set_result(None)
+            mailbox.waiter = None
+
+
+@contextlib.contextmanager
+def _connected(own: str, peer: str, on_message: Callable[[Any], None]) -> Iterator[zmq.Socket]:
+    """Gives the socket that sends to `peer`, and passes on each message that comes to `own`."""
 
     def read() -> None:
         try:
             while True:
-                on_message(receive(at_once))
+                on_message(message := receive(at_once, False))  # It is decoded with no copy.
+                if len(message) > LARGE_MESSAGE_BYTES:
+                    loop.call_soon(read_if_open)
+                    return
         except zmq.Again:
             return
 
-    asyncio.get_running_loop().add_reader(inbound.fileno(), read)
-    read()
-    return outbound.send
+    def read_if_open() -> None:
+        if not inbound.closed:
+            read()
+
+    context, loop = zmq.Context.instance(), asyncio.get_running_loop()
+    with context.socket(zmq.PULL) as inbound, context.socket(zmq.PUSH) as outbound:
+        inbound.rcvhwm = outbound.sndhwm = outbound.linger = 0
+        inbound.bind(f"ipc://{own}")
+        outbound.connect(f"ipc://{peer}")
+        receive, at_once = inbound.recv, int(zmq.NOBLOCK)
+        loop.add_reader(inbound.fileno(), read)
+        read()
+        try:
+            yield outbound
+        finally:
+            loop.remove_reader(inbound.fileno())
 
 
-async def serve(folder: str) -> None:
-    loop, pieces = asyncio.get_running_loop(), []
+def answering(folder: str, answer: Callable[[Question], object]) -> Any:
+    """A context manager for a worker, which gives the socket that sends to the host."""
     unpack = msgspec.msgpack.Decoder(Question).decode
-
-    def flush() -> None:
-        if pieces:
-            send(pack(pieces))
-            pieces.clear()
-
-    async def reply(question: Question) -> None:
-        id, left = question.id, question.count
-        async for text in generate(question.load, left):
-            if not pieces:
-                loop.call_soon(flush)
-            left -= 1
-            pieces.append(Piece(id, text, not left))
-            if len(pieces) == BATCH:
-                flush()
-
-    send = connect(
-        f"{folder}/worker", f"{folder}/host", lambda m: loop.create_task(reply(unpack(m)))
-    )
-    await ready_for_ever()
-
-
-@dataclass(slots=True)
-class Mailbox:
-    texts: list[str] = field(default_factory=list)
-    is_whole: bool = False
-    reader: asyncio.Future[None] | None = None
+    return _connected(f"{folder}/worker", f"{folder}/host", lambda data: answer(unpack(data)))
 
 
 @contextlib.asynccontextmanager
-async def host(folder: str) -> AsyncIterator[tuple[int, Read]]:
-    loop, ids, mailboxes = asyncio.get_running_loop(), itertools.count(), {}
-    unpack = msgspec.msgpack.Decoder(list[Piece]).decode
+async def hosting(module: str, deliver: Deliver, folder: str) -> AsyncIterator[Reader]:
+    ids, mailboxes, create_future = itertools.count(), {}, asyncio.get_running_loop().create_future
 
-    def deliver(message: bytes) -> None:
-        for piece in unpack(message):
-            mailbox = mailboxes[piece.id]
-            mailbox.texts.append(piece.text)
-            mailbox.is_whole = piece.is_last
-            if mailbox.reader is not None:
-                mailbox.reader = mailbox.reader.set_result(None)
-
-    async def stream(load: str, count: int) -> AsyncIterator[str]:
+    async def stream(plan: Plan) -> AsyncIterator[str]:
         mailbox = mailboxes[id := next(ids)] = Mailbox()
-        send(pack(Question.of(load, count, id)))
+        socket.send(pack(Question.of(plan, id)))
         while mailbox.texts or not mailbox.is_whole:
             if not mailbox.texts:
-                mailbox.reader = loop.create_future()
-                await mailbox.reader
+                mailbox.waiter = create_future()
+                await mailbox.waiter
             texts, mailbox.texts = mailbox.texts, []
-            if load == "merged":
-                texts = ["".join(texts[at : at + BATCH]) for at in range(0, len(texts), BATCH)]
             for text in texts:
                 yield text
         del mailboxes[id]
 
-    with worker("zeromq", folder) as pid:
-        send = connect(f"{folder}/host", f"{folder}/worker", deliver)
-        yield pid, reading(stream)
+    on_message = functools.partial(deliver, mailboxes)
+    with (
+        worker(module, folder) as pid,
+        _connected(f"{folder}/host", f"{folder}/worker", on_message) as socket,
+    ):
+        yield Reader.of_stream(stream, pid)
