@@ -17,12 +17,14 @@ from .sidecars.frames import PLUGIN_ID
 
 SIDECAR = hosts.canned("replies")
 
-# Takes a request, and perhaps a stream id; gives the reply.
+# A function that takes a request and perhaps a stream id, and returns the reply.
 Call = Callable[..., Awaitable[Any]]
 
 
 @dataclass(frozen=True)
 class Load:
+    """The calls of one round: their request, the length of their replies, and their number."""
+
     prompt: Callable[[ModuleType], Parts]
     chunks: int
     at_once: int
@@ -32,6 +34,8 @@ class Load:
 
 
 class Caller:
+    """Makes the calls of a `Load` through one host, and checks each reply."""
+
     def __init__(self, load: Load, values: ModuleType, call: Call) -> None:
         self._load, self._values, self._call = load, values, call
         self._kept = load.prompt(values) if load.kept else None
@@ -40,7 +44,7 @@ class Caller:
         return (await self._call(self._request(), "check")).text
 
     async def cpu_a_call(self) -> float:
-        """In microseconds, with several calls going at once."""
+        """The microseconds of CPU that a call takes, with several going at once."""
         load, began = self._load, time.process_time()
         await asyncio.gather(*(self._calls(load.calls_each) for _ in range(load.at_once)))
         return (time.process_time() - began) * 1e6 / (load.at_once * load.calls_each)

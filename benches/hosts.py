@@ -1,4 +1,7 @@
-"""Every host behind one shape: a context that starts a sidecar and gives an `open` function."""
+"""seqlane's host and the baselines' hosts.
+
+Each is a context manager that starts a sidecar, and gives a function that opens streams on it.
+"""
 
 import asyncio
 import contextlib
@@ -15,7 +18,7 @@ from .harness import command
 from .sidecars.frames import OPEN, PLUGIN_ID, REF
 from .workloads import Rendered, stream_ids
 
-# Takes stream ids, and perhaps a prompt; gives the streams.
+# A function that takes stream ids and perhaps a prompt, and returns the streams.
 Open = Callable[..., Awaitable[list[Any]]]
 
 
@@ -117,9 +120,9 @@ async def msgspec_for_any_chunk(argv: list[str]) -> AsyncIterator[Open]:
         yield open_streams
 
 
-async def unread(open_streams: Open, reply: Rendered) -> seqlane.Stream:
-    """One of our streams, with its whole reply waiting."""
-    [stream] = await open_streams(stream_ids(1))
+async def unread(open_streams: Open, reply: Rendered, index: int = 0) -> seqlane.Stream:
+    """Opens a connection's stream number `index`, and returns it once its whole reply waits."""
+    [stream] = await open_streams([stream_ids(index + 1)[index]])
     while stream.stats.bytes < reply.text_bytes:
         await asyncio.sleep(0.01)
     return stream

@@ -1,4 +1,4 @@
-"""The ways to read a stream. Each returns the number of characters that it saw."""
+"""The ways to read a stream. The first three return the number of characters that they saw."""
 
 import zlib
 from typing import Any
@@ -27,7 +27,7 @@ async def text(stream: Any) -> int:
 
 
 async def keep(stream: Any) -> list[str]:
-    """Unlike the others, it holds on to the whole reply."""
+    """Returns the text of every chunk, and so holds the whole reply in memory."""
     return [chunk.text async for chunk in stream]
 
 

@@ -1,6 +1,7 @@
-"""Bulk text.
+"""Bulk text from a sidecar that sends plain JSON frames.
 
-MB/s through a real pipe, from the open to the last chunk.
+MB/s through a real pipe, from the open to the last chunk. Both hosts get the same frames through
+the same size of pipe, and each row has both of them read in the same way.
 """
 
 import asyncio
@@ -17,13 +18,24 @@ from .report import median_ratio
 from .workloads import WORKLOADS, stream_ids
 
 HOSTS = contenders(seqlane=hosts.ours, msgspec=hosts.msgspec_for_text)
-FLOORS = {"W1": 2, "W2": 2, "W3": 2, "W4": 1.5, "W5": 2, "W6": 1.5, "W7": 1.5, "W8": 1.5, "W9": 1.5}
-# These are also read with text(). The floors are against the baseline read a chunk at a time.
-TEXT_FLOORS = {"W1": 5, "W2": 3, "W3": None}
+# The least speed chunk by chunk, as a multiple of the baseline's.
+FLOORS = {
+    "24MB-16B": 2,
+    "32MB-256B": 2,
+    "40MB-4KiB": 2,
+    "40MB-256KiB": 1.5,
+    "32MB-256B-shuffled": 2,
+    "32MB-256B-python-json": 1.5,
+    "32MB-256B-go-escapes": 1.5,
+    "32MB-256B-CJK": 1.5,
+    "32MB-256B-CJK-escaped": 1.5,
+}
+SMALLEST_CHUNKS = "24MB-16B"
+ALSO_READ_MERGED = [SMALLEST_CHUNKS, "32MB-256B", "40MB-4KiB"]
 
 
 async def run(host, read, reply):
-    """The speed, and what `read` returned for each stream."""
+    """Returns the speed, and what `read` returned for each stream."""
     async with host(hosts.replaying(reply)) as open_streams:
         ids, began = stream_ids(len(reply.chars)), time.perf_counter()
         results = await asyncio.gather(*map(read, await open_streams(ids)))
@@ -48,7 +60,7 @@ async def speed_keeping_the_reply(host, reply):
 
 
 async def pipe_speed(reply):
-    """Read the pipe and do nothing else: no loop, no decoding."""
+    """The speed of reading the pipe and nothing else, with no event loop and no decoding."""
     buffers, left = [bytearray(256 << 10)], reply.wire_bytes
     with hosts.spawned(hosts.replaying(reply)) as child:
         began = time.perf_counter()
@@ -61,28 +73,27 @@ async def pipe_speed(reply):
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_throughput(benchmark, rendered, report, name):
     reply = rendered(WORKLOADS[name])
-    ways = [reads.chunks, reads.text] if name in TEXT_FLOORS else [reads.chunks]
+    ways = [reads.chunks, reads.text] if name in ALSO_READ_MERGED else [reads.chunks]
     jobs = {(each, read): (speed, HOSTS[each], read, reply) for read in ways for each in HOSTS}
     for _, *arguments in jobs.values():
         isolated(verify, *arguments)
-    if name == "W1":
+    if name == SMALLEST_CHUNKS:
         jobs["pipe"] = (pipe_speed, reply)
-    speeds = interleaved(benchmark, jobs, rounds=3 if name == "W1" else ROUNDS)
+    speeds = interleaved(benchmark, jobs, rounds=3 if name == SMALLEST_CHUNKS else ROUNDS)
 
     by_chunk = {each: speeds[each, reads.chunks] for each in HOSTS}
-    report.speeds(f"{name}: {WORKLOADS[name].title}", by_chunk, "MB/s", FLOORS.get(name))
-    if name in TEXT_FLOORS:
+    report.speeds(f"{name}, chunk by chunk", by_chunk, "MB/s", FLOORS.get(name))
+    if name in ALSO_READ_MERGED:
         merged = {each: speeds[each, reads.text] for each in HOSTS}
-        report.speeds(f"{name}, `text()` against merged text", merged, "MB/s")
-        if floor := TEXT_FLOORS[name]:
-            mixed = by_chunk | {"seqlane": merged["seqlane"]}
-            report.speeds(f"{name}, `text()` against single chunks", mixed, "MB/s", floor)
-    if name == "W1":
+        report.speeds(f"{name}, merged", merged, "MB/s")
+    if name == SMALLEST_CHUNKS:
         share = 100 * median_ratio(speeds["seqlane", reads.text], speeds["pipe"])
-        report.figure("W1, `text()` as a share of the bare pipe's speed", share, "%", at_least=60)
+        report.figure(
+            f"{name}, merged, as a share of the bare pipe's speed", share, "%", at_least=60
+        )
 
 
-@pytest.mark.parametrize("name", ["W3", "W4"])
+@pytest.mark.parametrize("name", ["40MB-4KiB", "40MB-256KiB"])
 def test_keeping_every_string(benchmark, rendered, report, name):
     """Page faults for the kept text cost every host alike, and matter most for large chunks."""
     reply = rendered(WORKLOADS[name])

@@ -29,13 +29,13 @@ async def costs(load, measure):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_call(benchmark, report, name):
+def test_cpu_for_a_call(benchmark, report, name):
     title, load, floor = CASES[name]
     report.costs(title, once(benchmark, costs, load, callers.Caller.cpu_a_call), "µs/call", floor)
 
 
 @pytest.mark.parametrize("name", ["agent_built", "agent_kept"])
-def test_loop_block(benchmark, report, name):
+def test_longest_block_of_the_loop(benchmark, report, name):
     title, load, _ = CASES[name]
     results = once(benchmark, costs, load, callers.Caller.longest_block)
     report.costs(f"{title}: longest block of the loop", results, "µs", floor=0.5)

@@ -108,7 +108,7 @@ REPLIES = {
 
 
 @pytest.mark.parametrize("kind", CHUNKS)
-def test_chunk(benchmark, report, tmp_path, kind):
+def test_cpu_for_a_chunk(benchmark, report, tmp_path, kind):
     title, make_chunks, unknown_fields, floor = CHUNKS[kind]
     chunks, weights = zip(*make_chunks(), strict=True)
     sidecar = replaying(tmp_path / "frames", chunks, **unknown_fields)

@@ -1,6 +1,6 @@
 """Flow control.
 
-`serve` and a host, with the default limits or a `read_ahead_bytes` of 1 MiB.
+A `serve` sidecar, and a host whose `read_ahead_bytes` is 1 MiB.
 """
 
 import asyncio
@@ -53,13 +53,12 @@ def test_slow_readers(benchmark, report):
         report.figure(case, peak, "MB", at_most=300)
 
 
-@pytest.mark.parametrize("window", [None, READ_AHEAD_BYTES], ids=["default", "1MiB"])
 @pytest.mark.parametrize("characters", [256, 4096], ids="{}B".format)
-def test_reader_that_keeps_up(benchmark, report, characters, window):
+def test_reader_that_keeps_up(benchmark, report, characters):
+    """The default limits give credit for more than this reply, so they never pause its sender."""
     order = Order.of_size(scaled(32 * MB), characters)
-    host = functools.partial(hosts.ours, read_ahead_bytes=window)
-    sidecars = {"seqlane": generated.SERVED, "no flow control": [*generated.SERVED, "credit"]}
-    jobs = {name: (generated.speed, host, argv, order) for name, argv in sidecars.items()}
-    case = f"A reader that keeps up, 32 MB in yields of {characters:,} B"
-    case += ", 1 MiB ahead" if window else ""
-    report.speeds(case, interleaved(benchmark, jobs, rounds=9), "MB/s", 0.9 if window else 0.95)
+    limited = functools.partial(hosts.ours, read_ahead_bytes=READ_AHEAD_BYTES)
+    both = {"seqlane": limited, "never paused": hosts.ours}
+    jobs = {name: (generated.speed, host, generated.SERVED, order) for name, host in both.items()}
+    case = f"A reader that keeps up, 32 MB in yields of {characters:,} B, 1 MiB ahead"
+    report.speeds(case, interleaved(benchmark, jobs, rounds=9), "MB/s", floor=0.9)

@@ -24,7 +24,7 @@ SAME = 0.97
 
 
 def pool_of_one():
-    """More members would mean more pipes, and so other sizes of read than a lone sidecar has."""
+    """A pool with one pipe, so that it reads as much at a time as a lone sidecar's host does."""
     return seqlane.Pool(callers.sidecar)
 
 
@@ -54,18 +54,18 @@ async def start():
         return (time.perf_counter() - began) * 1e3
 
 
-def test_call(benchmark, report):
+def test_small_call_through_a_pool(benchmark, report):
     results = once(benchmark, cpu_a_call, CALLS)
     report.costs("A small call through a pool", results, "µs/call", floor=1 / 1.1)
 
 
-def test_chunk(benchmark, report):
+def test_chunk_through_a_pool(benchmark, report):
     calls = once(benchmark, cpu_a_call, CHUNKS)
     results = {name: [cpu / CHUNKS.chunks for cpu in each] for name, each in calls.items()}
     report.costs("A chunk through a pool", results, "µs/chunk", floor=SAME)
 
 
-def test_recovery(benchmark, report):
+def test_recovery_from_a_kill(benchmark, report):
     jobs = {
         "From a kill to the next good reply, one member": (recovery, 1),
         "From a kill to the next good reply, two members": (recovery, 2),

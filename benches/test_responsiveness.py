@@ -12,7 +12,7 @@ from . import hosts, reads
 from .harness import column, contenders, interleaved, scaled
 from .workloads import WORKLOADS, stream_ids
 
-TICK = 0.001
+TICK_SECONDS = 0.001
 TIMED_CHUNKS = scaled(2000)
 
 
@@ -26,8 +26,8 @@ async def loop_lags(reply, read, backlog):
 
     async def tick():
         while True:
-            due = time.perf_counter() + TICK
-            await asyncio.sleep(TICK)
+            due = time.perf_counter() + TICK_SECONDS
+            await asyncio.sleep(TICK_SECONDS)
             lags.append((time.perf_counter() - due) * 1000)
 
     async with hosts.ours(hosts.replaying(reply)) as open_streams:
@@ -36,7 +36,7 @@ async def loop_lags(reply, read, backlog):
         await asyncio.sleep(0)
         [stream] = opened or await open_streams(stream_ids(1))
         assert [await read(stream)] == reply.chars
-        await asyncio.sleep(TICK)  # A ticker that was starved throughout records that now.
+        await asyncio.sleep(TICK_SECONDS)  # A ticker that was starved throughout records that now.
         ticker.cancel()
     return lags
 
@@ -54,7 +54,7 @@ async def latencies(host):
 def test_fairness(benchmark, rendered, report, backlog):
     jobs = {
         (name, read): (loop_lags, rendered(WORKLOADS[name]), read, backlog)
-        for name in ("W1", "W4")
+        for name in ("24MB-16B", "40MB-256KiB")
         for read in (reads.chunks, reads.batches, reads.text)
     }
     rounds = interleaved(benchmark, jobs, rounds=3).values()

@@ -47,7 +47,7 @@ async def ask(provider, request):
 
 
 async def cpu_a_yield(provider, case):
-    """In microseconds, by the sidecar's own clock."""
+    """The microseconds of CPU that a yield takes, by the sidecar's own clock."""
     messages, tools = case.history(seqlane)
     order = seqlane.Message("user", case.order.prompt())
     request = seqlane.Request([order, *messages], tools=tools)
@@ -69,7 +69,7 @@ async def costs(case):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_serve(benchmark, report, name):
+def test_cpu_of_the_sidecar(benchmark, report, name):
     case = CASES[name]
     unit = "µs/call" if case.order.yields == 1 else "µs/chunk"
     report.costs(case.title, once(benchmark, costs, case), unit, case.floor)

@@ -34,7 +34,7 @@ class Case(NamedTuple):
 CASES = {
     "1000": Case("1,000 streams at 50 tokens/s", 1000, 50, 10),
     "5000": Case("5,000 streams at 20 tokens/s", 5000, 100, 3),
-    # Mostly the cost of putting the process to sleep and waking it, and noisy.
+    # This case mostly measures putting the process to sleep and waking it, so it is noisy.
     "sparse": Case("1,000 streams, one token a read", 1000, 1, 1, rounds=3, floor=None),
 }
 
@@ -67,13 +67,13 @@ async def costs(case):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_tokens(benchmark, report, name):
+def test_cpu_for_a_token(benchmark, report, name):
     case = CASES[name]
     report.costs(case.title, once(benchmark, costs, case), "µs/token", case.floor)
 
 
 @pytest.mark.parametrize("name", ["1000", "5000"])
-def test_tokens_on_uvloop(benchmark, report, name):
+def test_cpu_for_a_token_on_uvloop(benchmark, report, name):
     pytest.importorskip("uvloop")
     case = CASES[name]
     results = once(benchmark, costs, case, loop="uvloop")

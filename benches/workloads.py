@@ -1,11 +1,14 @@
-"""Replies rendered to NDJSON files beforehand. MB is 10**6 bytes of UTF-8 reply text."""
+"""Replies that are written to files beforehand, as the plain JSON frames that a Go sidecar sends.
+
+A name gives the size of the reply and of each chunk. MB is 10**6 bytes of UTF-8 text.
+"""
 
 import itertools
 import json
 import random
 import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from . import texts
@@ -27,7 +30,8 @@ def sorted_keys(value: object) -> str:
 
 @dataclass(frozen=True)
 class Workload:
-    title: str
+    """A reply's size and text, and how a sidecar cuts it into chunks and writes their frames."""
+
     size: int
     chunk_bytes: int
     text: Callable[[int], bytes] = texts.english
@@ -36,18 +40,19 @@ class Workload:
     streams: int = 1
 
 
+_TYPICAL = Workload(32 * MB, 256)
 WORKLOADS = {
-    "W1": Workload("24 MB, 16 B chunks", 24 * MB, 16),
-    "W2": Workload("32 MB, 256 B chunks", 32 * MB, 256),
-    "W3": Workload("40 MB, 4 KiB chunks", 40 * MB, 4 << 10),
-    "W4": Workload("40 MB, 256 KiB chunks", 40 * MB, 256 << 10),
-    "W5": Workload("W2 shuffled by 128", 32 * MB, 256, shuffle_block=128),
-    "W6": Workload("W2, json.dumps defaults", 32 * MB, 256, dumps=json.dumps),
-    "W7": Workload("W2, Go escaping", 32 * MB, 256, texts.markup, as_go),
-    "W8": Workload("W2 in Chinese", 32 * MB, 256, texts.chinese),
-    "W9": Workload("W8, json.dumps defaults", 32 * MB, 256, texts.chinese, json.dumps),
-    "W10": Workload("W2 over 1,000 streams", 32 * MB, 256, streams=1000),
-    "W11": Workload("W2, sorted keys", 32 * MB, 256, dumps=sorted_keys),
+    "24MB-16B": Workload(24 * MB, 16),
+    "32MB-256B": _TYPICAL,
+    "40MB-4KiB": Workload(40 * MB, 4 << 10),
+    "40MB-256KiB": Workload(40 * MB, 256 << 10),
+    "32MB-256B-shuffled": replace(_TYPICAL, shuffle_block=128),
+    "32MB-256B-python-json": replace(_TYPICAL, dumps=json.dumps),
+    "32MB-256B-go-escapes": replace(_TYPICAL, text=texts.markup, dumps=as_go),
+    "32MB-256B-CJK": replace(_TYPICAL, text=texts.chinese),
+    "32MB-256B-CJK-escaped": replace(_TYPICAL, text=texts.chinese, dumps=json.dumps),
+    "32MB-256B-1000-streams": replace(_TYPICAL, streams=1000),
+    "32MB-256B-sorted-keys": replace(_TYPICAL, dumps=sorted_keys),
 }
 
 
@@ -92,7 +97,7 @@ def _frame(method: str, params: object, dumps: Callable[[object], str]) -> bytes
 def _chunk_frames(
     pieces: list[str], ids: list[str], dumps: Callable[[object], str]
 ) -> Iterator[bytes]:
-    """The streams take turns, a chunk at a time."""
+    """Yields a frame for each piece, giving the pieces to the streams in turn."""
     params = {"streamId": "%(id)s", "seq": "SEQ", "chunk": {"type": "text", "text": "TEXT"}}
     template = _frame(CHUNK, params, dumps).decode()
     template = template.replace('"SEQ"', "%(seq)d").replace('"TEXT"', "%(text)s")

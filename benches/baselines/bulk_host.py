@@ -1,8 +1,8 @@
 """A host for long replies, tuned as far as plain Python goes.
 
-`loop.add_reader`, large reads into one buffer, msgspec's typed `decode_lines`, a deque of batches
-and one wake-up a read. The delivery bound is soft: reading stops once 256 chunks wait, but one read
-may add more. It has no timeouts, byte budgets or statistics.
+It reads into one buffer from `loop.add_reader`, decodes with msgspec's typed `decode_lines`, and
+wakes a reader once for each read. Like seqlane, it never pauses the pipe, and takes up to 480 KiB
+from it at a time. It has no timeouts, byte budgets or statistics.
 """
 
 import asyncio
@@ -15,9 +15,9 @@ import msgspec
 
 from ..sidecars.frames import CHUNK, END
 
-WINDOW = QUEUE = 256
+WINDOW = 256
 FRAME_LIMIT = 8 << 20
-READ_BYTES = 1 << 18
+READ_BYTES = 480 << 10
 
 
 class Chunk(msgspec.Struct, gc=False, forbid_unknown_fields=True):
@@ -75,19 +75,18 @@ class Reader:
 
 
 class Stream:
-    """Read a chunk at a time with `async for`, or merged with `text()`."""
+    """One reply, which is read a chunk at a time with `async for`, or merged with `text()`."""
 
     def __init__(self) -> None:
         self.loop = asyncio.get_running_loop()
         self.pending, self.next_seq, self.last_seq = {}, 1, None
-        self.ready, self.queued = collections.deque(), 0
-        self.waiter = self.error = self.resume = None
+        self.ready = collections.deque()
+        self.waiter = self.error = None
         self.done = False
 
     def publish(self, batch: list[Chunk]) -> None:
         if batch:
             self.ready.append(batch)
-            self.queued += len(batch)
         self.done = self.error or (self.last_seq is not None and self.next_seq > self.last_seq)
         if (self.ready or self.done) and self.waiter and not self.waiter.done():
             self.waiter.set_result(None)
@@ -95,12 +94,8 @@ class Stream:
     async def batches(self) -> AsyncIterator[list[Chunk]]:
         while self.ready or not self.done:
             if self.ready:
-                batch = self.ready.popleft()
-                self.queued -= len(batch)
-                yield batch
+                yield self.ready.popleft()
                 continue
-            if self.resume:
-                self.resume = self.resume()
             self.waiter = self.loop.create_future()
             await self.waiter
         if self.error:
@@ -117,22 +112,18 @@ class Stream:
 
 
 class OneStreamHost(Reader):
-    """Knows its one stream, and so keeps that stream's state in local variables."""
+    """A host for a single stream, which can keep that stream's state in local variables."""
 
     def __init__(self, fd: int, stream_ids: list[str]) -> None:
         super().__init__(fd)
         [self.stream_id], self.stream = stream_ids, Stream()
         self.streams = {self.stream_id: self.stream}
-        self.listen()
-
-    def listen(self) -> None:
-        self.loop.add_reader(self.fd, self.on_readable)
+        self.loop.add_reader(fd, self.on_readable)
 
     def on_readable(self) -> None:
         stream = self.stream
-        if stream.done or stream.queued >= QUEUE:
+        if stream.done:
             self.loop.remove_reader(self.fd)
-            stream.resume = self.listen
             return
         try:
             stream.publish(self.route(self.read()))
@@ -166,7 +157,7 @@ class OneStreamHost(Reader):
 
 
 class RoutingHost(Reader):
-    """Routes by stream id, with one wake-up for each stream that a read touched."""
+    """A host for many streams, which wakes each one that a read touched once."""
 
     def __init__(self, fd: int, stream_ids: list[str]) -> None:
         super().__init__(fd)

@@ -1,4 +1,4 @@
-"""The model behind a sidecar in plain Python.
+"""A sidecar in plain Python and msgspec, which runs the same generator as the `serve` sidecar.
 
 One reused Struct is encoded into a buffer, which is written when the loop turns or at 64 KiB, with
 back-pressure. Requests are decoded into typed Structs. It has no cancelling, errors, redaction,
@@ -18,8 +18,8 @@ from ..sidecars.model import generate
 STDIN, STDOUT = 0, 1
 BUFFER_BYTES = 64 << 10
 
-# So that the host gives it any number of opens at once, as it does a `serve` sidecar.
-AGREEING = HELLO | {"seqlane": {"extensions": [], "maxFrameBytes": 8 << 20}}
+# This hello makes the host send any number of opens at once, as it does to a `serve` sidecar.
+SEQLANE_HELLO = HELLO | {"seqlane": {"extensions": [], "maxFrameBytes": 8 << 20}}
 
 
 class ToolCall(msgspec.Struct, gc=False):
@@ -101,7 +101,7 @@ class Sidecar:
         for frame in frames:
             if frame.id is not None:
                 is_hello = frame.method == "extension/initialize"
-                self.send(id=frame.id, result=AGREEING if is_hello else {"accepted": True})
+                self.send(id=frame.id, result=SEQLANE_HELLO if is_hello else {"accepted": True})
             if frame.method == OPEN:
                 self.tasks.add(task := self.loop.create_task(self.reply(frame.params)))
                 task.add_done_callback(self.tasks.discard)

@@ -1,4 +1,4 @@
-"""The one type that the baselines have in common. Each cuts the others down to what it needs."""
+"""The token counts, as every baseline decodes them."""
 
 import msgspec
 

@@ -12,6 +12,7 @@ import sys
 import termios
 import time
 import zlib
+from pathlib import Path
 
 from . import frames
 
@@ -31,6 +32,13 @@ def file(path: str, streams: str) -> None:
         data = mmap.mmap(source.fileno(), 0, flags, mmap.PROT_READ)
     for _ in frames.accepted(int(streams)):
         frames.write(data)
+
+
+def repeated(path: str, recorded_id: str) -> None:
+    """Answer every open with a file of one stream's frames, under the id that was opened."""
+    recording = Path(path).read_bytes()
+    for [stream_id] in frames.accepted(1):
+        frames.write(recording.replace(recorded_id.encode(), stream_id))
 
 
 def silent() -> None:

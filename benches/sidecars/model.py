@@ -1,4 +1,7 @@
-"""The generator that both `serve` and its baseline run. A request's first message is its order."""
+"""The generator that both `serve` and its baseline run.
+
+A request's first message is an `Order`, which says what to yield.
+"""
 
 import asyncio
 import functools
@@ -8,12 +11,14 @@ from typing import Any, NamedTuple, Self
 
 from ..texts import PARAGRAPH
 
-# The order for the sidecar's own CPU time, in seconds.
+# This prompt asks for the sidecar's own CPU time, in seconds.
 CPU_TIME = "cpu"
 _DISTINCT_PIECES = 1000
 
 
 class Order(NamedTuple):
+    """A reply of `yields` pieces of `characters` each. With `awaits`, the loop turns for each."""
+
     characters: int
     yields: int
     awaits: bool = False
