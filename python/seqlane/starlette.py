@@ -2,38 +2,33 @@
 
 import asyncio
 from collections.abc import AsyncIterable, Awaitable, Callable, Mapping
-from http import HTTPStatus
 
 from . import sse
-from ._core import dumps, resumed_at
-from ._errors import SeqlaneError, error_response
+from ._core import dumps
+from ._errors import error_response
 from ._stream import Stream
-from .http._answer import WholeAnswer
 
 try:
+    from starlette.requests import HTTPConnection
     from starlette.responses import Response
     from starlette.types import Receive, Scope, Send
 except ImportError as error:
     raise ImportError("starlette is needed: install the extra seqlane[starlette]") from error
 
-__all__ = ["EventResponse"]
+__all__ = ["EventResponse", "error_handler"]
 
-# nginx's status for it, which only logs and metrics see.
+# This is nginx's status for a client that has left. Only logs and metrics see it.
 _CLIENT_LEFT = 499
-_EVENT_HEADERS = {
-    b"content-type": b"text/event-stream; charset=utf-8",
-    # Caches and compressing proxies would hold events back, and so would nginx.
-    b"cache-control": b"no-cache, no-transform",
-    b"x-accel-buffering": b"no",
-}
 
 
 class EventResponse(Response):
     """Sends `source`, a `Stream` or its `Opening`, as the server-sent events that `encode` makes.
 
-    The status waits for the first chunk, so a failure before that is an HTTP error. An endpoint's
-    answer that was not streamed goes whole. A client that leaves cancels the stream at once.
+    It follows the rules of `sse.respond`, and has `status_code` in place of its 200. A client that
+    leaves cancels the stream at once.
     """
+
+    media_type = "text/event-stream"
 
     def __init__(
         self,
@@ -41,80 +36,63 @@ class EventResponse(Response):
         *,
         encode: Callable[[Stream], AsyncIterable[bytes]] = sse.events,
         headers: Mapping[str, str] | None = None,
+        status_code: int = 200,
     ) -> None:
         if not isinstance(source, Stream | Awaitable):
             raise TypeError(f"source must be an Opening or a Stream, not {type(source).__name__}")
         self._source = source
         self._encode = encode
         self._has_started = False
-        self.status_code = 200
+        self.status_code = status_code
         self.background = None
-        self.init_headers(headers)
+        self.raw_headers = _raw(headers or {})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # A server need not tell a sender that its client has gone, and none tells a silent one.
         client_leaves = asyncio.timeout(None)
-        watch = asyncio.create_task(_expire_on_leaving(receive, client_leaves))
         try:
             async with client_leaves:
-                rest = await self._send_all_but_end(send)
-        except OSError:  # It is a `TimeoutError` too.
+                watch = asyncio.create_task(_expire_on_leaving(receive, client_leaves))
+                try:
+                    await self._send_all_but_end(send)
+                finally:
+                    watch.cancel()
+        except OSError:  # A `TimeoutError` is one too.
             if not client_leaves.expired():
                 raise
             if not self._has_started:  # An HTTP middleware raises if no response comes.
                 await Response(status_code=_CLIENT_LEFT)(scope, receive, send)
         else:
-            watch.cancel()
-            await send({"type": "http.response.body", "body": rest})
-        finally:
-            watch.cancel()
+            await send({"type": "http.response.body", "body": b""})
         if self.background is not None:
             await self.background()
 
-    async def _send_all_but_end(self, send: Send) -> bytes:
-        """Returns the last of the body."""
-        stream = None
+    async def _send_all_but_end(self, send: Send) -> None:
+        status, headers, body = await sse.respond(self._source, encode=self._encode)
         try:
-            try:
-                stream = self._source if isinstance(self._source, Stream) else await self._source
-                if isinstance(stream, WholeAnswer):
-                    return await self._send_json(send, (await stream.collect()).text.encode())
-                if (place := resumed_at(stream)) == "start":
-                    await stream.ready()
-            except SeqlaneError as error:
-                self.status_code, headers, body = error_response(error)
+            self.status_code = self.status_code if status == 200 else status
+            if "content-length" in headers:  # The app's headers for events would be wrong for JSON.
                 self.headers.update(headers)
-                return await self._send_json(send, dumps(body))
-            if place == "end":  # This is what makes an `EventSource` stop.
-                self.status_code = HTTPStatus.NO_CONTENT.value
-                await self._start(send, {})
-            else:
-                await self._send_events(send, self._encode(stream))
-            return b""
-        finally:
-            if stream is not None:
-                stream.cancel()
-
-    async def _send_events(self, send: Send, pieces: AsyncIterable[bytes]) -> None:
-        try:
-            await self._start(send, _EVENT_HEADERS)
+            given = dict(self.raw_headers)
+            raw = [*(each for each in _raw(headers) if each[0] not in given), *self.raw_headers]
+            start = {"type": "http.response.start", "status": self.status_code, "headers": raw}
+            await send(start)
+            # A client that leaves can stop a send before it has done anything.
+            self._has_started = True
             # Resuming this task passes through every middleware's frame. A new task has none.
-            await asyncio.create_task(_send_each(send, pieces))
+            await asyncio.create_task(_send_each(send, body))
         finally:
-            if (close := getattr(pieces, "aclose", None)) is not None:
-                await close()
+            await body.aclose()
 
-    async def _send_json(self, send: Send, body: bytes) -> bytes:
-        self.headers.update({"content-type": "application/json", "content-length": str(len(body))})
-        await self._start(send, {})
-        return body
 
-    async def _start(self, send: Send, defaults: Mapping[bytes, bytes]) -> None:
-        given = dict(self.raw_headers)
-        headers = [*(each for each in defaults.items() if each[0] not in given), *self.raw_headers]
-        await send({"type": "http.response.start", "status": self.status_code, "headers": headers})
-        # Only now, as a client that leaves can stop a send before it has done anything.
-        self._has_started = True
+async def error_handler(request: HTTPConnection, error: Exception) -> Response:
+    """Answers with `error_response`. Pass it to `app.add_exception_handler(SeqlaneError, ...)`."""
+    status, headers, body = error_response(error)
+    return Response(dumps(body), status, headers, "application/json")
+
+
+def _raw(headers: Mapping[str, str]) -> list[tuple[bytes, bytes]]:
+    return [(k.lower().encode("latin-1"), v.encode("latin-1")) for k, v in headers.items()]
 
 
 async def _send_each(send: Send, pieces: AsyncIterable[bytes]) -> None:

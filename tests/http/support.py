@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-pytest.importorskip("aiohttp")
-pytest.importorskip("httptools")
+pytest.importorskip("aiohappyeyeballs")
 from seqlane import StreamError
 from seqlane.http import Endpoint
 
@@ -111,16 +110,17 @@ class Exchange:
 
 @dataclass
 class Upstream:
+    scheme: str = "http"
     address: str = ""
     exchanges: asyncio.Queue = field(default_factory=asyncio.Queue)
     connections: dict = field(default_factory=dict)
 
     @property
     def base_url(self):
-        return f"http://{self.address}/v1"
+        return f"{self.scheme}://{self.address}/v1"
 
     def url(self, dialect="chat"):
-        return f"http://{self.address}{PATHS[dialect]}"
+        return f"{self.scheme}://{self.address}{PATHS[dialect]}"
 
     async def request(self):
         """The next request. It is the test's to answer."""
@@ -140,7 +140,7 @@ class Upstream:
 
 @contextlib.asynccontextmanager
 async def upstream(tls=None):
-    endpoint = Upstream()
+    endpoint = Upstream(scheme="https" if tls else "http")
     server = await asyncio.start_server(endpoint.serve, "127.0.0.1", 0, backlog=512, ssl=tls)
     endpoint.address = f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
     try:
@@ -154,8 +154,14 @@ async def upstream(tls=None):
 
 
 @contextlib.asynccontextmanager
-async def connected(dialect="chat", **options):
-    async with upstream() as server, Endpoint(server.url(dialect), **options) as endpoint:
+async def connected(dialect="chat", tls=None, **options):
+    """A server and its `Endpoint`. With `tls`, the fixture of that name, they speak HTTPS."""
+    if tls is not None:
+        options.setdefault("ssl", tls.client())
+    async with (
+        upstream(tls and tls.server()) as server,
+        Endpoint(server.url(dialect), **options) as endpoint,
+    ):
         yield server, endpoint
 
 

@@ -1,23 +1,18 @@
 """What an `Endpoint` sends, how it uses connections, and what it does when they fail."""
 
 import asyncio
-import contextlib
 import contextvars
 import gc
 import json
-import shutil
 import socket
-import ssl
-import subprocess
 import types
 import weakref
 
 import pytest
 
 from seqlane import Fallback, Limits, ProviderFailedError, StreamInterruptedError
-from seqlane._router.waits import Signal
 
-from ..support import asking, assert_hides, interrupted, run_python, set_constant, until
+from ..support import asking, assert_hides, interrupted, set_constant, until
 from .support import (
     ASK,
     DONE,
@@ -61,13 +56,14 @@ async def test_a_body_is_sent_unchanged_but_for_the_model():
     assert json.loads((await sent(types.MappingProxyType(parsed))).body) == parsed
 
 
-async def test_the_key_goes_as_its_dialect_needs_and_never_comes_from_outside(monkeypatch):
+async def test_the_key_goes_as_a_bearer_token_alone_and_never_comes_from_outside(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     assert "authorization" not in (await sent()).headers
     chat = (await sent(api_key=f" {KEY}\n")).headers
     assert (chat["authorization"], "x-api-key" in chat) == (f"Bearer {KEY}", False)
     messages = (await sent(dialect="messages", api_key=KEY)).headers
-    assert (messages["x-api-key"], messages["anthropic-version"]) == (KEY, "2023-06-01")
+    assert (messages["authorization"], "x-api-key" in messages) == (f"Bearer {KEY}", False)
+    assert messages["anthropic-version"] == "2023-06-01"
 
 
 async def test_a_calls_headers_win_but_cannot_change_the_framing():
@@ -88,7 +84,7 @@ async def test_the_url_is_used_whole_and_its_user_and_query_are_in_no_message():
     assert exchange.headers["authorization"] == "Basic YW5uOnR3by13b3Jkcw=="
     assert endpoint.ref == f"http://{server.address}/a%2Fb/talk"
     assert str(error).endswith(f"{endpoint.ref}: the provider failed: the endpoint answered 404")
-    assert error.public_message == "the model was not found"
+    assert error.public_message == "the provider does not have something that the request names"
 
 
 @pytest.mark.parametrize(
@@ -185,36 +181,6 @@ async def test_a_connection_that_is_not_needed_is_closed(ending, monkeypatch):
         await exchange.closed.wait()
 
 
-async def test_a_request_that_crosses_a_silent_close_is_sent_again_once(monkeypatch):
-    set_constant(monkeypatch, "_CROSSING_SECONDS", 3600)
-    async with connected() as (server, endpoint):
-        for answers in (True, False):
-            reading, exchange = await asked(server, endpoint)
-            exchange.answer(HI, DONE)
-            await reading
-            reading, exchange = await asked(server, endpoint)
-            exchange.writer.close()
-            exchange = await server.request()
-            exchange.answer(HI, DONE) if answers else exchange.writer.close()
-            assert ((await reading).error is None) == answers
-        assert server.exchanges.empty()
-
-
-@pytest.mark.one_loop
-async def test_a_request_is_not_sent_again_once_the_endpoint_has_had_time_to_read_it():
-    async with connected() as (server, endpoint):
-        reading, exchange = await asked(server, endpoint)
-        exchange.answer(HI, DONE)
-        await reading
-        reading, exchange = await asked(server, endpoint)
-        await Signal().wait(0.75)  # On the clock of deadlines.
-        exchange.writer.close()
-        again = asyncio.create_task(server.request())
-        await asyncio.wait([reading, again], return_when=asyncio.FIRST_COMPLETED)
-        assert again.cancel()
-        assert (await reading).error.retryable
-
-
 @pytest.mark.parametrize(
     "answer",
     [b"", b"not HTTP\r\n\r\n", b"HTTP/1.1 101 X\r\nUpgrade: a\r\nConnection: upgrade\r\n\r\n"],
@@ -254,21 +220,23 @@ async def test_a_bad_chunk_header_interrupts_at_once_after_what_came():
     [Limits(read_ahead_bytes=1000), Limits(max_stream_bytes=20_000), Limits(max_queued_chunks=4)],
 )
 @pytest.mark.parametrize("ending", [[DONE], []])
-async def test_a_paused_reader_gets_all_that_came_before_the_connection_broke(limits, ending):
+async def test_a_paused_reader_gets_all_that_came_before_the_connection_broke(
+    limits, ending, any_tls
+):
     events = [*(delta(content=f"{n:1000}") for n in range(100)), *ending]
-    async with connected(limits=limits) as (server, endpoint):
+    async with connected(limits=limits, tls=any_tls) as (server, endpoint):
         opening = asyncio.create_task(endpoint.stream(ASK))
         (exchange := await server.request()).break_off(*events)
-        await exchange.closed.wait()
+        await until(lambda: not exchange.writer.transport.get_write_buffer_size())
         await (stream := await opening).ready()
         assert stream.stats.chunks < 50
         result = await read(stream)
     assert (result.events, result.error is None) == (events, bool(ending))
 
 
-async def test_a_slow_reader_stops_the_reading_of_its_socket():
+async def test_a_slow_reader_stops_the_reading_of_its_socket(any_tls):
     big = delta(content="x" * 10_000)
-    async with connected() as (server, endpoint):
+    async with connected(tls=any_tls) as (server, endpoint):
         opening = asyncio.create_task(endpoint.stream(ASK))
         (await server.request()).answer(*[big] * 2000, DONE)
         count, stream = 0, await opening
@@ -293,8 +261,8 @@ async def test_neither_streams_nor_sizes_are_capped_short_of_the_limits():
 @pytest.mark.parametrize(
     ("body", "head", "start", "saying"),
     [
-        (ASK, {}, b"data: ", "over the limit of 200000 bytes"),
-        ({}, {}, b'{"a": "', "over the limit of 200000 bytes"),
+        (ASK, {}, b"data: ", "over eight times Limits.max_frame_bytes"),
+        ({}, {}, b'{"a": "', "over eight times Limits.max_frame_bytes"),
         (ASK, {"status": 400}, b"", "400: xxx"),
         (ASK, {"status": 307, "headers": {"Location": "/v2"}}, b"", "307: xxx"),
         (ASK, {"headers": {"Content-Encoding": "gzip"}}, b"", "encoded as gzip"),
@@ -304,7 +272,7 @@ async def test_neither_streams_nor_sizes_are_capped_short_of_the_limits():
 )
 @pytest.mark.one_loop
 async def test_a_body_that_cannot_be_taken_is_refused_without_its_end(body, head, start, saying):
-    async with connected(limits=Limits(max_frame_bytes=100_000)) as pair:
+    async with connected(limits=Limits(max_frame_bytes=25_000)) as pair:
         reading, exchange = await asked(*pair, body)
         exchange.begin(**head)
         exchange.write(start + b"x" * 200_001)
@@ -354,7 +322,7 @@ async def test_the_first_chunk_timeout_applies_only_to_a_reply_that_streams():
     async with connected() as (server, endpoint):
         whole, slow = await asked(server, endpoint, {}, first_chunk_timeout=0.01)
         assert (await read(endpoint.stream(ASK, first_chunk_timeout=0.05))).error.reason == "idle"
-        slow.answer(b"{}")
+        slow.answer(b'{"choices": [{"finish_reason": "stop"}]}')
         assert (await whole).error is None
 
 
@@ -392,107 +360,6 @@ async def test_an_idle_connection_keeps_nothing_of_a_request():
         await asyncio.sleep(0)
         gc.collect()
         assert reference() is None
-
-
-@pytest.mark.parametrize("variable", ["http_proxy", "ALL_PROXY"])
-async def test_the_proxy_variables_are_honoured(variable, monkeypatch):
-    async with upstream() as server, upstream() as proxy:
-        monkeypatch.setenv(variable, f"http://ann:secret@{proxy.address}")
-        async with Endpoint(server.url()) as endpoint:
-            reading, exchange = await asked(proxy, endpoint)
-            exchange.answer(HI, DONE)
-            assert ((await reading).error, exchange.target) == (None, server.url())
-            assert exchange.headers["proxy-authorization"] == "Basic YW5uOnNlY3JldA=="
-
-        monkeypatch.setenv("no_proxy", "other.test, 127.0.0.1")
-        async with Endpoint(server.url()) as endpoint:
-            reading, exchange = await asked(server, endpoint)
-            exchange.answer(HI, DONE)
-            assert (await reading).error is None
-
-
-@pytest.mark.parametrize(("status", "retryable"), [(407, False), (502, True)])
-async def test_a_proxy_that_refuses_a_tunnel_is_reported(status, retryable, monkeypatch):
-    async with upstream() as server, upstream() as proxy:
-        monkeypatch.setenv("HTTPS_PROXY", f"ann:two-words@{proxy.address}")
-        async with Endpoint(f"https://{server.address}/messages", api_key=KEY) as endpoint:
-            reading, exchange = await asked(proxy, endpoint)
-            exchange.answer(status=status)
-            error = (await reading).error
-    assert (exchange.target, error.retryable) == (server.address, retryable)
-    assert (f"answered {status}" in str(error), KEY in str(exchange.headers)) == (True, False)
-    assert_hides(error, "two-words")
-
-
-async def test_a_proxy_that_never_answers_has_only_the_time_for_connecting(monkeypatch):
-    set_constant(monkeypatch, "_CONNECT_SECONDS", 0.05)
-    async with upstream() as server, upstream() as proxy:
-        monkeypatch.setenv("HTTPS_PROXY", proxy.address)
-        async with Endpoint(f"https://{server.address}/messages") as endpoint:
-            error = (await read(endpoint.stream(ASK))).error
-    assert (error.retryable, "no connection within 0.05 s" in str(error)) == (True, True)
-
-
-@pytest.fixture(scope="module")
-def certificate(tmp_path_factory):
-    if not shutil.which("openssl"):
-        pytest.skip("no openssl")
-    path = tmp_path_factory.mktemp("tls") / "both.pem"
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2"
-    command += " -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -keyout /dev/stdout"
-    path.write_bytes(subprocess.run(command.split(), capture_output=True, check=True).stdout)
-    return path
-
-
-async def test_tls_is_verified_and_carries_replies_through_a_tunnel_too(certificate, loop_name):
-    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    tls.load_cert_chain(certificate)
-    big, tunnels = delta(content="x" * 10_000), []
-
-    async def copy(reader, writer):
-        with contextlib.closing(writer), contextlib.suppress(OSError):
-            while data := await reader.read(1 << 16):
-                writer.write(data)
-
-    async def tunnel(reader, writer):
-        tunnels.append(asyncio.current_task())
-        await reader.readuntil(b"\r\n\r\n")
-        far_reader, far_writer = await asyncio.open_connection(*server.address.split(":"))
-        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
-        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
-
-    # The certificates to trust are read when aiohttp is imported.
-    program = f"""
-        import asyncio, os, sys, {loop_name}
-        os.environ["SSL_CERT_FILE"] = sys.argv[3]
-        from seqlane.http import Endpoint
-        async def main():
-            for proxy in ("", sys.argv[2]):
-                os.environ["https_proxy"] = proxy
-                async with Endpoint(sys.argv[1]) as endpoint:
-                    for _ in range(2):
-                        stream = await endpoint.stream({ASK})
-                        await asyncio.sleep(0.02)
-                        print(len([chunk async for chunk in stream]))
-        {loop_name}.run(main())
-    """
-    async with upstream(tls) as server, await asyncio.start_server(tunnel, "127.0.0.1") as proxy:
-        url = server.url().replace("http", "https")
-        async with Endpoint(url) as endpoint:
-            error = (await read(endpoint.stream(ASK))).error
-        assert (type(error), "certificate" in str(error)) == (ProviderFailedError, True)
-
-        proxy_url = f"127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
-        run = asyncio.create_task(
-            asyncio.to_thread(run_python, program, url, proxy_url, certificate)
-        )
-        for _ in range(2):
-            (await server.request()).answer(*[big] * 99, DONE)
-            (await server.request()).break_off(*[big] * 99, DONE)
-        result = await run
-        await asyncio.gather(*tunnels)
-    assert (result.stderr, result.stdout.split()) == ("", ["100"] * 4)
-    assert (len(server.connections), len(tunnels)) == (2, 1)
 
 
 @pytest.mark.one_loop

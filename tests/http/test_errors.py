@@ -13,7 +13,7 @@ from seqlane import (
     UnknownReplyError,
 )
 from seqlane._errors import ErrorFactory, error_response
-from seqlane.http._errors import event_failure, http_failure
+from seqlane._errors.endpoint import event_failure, http_failure
 
 from ..support import KEY
 

@@ -279,7 +279,11 @@ async def test_a_relays_own_stop_hides_no_cut():
     ("dialect", "members", "reason"),
     [
         ("chat", {"choices": [{"message": {}, "finish_reason": "length"}]}, "length"),
-        ("responses", {"error": None, "status": "completed"}, "stop"),
+        (
+            "responses",
+            {"error": None, "status": "completed", "output": [{"type": "message"}]},
+            "stop",
+        ),
         ("messages", {"type": "message", "stop_reason": "tool_use"}, "tool_use"),
     ],
 )

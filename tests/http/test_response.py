@@ -124,7 +124,7 @@ async def test_events_go_with_headers_that_keep_proxies_from_holding_them():
 
 
 async def test_an_answer_that_was_not_streamed_goes_whole():
-    document = '{"choices": [ ], "é": 1.0}\n'.encode()
+    document = '{"choices": [ {"finish_reason": "stop"} ], "é": 1.0}\n'.encode()
     status, headers, body = await answer_to(document, body={})
     assert (status, headers["content-type"], body) == (200, "application/json", document)
     assert headers["content-length"] == str(len(document))

@@ -240,7 +240,7 @@ def test_the_url_has_no_default_and_the_key_no_flag(arguments, saying):
 def test_only_the_bridge_needs_the_extra():
     result = run_python("""
         import runpy, sys
-        sys.modules["aiohttp"] = None
+        sys.modules["aiohappyeyeballs"] = None
         import seqlane
         assert "seqlane.openai" not in sys.modules
         print(seqlane.openai.completion(seqlane.Reply(), model="m")["object"])

@@ -1,14 +1,10 @@
 """Tool calls, however a provider numbers and splits them."""
 
-from types import SimpleNamespace
-
 import pytest
 
 from seqlane import ProviderFailedError, Reply, StreamInterruptedError, ToolCall
-from seqlane.openai import _call_deltas
 
 from ..http.support import DONE, delta, finish
-from ..support import counted
 from .support import parsed, reply_to
 
 LS, CAT = '{"dir":{"a":1}}', '{"file":"b"}'
@@ -123,15 +119,10 @@ def test_a_repeated_name_opens_no_call_wherever_the_arguments_are_cut(arguments)
     assert [call.arguments for call in calls] == [arguments, CAT]
 
 
-def test_arguments_whose_deltas_repeat_the_name_are_read_once(monkeypatch):
-    marks, read = _call_deltas._JSON_MARKS, []  # noqa: SLF001
-    spy = SimpleNamespace(findall=lambda text: read.append(len(text)) or marks.findall(text))
-    monkeypatch.setattr(_call_deltas, "_JSON_MARKS", spy)
-    parses = counted(monkeypatch, _call_deltas, "parse")
+def test_arguments_whose_deltas_all_repeat_the_name_stay_one_call():
     pieces = ["[", *["{},"] * 1000, "{}]"]
     [call] = calls_of(*(part(0, None, "ls", each) for each in pieces))
     assert call.arguments == "".join(pieces)
-    assert (0 < sum(read) <= len(call.arguments), parses) == (True, [])
 
 
 def test_arguments_that_are_no_object_are_not_lost():

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import gc
 import re
 import weakref
@@ -72,7 +73,7 @@ async def test_collect_builds_the_reply_and_the_next_turn():
     reply = await complete(EVERY_TYPE).collect()
     assert reply == Reply.from_chunks(EVERY_TYPE)
     assert (reply.usage, reply.finish_reason) == (USAGE, "tool_calls")
-    assert reply.to_message() == seqlane.Message(
+    assert dataclasses.replace(reply.to_message(), layout="") == seqlane.Message(
         "assistant",
         "Let me look.",
         reasoning_content="so then",

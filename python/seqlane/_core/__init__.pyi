@@ -13,6 +13,7 @@ from .stream import *  # noqa: F403
 from .values import *  # noqa: F403
 
 CALLBACKS: Final[dict[str, dict[str, list[str] | None]]]
+MAX_ERROR_BYTES: Final[int]
 MAX_ERROR_CHARS: Final[int]
 MAX_INT: Final[int]
 VERSION: Final[str]

@@ -1,6 +1,7 @@
 """Errors: what each reason for a failure means, and how a `Failure` becomes an exception."""
 
 from .causes import cause_of, describe, exception_for, failure_of
+from .endpoint import failure_for_status
 from .exceptions import (
     HTTP_STATUSES,
     REASONS,
@@ -15,11 +16,12 @@ from .exceptions import (
     StreamInterruptedError,
     UnknownProviderError,
     UnknownReplyError,
+    is_retried,
     meaning_of,
     reason_of,
 )
 from .factory import ErrorFactory, json_object
-from .response import error_response, is_retried
+from .response import error_response
 
 __all__ = [
     "HTTP_STATUSES",
@@ -40,6 +42,7 @@ __all__ = [
     "describe",
     "error_response",
     "exception_for",
+    "failure_for_status",
     "failure_of",
     "is_retried",
     "json_object",

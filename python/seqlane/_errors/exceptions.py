@@ -42,6 +42,8 @@ class StreamError(SeqlaneError):
     type: str = ""
     param: str = ""
     body: dict[str, Any] | None = None
+    # The provider blames the request, though its status would say otherwise.
+    is_about_request: bool = False
 
     def __init__(
         self,
@@ -78,7 +80,7 @@ class StreamInterruptedError(StreamError):
 
 
 class ProviderFailedError(StreamError):
-    """The provider said no."""
+    """The provider refused the request or failed it, and would do so again."""
 
 
 class SidecarError(SeqlaneError):
@@ -90,7 +92,7 @@ class SidecarError(SeqlaneError):
 
 
 class UnknownProviderError(SeqlaneError):
-    """No provider has this ref."""
+    """No provider has the ref that was asked for."""
 
 
 class UnknownReplyError(SeqlaneError):
@@ -172,12 +174,17 @@ _STATUSES = {
     400: (Blame.REQUEST, _REFUSED),
     413: (Blame.REQUEST, _TOO_LARGE),
     422: (Blame.REQUEST, _REFUSED),
-    404: (Blame.LACK, _NO_MODEL),
+    404: (Blame.LACK, "the provider does not have something that the request names"),
     429: (Blame.TARGET, _BUSY),
 }
-# These are about the operator's account if no wait will help: a 429 is then an empty one.
-_ACCOUNT_STATUSES = (401, 402, 403, 407, 429)
+# These name a fault of the operator's account. A 429 does so if no wait will help.
+ACCOUNT_STATUSES = (401, 402, 403, 407, 429)
 REQUEST_STATUSES = [status for status, (blame, _) in _STATUSES.items() if blame is Blame.REQUEST]
+
+
+def is_retried(status: int) -> bool:
+    """Whether OpenAI's clients send a request again after this status."""
+    return status in (408, 409, 429) or status >= 500
 
 
 def reason_of(error: BaseException) -> str:
@@ -198,8 +205,11 @@ def meaning_of(error: BaseException) -> Meaning:
     meaning = REASONS.get(reason_of(error), _ANY_OTHER)
     if isinstance(error, StreamError) and error.status is not None:
         blame, words = _STATUSES.get(error.status, (meaning.blame, meaning.words))
-        if error.status in _ACCOUNT_STATUSES and not meaning.is_retryable:
-            blame = Blame.ACCOUNT
+        if error.is_about_request:
+            blame, words = Blame.REQUEST, words if blame is Blame.REQUEST else _REFUSED
+        elif blame is Blame.TARGET and not meaning.is_retryable:
+            # A failure that is not known to be another's is treated as the account's.
+            blame, words = Blame.ACCOUNT, meaning.words
         return meaning._replace(blame=blame, words=words)
     return meaning
 

@@ -86,6 +86,8 @@ class ErrorFactory:
             retry_after=delay if delay is not None and 0 <= delay <= sys.float_info.max else None,
         )
         error.type, error.param, error.body = failure.type, failure.param, json_object(failure.body)
+        if is_public and status and status >= 400 and not error.retryable:
+            error.is_about_request = True
         error.public_message = (is_public and words.strip()) or meaning_of(error).words
         # Redacting the tail is slow, so an error that explains itself goes without.
         if not (is_public and words) and status is None and failure.reason not in _HOST_REASONS:

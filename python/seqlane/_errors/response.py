@@ -12,6 +12,7 @@ from .exceptions import (
     SeqlaneError,
     StreamError,
     is_public,
+    is_retried,
     meaning_of,
     reason_of,
 )
@@ -20,11 +21,6 @@ from .exceptions import (
 _INVALID_INPUT = (ValueError, TypeError, RecursionError)
 # A client can cause these at will, and an operator has nothing to mend.
 _UNLOGGED_REASONS = ("cancelled", "reply_not_found")
-
-
-def is_retried(status: int) -> bool:
-    """Whether OpenAI's clients send a request again after this status."""
-    return status in (408, 409, 429) or status >= 500
 
 
 def error_response(error: Exception) -> tuple[int, dict[str, str], dict[str, Any]]:
@@ -61,7 +57,8 @@ def _status(error: Exception) -> int:
     meaning = meaning_of(error)
     if isinstance(error, StreamError) and meaning.blame is not Blame.ACCOUNT:
         status = error.status or 0
-        if status >= HTTPStatus.BAD_REQUEST and is_retried(status) == error.retryable:
+        fits = error.is_about_request or is_retried(status) == error.retryable
+        if status >= HTTPStatus.BAD_REQUEST and fits:
             return status
     return meaning.status
 

@@ -77,7 +77,14 @@ class StreamListener:
         self._context = contextvars.copy_context()
         self._on_start = call.on_start if call else None
         self._is_movable = call is not None and call.movable
-        self._labels = (call.ref, dict(call.metadata), call.attempt) if call else ("", {}, 1)
+        self._labels = (
+            (call.ref, call.model, dict(call.metadata), call.attempt) if call else ("", "", {}, 1)
+        )
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """The headers of the stream's HTTP response, if it has one."""
+        return {}
 
     def granted(self, limit: int) -> None:
         """More credit is due. Only a sender in this process has to act on that."""
@@ -106,7 +113,7 @@ class StreamListener:
             call_back(self._context, table.on_done, self._summary(snapshot, error))
 
     def _summary(self, snapshot: StreamSnapshot, error: Exception | None) -> Summary:
-        ref, metadata, attempt = self._labels
+        ref, model, metadata, attempt = self._labels
         return Summary(
             stream_id=snapshot.id,
             error=error,
@@ -116,4 +123,6 @@ class StreamListener:
             ref=ref,
             metadata=metadata,
             attempt=attempt,
+            model=model,
+            headers=self.headers,
         )

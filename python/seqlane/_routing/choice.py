@@ -8,9 +8,10 @@ import asyncio
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from .._errors import Blame, StreamError, meaning_of, reason_of
+from .._core import Opening
+from .._errors import BadRequestError, Blame, StreamError, meaning_of, reason_of
 from .._host.client import ClientTarget
 from .._host.connection import Connection
 from .._host.target import Target
@@ -32,9 +33,9 @@ class Candidate:
     """A target that an open can go to."""
 
     target: Target
-    # Fired when a wait for this target may have become needless.
+    # It is fired when a wait for this target may have become needless.
     changed: Signal = field(default_factory=Signal)
-    # A pool's member has both.
+    # Only a pool's member has these two.
     member: Connection | None = None
     breaker: CircuitBreaker | None = None
     # It stands in for a pool that has no member to give, and its open waits for one.
@@ -43,29 +44,39 @@ class Candidate:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Route:
-    """Something to ask for. `candidates()` is never empty."""
+    """Something to ask for, such as one model of a plugin, or an endpoint."""
 
+    # Gives the targets that can be asked for it now, of which there is always one.
     candidates: Callable[[], Sequence[Candidate]]
+    # Checks the arguments of `Fallback.stream`, and opens a call to routes of this one's kind.
+    open: Callable[..., Opening]
     ref: str
     model: str = ""
     effort: str = ""
-    # An endpoint's. Routes of one dialect take the same requests.
+    # Only an endpoint has these. Routes of one dialect take the same requests.
     dialect: str = ""
+    origin: str = ""
+
+
+# Routes in order of preference. Each has a breaker if there are others to prefer to it.
+Routes = Mapping[Route, CircuitBreaker | None]
 
 
 class Routed:
-    """What a `Fallback` can have as a target."""
+    """The base of what a `Fallback` can have as a target."""
 
-    _route: Route
-
-    def _call(self, request: Any, first_chunk_timeout: float | None, **options: Any) -> Call:
-        """Check the arguments of `stream`, and make its call."""
-        raise NotImplementedError
+    def __init__(self, route: Route) -> None:
+        self._routes: Routes = {route: None}
 
 
-class _Failure(NamedTuple):
+def route_of(target: Routed) -> Route:
+    [route] = target._routes  # noqa: SLF001
+    return route
+
+
+class _FailedAttempt(NamedTuple):
     error: Exception
-    # When the same choice may be tried again, if ever.
+    # When the same choice may be tried again. It is infinite if it may not.
     retry_at: float
 
 
@@ -78,13 +89,17 @@ def check_retries(retries: int, first_chunk_timeout: float | None) -> None:
 
 
 async def open_stream(
-    routes: Mapping[Route, CircuitBreaker | None],
+    routes: Routes,
     call: Call,
     attempts: int,
     until_first_chunk: bool,
+    has_own_key: bool = False,
 ) -> Stream:
-    """Try the best candidate of any of `routes`, which are in order of preference."""
-    failures: dict[_Choice, _Failure] = {}
+    """Open `call` on the best candidate of any of `routes`, in at most `attempts` attempts.
+
+    If the call `has_own_key`, a rate limit is that key's, and says nothing of the target's health.
+    """
+    failures: dict[_Choice, _FailedAttempt] = {}
     has_crashed = False
     try:
         while True:
@@ -98,7 +113,7 @@ async def open_stream(
             call.ref, call.model, call.effort = route.ref, route.model, route.effort
             call.movable, settle = candidate.member is not None, None
             if routes[route] or candidate.breaker:
-                settle = Attempt((routes[route], candidate.breaker)).settle
+                settle = Attempt((routes[route], candidate.breaker), has_own_key).settle
             call.on_start = settle
             try:
                 stream = await candidate.target.open(call)
@@ -115,25 +130,24 @@ async def open_stream(
                     settle(error or raised)
                 if error is None:
                     continue
-                if not isinstance(error, Exception) or _ends_the_call(error, candidate):
+                is_first = route is next(iter(routes))
+                if not isinstance(error, Exception) or _ends_the_call(error, candidate, is_first):
                     raise
             failures.pop(choice, None)
-            failures[choice] = _Failure(error, _retry_at(error, candidate, call.attempt))
+            failures[choice] = _FailedAttempt(error, _retry_at(error, candidate, call.attempt))
             # After a crash a request is resent at most once, as it may be the cause.
             if call.attempt >= attempts or (has_crashed and was_sent):
                 break
             has_crashed |= was_sent and _is_crash(error, route, candidate)
             call.attempt, call.spent = call.attempt + 1, 0.0
-        raise _verdict([failure.error for failure in failures.values()])
+        raise _error_to_raise([failure.error for failure in failures.values()])
     finally:
-        # An error's traceback holds this frame: a cycle, with the request.
+        # An error's traceback holds this frame, which would make a cycle that keeps the request.
         failures.clear()
         error = None
 
 
-def _choose(
-    routes: Mapping[Route, CircuitBreaker | None], failures: dict[_Choice, _Failure]
-) -> _Choice:
+def _choose(routes: Routes, failures: dict[_Choice, _FailedAttempt]) -> _Choice:
     choices = []
     for route in routes:
         for candidate in route.candidates():
@@ -143,8 +157,8 @@ def _choose(
 
 def _best(
     choices: list[_Choice],
-    routes: Mapping[Route, CircuitBreaker | None],
-    failures: dict[_Choice, _Failure],
+    routes: Routes,
+    failures: dict[_Choice, _FailedAttempt],
 ) -> _Choice:
     now, tried = asyncio.get_running_loop().time(), {route for route, _ in failures}
     places = {route: place for place, route in enumerate(routes)}
@@ -180,11 +194,14 @@ def _moves(unsent: Unsent, candidate: Candidate) -> bool:
     return unsent.error is None or not (candidate.member is None or candidate.member.available)
 
 
-def _ends_the_call(error: Exception, candidate: Candidate) -> bool:
-    """Our own targets raise these for bad input. From a user's client they can mean anything."""
-    if isinstance(error, TypeError | ValueError):
+def _ends_the_call(error: Exception, candidate: Candidate, is_first_route: bool) -> bool:
+    """Whether the request is so wrong, or so unwanted, that no other target should be asked."""
+    # Our own targets raise these for bad arguments. From a user's client they can mean anything.
+    if isinstance(error, TypeError | ValueError) and not isinstance(error, BadRequestError):
         return not isinstance(candidate.target, ClientTarget)
-    return meaning_of(error).blame is Blame.REQUEST
+    # The request was written for the first target. A spare may refuse what only it lacks.
+    is_final = is_first_route or reason_of(error) == "cancelled"
+    return is_final and meaning_of(error).blame is Blame.REQUEST
 
 
 def _is_crash(error: Exception, route: Route, candidate: Candidate) -> bool:
@@ -205,7 +222,8 @@ def _retry_at(error: Exception, candidate: Candidate, attempt: int) -> float:
     return asyncio.get_running_loop().time() + delay
 
 
-def _verdict(errors: list[Exception]) -> Exception:
-    """The last error that is worth a retry, or else the first."""
+def _error_to_raise(errors: list[Exception]) -> Exception:
+    """The last error that is worth a retry, or else one that blames the request, or the first."""
     retryable = (each for each in reversed(errors) if getattr(each, "retryable", False))
-    return next(retryable, errors[0])
+    refusals = (each for each in errors if meaning_of(each).blame is Blame.REQUEST)
+    return next(retryable, None) or next(refusals, errors[0])

@@ -6,7 +6,7 @@ from typing import Any
 from .._core import Opening
 from .._values.checks import check_items, check_number
 from .breaker import COOLDOWN, CircuitBreaker
-from .choice import Routed, check_retries, open_stream
+from .choice import Routed, check_retries, route_of
 
 
 class Fallback:
@@ -21,10 +21,10 @@ class Fallback:
         if not checked:
             raise ValueError("targets must not be empty")
         check_number("cooldown", cooldown)
-        self._routes = {each._route: CircuitBreaker(cooldown) for each in checked}  # noqa: SLF001
+        self._routes = {route_of(each): CircuitBreaker(cooldown) for each in checked}
         if len({route.dialect for route in self._routes}) > 1:
             raise ValueError("targets must all be providers, or all endpoints of one dialect")
-        self._make_call = checked[0]._call  # noqa: SLF001
+        self._open = route_of(checked[0]).open
 
     def stream(
         self,
@@ -38,11 +38,12 @@ class Fallback:
         """Open a stream, as the targets' own `stream` does. The open lasts until the first chunk.
 
         Each target is tried once, and `retries` are further attempts. `headers` and `metadata` are
-        for endpoints.
+        for endpoints. A key in `headers` goes only to those that have the first one's origin.
         """
         check_retries(retries, first_chunk_timeout)
-        call = self._make_call(request, first_chunk_timeout, headers=headers, metadata=metadata)
-        return Opening(open_stream(self._routes, call, len(self._routes) + retries, True))
+        return self._open(
+            self._routes, request, retries, first_chunk_timeout, True, headers, metadata
+        )
 
     def __repr__(self) -> str:
         return f"<Fallback {', '.join(route.ref for route in self._routes)}>"

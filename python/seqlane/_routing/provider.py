@@ -1,4 +1,4 @@
-"""Opening a stream on whichever client serves a ref now."""
+"""A plugin's model, whose streams open on whichever client serves its ref at the time."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ from .._core import Opening
 from .._router.call import Call
 from .._values import Descriptor, Request
 from .._values.checks import check_type
-from .choice import Candidate, Route, Routed, check_retries, open_stream
+from .choice import Candidate, Route, Routed, Routes, check_retries, open_stream
 
 
 class Provider(Routed):
@@ -22,8 +22,8 @@ class Provider(Routed):
     ) -> None:
         self._plugin_id = plugin_id
         self._descriptor = descriptor
-        self._route = Route(candidates, descriptor.ref, descriptor.model, effort)
-        self._routes = {self._route: None}
+        self._effort = effort
+        super().__init__(Route(candidates, _open, descriptor.ref, descriptor.model, effort))
 
     @property
     def ref(self) -> str:
@@ -48,7 +48,7 @@ class Provider(Routed):
     @property
     def warning_identity(self) -> str:
         """A key for giving that warning once for each plugin, ref and effort."""
-        return f"{self._plugin_id}|{self.ref}|{self._route.effort}"
+        return f"{self._plugin_id}|{self.ref}|{self._effort}"
 
     def stream(
         self,
@@ -75,7 +75,19 @@ class Provider(Routed):
     def __repr__(self) -> str:
         return f"<Provider {self.ref}>"
 
-    def _call(self, request: Any, first_chunk_timeout: float | None, **options: Any) -> Call:
-        if given := [name for name, value in options.items() if value is not None]:
-            raise TypeError(f"only an Endpoint takes {given[0]}; a Request has its own metadata")
-        return Call(check_type("request", request, Request), request.metadata, first_chunk_timeout)
+
+def _open(
+    routes: Routes,
+    request: Any,
+    retries: int,
+    first_chunk_timeout: float | None,
+    until_first_chunk: bool,
+    headers: object,
+    metadata: object,
+) -> Opening:
+    """The opening of a call to `routes`, which are providers."""
+    if headers is not None or metadata is not None:
+        given = "metadata" if headers is None else "headers"
+        raise TypeError(f"only an Endpoint takes {given}; a Request has its own metadata")
+    call = Call(check_type("request", request, Request), request.metadata, first_chunk_timeout)
+    return Opening(open_stream(routes, call, len(routes) + retries, until_first_chunk))

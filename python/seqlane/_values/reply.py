@@ -1,16 +1,18 @@
 """A whole reply, put together from its chunks."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
-from .._core import Chunk, reply_fields
+from .._core import Chunk, dumps, reply_fields
 from .chunks import Usage
 from .conversation import Message, ToolCall
 from .pickles import added_fields
 
 
-@added_fields("events", "finish_reason", complete=lambda reply: reply.__post_init__())
+@added_fields(
+    "events", "finish_reason", "signed_blocks", complete=lambda reply: reply.__post_init__()
+)
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Reply:
     """A whole reply.
@@ -26,6 +28,9 @@ class Reply:
     usage: Usage | None = None
     events: tuple[Chunk, ...] = ()
     finish_reason: str = ""
+    # If the reasoning has several signatures, this has each, after the offset in its UTF-8 at which
+    # the signed block ends.
+    signed_blocks: tuple[tuple[int, str], ...] = field(default=(), repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if self.usage and self.usage.finish_reason:
@@ -33,7 +38,7 @@ class Reply:
 
     @classmethod
     def from_chunks(cls, chunks: Iterable[Chunk]) -> Self:
-        text, reasoning, signature, calls, usage, events = reply_fields(chunks)
+        text, reasoning, signature, calls, usage, events, blocks = reply_fields(chunks)
         return cls(
             text=text,
             reasoning=reasoning,
@@ -41,6 +46,7 @@ class Reply:
             tool_calls=calls,
             usage=usage,
             events=events,
+            signed_blocks=blocks,
         )
 
     def to_message(self) -> Message:
@@ -51,4 +57,17 @@ class Reply:
             reasoning_content=self.reasoning,
             reasoning_signature=self.signature,
             tool_calls=self.tool_calls,
+            layout=self._layout(),
         )
+
+    def _layout(self) -> str:
+        """A message has one signature, so its layout keeps several blocks of reasoning apart."""
+        if not self.signed_blocks:
+            return ""
+        reasoning, start, details = self.reasoning.encode(errors="replace"), 0, []
+        for end, signature in (*self.signed_blocks, (len(reasoning), "")):
+            if (text := reasoning[start:end].decode(errors="replace")) or signature:
+                signed = {"signature": signature} if signature else {}
+                details.append({"type": "reasoning.text", "text": text} | signed)
+            start = end
+        return dumps({"form": {"content": "", "reasoning_details": details}}).decode()

@@ -9,7 +9,10 @@ from .pickles import added_fields
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class StreamStats:
-    """`chunks` and `bytes` (of UTF-8 text) count what was released in order, read or not."""
+    """One stream's counts and times.
+
+    `chunks` and `bytes` (of UTF-8 text) count what was released in order, read or not.
+    """
 
     chunks: int
     bytes: int
@@ -23,7 +26,7 @@ class StreamStats:
 @added_fields("suspect_frames")
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RouterStats:
-    """Totals since the router was made, but for `backlog_bytes`, which is current."""
+    """One router's totals since it was made. Only `backlog_bytes` is a current value."""
 
     opened: int
     completed: int
@@ -38,10 +41,13 @@ class RouterStats:
     suspect_frames: int = 0
 
 
-@added_fields("plugin_id", "ref", "metadata", "attempt")
+@added_fields("plugin_id", "ref", "metadata", "attempt", "model", "headers")
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Summary:
-    """What `on_done` learns when a stream stops accepting frames. No error means complete."""
+    """What `on_done` learns when a stream stops accepting frames. With no error, it is complete.
+
+    `model` is the name that the provider was asked for, and `headers` are an endpoint's response's.
+    """
 
     stream_id: str
     error: Exception | None
@@ -51,3 +57,6 @@ class Summary:
     ref: str = ""
     metadata: Mapping[str, str] = field(default_factory=dict, hash=False)
     attempt: int = 1
+    model: str = ""
+    # They may hold a cookie, so they are kept out of `repr`.
+    headers: Mapping[str, str] = field(default_factory=dict, hash=False, repr=False)

@@ -2,18 +2,22 @@
 
 import base64
 import contextlib
+import ipaddress
 import re
-import urllib.request
 from collections.abc import Mapping
-
-from yarl import URL
+from typing import NamedTuple
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from .._core import VERSION
 from .._redaction import secrets_in
 from .._values.checks import check_str, check_type
 
+KEY_HEADERS = frozenset(["authorization", "x-api-key", "api-key"])
+
 _DIALECTS = {"/chat/completions": "chat", "/responses": "responses", "/messages": "messages"}
+_USUAL_PORTS = {"http": 80, "https": 443}
 _ANTHROPIC_VERSION = "2023-06-01"
+_URL_PUNCTUATION = "%/?:@!$&'()*+,;="
 
 _HOST = re.compile(r"[!-~]+")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -25,48 +29,78 @@ _OWN_HEADERS = frozenset(
 )
 
 
+class Url(NamedTuple):
+    """An HTTP URL, in the ASCII that goes on the wire."""
+
+    scheme: str
+    host: str
+    port: int
+    path: str
+    query: str
+    # The value of an `authorization` header, if the URL has a user.
+    credentials: str
+
+    @property
+    def host_and_port(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def authority(self) -> str:
+        return self.host_and_port.removesuffix(f":{_USUAL_PORTS[self.scheme]}")
+
+    @property
+    def origin(self) -> str:
+        return f"{self.scheme}://{self.authority}"
+
+
 class Address:
     """An endpoint's URL, dialect, proxy and headers. No message here quotes any of them."""
 
     def __init__(
         self, url: str, dialect: str | None, api_key: str, headers: Mapping[str, str] | None
     ) -> None:
-        given = _parse_url(url)
-        self.url = given.with_user(None).with_fragment(None)
-        self.ref = str(self.url.with_query(None))
-        self.dialect = _dialect_of(given) if dialect is None else _check_dialect(dialect)
-        self.proxy = _proxy_for(self.url)
+        self.url = _parse_url("url", check_type("url", url, str).strip())
+        self.ref = self.url.origin + self.url.path
+        self.dialect = _dialect_of(self.url) if dialect is None else _check_dialect(dialect)
+        proxy = _proxy_for(self.url)
+        self.proxy = _parse_url("the proxy in the environment", proxy) if proxy else None
         self._headers = {
-            "host": str(self.url.host_port_subcomponent),
+            "host": self.url.authority,
             "user-agent": f"seqlane/{VERSION}",
             "content-type": "application/json",
             "accept": "text/event-stream, application/json",
-            # Compression would hold events back.
-            "accept-encoding": "identity",
-            **_credentials(given, self.dialect, api_key),
+            **({"anthropic-version": _ANTHROPIC_VERSION} if self.dialect == "messages" else {}),
+            **_authorization(self.url, api_key),
+            **check_headers(headers),
         }
-        target = self.url.raw_path_qs
+        query = self.url.query and f"?{self.url.query}"
+        target, to_proxy = (self.url.path or "/") + query, {}
         # An https:// request goes through a tunnel, which the proxy cannot read.
         if self.proxy is not None and self.url.scheme == "http":
-            target = str(self.url)
-            if self.proxy.user or self.proxy.password:
-                self._headers["proxy-authorization"] = _basic(self.proxy)
-        self._headers |= check_headers(headers)
-        self._request_line = f"POST {target} HTTP/1.1\r\n"
-        self._usual_head = self._head(self._headers)
-        others = {"API_KEY": api_key, "URL": str(given), "PROXY": str(self.proxy or "")}
-        self.secrets = [*secrets_in(others), *secrets_in_headers({**given.query, **self._headers})]
-        if query := given.raw_query_string:  # A key in it may have any name.
-            self.secrets.append(f"?{query}")
+            target, to_proxy = self.url.origin + target, _proxy_headers(self.proxy)
+        # Compression would hold events back.
+        fixed = {"accept-encoding": "identity"} | to_proxy
+        self._start = f"POST {target} HTTP/1.1\r\n".encode() + _lines(fixed)
+        self._usual_lines = _lines(self._headers)
+        named = {**dict(parse_qsl(self.url.query)), **self._headers, **to_proxy}
+        others = {"API_KEY": api_key, "URL": url, "PROXY": proxy}
+        # A key in the query may have any name, so all of the query is a secret.
+        self.secrets = [*secrets_in(others), *secrets_in_headers(named), *filter(None, [query])]
 
-    def request(self, body: bytes, headers: Mapping[str, str]) -> bytes:
-        """A whole request. `headers` have been through `check_headers`."""
-        head = self._head({**self._headers, **headers}) if headers else self._usual_head
-        return b"%bcontent-length: %d\r\n\r\n%b" % (head, len(body), body)
+    def headers_with(self, given: Mapping[str, str]) -> dict[str, str]:
+        """The headers of a call that has `given`. Its own key replaces all of the endpoint's."""
+        replaced = () if KEY_HEADERS.isdisjoint(given) else KEY_HEADERS
+        return {k: v for k, v in self._headers.items() if k not in replaced} | dict(given)
 
-    def _head(self, headers: Mapping[str, str]) -> bytes:
-        lines = (f"{name}: {value}\r\n" for name, value in headers.items())
-        return "".join([self._request_line, *lines]).encode("latin-1")
+    def head(self, headers: Mapping[str, str] | None, body_bytes: int) -> bytes:
+        """A request's head, with these checked headers, or with `None` the endpoint's own."""
+        lines = self._usual_lines if headers is None else _lines(headers)
+        return b"%b%bcontent-length: %d\r\n\r\n" % (self._start, lines, body_bytes)
+
+    def tunnel_request(self, proxy: Url) -> bytes:
+        place = self.url.host_and_port
+        lines = _lines({"host": place} | _proxy_headers(proxy))
+        return b"CONNECT %b HTTP/1.1\r\n%b\r\n" % (place.encode(), lines)
 
 
 def check_headers(headers: Mapping[str, str] | None) -> dict[str, str]:
@@ -87,22 +121,28 @@ def check_headers(headers: Mapping[str, str] | None) -> dict[str, str]:
 
 
 def secrets_in_headers(headers: Mapping[str, str]) -> list[str]:
-    """The credentials among them, which an endpoint may quote back."""
+    """The credentials among these headers, which an endpoint may quote back."""
     variables = {name.replace("-", "_"): value for name, value in headers.items()}
     return secrets_in(variables, [f"{name}: {value}" for name, value in headers.items()])
 
 
-def _parse_url(text: str) -> URL:
-    try:
-        url = URL(check_type("url", text, str).strip())
-    except ValueError:
-        url = URL()
-    if url.scheme not in ("http", "https") or not _HOST.fullmatch(url.raw_host or ""):
-        raise ValueError("url must be a URL that starts with http:// or https:// and a host")
-    return url
+def _lines(headers: Mapping[str, str]) -> bytes:
+    return "".join([f"{name}: {value}\r\n" for name, value in headers.items()]).encode("latin-1")
 
 
-def _dialect_of(url: URL) -> str:
+def _parse_url(name: str, text: str) -> Url:
+    with contextlib.suppress(ValueError, KeyError):
+        parts = urlsplit(text)
+        host, port = (parts.hostname or "").encode("idna").decode(), _USUAL_PORTS[parts.scheme]
+        path, query = (quote(each, _URL_PUNCTUATION) for each in (parts.path, parts.query))
+        user = unquote(f"{parts.username or ''}:{parts.password or ''}").encode()
+        credentials = "" if user == b":" else f"Basic {base64.b64encode(user).decode()}"
+        if _HOST.fullmatch(host):
+            return Url(parts.scheme, host, parts.port or port, path, query, credentials)
+    raise ValueError(f"{name} must be a URL that starts with http:// or https:// and a host")
+
+
+def _dialect_of(url: Url) -> str:
     for ending, dialect in _DIALECTS.items():
         if url.path.rstrip("/").endswith(ending):
             return dialect
@@ -115,33 +155,35 @@ def _check_dialect(dialect: str) -> str:
     return dialect
 
 
-def _credentials(url: URL, dialect: str, api_key: str) -> dict[str, str]:
-    headers = {"anthropic-version": _ANTHROPIC_VERSION} if dialect == "messages" else {}
-    if url.user or url.password:
-        if api_key:
-            raise ValueError("a url that holds credentials cannot go with an api_key")
-        headers["authorization"] = _basic(url)
-    elif api_key:
-        if not (api_key.isascii() and api_key.isprintable()):
-            raise ValueError("api_key must be printable ASCII")
-        headers["authorization"] = f"Bearer {api_key}"
-        if dialect == "messages":
-            headers["x-api-key"] = api_key
-    return headers
+def _authorization(url: Url, api_key: str) -> dict[str, str]:
+    if url.credentials and api_key:
+        raise ValueError("a url that holds credentials cannot go with an api_key")
+    if not (api_key.isascii() and api_key.isprintable()):
+        raise ValueError("api_key must be printable ASCII")
+    value = f"Bearer {api_key}" if api_key else url.credentials
+    return {"authorization": value} if value else {}
 
 
-def _basic(url: URL) -> str:
-    return "Basic " + base64.b64encode(f"{url.user or ''}:{url.password or ''}".encode()).decode()
+def _proxy_headers(proxy: Url) -> dict[str, str]:
+    return {"proxy-authorization": proxy.credentials} if proxy.credentials else {}
 
 
-def _proxy_for(url: URL) -> URL | None:
-    """By the usual variables, or the system's settings."""
+def _proxy_for(url: Url) -> str:
+    """The URL of the proxy that the usual variables or the system's settings name, if any."""
+    import urllib.request  # It takes as long to import as all of seqlane.
+
     proxies = urllib.request.getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
-        return None
+    if not proxy or urllib.request.proxy_bypass(url.host_and_port):
+        return ""
+    if any(_is_exempt(url, entry.strip()) for entry in proxies.get("no", "").split(",")):
+        return ""
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _is_exempt(url: Url, entry: str) -> bool:
+    """Whether `entry` of `NO_PROXY` covers `url`, in one of the forms that urllib does not know."""
     with contextlib.suppress(ValueError):
-        parsed = URL(proxy if "://" in proxy else f"http://{proxy}")
-        if parsed.scheme in ("http", "https"):
-            return parsed
-    raise ValueError("the proxy in the environment must be an http:// or https:// URL")
+        return ipaddress.ip_address(url.host) in ipaddress.ip_network(entry, strict=False)
+    origins = (f"{url.scheme}://{place}" for place in (url.host, url.host_and_port))
+    return entry == "*" or entry.rstrip("/") in origins

@@ -1,172 +1,163 @@
-"""One HTTP connection, which reads each response in its socket's callback.
-
-aiohttp makes the connection, and llhttp parses what comes. aiohttp's own reader is passed by: it
-runs three Python calls for each event, and drops what it has buffered when a connection breaks.
-"""
+"""One connection to an endpoint: it writes a request, and hands what comes back to the core."""
 
 import asyncio
-from typing import Literal, Protocol, cast
+import contextlib
+import contextvars
+import fcntl
+import socket
+import sys
+import termios
+from collections.abc import Callable
+from typing import Protocol
 
-import aiohttp.connector
-import httptools
+from .._core import Feed
+from ._tls import TlsLayer, encrypt
 
-from .._router.waits import Deadline
-
-BodyEnd = Literal["orderly", "closed", "broken"]
-
-# For the end of a body after the reply's own. Reading it lets the connection be used again.
-_LINGER_SECONDS = 1.0
-# Of headers, or of anything else that comes with no byte of a body.
-_MAX_HEAD_BYTES = 256 << 10
-
-
-class Receiver(Protocol):
-    """Hears of one response. The call that has an `end`, or `on_no_answer`, is the last."""
-
-    def on_head(self, status: int, headers: dict[str, str], /) -> None: ...
-
-    def on_body(self, data: bytes, end: BodyEnd | None, why: str, /) -> None: ...
-
-    def on_no_answer(self, why: str, is_silent: bool, /) -> None:
-        """`is_silent` says that not one byte came."""
+# A larger buffer would come from `mmap`, which costs more than a read of one token does.
+_READ_BYTES = 120 << 10
+# macOS's socket option for the bytes that the peer has not acknowledged.
+_SO_NWRITE = 0x1024
 
 
-class Owner(Protocol):
-    def keep(self, connection: "HttpConnection", /) -> None:
-        """The connection is ready for another request."""
+class ResponseListener(Protocol):
+    """Hears of one response. Its `feed` gets the bytes."""
 
-    def forget(self, connection: "HttpConnection", /) -> None:
-        """The connection is closed."""
+    feed: Feed
+
+    def on_halt(self, why: str, sent: bytes, /) -> None:
+        """The feed has returned this, and needs more than further bytes."""
+
+    def on_close(self, error: OSError | None, was_unread: bool, /) -> None:
+        """The connection is gone. With `was_unread`, the server did not take all of the request."""
 
 
-class HttpConnection(asyncio.Protocol):
-    """Takes over an open connection of aiohttp's, and serves one request at a time."""
+class HttpConnection:
+    """Serves one request at a time, in the callbacks of its socket.
 
-    def __init__(self, owner: Owner, lease: aiohttp.connector.Connection) -> None:
-        self._owner = owner
-        self._lease = lease
-        self._transport = cast(asyncio.Transport, lease.transport)
-        self._first_protocol = self._transport.get_protocol()
-        self._transport.set_protocol(self)
-        self._receiver: Receiver | None = None
-        self._linger: Deadline | None = None
-        self._is_paused = False
-        self._pieces: list[bytes] = []
-        self.on_body = self._pieces.append
-        self._parser = httptools.HttpResponseParser(self)
-        self._parser.set_dangerous_leniencies(
-            lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True
-        )
-        self._expect_response()
-        # Nothing is expected yet.
-        self._is_complete = True
+    It uses the socket without a transport, which would stop reading at a failed write, and so lose
+    the answer of a server that has refused a large request early.
+    """
+
+    def __init__(
+        self,
+        sock: socket.socket,
+        layers: list[TlsLayer],
+        forget: Callable[["HttpConnection"], None],
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._socket = sock
+        self._descriptor = sock.fileno()
+        self._layers = layers
+        self._forget = forget
+        self._listener: ResponseListener | None = None
+        self._unsent: list[bytes | memoryview] = []
+        self._is_writing = self._is_reading = self._was_unread = self._has_sent_fin = False
+        self.is_open = True
+        self.set_reading(True)
 
     @property
-    def is_open(self) -> bool:
-        return not self._transport.is_closing()
+    def is_reusable(self) -> bool:
+        """Whether it could take another request. An endpoint may answer before it has read one."""
+        is_spent = self._unsent or self._was_unread or any(each.has_ended for each in self._layers)
+        return self.is_open and not is_spent
 
-    def send(self, request: bytes, receiver: Receiver) -> None:
-        self._expect_response()
-        self._receiver = receiver
-        self._transport.write(request)
+    def send(self, head: bytes, body: bytes, listener: ResponseListener) -> None:
+        self._listener = listener
+        self._unsent = [encrypt(self._layers, head + body)] if self._layers else [head, body]
+        self._write()
 
-    def set_paused(self, is_paused: bool) -> None:
-        if is_paused != self._is_paused and self.is_open:
-            self._is_paused = is_paused
-            (self._transport.pause_reading if is_paused else self._transport.resume_reading)()
+    def release(self) -> None:
+        """End a request. The connection goes on reading, to notice when the server closes it."""
+        self._listener = None
+        self.set_reading(True)
 
-    def drain(self) -> None:
-        """Drop the rest of the response, and be used again if that is soon over."""
-        self._receiver = None
-        self._linger = Deadline(_LINGER_SECONDS, self.close)
-        self.set_paused(False)
+    def set_reading(self, is_reading: bool) -> None:
+        if is_reading != self._is_reading and self.is_open:
+            self._is_reading = is_reading
+            if is_reading:
+                # The connection outlives a request, and must not keep that one's context.
+                contextvars.Context().run(self._loop.add_reader, self._descriptor, self._read)
+            else:
+                self._loop.remove_reader(self._descriptor)
 
     def close(self) -> None:
-        """The receiver hears no more. Closing is how an endpoint is told to stop."""
-        self._receiver = None
+        """Close at once, which tells the endpoint to stop. The listener hears no more."""
         if self.is_open:
-            self._transport.abort()
+            self.set_reading(False)
+            self._stop_writing()
+            self.is_open, self._listener = False, None
+            # Closing alone would leave the connection open while a forked child has the socket.
+            with self._socket, contextlib.suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)
+            self._forget(self)
 
-    def _expect_response(self) -> None:
-        self._status = 0
-        self._headers: dict[str, str] = {}
-        self._is_head_told = self._is_complete = self._is_reusable = False
-        self._bytes_without_body = 0
-
-    # The transport's callbacks.
-
-    def data_received(self, data: bytes) -> None:
-        if self._is_complete:  # Nobody has asked for this.
-            self.close()
-            return
-        fault = ""
+    def _write(self) -> None:
         try:
-            self._parser.feed_data(data)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
-            fault, self._is_reusable = f"invalid HTTP: {error}", False
-        if body := b"".join(self._pieces):
-            self._pieces.clear()
-            self._bytes_without_body = 0
+            sent = self._socket.sendmsg(self._unsent)
+        except BlockingIOError:
+            sent = 0
+        except OSError:  # The reader gets any answer that there is, and then the close.
+            self._was_unread = True
+            return self._stop_writing()
+        while self._unsent and sent >= len(self._unsent[0]):
+            sent -= len(self._unsent.pop(0))
+        if not self._unsent:
+            return self._stop_writing()
+        self._unsent[0] = memoryview(self._unsent[0])[sent:]
+        if not self._is_writing:
+            self._is_writing = True
+            self._loop.add_writer(self._descriptor, self._write)
+
+    def _stop_writing(self) -> None:
+        self._unsent = []
+        if self._is_writing:
+            self._is_writing = False
+            self._loop.remove_writer(self._descriptor)
+
+    def _read(self) -> None:
+        try:
+            data = self._socket.recv(_READ_BYTES)
+        except BlockingIOError:
+            return
+        except OSError as error:
+            return self._lose(error.with_traceback(None))
+        if not data:
+            return self._lose(None)
+        has_tls_ended = False
+        for layer in self._layers:
+            data = layer.decrypt(data)
+            has_tls_ended |= layer.has_ended
+        if (listener := self._listener) is None:
+            if data:  # Nobody has asked for this.
+                self.close()
+        elif data and (halt := listener.feed.receive(data)):
+            listener.on_halt(*halt)
+        if has_tls_ended and self.is_open and not self._has_sent_fin:
+            self._end_tls()
+
+    def _end_tls(self) -> None:
+        error = next((layer.error for layer in self._layers if layer.error), None)
+        if error or not (self._listener and self._listener.feed.is_silent) or self._has_unacked():
+            return self._lose(error)
+        # Only the end of the TCP connection tells whether the server has read the request. A reply
+        # in TLS would provoke a reset, so a FIN asks the server for that end.
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_WR)
+        self._has_sent_fin = True
+
+    def _lose(self, error: OSError | None) -> None:
+        listener, is_reset = self._listener, isinstance(error, ConnectionError)
+        was_unread = is_reset or self._was_unread or self._has_unacked()
+        self.close()
+        if listener is not None:
+            listener.on_close(error, was_unread)
+
+    def _has_unacked(self) -> bool:
+        """Whether the server's system has not acknowledged all of the request."""
+        if sys.platform == "darwin":
+            count = self._socket.getsockopt(socket.SOL_SOCKET, _SO_NWRITE)
         else:
-            self._bytes_without_body += len(data)
-            if self._bytes_without_body > _MAX_HEAD_BYTES:
-                fault = f"its headers are over the limit of {_MAX_HEAD_BYTES} bytes"
-        if not self._is_head_told and self._status and self._receiver is not None:
-            self._is_head_told = True
-            self._receiver.on_head(self._status, self._headers)
-        if self._is_complete or fault:
-            self._end(body, "orderly" if self._is_complete else "broken", fault)
-        elif body and self._receiver is not None:
-            self._receiver.on_body(body, None, "")
-
-    def connection_lost(self, error: Exception | None) -> None:
-        self._first_protocol.connection_lost(error)
-        self._lease.close()
-        self._owner.forget(self)
-        del self._parser  # It holds our methods.
-        has_length = "content-length" in self._headers or self._is_chunked()
-        end: BodyEnd = "broken" if error or has_length else "closed"
-        self._is_reusable = False
-        self._end(b"", end, str(error or "") or "it closed the connection")
-
-    def _end(self, body: bytes, end: BodyEnd, why: str) -> None:
-        """The connection is let go first, so that the reader's next request can have it."""
-        receiver, self._receiver = self._receiver, None
-        has_head, is_silent = self._is_head_told, not self._bytes_without_body
-        if self._linger is not None:
-            self._linger.cancel()
-            self._linger = None
-        # An endpoint may answer before it has read all of a request.
-        if self._is_reusable and self.is_open and not self._transport.get_write_buffer_size():
-            self.set_paused(False)
-            self._owner.keep(self)
-        else:
-            self.close()
-        if receiver is not None and has_head:
-            receiver.on_body(body, end, why)
-        elif receiver is not None:
-            receiver.on_no_answer(why, is_silent)
-
-    def _is_chunked(self) -> bool:
-        return "chunked" in self._headers.get("transfer-encoding", "").lower()
-
-    # The parser's callbacks. `on_body` is the append of a list, which runs no Python.
-
-    def on_message_begin(self) -> None:
-        if self._is_complete:
-            raise ValueError("a response that nobody asked for")
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        if not self._status:
-            self._headers[name.decode("latin-1").lower()] = value.decode("latin-1").strip()
-
-    def on_headers_complete(self) -> None:
-        status = self._parser.get_status_code()
-        if status < 200:  # The answer itself is still to come.
-            self._headers = {}
-        else:
-            self._status = status
-
-    def on_message_complete(self) -> None:
-        if self._status:
-            self._is_complete, self._is_reusable = True, self._parser.should_keep_alive()
+            count = int.from_bytes(
+                fcntl.ioctl(self._socket, termios.TIOCOUTQ, bytes(4)), sys.byteorder
+            )
+        return bool(self._unsent) or count > self._has_sent_fin

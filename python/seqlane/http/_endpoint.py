@@ -3,40 +3,42 @@
 import asyncio
 import dataclasses
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from ssl import SSLContext
 from typing import Any, NamedTuple, Self
 
-from .._core import Feed, Opening, dumps, prepare_body
-from .._errors import BadRequestError, ErrorFactory
+from .._core import Feed, Opening, RequestBody, dumps
+from .._errors import BadRequestError, ErrorFactory, StreamError
 from .._router.call import Call, Unsent
 from .._router.table import StreamTable
-from .._routing.choice import Candidate, Route, Routed, check_retries, open_stream
+from .._routing.choice import Candidate, Route, Routed, Routes, check_retries, open_stream
 from .._stream import Stream
 from .._values import Limits, Summary
 from .._values.checks import check_items, check_not_blank, check_str, check_type
 from .._values.limits import DEFAULT_LIMITS
-from ._address import Address, check_headers
-from ._answer import WholeAnswer
-from ._exchange import Exchange
+from ._address import KEY_HEADERS, Address, check_headers
+from ._exchange import Exchange, Prepare
 from ._pool import ConnectionPool
 
-# Without `Limits.read_ahead_bytes`. The rest of a reply can wait in the endpoint, at no cost here.
+# The default for `Limits.read_ahead_bytes`. The rest of a reply can wait in the endpoint.
 _READ_AHEAD_BYTES = 256 << 10
+# An event or a whole answer may be this many times `Limits.max_frame_bytes`, as it may hold images.
+_FRAMES_IN_AN_EVENT = 8
 
 
-class _Outgoing(NamedTuple):
+class _HttpRequest(NamedTuple):
     """A call's request, as it was when the call was made."""
 
-    body: bytes
+    body: RequestBody
     headers: dict[str, str]
-    # A client's bad input is raised by the open, where a response can answer it with 400.
-    fault: str = ""
+    has_own_key: bool
 
 
 class Endpoint(Routed):
     """Relays requests to the model API at `url`, and gives each reply's events as they came.
 
     The URL's path tells the dialect, unless `dialect` does: `chat`, `responses` or `messages`.
-    `model` replaces the model of every body. No key is read from the environment.
+    `model` replaces the model of every body. No key is read from the environment. Before each
+    attempt, `await prepare(headers, body)` gives the `(headers, body)` to send.
     """
 
     def __init__(
@@ -47,6 +49,8 @@ class Endpoint(Routed):
         headers: Mapping[str, str] | None = None,
         model: str | None = None,
         dialect: str | None = None,
+        prepare: Prepare | None = None,
+        ssl: SSLContext | None = None,
         limits: Limits = DEFAULT_LIMITS,
         secrets: Iterable[str] = (),
         on_done: Callable[[Summary], object] | None = None,
@@ -54,23 +58,26 @@ class Endpoint(Routed):
         api_key = "" if api_key is None else check_str("api_key", api_key).strip()
         if model is not None:
             check_not_blank("model", check_str("model", model))
-        address = Address(url, dialect, api_key, headers)
+        if prepare is not None and not callable(prepare):
+            raise TypeError("prepare must be an async function or None")
+        if ssl is not None:
+            check_type("ssl", ssl, SSLContext)
+        self._address = address = Address(url, dialect, api_key, headers)
         secrets = [*check_items("secrets", secrets, check_str), *address.secrets]
         table = StreamTable(limits, ErrorFactory("", secrets, f"endpoint {address.ref}"), on_done)
-        self._target = _EndpointTarget(address, model, table)
-        candidates = [Candidate(self._target)]
-        self._changed = candidates[0].changed
-        self._route = Route(lambda: candidates, address.ref, dialect=address.dialect)
-        self._routes = {self._route: None}
+        self._target = _EndpointTarget(address, table, model, prepare, ssl)
+        self._candidate = candidate = Candidate(self._target)
+        place = {"dialect": address.dialect, "origin": address.url.origin}
+        super().__init__(Route(lambda: [candidate], _open, address.ref, model or "", **place))
 
     @property
     def ref(self) -> str:
         """The URL, without its user and query."""
-        return self._route.ref
+        return self._address.ref
 
     @property
     def dialect(self) -> str:
-        return self._route.dialect
+        return self._address.dialect
 
     def stream(
         self,
@@ -87,15 +94,13 @@ class Endpoint(Routed):
         reply's text. With `retries` or `first_chunk_timeout` the open lasts until the first chunk.
         """
         check_retries(retries, first_chunk_timeout)
-        call = self._call(body, first_chunk_timeout, headers=headers, metadata=metadata)
-        until_first_chunk = retries > 0 or first_chunk_timeout is not None
-        return Opening(open_stream(self._routes, call, 1 + retries, until_first_chunk))
+        waits = retries > 0 or first_chunk_timeout is not None
+        return _open(self._routes, body, retries, first_chunk_timeout, waits, headers, metadata)
 
     async def aclose(self) -> None:
         """Interrupt the unfinished streams, and close every connection. Safe to repeat."""
-        self._target.refuse_streams()
-        self._changed.fire()
-        await self._target.close_connections()
+        self._target.close()
+        self._candidate.changed.fire()
 
     async def __aenter__(self) -> Self:
         return self
@@ -106,72 +111,101 @@ class Endpoint(Routed):
     def __repr__(self) -> str:
         return f"<Endpoint {self.ref}>"
 
-    def _call(self, request: Any, first_chunk_timeout: float | None, **options: Any) -> Call:
-        metadata = _check_metadata(options.get("metadata"))
-        try:
-            outgoing = _Outgoing(_encode(request), check_headers(options.get("headers")))
-        except ValueError as error:
-            outgoing = _Outgoing(b"", {}, str(error))
-        return Call(outgoing, metadata, first_chunk_timeout)
+
+def _open(
+    routes: Routes,
+    body: Any,
+    retries: int,
+    first_chunk_timeout: float | None,
+    until_first_chunk: bool,
+    headers: Mapping[str, str] | None,
+    metadata: Mapping[str, str] | None,
+) -> Opening:
+    """The opening of a call to `routes`, which are endpoints of one dialect."""
+    first, metadata = next(iter(routes)), _check_metadata(metadata)
+    try:
+        checked_body, headers = RequestBody(_encode(body)), check_headers(headers)
+    except ValueError as error:
+        # The open raises a client's bad input, so that a response can answer it with 400.
+        return Opening(_refuse(str(error)))
+    if has_own_key := not KEY_HEADERS.isdisjoint(headers):
+        routes = {route: routes[route] for route in routes if route.origin == first.origin}
+    request, is_streamed = (
+        _HttpRequest(checked_body, headers, has_own_key),
+        checked_body.is_streamed,
+    )
+    call = Call(request, metadata, first_chunk_timeout if is_streamed else None)
+    opening = open_stream(routes, call, len(routes) + retries, until_first_chunk, has_own_key)
+    return Opening(opening, dialect=first.dialect, is_streamed=is_streamed)
+
+
+async def _refuse(why: str) -> Stream:
+    raise BadRequestError(why)
 
 
 class _EndpointTarget:
     """Opens an endpoint's streams. Each event loop that it is used on has its own connections."""
 
-    def __init__(self, address: Address, model: str | None, table: StreamTable) -> None:
+    def __init__(
+        self,
+        address: Address,
+        table: StreamTable,
+        model: str | None,
+        prepare: Prepare | None,
+        context: SSLContext | None,
+    ) -> None:
         self.is_closed = False
         self._address = address
-        self._model = model
         self._table = table
-        # An event may escape its text more heavily than a frame does.
-        self._max_bytes = 2 * table.limits.max_frame_bytes
+        self._model = model
+        self._prepare = prepare
+        self._context = context
+        self._max_bytes = _FRAMES_IN_AN_EVENT * table.limits.max_frame_bytes
         self._read_ahead_bytes = table.limits.read_ahead_bytes or _READ_AHEAD_BYTES
         self._by_loop: dict[asyncio.AbstractEventLoop, ConnectionPool] = {}
 
     def open(self, call: Call) -> Awaitable[Stream]:
-        table, address, max_bytes = self._table, self._address, self._max_bytes
-        body, headers, fault = call.request
-        if fault:
-            raise BadRequestError(fault)
-        try:
-            body, is_streamed = prepare_body(body, self._model)
-        except ValueError as error:
-            raise BadRequestError(str(error)) from None
-        if not is_streamed:
-            call = dataclasses.replace(call, first_chunk_timeout=None)
+        table, address, body = self._table, self._address, call.request.body
         if self.is_closed:
             raise Unsent(table.errors.disconnected("the endpoint is closed", None))
-        exchange = Exchange(table, call, self._connections(), max_bytes, headers)
+        call.model = self._model or body.model
+        exchange = Exchange(table, call, address, self._connections())
         stream = table.register(None, call, exchange)
-        if not is_streamed:
-            stream.__class__ = WholeAnswer
-        feed = Feed(table, stream, address.dialect, is_streamed, max_bytes, self._read_ahead_bytes)
-        exchange.start(feed, address.request(body, headers))
-        return Feed.accepted(stream)
+        exchange.feed = Feed(stream, address.dialect, body, self._max_bytes, self._read_ahead_bytes)
+        exchange.start(body.encode(self._model), self._prepare)
+        return Feed.accepted(stream) if self._prepare is None else self._prepared(stream, exchange)
 
-    def refuse_streams(self) -> None:
+    def close(self) -> None:
         self.is_closed = True
         self._table.lose("the endpoint is closed")
-
-    async def close_connections(self) -> None:
         while self._by_loop:
             loop, connections = self._by_loop.popitem()
-            if loop is asyncio.get_running_loop():
-                await connections.aclose()
-            elif loop.is_running():
-                asyncio.run_coroutine_threadsafe(connections.aclose(), loop)
+            if loop.is_running() and loop is not asyncio.get_running_loop():
+                loop.call_soon_threadsafe(connections.close)
+            else:
+                connections.close()
+
+    async def _prepared(self, stream: Stream, exchange: Exchange) -> Stream:
+        """The stream once it is accepted, unless `prepare` has raised a `BadRequestError`."""
+        try:
+            return await Feed.accepted(stream)
+        except StreamError:
+            if not isinstance(error := exchange.open_error, BadRequestError):
+                raise
+        raise self._table.errors.redact(error)
 
     def _connections(self) -> ConnectionPool:
         loop = asyncio.get_running_loop()
         if (connections := self._by_loop.get(loop)) is None:
             for closed in [each for each in list(self._by_loop) if each.is_closed()]:
-                self._by_loop.pop(closed, None)
-            connections = self._by_loop[loop] = ConnectionPool(self._address)
+                if abandoned := self._by_loop.pop(closed, None):
+                    abandoned.close()
+            connections = self._by_loop[loop] = ConnectionPool(self._address, self._context)
         return connections
 
 
 def _encode(body: object) -> bytes:
-    """Any JSON is encoded here, so that the open can say that it is no object."""
+    """The body as JSON. It may be any value, so that the core can say that it is no object."""
     if isinstance(body, bytes | bytearray | memoryview):
         return bytes(body)
     if dataclasses.is_dataclass(body):

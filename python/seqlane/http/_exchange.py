@@ -3,175 +3,183 @@
 import asyncio
 import contextvars
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 
-from .._core import Feed, StreamSnapshot
-from .._errors import ErrorFactory, StreamError
+from .._core import MAX_ERROR_BYTES, Feed, Scheduler, StreamSnapshot
+from .._errors import BadRequestError, ErrorFactory, describe
+from .._errors.endpoint import body_failure, http_failure, stray_failure
 from .._router.call import Call
 from .._router.table import StreamListener, StreamTable
 from .._router.waits import Deadline
 from .._values import Failure
-from ._address import secrets_in_headers
-from ._connection import BodyEnd, HttpConnection
-from ._errors import MAX_BODY_BYTES, body_failure, http_failure, stray_failure
+from .._values.checks import check_type
+from ._address import Address, check_headers, secrets_in_headers
+from ._connection import HttpConnection
 from ._pool import ConnectionPool
 
-# For the rest of an error's body, which may never end.
+Prepare = Callable[[dict[str, str], bytes], Awaitable[tuple[Mapping[str, str], bytes]]]
+
+# How long to wait for the rest of an error's body, which may never end.
 _ERROR_BODY_SECONDS = 2.0
-# Servers close idle connections when they like, and llama.cpp each one after a stream. A close that
-# has crossed a request arrives within a round trip, and this time for a busy server. A later one
-# comes from a server that has read the request, and may have run its model.
+# How long to wait for a body's end after the reply's. Reading it lets the connection be used again.
+_LINGER_SECONDS = 1.0
+# Servers close idle connections when they like, and llama.cpp closes each one after a stream. A
+# close that has crossed a request arrives within a round trip, and this time for a busy server.
 _CROSSING_SECONDS = 0.2
 
 
 class Exchange(StreamListener):
     """Feeds a stream from a connection, and closes the connection if the stream ends first.
 
-    It has no task, unless it has to connect, and no reference to the stream.
+    It has no task, unless it has to prepare or connect, and no reference to the stream.
     """
 
+    feed: Feed
+
     def __init__(
-        self,
-        table: StreamTable,
-        call: Call,
-        connections: ConnectionPool,
-        max_bytes: int,
-        headers: Mapping[str, str],
+        self, table: StreamTable, call: Call, address: Address, connections: ConnectionPool
     ) -> None:
         super().__init__(table, call)
+        self._address = address
         self._connections = connections
-        self._max_bytes = max_bytes
-        self._call_headers = headers
-        self._request = b""
-        self._connecting: asyncio.Task[None] | None = None
+        self._has_own_key: bool = call.request.has_own_key
+        given: dict[str, str] = call.request.headers
+        # These are `None` if they are the endpoint's own, as they mostly are.
+        self._headers = address.headers_with(given) if given else None
+        self._task: asyncio.Task[None] | None = None
         self._connection: HttpConnection | None = None
-        # While a close would mean that the request has crossed it.
-        self._crossing: Deadline | None = None
-        self._is_paused = False
-        # How the body ended, and why if it broke.
-        self._end: BodyEnd | None = None
-        self._why = ""
-        # While the body is an error's: what makes the error of it, and its time to come.
-        self._make_failure: Callable[[bytes], Failure] | None = None
-        self._error_body = bytearray()
-        self._error_deadline: Deadline | None = None
+        # The body and the last moment for sending it again, while it is on a reused connection.
+        self._resend: tuple[bytes, float] | None = None
+        self._deadline: Deadline | None = None
+        self._is_paused = self._is_finished = False
+        self._why_closed = ""
 
-    def start(self, feed: Feed, request: bytes) -> None:
-        self._feed, self._request = feed, request
-        self._connection = self._connections.take_idle()
-        if self._connection is None:
-            self._connect_anew()
-        else:
+    @property
+    def headers(self) -> dict[str, str]:
+        return self.feed.headers
+
+    def start(self, body: bytes, prepare: Prepare | None) -> None:
+        if prepare is not None:
+            self._task = asyncio.create_task(self._prepare(body, prepare))
+        elif (connection := self._connections.take_idle()) is not None:
             seconds = self._connections.round_trip_seconds + _CROSSING_SECONDS
-            self._crossing = Deadline(seconds, self._end_crossing)
-            self._connection.send(request, self)
+            self._resend = body, Scheduler.running().now() + seconds
+            self._send(connection, body)
+        else:
+            self._connect_anew(body)
 
-    def _end_crossing(self) -> None:
-        if self._crossing is not None:
-            self._crossing.cancel()
-            self._crossing = None
-
-    def _connect_anew(self) -> None:
-        # A connection outlives its first request, and must not keep that one's context.
-        self._connecting = asyncio.create_task(self._connect(), context=contextvars.Context())
-
-    async def _connect(self) -> None:
+    async def _prepare(self, body: bytes, prepare: Prepare) -> None:
         try:
-            self._connection = await self._connections.connect()
-        except StreamError as error:
-            self._connecting = None
-            self._fail(Failure.of_provider(str(error), is_interruption=error.retryable))
-        else:
-            self._connecting = None
-            self._connection.send(self._request, self)
-
-    # What the connection tells.
-
-    def on_no_answer(self, why: str, is_silent: bool) -> None:
-        self._connection = None
-        if is_silent and self._crossing is not None:
-            self._end_crossing()
-            self._connect_anew()
-        else:
-            self._fail(Failure("provider_interrupted", f"no answer from the endpoint: {why}"))
-
-    def on_head(self, status: int, headers: dict[str, str]) -> None:
-        self._end_crossing()
-        self._request = b""
-        encoding = headers.get("content-encoding", "").lower()
-        is_plain = encoding in ("", "identity")
-        if status >= 300:
-            self._read_error(
-                lambda body: http_failure(status, headers, body if is_plain else b"", time.time())
+            headers, body = await prepare(
+                dict(self._headers or self._address.headers_with({})), body
             )
-        elif is_plain:
-            self._feed.accept()
+            self._headers = check_headers(headers)
+            check_type("the body that prepare returns", body, bytes)
+        except BadRequestError as error:
+            self.open_error = error
+            self._fail(Failure("provider_failed", str(error), status=400, is_public=True))
+        except (Exception, asyncio.CancelledError) as error:
+            # If the stream has finished, this was its own cancel, and failing it changes nothing.
+            self._fail(Failure("provider_interrupted", f"prepare raised {describe(error)}"))
         else:
-            message = f"the endpoint's answer is encoded as {encoding}, which was not asked for"
-            self._fail(Failure("provider_failed", message))
+            if not self._is_finished:
+                self.start(body, None)
 
-    def on_body(self, data: bytes, end: BodyEnd | None, why: str) -> None:
-        if end is not None:
-            self._connection, self._end, self._why = None, end, why
-        if self._make_failure is not None:
-            self._add_to_error(data)
-        elif halt := self._feed.push(data, end):
-            self._halt(*halt)
+    def _connect_anew(self, body: bytes) -> None:
+        # A connection outlives its first request, and must not keep that one's context.
+        context = contextvars.Context()
+        self._task = asyncio.create_task(self._send_on_new_connection(body), context=context)
 
-    def _halt(self, fault: str, sent: bytes) -> None:
-        if fault == "paused":
+    async def _send_on_new_connection(self, body: bytes) -> None:
+        if isinstance(connection := await self._connections.connect(), Failure):
+            self._fail(connection)
+        else:
+            self._send(connection, body)
+
+    def _send(self, connection: HttpConnection, body: bytes) -> None:
+        self._connection = connection
+        connection.send(self._address.head(self._headers, len(body)), body, self)
+
+    # These are called by the connection.
+
+    def on_close(self, error: OSError | None, was_unread: bool) -> None:
+        self._connection, resend, self._resend = None, self._resend, None
+        if resend and was_unread and self.feed.is_silent and Scheduler.running().now() <= resend[1]:
+            self._connect_anew(resend[0])
+        else:
+            self._why_closed = str(error or "it closed the connection")
+            self.feed.close(is_reset=error is not None)
+            self._resume()
+
+    def on_halt(self, why: str, sent: bytes) -> None:
+        if self._connection is not None and self.feed.is_over:
+            self._let_connection_go(self._connection)
+        if why == "paused":
             self._is_paused = True
             if self._connection is not None:
-                self._connection.set_paused(True)
-        elif fault == "stray":
-            has_begun = self._feed.has_events
-            self._read_error(lambda body: stray_failure(body, has_begun=has_begun))
-            self._add_to_error(sent)
-        elif fault == "cut" and self._end == "broken":
-            self._fail(
-                Failure("provider_interrupted", f"lost the connection to the endpoint: {self._why}")
-            )
-        else:
-            self._fail(body_failure(fault, sent, self._max_bytes))
+                self._connection.set_reading(False)
+        elif why in ("refused", "stray") and self._connection and len(sent) < MAX_ERROR_BYTES:
+            self._deadline = self._deadline or Deadline(_ERROR_BODY_SECONDS, self._stop_reading)
+        elif why != "finished":
+            self._fail(self._failure(why, sent))
 
-    def _read_error(self, make_failure: Callable[[bytes], Failure]) -> None:
-        self._make_failure = make_failure
-        self._error_deadline = Deadline(_ERROR_BODY_SECONDS, self._fail_with_body)
+    # These are called by the stream's table.
 
-    def _add_to_error(self, data: bytes) -> None:
-        self._error_body += data[:MAX_BODY_BYTES]
-        if self._end is not None or len(self._error_body) >= MAX_BODY_BYTES:
-            self._fail_with_body()
-
-    def _fail_with_body(self) -> None:
-        if self._make_failure is not None:
-            self._fail(self._make_failure(bytes(self._error_body)))
-
-    def _fail(self, failure: Failure) -> None:
-        # The table knows the endpoint's secrets, but not those of one call.
-        if secrets := secrets_in_headers(self._call_headers):
-            failure = ErrorFactory("", secrets).redact_failure(failure)
-        self._feed.fail(failure)
-
-    # What the stream's table tells.
+    def started(self) -> None:
+        self._resend = None
+        super().started()
 
     def granted(self, limit: int) -> None:
         if self._is_paused:
             self._is_paused = False
             if self._connection is not None:
-                self._connection.set_paused(False)
-            self.on_body(b"", None, "")
+                self._connection.set_reading(True)
+            self._resume()
 
     def finished(self, snapshot: StreamSnapshot) -> None:
-        self._is_paused = False
-        self._end_crossing()
-        if self._connecting is not None:
-            self._connecting.cancel()
-        if self._error_deadline is not None:
-            self._error_deadline.cancel()
-        connection, self._connection = self._connection, None
-        if connection is not None and snapshot.outcome == "complete":
-            connection.drain()
-        elif connection is not None:
-            connection.close()
+        self._is_finished, self._is_paused, self._resend = True, False, None
+        if self._task is not None:
+            self._task.cancel()
+            self._task = None
+        if self._connection and snapshot.outcome == "complete" and not self.feed.is_over:
+            self._deadline = Deadline(_LINGER_SECONDS, self._stop_reading)
+            self._connection.set_reading(True)
+        elif self._connection:
+            self._let_connection_go(self._connection)
         super().finished(snapshot)
+
+    def _resume(self) -> None:
+        if halt := self.feed.receive(b""):
+            self.on_halt(*halt)
+
+    def _stop_reading(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self.on_close(None, False)
+
+    def _let_connection_go(self, connection: HttpConnection) -> None:
+        self._connection = None
+        if self._deadline is not None:
+            self._deadline.cancel()
+        if self.feed.is_reusable and connection.is_reusable:
+            self._connections.keep(connection)
+        else:
+            connection.close()
+
+    def _failure(self, why: str, sent: bytes) -> Failure:
+        feed = self.feed
+        if why == "refused":
+            return http_failure(feed.status, feed.headers, sent, time.time(), self._has_own_key)
+        if why == "stray":
+            return stray_failure(sent, feed.has_events, self._has_own_key)
+        if why == "cut" and feed.is_broken:
+            what = "lost the connection to" if feed.status else "no answer from"
+            cause = feed.damage or self._why_closed
+            return Failure("provider_interrupted", f"{what} the endpoint: {cause}")
+        return body_failure(why, sent, self._has_own_key)
+
+    def _fail(self, failure: Failure) -> None:
+        # The table knows the endpoint's secrets, but not those of one call.
+        if secrets := secrets_in_headers(self._headers or {}):
+            failure = ErrorFactory("", secrets).redact_failure(failure)
+        self.feed.fail(failure)

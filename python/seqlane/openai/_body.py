@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from .._errors import ProviderFailedError
 from .._values import Message, OpenParams, Request
+from .._values.loose import as_object
 from .._wire.protocol import Json
-from ..http._loose import as_object
 from ._content import content_parts
 from ._spellings import Spelling
 from ._turns import form_of, write_message, write_tool

@@ -57,7 +57,7 @@ def bridge(
 
 class _Bridge:
     def __init__(self, url: str, key: str, limits: Limits, spelling: Spelling) -> None:
-        from ..http import Endpoint  # Only here, so that the helpers need no aiohttp.
+        from ..http import Endpoint  # It is imported here, as the helpers need no extra.
 
         # The host bounds a reply's silence.
         own_limits = replace(limits, idle_timeout=None)

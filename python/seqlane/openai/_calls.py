@@ -2,8 +2,8 @@
 
 from .._core import dumps
 from .._values import ToolCall
+from .._values.loose import as_object, as_text
 from .._wire.protocol import Json
-from ..http._loose import as_object, as_text
 
 
 def write_call(call: ToolCall) -> Json:

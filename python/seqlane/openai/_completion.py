@@ -10,8 +10,8 @@ from typing import Any
 from .._core import Chunk, finish_kind
 from .._values import Reply, Usage
 from .._values.checks import check_str, check_type
+from .._values.loose import as_object, as_objects, parse
 from .._wire.protocol import Json
-from ..http._loose import as_object, as_objects, parse
 from ._calls import write_call
 from ._content import add_detail, content_parts, signed_detail, unpack
 from ._deltas import CUTS

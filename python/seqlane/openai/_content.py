@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 
 from .._core import dumps
+from .._values.loose import as_objects, as_text, parse
 from .._wire.protocol import Json
-from ..http._loose import as_objects, as_text, parse
 
 REASONING_MEMBERS = ("reasoning_content", "reasoning", "reasoning_details")
 THOUGHT_PARTS = ("thinking", "reasoning", "redacted_thinking")

@@ -1,30 +1,20 @@
-"""Turns the events of a streamed chat completion into what a provider yields. No I/O."""
+"""Turns the events of a streamed chat completion into what a provider yields. It does no I/O."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
-from .._core import Chunk, PlainReader, dumps, finish_kind
+from .._core import Chunk, ContentReader, dumps, finish_kind
 from .._errors import ProviderFailedError, StreamInterruptedError
-from .._values import ChunkType, Usage
+from .._values import ChunkType, ToolCall, Usage
+from .._values.loose import as_object, as_objects, as_text, parse
 from .._wire.protocol import Json
-from ..http._loose import as_object, as_objects, as_text, parse
-from ._call_deltas import CallAssembler
-from ._content import (
-    THOUGHT_PARTS,
-    add_detail,
-    is_encrypted,
-    pack,
-    read_reasoning,
-    read_refusal,
-    read_text,
-)
+from ._content import THOUGHT_PARTS, add_detail, is_encrypted, pack, read_refusal, read_text
 
-_Items = Iterator[str | Chunk]
-
+# The kinds of finish reason that say that the model was stopped before it had finished.
 CUTS = ("length", "content_filter")
 
 # The members of an event, a choice and a delta that typed chunks stand for.
-_OF_EVENT = {*PlainReader.ENVELOPE, "choices"}
+_OF_EVENT = {*ContentReader.ENVELOPE, "choices"}
 _OF_CHOICE = {"index", "delta", "message", "finish_reason"}
 _OF_DELTA = {"role", "channel", "content", "refusal", "reasoning", "reasoning_content"}
 _OF_DELTA |= {"tool_calls", "function_call"}
@@ -33,33 +23,42 @@ _OUTPUTS = ("content", "images", "audio", "tool_calls")
 
 
 class DeltaReader:
-    """Reads one reply, and holds at most `limit` characters of it.
+    """Reads one reply, and holds at most about `limit` bytes of it.
 
-    What has no typed place goes on as an `event` chunk, in the shape of the event that it came in.
-    Unless the reply is `for_a_client` of this dialect, that is only what the model made, and a
-    refusal is text.
+    The core makes the typed chunks. What has no typed place goes on as an `event` chunk, in the
+    shape of the event that it came in. Unless the reply is `for_a_client` of this dialect, that is
+    only what the model made, and a refusal is text.
     """
 
     def __init__(self, limit: int, *, for_a_client: bool) -> None:
-        self._limit, self._held = limit, 0
+        self._limit = limit
         self._for_a_client = for_a_client
-        self._calls = CallAssembler(self._hold, shows_arguments=for_a_client)
+        self._content = ContentReader(for_a_client)
         self._details: list[Json] = []
+        self._details_size = self._text_chars = 0
+        self._has_calls = False
         self._members: Json = {}
-        self._plain = PlainReader()
-        self._text_chars = 0
         self._finish_reason = ""
 
-    def read(self, events: list[Chunk]) -> Iterable[str | Chunk]:
-        items, are_plain = self._plain.read(events)
-        return items if are_plain else self._read_rest(items)
+    def read(self, events: list[Chunk]) -> Iterator[str | Chunk]:
+        for item in self._content.read(events):
+            if isinstance(item, bytes):
+                yield from self._read_leftovers(as_object(parse(item)))
+                continue
+            if isinstance(item, str):
+                self._text_chars += len(item)
+            else:
+                self._has_calls |= item.type is ChunkType.TOOL_CALL_START
+            yield item
+        if self._content.held_bytes + self._details_size > self._limit:
+            raise ProviderFailedError(
+                f"the endpoint's tool calls and reasoning blocks are over {self._limit} bytes"
+            )
 
-    def finish(self, usage: Usage | None) -> _Items:
-        """For a reply that the endpoint has ended."""
-        kind = finish_kind(self._finish_reason)
-        if kind == "unknown" and self._calls.ends_inside_a_call():
-            raise StreamInterruptedError("the endpoint stopped inside a tool call")
-        calls = [*self._calls.finish(cut=kind in CUTS)]
+    def finish(self, usage: Usage | None) -> Iterator[str | Chunk]:
+        """Yields the last chunks of a reply that the endpoint has ended."""
+        yield from self._content.finish_text()
+        calls = self._finish_calls()
         signed = sum(bool(detail.get("signature")) for detail in self._details)
         encrypted = [*filter(is_encrypted, self._details)]
         # A message has one signature, so that must hold the blocks if it cannot stand for them.
@@ -72,79 +71,59 @@ class DeltaReader:
         if usage or self._finish_reason:
             yield Chunk(ChunkType.USAGE, usage=usage or Usage(finish_reason=self._finish_reason))
 
-    def _read_rest(self, items: list[str | Chunk | bytes]) -> _Items:
-        for item in items:
-            yield from self._read_event(item) if isinstance(item, bytes) else (item,)
+    def _finish_calls(self) -> list[ToolCall]:
+        """The reply's calls. If it was cut, they are only those whose arguments are whole."""
+        kind, begun = finish_kind(self._finish_reason), self._content.finish_calls()
+        if kind == "unknown" and any(call.arguments and not is_whole for call, is_whole in begun):
+            raise StreamInterruptedError("the endpoint stopped inside a tool call")
+        calls = [call for call, is_whole in begun if is_whole or kind not in CUTS]
+        if not all(call.name for call in calls):
+            raise ProviderFailedError("the endpoint sent a tool call with no name")
+        return calls
 
-    def _read_event(self, data: bytes) -> _Items:
-        event = as_object(parse(data))
-        news = {
-            name: value
-            for name, value in _others(event, _OF_EVENT).items()
-            if value != self._members.get(name)
-        }
+    def _read_leftovers(self, event: Json) -> Iterator[Chunk]:
+        """Yields what has no typed place. It goes ahead of the event's typed chunks, so that
+        `events` knows to write no signature of its own."""
+        members = _others(event, _OF_EVENT).items()
+        news = {name: value for name, value in members if value != self._members.get(name)}
         self._members |= news
         if news and self._for_a_client:
             yield _passed_on(news | {"choices": []})
         for choice in as_objects(event.get("choices")):
-            yield from self._read_choice(choice)
-
-    def _read_choice(self, choice: Json) -> _Items:
-        delta = self._delta_of(choice)
-        reason = as_text(choice.get("finish_reason"))
-        # Relays close every reply with a `stop` of their own, which must not hide a cut.
-        if reason and finish_kind(self._finish_reason) not in CUTS:
-            self._finish_reason = reason
-        calls = as_objects(delta.get("tool_calls"))
-        if not calls and (function := delta.get("function_call")):  # The older form.
-            calls = [{"function": function}]
-        # Ahead of the typed chunks, so that `events` knows to write no signature of its own.
-        if untyped := self._untyped(choice, delta, calls):
-            yield _passed_on({"choices": [untyped]})
-        reasoning, signature = read_reasoning(delta)
-        if reasoning or signature:
-            yield Chunk(ChunkType.REASONING, reasoning, signature=signature)
-        text, refusal = read_text(delta), read_refusal(delta)
-        self._text_chars += len(text) + len(refusal)
-        if text := text if self._for_a_client else text + refusal:
-            yield text
-        for detail in as_objects(delta.get("reasoning_details")):
-            self._hold(sum(len(as_text(value)) for value in detail.values()) + 1)
-            add_detail(self._details, detail)
-        for call in calls:
-            if not call.get("custom"):
-                yield from self._calls.add(call)
+            delta = self._delta_of(choice)
+            reason = as_text(choice.get("finish_reason"))
+            # Relays close every reply with a `stop` of their own, which must not hide a cut.
+            if reason and finish_kind(self._finish_reason) not in CUTS:
+                self._finish_reason = reason
+            for detail in as_objects(delta.get("reasoning_details")):
+                self._details_size += sum(len(as_text(value)) for value in detail.values()) + 1
+                add_detail(self._details, detail)
+            if untyped := self._untyped(choice, delta):
+                yield _passed_on({"choices": [untyped]})
 
     def _delta_of(self, choice: Json) -> Json:
         if choice.get("index") not in (0, "0", None):
             raise ProviderFailedError("the endpoint sent more than one choice")
         delta, message = choice.get("delta") or {}, as_object(choice.get("message"))
-        # Some servers close with the whole message again. Any other would be lost.
-        text_chars = self._text_chars + self._plain.text_chars
-        is_unseen = len(read_text(message) + read_refusal(message)) not in (0, text_chars)
-        is_unseen |= bool(message.get("tool_calls")) and self._calls.is_empty
+        # Some servers close with the whole message again. Any other message would be lost.
+        is_unseen = len(read_text(message) + read_refusal(message)) not in (0, self._text_chars)
+        is_unseen |= bool(message.get("tool_calls")) and not self._has_calls
         if not isinstance(delta, dict) or (is_unseen and choice.get("delta") is None):
             raise ProviderFailedError("the endpoint sent a choice that is not a chat delta")
         return delta
 
-    def _untyped(self, choice: Json, delta: Json, calls: list[Json]) -> Json:
+    def _untyped(self, choice: Json, delta: Json) -> Json:
         rest = _others(delta, _OF_DELTA)
-        if custom := [call for call in calls if call.get("custom")]:
+        if custom := [call for call in as_objects(delta.get("tool_calls")) if call.get("custom")]:
             rest["tool_calls"] = custom
         if parts := [part for part in as_objects(delta.get("content")) if not _is_typed(part)]:
             rest["content"] = parts
-        if refusal := read_refusal(delta):
-            rest["refusal"] = refusal
         if not self._for_a_client:
             rest, choice = {name: rest[name] for name in _OUTPUTS if name in rest}, {}
+        elif refusal := read_refusal(delta):
+            rest["refusal"] = refusal
+            self._text_chars += len(refusal)
         return _others(choice, _OF_CHOICE) | ({"delta": rest} if rest else {})
-
-    def _hold(self, size: int) -> None:
-        self._held += size
-        if self._held > self._limit:
-            raise ProviderFailedError(
-                f"the endpoint's tool calls and reasoning blocks are over {self._limit} characters"
-            )
 
 
 def _is_typed(part: Json) -> bool:

@@ -3,14 +3,14 @@
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
 
-from .._core import Chunk, PlainWriter, dumps
+from .._core import ChatWriter, Chunk, dumps
 from .._errors import ProviderFailedError
+from .._events import event_stream
 from .._stream import Stream
 from .._values import ChunkType, ToolCall
 from .._values.checks import check_type
+from .._values.loose import as_object, as_objects
 from .._wire.protocol import Json
-from ..http._events import EventStream
-from ..http._loose import as_object, as_objects
 from ._calls import write_call
 from ._completion import head, read_event, write_finish_reason, write_usage
 from ._content import signed_detail
@@ -23,8 +23,8 @@ def events(
 
     A failure becomes an error event. Closing the result cancels the stream, started or not.
     """
-    writer = _Writer(check_type("stream", stream, Stream), model, include_usage)
-    return EventStream(stream, stream.batches(), heartbeat, encode=writer.write, ending=writer.end)
+    writer = _CompletionWriter(check_type("stream", stream, Stream), model, include_usage)
+    return event_stream(stream, stream.__aiter__(), heartbeat, writer.write, writer.end)
 
 
 @dataclass
@@ -37,11 +37,13 @@ class _BegunCall:
     size: int = 0
 
 
-class _Writer:
+class _CompletionWriter:
+    """Writes one reply's events. The core writes those of text and reasoning, which most are."""
+
     def __init__(self, stream: Stream, model: str, include_usage: bool) -> None:
         self._stream = stream
         self._include_usage = include_usage
-        self._plain = PlainWriter()
+        self._plain = ChatWriter()
         self._members = head(stream.id, "chat.completion.chunk", model)
         self._has_begun = False
         self._begun_calls: dict[str, _BegunCall] = {}
@@ -50,10 +52,12 @@ class _Writer:
         self._endpoint_sends_details = False
         self._endpoints_usage: Json = {}
 
-    def write(self, chunks: list[Chunk]) -> bytes:
+    def write(self, first: Chunk) -> bytes:
+        """The events of `first`, and of the chunks that are ready after it."""
         if not self._has_begun:
-            self._begin(read_event(chunks[0])[0] if chunks[0].type is ChunkType.EVENT else {})
-        return self._plain.write_chunks(chunks, self._write_other)
+            self._begin(read_event(first)[0] if first.type is ChunkType.EVENT else {})
+        self._plain.write_ready(first, self._stream, self._write_other)
+        return self._plain.take()
 
     def end(self) -> bytes:
         if not self._has_begun:
@@ -75,7 +79,7 @@ class _Writer:
         self._delta({"role": "assistant", "content": ""})
 
     def _keep(self, members: Json) -> Json:
-        """Every event repeats such members as a fingerprint. Returns the others, which go once."""
+        """Keeps the members that every event repeats, such as a fingerprint. Returns the others."""
         self._members |= {name: each for name, each in members.items() if isinstance(each, str)}
         self._plain.set_members(dumps(self._members))
         return {name: each for name, each in members.items() if not isinstance(each, str)}
@@ -117,7 +121,7 @@ class _Writer:
 
     def _add_arguments(self, call: ToolCall, size_so_far: int) -> None:
         begun = self._begun_calls[call.id]
-        if begun.size + len(call.arguments) == size_so_far:  # So they are the next piece.
+        if begun.size + len(call.arguments) == size_so_far:  # Then they are the next piece.
             begun.pieces.append(call.arguments)
             begun.size = size_so_far
             self._call_delta(begun.index, function={"arguments": call.arguments})

@@ -10,8 +10,8 @@ from dataclasses import replace
 
 from .._core import dumps, loads
 from .._values import Message, Request, Tool, ToolCall
+from .._values.loose import as_object, as_objects
 from .._wire.protocol import Json
-from ..http._loose import as_object, as_objects
 from ._calls import read_thought_signature, write_call
 from ._content import (
     REASONING_MEMBERS,

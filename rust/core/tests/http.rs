@@ -4,15 +4,15 @@
 #[path = "checks/http.rs"]
 mod checks;
 
-use checks::{DIALECTS, parse, relay, relay_whole};
+use checks::{decode, decode_whole, parse};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
-use seqlane_core::http::dialect::{BodyDecoder, BodyEnd, BodyOutcome, Dialect};
-use seqlane_core::http::sse::Fault;
+use seqlane_core::http::sse::BadStream;
+use seqlane_core::http::{BodyDecoder, BodyEnd, BodyOutcome, Dialect};
 
-/// A whole reply in each of `DIALECTS`.
+/// A whole reply in each of `Dialect::ALL`.
 const REPLIES: [&str; 3] = [
     include_str!("../../fuzz/seeds/chat.sse"),
     include_str!("../../fuzz/seeds/responses.sse"),
@@ -21,18 +21,18 @@ const REPLIES: [&str; 3] = [
 
 #[test]
 fn a_reply_is_complete_with_any_line_end_and_any_split() {
-    for (dialect, reply) in DIALECTS.into_iter().zip(REPLIES) {
-        let whole = relay_whole(dialect, reply.as_bytes(), BodyEnd::Broken);
-        assert_eq!(whole.verdict, BodyOutcome::Complete);
+    for (dialect, reply) in Dialect::ALL.into_iter().zip(REPLIES) {
+        let whole = decode_whole(dialect, reply.as_bytes(), BodyEnd::Broken);
+        assert_eq!(whole.outcome, BodyOutcome::Complete);
         assert_eq!(whole.events.len(), reply.matches("data:").count());
         assert_eq!(whole.usage.as_ref().map(|usage| usage.total_tokens), Some(7));
         for line_end in ["\n", "\r\n", "\r"] {
             let body = format!("\u{FEFF}{}", reply.replace('\n', line_end)).into_bytes();
             for at in 0..body.len() {
                 let pieces = [&body[..at], &body[at..]].into_iter();
-                let relayed =
-                    relay(BodyDecoder::new(dialect, true, 500), pieces, BodyEnd::Broken, 9);
-                assert_eq!(relayed, whole);
+                let decoded =
+                    decode(BodyDecoder::new(dialect, true, 500), pieces, BodyEnd::Broken, 9);
+                assert_eq!(decoded, whole);
             }
         }
     }
@@ -40,13 +40,13 @@ fn a_reply_is_complete_with_any_line_end_and_any_split() {
 
 #[test]
 fn no_cut_is_complete() {
-    for (dialect, reply) in DIALECTS.into_iter().zip(REPLIES) {
-        let finish_at = reply.find(r#""tool_calls"}]}"#).filter(|_| dialect == Dialect::Chat);
+    for (dialect, reply) in Dialect::ALL.into_iter().zip(REPLIES) {
+        let finish_at = reply.find(r#""tool_calls"}]}"#).or(reply.find("end_turn"));
         for at in 0..reply.trim_end().len() {
-            let verdict = |end| relay_whole(dialect, &reply.as_bytes()[..at], end).verdict;
-            assert_eq!(verdict(BodyEnd::Broken), BodyOutcome::Cut, "at {at}");
+            let outcome = |end| decode_whole(dialect, &reply.as_bytes()[..at], end).outcome;
+            assert_eq!(outcome(BodyEnd::Broken), BodyOutcome::Cut, "at {at}");
             if finish_at.is_none_or(|finish_at| at <= finish_at) {
-                assert_eq!(verdict(BodyEnd::Orderly), BodyOutcome::Cut, "at {at}");
+                assert_eq!(outcome(BodyEnd::Orderly), BodyOutcome::Cut, "at {at}");
             }
         }
     }
@@ -61,8 +61,8 @@ fn an_event_ended_by_cr_does_not_wait_for_the_next_byte() {
 #[test]
 fn the_limit_is_on_an_event_and_not_on_the_stream() {
     let fault = |piece: &str| parse(std::iter::repeat_n(piece.as_bytes(), 200), 100).1;
-    assert_eq!(fault("x"), Some(Fault::TooLarge));
-    assert_eq!(fault("data: x\n"), Some(Fault::TooLarge));
+    assert_eq!(fault("x"), Some(BadStream::TooLarge));
+    assert_eq!(fault("data: x\n"), Some(BadStream::TooLarge));
     assert_eq!(fault(": ping\n\ndata: x\n\n"), None);
 }
 
@@ -70,8 +70,64 @@ fn the_limit_is_on_an_event_and_not_on_the_stream() {
 fn replaced_bytes_that_pass_the_limit_are_one_fault_however_they_are_split() {
     let body = b"event:\xff\xff\xff\xff\n{";
     for size in [1, body.len()] {
-        assert_eq!(parse(body.chunks(size), 10).1, Some(Fault::TooLarge));
+        assert_eq!(parse(body.chunks(size), 9).1, Some(BadStream::TooLarge));
+        assert_eq!(parse(body.chunks(size), 10).1, Some(BadStream::Stray));
     }
+}
+
+#[test]
+fn a_large_event_is_whole_wherever_its_characters_are_split() {
+    let data = format!("{{{}", "é中😀<".repeat(20_000));
+    let body = format!("data: {data}\ndata:{data}\nevent: late\n\ndata: next\n\n").into_bytes();
+    let expected = [("late".into(), format!("{data}\n{data}")), (String::new(), "next".into())];
+    for size in [1, 4099, 70_001, body.len()] {
+        assert_eq!(parse(body.chunks(size), body.len()), (expected.to_vec(), None));
+        assert_eq!(parse(body.chunks(size), 2 * data.len()).1, Some(BadStream::TooLarge));
+    }
+}
+
+#[test]
+fn a_response_is_framed_as_its_head_says() {
+    let read = |text: &str| checks::read_response([text.as_bytes()].into_iter());
+    let ok = |rest: &str| read(&format!("HTTP/1.1 100 Go\r\n\r\nHTTP/1.1 200 OK\r\n{rest}"));
+    let body = |is_complete| (200, b"ab".to_vec(), is_complete);
+    assert_eq!(ok("Content-Length: 2\r\n\r\nabc"), body(Some(true)));
+    assert_eq!(ok("Content-Length: 3\r\n\r\nab"), body(Some(false)));
+    assert_eq!(ok("\r\nab"), body(Some(false)));
+    let chunked =
+        |rest: &str| ok(&format!("Content-Length: 1\nTransfer-Encoding: Chunked\n\n{rest}"));
+    assert_eq!(chunked("1 ;a=b\na\n01\r\nb\r\n0\r\nX: y\r\n\r\n"), body(Some(true)));
+    for damaged in ["2\r\nabc\r\n", "2\r\nab\r\nzz\r\n", "2\r\nab\r\n10000000000000000\r\n"] {
+        assert_eq!(chunked(damaged), body(None));
+    }
+    for head in
+        ["HTTP/1.1 000 X", "HTTP/1.1 600 X", "HTTP/1.1 200 OK\nContent-Length: 1, 2", "SSH-2"]
+    {
+        assert_eq!(read(&format!("{head}\n\n")), (0, Vec::new(), None), "{head}");
+    }
+}
+
+/// Events that have one shape in each dialect, with any values in the places that may vary.
+fn events_of_one_shape() -> impl Strategy<Value = Vec<u8>> {
+    let shapes = [
+        r#"{"p":#,"choices":[{"index":0,"delta":{"content":@},"logprobs":#}],"usage":#}"#,
+        r#"{"choices":[{"delta":{"reasoning":@,"reasoning_content":#},"finish_reason":@}]}"#,
+        r#"{"choices":[{"delta":{"tool_calls":[{"id":@,"function":{"name":"f","arguments":#}}]}}]}"#,
+        r#"{"type":"response.output_text.delta","sequence_number":#,"delta":@,"error":#}"#,
+        r#"{"type":"content_block_delta","index":#,"delta":{"text":@,"partial_json":#}}"#,
+    ];
+    let texts =
+        [r#""a""#, r#""b\n""#, r#""\ud83d""#, r#""\ude00""#, r#""{""#, r#""abort""#, r#""""#];
+    let others =
+        ["null", "1", "{}", r#"{"output_tokens":2}"#, r#""x""#, r#""}""#, "NaN", "1,", " 2"];
+    let values = (select(texts.to_vec()), select(others.to_vec()), 0..4usize);
+    (select(shapes.to_vec()), vec(values, 0..8)).prop_map(|(shape, values)| {
+        let fill = |(text, other, count): (&str, &str, usize)| {
+            let data = shape.replace('@', text).replacen('#', other, count).replace('#', "null");
+            format!("data: {data}\n\n").into_bytes()
+        };
+        values.into_iter().flat_map(fill).collect()
+    })
 }
 
 /// Whole events of every dialect, and pieces that damage them.
@@ -117,8 +173,13 @@ proptest! {
     })]
 
     #[test]
-    fn any_body_is_parsed_written_and_relayed_faithfully(body in fragments()) {
+    fn any_body_is_parsed_written_and_decoded_faithfully(body in fragments()) {
         checks::all_hold(&body);
+    }
+
+    #[test]
+    fn an_event_means_the_same_whether_or_not_its_shape_is_familiar(body in events_of_one_shape()) {
+        checks::a_familiar_shape_reads_as_a_parse_does(&body);
     }
 
     #[test]

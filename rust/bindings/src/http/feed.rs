@@ -1,89 +1,57 @@
-//! Feeds one stream from a response's body, as far as the stream's credit goes.
+//! Joins the core's feed of one response to its stream's table.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
+use pyo3::types::{PyBytes, PyDict};
 use pyo3::{PyTraverseError, PyVisit};
-use seqlane_core::http::dialect::{BodyDecoder, BodyEnd, BodyOutcome, Dialect, Step};
-use seqlane_core::{Key, Outcome, Router};
+use seqlane_core::Key;
+use seqlane_core::http::{self, BodyEnd, BodyOutcome, FeedSettings, FeedState, Head};
 
+use super::dialect_named;
+use super::request::RequestBody;
 use crate::asyncio::time::now;
 use crate::router::NativeTable;
 use crate::stream::{Mode, NativeStream, Read};
 use crate::values;
 
-/// What flow control charges for a chunk besides its text, as a sidecar's frame would have.
-const CHUNK_COST: usize = 64;
-
-/// Why a feed has stopped giving chunks to its stream.
-enum Halt {
-    NeedsBytes,
-    NeedsCredit,
-    Finished,
-    Fault(BodyOutcome),
+/// What an endpoint's stream knows of its HTTP response. The stream and its feed share it.
+pub struct ResponseFacts {
+    pub is_streamed: bool,
+    head: OnceLock<Head>,
 }
 
-struct Progress {
-    relay: BodyDecoder,
-    chunks: u64,
+impl ResponseFacts {
+    /// The headers as a new `dict`. The values of a name that came several times are joined.
+    pub fn headers<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let headers = PyDict::new(py);
+        for (name, value) in self.head.get().iter().flat_map(|head| &head.headers) {
+            match headers.get_item(name)? {
+                Some(earlier) => headers.set_item(name, format!("{earlier}, {value}"))?,
+                None => headers.set_item(name, value)?,
+            }
+        }
+        Ok(headers)
+    }
 }
 
-/// It holds no reference to its stream, so that dropping the stream cancels it.
+/// Why a feed needs its caller, and what the endpoint sent if that was a failure.
+type Halt<'py> = Option<(&'static str, Bound<'py, PyBytes>)>;
+
+/// Feeds one stream from a response. It holds no reference to the stream, so that dropping the
+/// stream cancels it.
 #[pyclass(frozen, module = "seqlane._core")]
 pub struct Feed {
     table: Py<NativeTable>,
     key: Key,
-    id: Box<[u8]>,
-    read_ahead_bytes: usize,
-    /// Only taken under the table's lock, or on its own.
-    progress: Mutex<Progress>,
+    response: Arc<ResponseFacts>,
+    /// This lock is taken after the table's, or on its own.
+    core: Mutex<http::Feed>,
 }
 
 impl Feed {
-    fn progress(&self) -> MutexGuard<'_, Progress> {
-        self.progress.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn pump(&self, router: &mut Router) -> Halt {
-        let (Progress { relay, chunks }, now) = (&mut *self.progress(), now());
-        let halt = loop {
-            match router.stream(self.key) {
-                Some(stream) if stream.is_paused() => break Halt::NeedsCredit,
-                Some(stream) if stream.outcome().is_none() => {}
-                _ => return Halt::Finished,
-            }
-            match relay.step() {
-                Step::Chunk(chunk) => {
-                    let cost = chunk.text.len() + CHUNK_COST;
-                    *chunks += 1;
-                    router.route_chunk(&self.id, *chunks, chunk, cost, now);
-                }
-                Step::Pending => break Halt::NeedsBytes,
-                Step::Over(BodyOutcome::Complete) => break Halt::Finished,
-                Step::Over(fault) => break Halt::Fault(fault.clone()),
-            }
-        };
-        if let Some(usage) = relay.take_usage() {
-            router.set_usage(self.key, &usage);
-        }
-        if matches!(halt, Halt::Finished) {
-            router.end_with(self.key, Outcome::Complete, now);
-        }
-        halt
-    }
-
-    /// The credit that a pump earns is granted only as it leaves the table's lock.
-    fn pump_while_granted(&self, py: Python<'_>) -> PyResult<Halt> {
-        let table = self.table.get();
-        loop {
-            let halt = table.update(py, |state| self.pump(&mut state.router))?;
-            let is_paused = || table.lock().router.stream(self.key).is_some_and(|s| s.is_paused());
-            if !matches!(halt, Halt::NeedsCredit) || is_paused() {
-                return Ok(halt);
-            }
-        }
+    fn core(&self) -> MutexGuard<'_, http::Feed> {
+        self.core.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -91,22 +59,21 @@ impl Feed {
 impl Feed {
     #[new]
     fn new(
-        table: Py<NativeTable>,
+        py: Python<'_>,
         stream: &NativeStream,
         dialect: &str,
-        is_streamed: bool,
+        body: &RequestBody,
         max_bytes: usize,
         read_ahead_bytes: usize,
     ) -> PyResult<Self> {
-        let dialect = Dialect::named(dialect).ok_or_else(|| PyValueError::new_err("no dialect"))?;
-        let relay = BodyDecoder::new(dialect, is_streamed, max_bytes);
-        Ok(Self {
-            table,
-            key: stream.key,
-            id: stream.inspect(|stream| stream.id().as_bytes().into())?,
-            read_ahead_bytes,
-            progress: Mutex::new(Progress { relay, chunks: 0 }),
-        })
+        let http::RequestBody { is_streamed, is_background, .. } = body.facts;
+        let dialect = dialect_named(dialect)?;
+        let settings =
+            FeedSettings { dialect, is_streamed, is_background, max_bytes, read_ahead_bytes };
+        let core = http::Feed::new(&mut stream.table().lock().router, stream.key, settings).into();
+        let facts = || ResponseFacts { is_streamed, head: OnceLock::new() }.into();
+        let response = stream.response.get_or_init(facts).clone();
+        Ok(Self { table: stream.table.clone_ref(py), key: stream.key, response, core })
     }
 
     /// Gives `stream` once its open is accepted. Giving that up cancels the stream.
@@ -115,63 +82,99 @@ impl Feed {
         Read::new(stream, Mode::Accepted)
     }
 
-    /// Whether any event of the endpoint's dialect has come, held or not.
-    #[getter]
-    fn has_events(&self) -> bool {
-        self.progress().relay.is_recognised()
-    }
-
-    fn accept(&self, py: Python<'_>) -> PyResult<()> {
-        self.table.get().update(py, |state| {
-            state.router.accept(self.key, now());
-            state.router.control_flow(self.key, Some(self.read_ahead_bytes));
-        })
-    }
-
-    /// Takes more of the body in, and its `end` if it has one: `orderly`, `closed` or `broken`.
+    /// Takes bytes of the response in, and gives the stream all that it has credit for.
     ///
-    /// Returns `None` if it has nothing more to do for now. Otherwise it gives `paused`, or a fault
-    /// that the caller is to fail the stream with, and what the endpoint sent.
-    fn push<'py>(
-        &self,
-        py: Python<'py>,
-        data: &[u8],
-        end: Option<&str>,
-    ) -> PyResult<Option<(&'static str, Bound<'py, PyBytes>)>> {
-        let mut progress = self.progress();
-        progress.relay.push(data);
-        match end {
-            None => {}
-            Some("orderly") => progress.relay.end_body(BodyEnd::Orderly),
-            Some("closed") => progress.relay.end_body(BodyEnd::Closed),
-            Some(_) => progress.relay.end_body(BodyEnd::Broken),
-        }
-        drop(progress);
-        let halt = self.pump_while_granted(py)?;
-        let (name, sent): (_, &[u8]) = match &halt {
-            Halt::NeedsBytes | Halt::Finished | Halt::Fault(BodyOutcome::Complete) => {
-                return Ok(None);
+    /// Returns `None` if the caller has only to bring more bytes. Otherwise it gives `paused`,
+    /// `finished`, or the name of a failure with what the endpoint sent.
+    fn receive<'py>(&self, py: Python<'py>, mut data: &[u8]) -> PyResult<Halt<'py>> {
+        let table = self.table.get();
+        let state = loop {
+            let state = table.update(py, |state| {
+                let (mut core, now) = (self.core(), now());
+                if let Some(head) = core.receive(std::mem::take(&mut data), &mut state.router, now)
+                {
+                    _ = self.response.head.set(head);
+                }
+                core.pump(&mut state.router, now)
+            })?;
+            // The credit that a pump earns is granted only as it leaves the table's lock.
+            let is_paused = || table.lock().router.stream(self.key).is_some_and(|s| s.is_paused());
+            if state != FeedState::NeedsCredit || is_paused() {
+                break state;
             }
-            Halt::NeedsCredit => ("paused", b""),
-            Halt::Fault(BodyOutcome::Cut) => ("cut", b""),
-            Halt::Fault(BodyOutcome::TooLarge) => ("too_large", b""),
-            Halt::Fault(BodyOutcome::Error(data)) => ("error", data.as_bytes()),
-            Halt::Fault(BodyOutcome::BadFinish(reason)) => ("bad_finish", reason.as_bytes()),
-            Halt::Fault(BodyOutcome::Invalid(data)) => ("invalid", data.as_bytes()),
-            Halt::Fault(BodyOutcome::Foreign(data)) => ("foreign", data.as_bytes()),
-            Halt::Fault(BodyOutcome::Stray(bytes)) => ("stray", bytes),
+        };
+        let (name, sent): (_, &[u8]) = match &state {
+            FeedState::NeedsBytes => return Ok(None),
+            FeedState::NeedsCredit => ("paused", b""),
+            FeedState::Finished | FeedState::Failed(BodyOutcome::Complete) => ("finished", b""),
+            FeedState::Failed(BodyOutcome::Cut) => ("cut", b""),
+            FeedState::Failed(BodyOutcome::TooLarge) => ("too_large", b""),
+            FeedState::Failed(BodyOutcome::Error(data)) => ("error", data.as_bytes()),
+            FeedState::Failed(BodyOutcome::BadFinish(word)) => ("bad_finish", word.as_bytes()),
+            FeedState::Failed(BodyOutcome::Invalid(data)) => ("invalid", data.as_bytes()),
+            FeedState::Failed(BodyOutcome::Foreign(data)) => ("foreign", data.as_bytes()),
+            FeedState::Failed(BodyOutcome::Stray(bytes)) => ("stray", bytes),
+            FeedState::Failed(BodyOutcome::Refused(bytes)) => ("refused", bytes),
         };
         Ok(Some((name, PyBytes::new(py, sent))))
     }
 
-    /// Finishes the stream with an error that is not yet redacted. Its chunks stay readable.
+    /// Notes that the connection has closed, or has broken. Call `receive` next.
+    fn close(&self, is_reset: bool) {
+        self.core().close(is_reset);
+    }
+
+    /// Finishes the stream with a failure that is not yet redacted. Its chunks stay readable.
     fn fail(&self, failure: &Bound<'_, PyAny>) -> PyResult<()> {
-        let outcome = values::failure_from_python(failure)?.into();
-        self.table.get().update(failure.py(), |state| match self.progress().chunks {
-            // An open that is not accepted yet raises the error itself.
-            0 => state.router.abort(self.key, outcome, now()),
-            _ => state.router.end_with(self.key, outcome, now()),
-        })
+        let (py, failure) = (failure.py(), values::failure_from_python(failure)?);
+        self.table.get().update(py, |state| self.core().fail(failure, &mut state.router, now()))
+    }
+
+    /// The response's status, or 0 before its head has come.
+    #[getter]
+    fn status(&self) -> u16 {
+        self.response.head.get().map_or(0, |head| head.status)
+    }
+
+    #[getter]
+    fn headers<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        self.response.headers(py)
+    }
+
+    /// Whether not one byte has come.
+    #[getter]
+    fn is_silent(&self) -> bool {
+        self.core().is_silent()
+    }
+
+    /// Whether any event of the endpoint's dialect has come, held or not.
+    #[getter]
+    fn has_events(&self) -> bool {
+        self.core().decoder().is_recognised()
+    }
+
+    /// Whether nothing more of the response can be read.
+    #[getter]
+    fn is_over(&self) -> bool {
+        self.core().is_over()
+    }
+
+    /// Whether the connection can take another request.
+    #[getter]
+    fn is_reusable(&self) -> bool {
+        self.core().is_reusable()
+    }
+
+    /// Whether the response has stopped before the end that HTTP gave it.
+    #[getter]
+    fn is_broken(&self) -> bool {
+        self.core().decoder().body_end() == Some(BodyEnd::Broken)
+    }
+
+    /// What was wrong with the response's HTTP, if anything was.
+    #[getter]
+    fn damage(&self) -> Option<String> {
+        self.core().damage().map(|damage| damage.to_string())
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {

@@ -2,12 +2,13 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyString, PyWeakrefReference};
+use pyo3::types::{PyDict, PyString, PyWeakrefReference};
 use pyo3::{PyTraverseError, PyVisit, intern};
+use seqlane_core::http::{ContentReader, Dialect, SentEvents};
 use seqlane_core::{Key, Outcome, Readiness, Stream};
 
 use super::access::Access;
@@ -17,14 +18,16 @@ use super::snapshot::StreamSnapshot;
 use super::take;
 use crate::asyncio::time::now;
 use crate::asyncio::{Scheduler, Turn, Waiter};
+use crate::http::ResponseFacts;
 use crate::router::NativeTable;
 use crate::{callbacks, values};
 
+/// A reader's handle on one stream. The stream itself is in its table's router.
 #[pyclass(frozen, subclass, weakref, module = "seqlane._core")]
 pub struct NativeStream {
     pub table: Py<NativeTable>,
     pub key: Key,
-    /// Set when the stream is registered.
+    /// Its id, which is set when the stream is registered.
     pub id: OnceLock<Py<PyString>>,
     provider_ref: Option<Py<PyString>>,
     pub waiter: Py<Waiter>,
@@ -32,10 +35,16 @@ pub struct NativeStream {
     pub access: Access,
     /// The last read left events, which it could not act on without risking its chunk.
     pub left_events: AtomicBool,
-    /// Weak, or the traceback would tie the reader's frames into a cycle with their stream.
+    /// The exception that it has raised. The reference is weak, or the traceback would tie the reader's frames into a cycle with their stream.
     raised: Mutex<Option<Py<PyWeakrefReference>>>,
-    /// What `collect()` had gathered when the stream failed.
+    /// What `collect()` had collected when the stream failed.
     partial: OnceLock<Py<PyAny>>,
+    /// Present if it is an endpoint's.
+    pub response: OnceLock<Arc<ResponseFacts>>,
+    /// Finds the text in its events, once `text()` is used on a stream that has a dialect.
+    pub text_reader: Mutex<Option<Box<ContentReader>>>,
+    /// What a report of its failure has to know of the server-sent events that it has given.
+    pub sent: Mutex<SentEvents>,
 }
 
 impl NativeStream {
@@ -105,9 +114,9 @@ impl NativeStream {
 
     /// What `collect()` gives once the stream is over: the reply, or an error that has it.
     pub fn whole_reply(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
-        // A repeated call takes an empty one, which would otherwise count as still being gathered.
-        let gathered = take::reply(py, self)?;
-        let reply = self.partial.get().map_or(gathered, |partial| partial.clone_ref(py));
+        // A repeated call takes an empty one, which would otherwise count as still being collected.
+        let collected = take::reply(py, self)?;
+        let reply = self.partial.get().map_or(collected, |partial| partial.clone_ref(py));
         let Some(error) = self.error(py)? else { return Ok(reply) };
         self.partial.get_or_init(|| reply.clone_ref(py));
         error.setattr("partial", reply.into_bound(py))?;
@@ -129,7 +138,8 @@ impl NativeStream {
         scheduler: Py<Scheduler>,
         provider_ref: Option<Py<PyString>>,
     ) -> PyResult<Self> {
-        let (id, turn, access, left_events, raised, partial) = Default::default();
+        let (id, turn, access, left_events, raised, partial, response, text_reader, sent) =
+            Default::default();
         let waiter = Py::new(py, Waiter::new(scheduler))?;
         Ok(Self {
             table,
@@ -142,6 +152,9 @@ impl NativeStream {
             left_events,
             raised,
             partial,
+            response,
+            text_reader,
+            sent,
         })
     }
 
@@ -158,7 +171,19 @@ impl NativeStream {
         provider_ref.map_or_else(|| PyString::new(py, "").unbind(), |name| name.clone_ref(py))
     }
 
-    /// The highest-seq usage received, read or not. It survives a cancel.
+    /// The format of its events, such as `"chat"`. It is `None` if they are no model API's.
+    #[getter]
+    fn dialect(&self) -> PyResult<Option<&'static str>> {
+        Ok(self.inspect(Stream::dialect)?.map(Dialect::name))
+    }
+
+    /// An endpoint's response headers, with lower-case names. Any other stream has none.
+    #[getter]
+    fn headers<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        self.response.get().map_or(Ok(PyDict::new(py)), |response| response.headers(py))
+    }
+
+    /// The latest token counts that have come, read or not. They survive a cancel.
     #[getter]
     fn usage(&self, py: Python<'_>) -> PyResult<Option<Py<PyAny>>> {
         let usage = self.inspect(|stream| stream.accounting()?.usage().cloned())?;
@@ -167,7 +192,7 @@ impl NativeStream {
 
     /// What has been read so far, for `ReplyStore.attach`. `None` unless the stream was attached.
     #[getter]
-    fn cursor(&self) -> PyResult<Option<String>> {
+    pub fn cursor(&self) -> PyResult<Option<String>> {
         let saw_outcome = self.raised().is_some();
         Ok(self.inspect(|stream| stream.cursor(saw_outcome))?.map(|cursor| cursor.to_string()))
     }
@@ -185,7 +210,8 @@ impl NativeStream {
         StreamIterator::new(py, Read::new(slf, Mode::Batch))
     }
 
-    /// Yield the text that is ready, merged and never empty. Other chunks are discarded.
+    /// Yield the text that is ready, merged and never empty. On a stream with a dialect, that is
+    /// the model's text in its events. Anything else is discarded.
     fn text(slf: Py<Self>, py: Python<'_>) -> PyResult<StreamIterator> {
         StreamIterator::new(py, Read::new(slf, Mode::Text))
     }
@@ -211,7 +237,8 @@ impl NativeStream {
         self.inspect(|stream| StreamSnapshot::new(id, stream))
     }
 
-    /// For `__del__`. The collector can run anywhere, so the cancel is only scheduled.
+    /// Cancels a stream that is being dropped. The collector can run anywhere, so this only
+    /// schedules the cancel.
     fn __abandon__(&self, py: Python<'_>) -> PyResult<()> {
         let is_unfinished = {
             let mut state = self.table().lock();

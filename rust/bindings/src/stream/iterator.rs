@@ -14,7 +14,7 @@ use crate::raw::send::reference_count;
 /// One way of reading a stream. Closing it ends this iterator alone, and leaves the stream open.
 #[pyclass(frozen, module = "seqlane._core")]
 pub struct StreamIterator {
-    /// Handed out again whenever nobody else holds it, so that `async for` allocates no awaitable.
+    /// The read, which is handed out again whenever nobody else holds it, so that `async for` allocates no awaitable.
     read: Py<Read>,
     closed: AtomicBool,
 }
@@ -37,7 +37,7 @@ impl StreamIterator {
         if self.closed.load(Relaxed) {
             return Py::new(py, Read::new(read.stream.clone_ref(py), Mode::Closed));
         }
-        // Cloned before the count is read, so that at most one thread can reuse it.
+        // It is cloned before the count is read, so that at most one thread can reuse it.
         let reused = self.read.bind(py).clone();
         if reference_count(&reused) > 2 {
             let mut another = Read::new(read.stream.clone_ref(py), read.mode);
@@ -48,7 +48,7 @@ impl StreamIterator {
         Ok(reused.unbind())
     }
 
-    /// Has the read that waits, or else the next one that would, give `None` instead.
+    /// Makes the read that is waiting give `None`, or else the next read that would wait.
     fn wake_for_heartbeat(&self, py: Python<'_>) -> PyResult<()> {
         let read = self.read.get();
         read.heartbeat_due.iter().for_each(|heartbeat_due| heartbeat_due.store(true, Relaxed));

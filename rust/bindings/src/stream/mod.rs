@@ -6,7 +6,7 @@ mod iterator;
 mod opening;
 mod read;
 mod snapshot;
-mod take;
+pub mod take;
 
 use pyo3::prelude::*;
 

@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 
 use pyo3::exceptions::{PyRecursionError, PyStopIteration};
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
+use pyo3::types::{PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
 
 use super::handle::NativeStream;
@@ -24,6 +24,15 @@ pub struct Opening {
     coroutine: Py<PyAny>,
     /// How many other `Opening`s are directly inside it.
     depth: u8,
+    /// The dialect of the stream that it will give, if that is known before the open.
+    #[pyo3(get)]
+    dialect: Option<Py<PyString>>,
+    /// Whether it will give events, and not an endpoint's whole answer.
+    #[pyo3(get)]
+    is_streamed: bool,
+    /// Whether it attaches to a kept reply with a cursor.
+    #[pyo3(get)]
+    is_resumed: bool,
     is_entered: AtomicBool,
     /// Kept only for `async with`, as dropping a stream is to cancel it.
     stream: Mutex<Option<Py<NativeStream>>>,
@@ -54,13 +63,27 @@ impl Opening {
 #[pymethods]
 impl Opening {
     #[new]
-    fn new(open: Bound<'_, PyAny>) -> PyResult<Self> {
+    #[pyo3(signature = (open, *, dialect=None, is_streamed=true, is_resumed=false))]
+    fn new(
+        open: Bound<'_, PyAny>,
+        dialect: Option<Py<PyString>>,
+        is_streamed: bool,
+        is_resumed: bool,
+    ) -> PyResult<Self> {
         let depth = open.cast::<Self>().map_or(0, |inner| inner.get().depth + 1);
         if depth > MAX_DEPTH {
             return Err(PyRecursionError::new_err("Openings are nested too deeply"));
         }
         let (is_entered, stream) = Default::default();
-        Ok(Self { coroutine: open.unbind(), depth, is_entered, stream })
+        Ok(Self {
+            coroutine: open.unbind(),
+            depth,
+            dialect,
+            is_streamed,
+            is_resumed,
+            is_entered,
+            stream,
+        })
     }
 
     fn __await__(slf: Py<Self>) -> Py<Self> {

@@ -1,16 +1,18 @@
 //! Takes chunks from a stream without waiting, and builds Python's objects of them.
 
-use std::mem;
+use std::sync::PoisonError;
 use std::sync::atomic::Ordering::Relaxed;
+use std::{iter, mem};
 
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyList};
-use seqlane_core::http::sse;
-use seqlane_core::{Cursor, ReadCounts, Router, Stream};
+use pyo3::types::PyList;
+use seqlane_core::http::{ContentReader, Dialect, sse};
+use seqlane_core::{Accounting, Chunk, Cursor, Outcome, ReadCounts, Router, Stream};
 
 use super::handle::NativeStream;
 use crate::SlimResult;
 use crate::asyncio::time::now;
+use crate::http::Slices;
 use crate::raw::exact_str;
 use crate::values::{self, Popped};
 
@@ -18,8 +20,9 @@ use crate::values::{self, Popped};
 const PIECE_BYTES: usize = 16 << 10;
 const PIECE_CHUNKS: usize = 512;
 /// A piece of events costs a write to a socket, and no object for each chunk, so it may be larger.
-const EVENT_PIECE_BYTES: usize = 64 << 10;
+pub const EVENT_PIECE_BYTES: usize = 64 << 10;
 
+/// The result of one attempt to read.
 pub struct Taken {
     /// `None` if there was nothing to give.
     pub item: Option<Py<PyAny>>,
@@ -67,6 +70,11 @@ pub fn batch(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
 pub fn text(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
     let (mut merged, mut whole_piece) = (String::new(), None);
     let (counts, has_events) = counted(stream, |router| {
+        if let Some(dialect) = router.stream(stream.key).and_then(Stream::dialect) {
+            let mut reader = stream.text_reader.lock().unwrap_or_else(PoisonError::into_inner);
+            let reader = reader.get_or_insert_with(|| ContentReader::of_text(dialect).into());
+            return reader.pop_text(router, stream.key, &mut merged);
+        }
         router.pop_text(stream.key, |text| {
             if merged.is_empty() && text.len() >= PIECE_BYTES {
                 whole_piece = Some(exact_str(py, text));
@@ -82,29 +90,38 @@ pub fn text(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
     Ok(Taken { item: item.transpose()?.map(|text| text.into_any().unbind()), has_events })
 }
 
+/// Gives `bytes`, or `Slices` for more than one write should take.
 #[inline(never)]
 pub fn events(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
     let mut out = Vec::new();
     let (counts, has_events) = counted(stream, |router| {
         let Some(core) = router.stream(stream.key) else { return };
         let mut id = core.cursor(false).map(|cursor| Cursor { is_past_failure: false, ..cursor });
-        out.reserve(core.backlog_bytes().min(EVENT_PIECE_BYTES) * 5 / 4);
+        let dialect = core.dialect();
+        out.reserve(core.backlog_bytes().min(EVENT_PIECE_BYTES) * 5 / 4 + 16);
         while out.len() < EVENT_PIECE_BYTES {
             id.iter_mut().for_each(|id| id.chunks += 1);
-            if router.pop(stream.key, |chunk| sse::write_chunk(&mut out, &chunk, id)).is_none() {
+            if router.pop(stream.key, |chunk| sse::write_chunk(&mut out, chunk, id)).is_none() {
                 break;
             }
         }
+        if let Some(note) = dialect.and_then(Dialect::note_sent) {
+            note(&mut stream.sent.lock().unwrap_or_else(PoisonError::into_inner), &out);
+        }
     });
-    // `PyBytes::new` panics when memory runs out.
-    let build = || {
-        PyBytes::new_with(py, out.len(), |bytes| {
-            bytes.copy_from_slice(&out);
-            Ok(())
-        })
-    };
-    let item = (counts.taken > 0).then(|| or_report_lost(stream, counts, build));
-    Ok(Taken { item: item.transpose()?.map(|bytes| bytes.into_any().unbind()), has_events })
+    let item = (counts.taken > 0).then(|| or_report_lost(stream, counts, || Slices::of(py, out)));
+    Ok(Taken { item: item.transpose()?, has_events })
+}
+
+/// Lends the chunks that are ready to `take`, until it gives a result. The caller is the stream's
+/// reader, between two of its reads.
+pub fn until<T>(stream: &NativeStream, mut take: impl FnMut(Chunk<'_>) -> Option<T>) -> Option<T> {
+    let mut result = None;
+    let (_, has_events) = counted(stream, |router| {
+        result = iter::from_fn(|| router.pop(stream.key, &mut take)).flatten().next();
+    });
+    stream.left_events.fetch_or(has_events, Relaxed);
+    result
 }
 
 /// Gives nothing: the chunks go to the reply.
@@ -112,16 +129,22 @@ pub fn collect(stream: &NativeStream) -> Taken {
     Taken { item: None, has_events: counted(stream, |router| router.collect(stream.key)).1 }
 }
 
-/// Says whether any chunk has been gathered.
+/// Says whether any chunk has been collected.
 #[inline(never)]
 pub fn pause_collecting(stream: &NativeStream) -> bool {
     stream.table().lock().router.pause_collecting(stream.key)
 }
 
-/// The `Reply` that has been gathered.
+/// The `Reply` that has been collected.
 pub fn reply(py: Python<'_>, stream: &NativeStream) -> PyResult<Py<PyAny>> {
-    let reply = stream.table().lock().router.take_collected(stream.key);
-    let accounting = stream.inspect(|core| core.accounting().cloned())?;
+    let mut reply = stream.table().lock().router.take_collected(stream.key);
+    let (accounting, dialect, is_complete) = stream.inspect(|core| {
+        (core.accounting().cloned(), core.dialect(), core.outcome() == Some(&Outcome::Complete))
+    })?;
+    if let Some(dialect) = dialect {
+        let finish_reason = accounting.as_ref().map_or("", Accounting::finish_reason);
+        reply.read_events(dialect, is_complete, finish_reason);
+    }
     or_report_lost(stream, ReadCounts::ALL, || values::reply_to_python(py, reply, accounting))
 }
 
@@ -136,8 +159,8 @@ fn counted(stream: &NativeStream, read: impl FnOnce(&mut Router)) -> (ReadCounts
     (counts(router).without(before), router.has_events())
 }
 
-/// The chunks have left the queue. So if `build` fails or panics, the stream must not go on as if
-/// they had been read.
+/// Builds the objects of chunks that have left the ring. If `build` fails or panics, the stream is
+/// interrupted, as it must not go on as if they had been read.
 #[inline(always)]
 fn or_report_lost<T, E>(
     stream: &NativeStream,

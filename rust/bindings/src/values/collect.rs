@@ -1,10 +1,11 @@
-//! `Reply.from_chunks`: the core's way of gathering, for chunks that are Python objects already.
+//! `Reply.from_chunks`: collects a reply as the core does, from chunks that are Python objects already.
 
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use seqlane_core::{Chunk, Collected, Extras, Kind, SurrogateJoiner};
 
+use super::convert::signatures_to_python;
 use super::{string, wtf8};
 use crate::raw::long_str;
 
@@ -29,8 +30,9 @@ pub fn reply_fields<'py>(chunks: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyTu
         reply.events.extend((kind == Kind::Event).then_some(chunk));
     }
     surrogates.orphans().for_each(|orphan| reply.add_text(&orphan));
-    let Collected { text, reasoning, signature, tool_calls, events } = reply;
+    let Collected { text, reasoning, signatures, tool_calls, events } = reply;
+    let (signature, blocks) = signatures_to_python(py, signatures)?;
     let (text, reasoning) = (long_str(py, text)?, long_str(py, reasoning)?);
     let (tool_calls, events) = (PyTuple::new(py, tool_calls)?, PyTuple::new(py, events)?);
-    (text, reasoning, signature, tool_calls, usage, events).into_pyobject(py)
+    (text, reasoning, signature, tool_calls, usage, events, blocks).into_pyobject(py)
 }

@@ -1,4 +1,4 @@
-//! Conversions between the core's values and the dataclasses. The core's are already valid.
+//! Conversions between the core's values and the dataclasses. The core's need no checking.
 
 use std::sync::Mutex;
 
@@ -88,6 +88,15 @@ pub fn error_from_python(error: &Bound<'_, PyAny>) -> PyResult<ChunkError> {
     })
 }
 
+/// A `Reply`'s `signature`, and its `signed_blocks`, which it needs only if there are several.
+pub fn signatures_to_python(
+    py: Python<'_>,
+    mut signatures: Vec<(usize, String)>,
+) -> PyResult<(String, Bound<'_, PyTuple>)> {
+    let blocks = PyTuple::new(py, if signatures.len() > 1 { &signatures[..] } else { &[] })?;
+    Ok((signatures.pop().unwrap_or_default().1, blocks))
+}
+
 pub fn reply_to_python(
     py: Python<'_>,
     reply: Collected,
@@ -96,15 +105,17 @@ pub fn reply_to_python(
     let tool_calls = reply.tool_calls.into_iter().map(|call| tool_call_to_python(py, call));
     let events = reply.events.into_iter().map(|event| Popped::new(py, event).into_chunk(py));
     let usage = accounting.as_ref().and_then(Accounting::usage).cloned();
+    let (signature, blocks) = signatures_to_python(py, reply.signatures)?;
     let fields = [
         long_str(py, reply.text)?.into_any(),
         long_str(py, reply.reasoning)?.into_any(),
-        text(py, &reply.signature)?,
+        text(py, &signature)?,
         PyTuple::new(py, tool_calls.collect::<PyResult<Vec<_>>>()?)?.into_any(),
         usage.map_or(Ok(py.None()), |usage| usage_to_python(py, usage))?.into_bound(py),
         PyTuple::new(py, events.collect::<Result<Vec<_>, _>>().map_err(|error| *error)?)?
             .into_any(),
         text(py, accounting.as_ref().map_or("", Accounting::finish_reason))?,
+        blocks.into_any(),
     ];
     classes(py)?.reply.trusted(py, fields)
 }

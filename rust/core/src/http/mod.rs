@@ -1,4 +1,27 @@
-//! Model APIs over HTTP: server-sent events, and what each API's events mean.
+//! Model APIs over HTTP: from the bytes of a response to a stream's chunks and its outcome.
+//!
+//! A [`Feed`] takes the bytes of a socket. It has a [`ResponseParser`] find the body, and a
+//! [`BodyDecoder`] cut that into events and judge how the reply ended. The events reach the reader
+//! unchanged, and a [`ContentReader`] finds the text and tool calls in them if the reader asks.
+//! Both understand an event through the one table of [`Dialect`]s.
 
-pub mod dialect;
+mod calls;
+mod content;
+mod decoder;
+mod dialect;
+mod feed;
+mod finish;
+mod loose;
+mod progress;
+mod request;
+mod response;
 pub mod sse;
+mod usage;
+
+pub use content::{ContentReader, Leftovers};
+pub use decoder::{BodyDecoder, BodyEnd, BodyOutcome, Decoded, MAX_ERROR_BYTES};
+pub use dialect::{Dialect, FailureReport, SentEvents};
+pub use feed::{Feed, FeedSettings, FeedState};
+pub use finish::Finish;
+pub use request::{BadBody, RequestBody};
+pub use response::{BadResponse, Head, ResponseParser, ResponsePart};

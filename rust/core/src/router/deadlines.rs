@@ -12,14 +12,17 @@ use crate::Limits;
 use crate::router::clock::tick_interval;
 use crate::{Key, LoopId, LoopTime};
 
+/// Signs of life that give no chunk hold the idle timeout off for at most this many times its length.
+const IDLE_TIMEOUTS_WITHOUT_CHUNK: u32 = 12;
+
 /// Which loop reads a new stream, and the timeouts that run from its open.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Timing {
     pub owner: LoopId,
     pub now: LoopTime,
-    /// Until the open is accepted.
+    /// The time allowed until the open is accepted.
     pub answer: Option<Duration>,
-    /// Until a chunk is released.
+    /// The time allowed until a chunk is released.
     pub first_chunk: Option<Duration>,
     /// How much of both had passed before the stream was registered.
     pub spent: Duration,
@@ -32,13 +35,24 @@ pub(crate) struct Timers {
     pub opened_at: LoopTime,
     answer: Option<Duration>,
     pub first_chunk: Option<Duration>,
-    /// `None` until the open is accepted.
+    /// When the open was accepted, or the last chunk came. It is `None` before either.
     active_at: Option<LoopTime>,
+    /// When the sender last showed life without sending a chunk.
+    alive_at: LoopTime,
+    /// The sender may be silent for the open's timeout and the idle timeout together.
+    is_patient: bool,
     /// `None` unless its end has come ahead of a chunk.
     pub ended_at: Option<LoopTime>,
     queued_for: Option<LoopTime>,
 }
 
+impl Timers {
+    pub fn expect_long_silence(&mut self) {
+        self.is_patient = true;
+    }
+}
+
+/// Which timer has run out, and its length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Expiry {
     Gap,
@@ -59,12 +73,13 @@ struct Timeline {
     queue: BTreeSet<(LoopTime, Key)>,
 }
 
+/// The deadlines of one router's streams.
 #[derive(Debug)]
 pub(crate) struct Deadlines {
     gap_timeout: Option<Duration>,
     idle_timeout: Option<Duration>,
     interval: Duration,
-    /// Nearly always one at most.
+    /// There is one for each loop that has unfinished streams, and so seldom more than one.
     timelines: Vec<Timeline>,
 }
 
@@ -115,7 +130,7 @@ impl Deadlines {
     }
 
     pub fn start_idle(&mut self, key: Key, timers: &mut Timers) {
-        (timers.answer, timers.active_at) = (None, self.stamp(timers));
+        timers.active_at = self.stamp(timers);
         self.enqueue(key, timers);
     }
 
@@ -126,12 +141,16 @@ impl Deadlines {
         }
     }
 
+    pub fn note_sign_of_life(&self, timers: &mut Timers) {
+        timers.alive_at = self.stamp(timers).unwrap_or_default();
+    }
+
     pub fn start_gap(&mut self, key: Key, timers: &mut Timers) {
         timers.ended_at = timers.ended_at.or(self.stamp(timers));
         self.enqueue(key, timers);
     }
 
-    /// For a stream that has finished.
+    /// Stops the timers of a stream that has finished.
     pub fn stop(&mut self, key: Key, timers: &mut Timers) {
         let Some(index) = self.index(timers.owner) else { return };
         let timeline = &mut self.timelines[index];
@@ -203,14 +222,27 @@ impl Deadlines {
         }
     }
 
+    /// The time from which the idle timeout is counted, once the open is accepted.
+    fn idle_since(&self, timers: &Timers) -> Option<LoopTime> {
+        let active_at = timers.active_at?;
+        let extra = timers.answer.filter(|_| timers.is_patient).unwrap_or_default();
+        let longest = self.idle_timeout?.saturating_mul(IDLE_TIMEOUTS_WITHOUT_CHUNK - 1).max(extra);
+        let since = active_at.max(timers.alive_at).saturating_add(extra);
+        Some(since.min(active_at.saturating_add(longest)))
+    }
+
+    /// The timer that will run out first, and when.
     fn earliest(&self, timers: &Timers) -> Option<(LoopTime, Expiry)> {
         let timer = |since: Option<LoopTime>, timeout, expiry: fn(Duration) -> Expiry| {
             since.zip(timeout).map(|(at, timeout)| (at.saturating_add(timeout), expiry(timeout)))
         };
+        let extra = if timers.is_patient { self.idle_timeout } else { Some(Duration::ZERO) };
+        let unanswered_since = extra.filter(|_| timers.active_at.is_none());
+        let unanswered_since = unanswered_since.map(|extra| timers.opened_at.saturating_add(extra));
         let all = [
-            timer(Some(timers.opened_at), timers.answer, Expiry::Answer),
+            timer(unanswered_since, timers.answer, Expiry::Answer),
             timer(Some(timers.opened_at), timers.first_chunk, Expiry::FirstChunk),
-            timer(timers.active_at, self.idle_timeout, Expiry::Idle),
+            timer(self.idle_since(timers), self.idle_timeout, Expiry::Idle),
             timer(timers.ended_at, self.gap_timeout, |_| Expiry::Gap),
         ];
         all.into_iter().flatten().min()

@@ -21,6 +21,7 @@ use foldhash::HashMap;
 use crate::Limits;
 use crate::flow::budget::Backlogs;
 use crate::flow::budget::Budget;
+use crate::http::Dialect;
 use crate::router::deadlines::{Deadlines, Timing};
 use crate::router::ids::Ids;
 use crate::stream::chunk::Usage;
@@ -168,6 +169,13 @@ impl Router {
     pub fn end_with(&mut self, key: Key, outcome: Outcome, now: Time) {
         self.accept(key, now);
         self.finish(key, outcome, now);
+    }
+
+    /// Says which format a stream's events have. Do so before its first chunk.
+    pub fn set_dialect(&mut self, key: Key, dialect: Option<Dialect>) {
+        if let Some(stream) = self.streams.get_mut(&key) {
+            stream.dialect = dialect;
+        }
     }
 
     /// Gives a stream a usage that came in no chunk. One with no counts gives only a finish reason.

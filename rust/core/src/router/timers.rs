@@ -3,7 +3,7 @@
 use super::Router;
 use crate::router::deadlines::Expiry;
 use crate::stream::outcome::Interruption;
-use crate::{LoopId, LoopTime, Time};
+use crate::{Key, LoopId, LoopTime, Time};
 
 impl Router {
     /// When to call [`Self::expire`] for this loop. An open or a frame may bring it forward, but
@@ -15,6 +15,21 @@ impl Router {
     /// Whether [`Self::expire`] might finish a stream, so that its input is worth reading first.
     pub fn may_expire(&self, owner: LoopId, loop_time: LoopTime) -> bool {
         self.deadlines.first_expiry(owner).is_some_and(|time| time <= loop_time)
+    }
+
+    /// Holds off a stream's idle timeout for a while, as its sender has sent something but no chunk.
+    pub fn note_sign_of_life(&mut self, key: Key) {
+        if let Some(stream) = self.streams.get_mut(&key) {
+            self.deadlines.note_sign_of_life(&mut stream.timers);
+        }
+    }
+
+    /// Lets a new stream's sender be silent for the open's timeout and the idle timeout together,
+    /// as it sends nothing until its model has finished.
+    pub fn expect_long_silence(&mut self, key: Key) {
+        if let Some(stream) = self.streams.get_mut(&key) {
+            stream.timers.expect_long_silence();
+        }
     }
 
     /// Fires the loop's deadlines that have passed.

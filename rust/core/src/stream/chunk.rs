@@ -8,6 +8,9 @@ use crate::json::wtf8::{Halves, repair};
 /// The protocol's integers are signed 64-bit and never negative.
 pub const MAX_INT: u64 = i64::MAX as u64;
 
+/// Copying a text of over this size costs more in page faults than an allocation of its own does.
+pub(crate) const LARGE_TEXT_BYTES: usize = 64 << 10;
+
 /// Whether a name or an id counts as missing. Whitespace is what Python's `str.strip` removes.
 pub fn is_blank(text: &str) -> bool {
     text.chars().all(|c| c.is_whitespace() || matches!(c, '\x1c'..='\x1f'))
@@ -176,6 +179,12 @@ impl<'a> Chunk<'a> {
     pub(crate) fn into_owned(self) -> Chunk<'static> {
         let text = self.text.into_owned().into();
         Chunk { kind: self.kind, text, extras: self.extras }
+    }
+
+    /// Whether its text is better kept in the buffer that it has than copied to another.
+    #[inline]
+    pub(crate) fn owns_large_text(&self) -> bool {
+        matches!(&self.text, Cow::Owned(text) if text.len() > LARGE_TEXT_BYTES)
     }
 
     /// The bytes that the chunk owns beyond its own fields.

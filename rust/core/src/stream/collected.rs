@@ -6,22 +6,23 @@ use crate::stream::pages::Pages;
 /// Text moves to pages in steps of this size, so a short reply needs no mapping.
 const HEAP_BYTES: usize = 64 << 10;
 
-/// A caller that already has objects for tool calls and events keeps them as `C` and `E`.
+/// A reply as `collect()` gives it. A caller that already has objects for tool calls and events
+/// keeps them as `C` and `E`.
 #[derive(Debug)]
 pub struct Collected<C = ToolCall, E = Chunk<'static>> {
     pub text: LongText,
     pub reasoning: LongText,
-    /// The last one that is not empty.
-    pub signature: String,
-    /// Only complete calls.
+    /// Each signature, after the offset in `reasoning` at which the block that it signs ends.
+    pub signatures: Vec<(usize, String)>,
+    /// The calls that are complete.
     pub tool_calls: Vec<C>,
     pub events: Vec<E>,
 }
 
 impl<C, E> Default for Collected<C, E> {
     fn default() -> Self {
-        let (text, reasoning, signature, tool_calls, events) = Default::default();
-        Self { text, reasoning, signature, tool_calls, events }
+        let (text, reasoning, signatures, tool_calls, events) = Default::default();
+        Self { text, reasoning, signatures, tool_calls, events }
     }
 }
 
@@ -37,7 +38,9 @@ impl<C, E> Collected<C, E> {
 
     pub fn add_extras(&mut self, kind: Kind, signature: String, call: Option<C>) {
         if !signature.is_empty() {
-            self.signature = signature;
+            // Some providers repeat a block's signature with each of its pieces.
+            self.signatures.pop_if(|(_, last)| *last == signature);
+            self.signatures.push((self.reasoning.bytes, signature));
         }
         self.tool_calls.extend(call.filter(|_| kind == Kind::ToolCall));
     }
@@ -45,13 +48,18 @@ impl<C, E> Collected<C, E> {
 
 impl Collected {
     #[inline]
-    pub(crate) fn add(&mut self, chunk: Chunk<'_>) {
-        self.add_text(&chunk);
-        if chunk.kind == Kind::Event {
-            self.events.push(chunk.clone().into_owned());
+    pub(crate) fn add(&mut self, mut chunk: Chunk<'_>) {
+        let (kind, extras) = (chunk.kind, chunk.extras.take());
+        match kind {
+            Kind::Event => self.events.push(Chunk { extras: extras.clone(), ..chunk.into_owned() }),
+            Kind::Text if self.text.bytes == 0 && chunk.owns_large_text() => {
+                let tail = chunk.text.into_owned();
+                self.text = LongText { bytes: tail.len(), tail, ..LongText::default() };
+            }
+            _ => self.add_text(&chunk),
         }
-        if let Some(extras) = chunk.extras {
-            self.add_extras(chunk.kind, extras.signature, extras.tool_call);
+        if let Some(extras) = extras {
+            self.add_extras(kind, extras.signature, extras.tool_call);
         }
     }
 }
@@ -61,11 +69,13 @@ impl Collected {
 pub struct LongText {
     head: Pages,
     tail: String,
+    bytes: usize,
 }
 
 impl LongText {
     #[inline]
     fn push(&mut self, text: &str) {
+        self.bytes += text.len();
         self.tail.push_str(text);
         if self.tail.len() >= HEAP_BYTES
             && let Some(record) = self.head.append(self.tail.len())

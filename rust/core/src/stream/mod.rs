@@ -26,6 +26,7 @@ use surrogates::SurrogateJoiner;
 use window::{Arrival, Window};
 
 use crate::flow::StreamFlow;
+use crate::http::Dialect;
 use crate::router::SenderState;
 use crate::router::deadlines::Timers;
 use crate::store::cursor::{Cursor, ReaderStart};
@@ -88,6 +89,7 @@ pub struct Stream {
     pub(crate) timers: Timers,
     outcome: Option<Outcome>,
     accounting: Option<Box<Accounting>>,
+    pub(crate) dialect: Option<Dialect>,
     stats: StreamStats,
     opened_at: Time,
     pub(crate) open: OpenState,
@@ -297,6 +299,11 @@ impl Stream {
 
     pub fn open_state(&self) -> &OpenState {
         &self.open
+    }
+
+    /// The format of its events, if they are a model API's.
+    pub fn dialect(&self) -> Option<Dialect> {
+        self.dialect
     }
 
     pub fn accounting(&self) -> Option<&Accounting> {

@@ -77,7 +77,7 @@ impl Ring {
     /// What storing `chunk` adds to [`Self::bytes`].
     #[inline]
     pub fn cost(chunk: &Chunk<'_>) -> usize {
-        match ChunkHeader::of(chunk) {
+        match ChunkHeader::of(chunk).filter(|_| !chunk.owns_large_text()) {
             Some(_) => size_of::<ChunkHeader>() + chunk.text.len(),
             None => size_of::<Segment>() + chunk.payload_bytes(),
         }
@@ -119,7 +119,7 @@ impl Ring {
         }
         self.chunks += 1;
         self.bytes += Self::cost(&chunk);
-        match ChunkHeader::of(&chunk) {
+        match ChunkHeader::of(&chunk).filter(|_| !chunk.owns_large_text()) {
             Some(header) => self.slab_for(header.len(), spares).push(header, &chunk.text),
             None => self.segments.push_back(Segment::Single(chunk.into_owned())),
         }

@@ -1,12 +1,12 @@
-//! Properties of the event parser, the writer and the relay that hold for any body.
+//! Properties of the parsers, the writer and the dialects that hold for any bytes.
 
-use seqlane_core::http::dialect::{
-    BadBody, BodyDecoder, BodyEnd, BodyOutcome, Dialect, Step, prepare,
+use seqlane_core::http::sse::{BadStream, Parser, write_chunk, write_event};
+use seqlane_core::http::{
+    BadBody, BodyDecoder, BodyEnd, BodyOutcome, ContentReader, Decoded, Dialect, RequestBody,
+    ResponseParser, ResponsePart,
 };
-use seqlane_core::http::sse::{Fault, Parser, write_chunk, write_event};
 use seqlane_core::{Chunk, Kind, Usage};
 
-pub const DIALECTS: [Dialect; 3] = [Dialect::Chat, Dialect::Responses, Dialect::Messages];
 const ROOMY: usize = 1 << 20;
 
 /// A name and its data.
@@ -20,13 +20,13 @@ fn event_of(chunk: &Chunk<'_>) -> Event {
 pub fn parse<'a>(
     pieces: impl Iterator<Item = &'a [u8]>,
     limit: usize,
-) -> (Vec<Event>, Option<Fault>) {
+) -> (Vec<Event>, Option<BadStream>) {
     let (mut parser, mut events) = (Parser::new(limit), Vec::new());
     for piece in pieces {
         parser.push(piece);
         loop {
             match parser.advance() {
-                Ok(true) => events.push(event_of(&parser.event())),
+                Ok(true) => events.push(event_of(&parser.take_event())),
                 Ok(false) => break,
                 Err(fault) => return (events, Some(fault)),
             }
@@ -36,43 +36,43 @@ pub fn parse<'a>(
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Relayed {
+pub struct Decoding {
     pub events: Vec<Event>,
-    pub verdict: BodyOutcome,
+    pub outcome: BodyOutcome,
     pub usage: Option<Usage>,
 }
 
 /// Takes at most `pace` chunks after each piece, as a stream with little credit would.
-pub fn relay<'a>(
-    mut relay: BodyDecoder,
+pub fn decode<'a>(
+    mut decoder: BodyDecoder,
     pieces: impl Iterator<Item = &'a [u8]>,
     end: BodyEnd,
     pace: usize,
-) -> Relayed {
+) -> Decoding {
     let mut events = Vec::new();
-    let mut take = |relay: &mut BodyDecoder, count| {
+    let mut take = |decoder: &mut BodyDecoder, count| {
         for _ in 0..count {
-            let Step::Chunk(chunk) = relay.step() else { break };
+            let Decoded::Chunk(chunk) = decoder.step() else { break };
             events.push(event_of(&chunk));
         }
     };
     for piece in pieces {
-        relay.push(piece);
-        take(&mut relay, pace);
+        decoder.push(piece);
+        take(&mut decoder, pace);
     }
-    relay.end_body(end);
-    take(&mut relay, usize::MAX);
-    let verdict = match relay.step() {
+    decoder.end_body(end);
+    take(&mut decoder, usize::MAX);
+    let outcome = match decoder.step() {
         // How much has come after a stray line depends on the pieces.
-        Step::Over(BodyOutcome::Stray(_)) => BodyOutcome::Stray(Vec::new()),
-        Step::Over(verdict) => verdict.clone(),
+        Decoded::Over(BodyOutcome::Stray(_)) => BodyOutcome::Stray(Vec::new()),
+        Decoded::Over(outcome) => outcome.clone(),
         step => panic!("a body that has ended left {step:?}"),
     };
-    Relayed { events, verdict, usage: relay.take_usage() }
+    Decoding { events, outcome, usage: decoder.take_usage() }
 }
 
-pub fn relay_whole(dialect: Dialect, body: &[u8], end: BodyEnd) -> Relayed {
-    relay(BodyDecoder::new(dialect, true, ROOMY), [body].into_iter(), end, 0)
+pub fn decode_whole(dialect: Dialect, body: &[u8], end: BodyEnd) -> Decoding {
+    decode(BodyDecoder::new(dialect, true, ROOMY), [body].into_iter(), end, 0)
 }
 
 /// The standard's rules, on a whole body that has only the standard's fields.
@@ -112,8 +112,8 @@ pub fn text_is_read_back_as_it_was_written(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     let name = text.split(['\r', '\n']).next().unwrap_or_default();
     let mut out = Vec::new();
-    write_event(&mut out, name, &text, None);
-    write_chunk(&mut out, &Chunk::plain(Kind::Text, &*text), None);
+    write_event(&mut out, name, &text, None::<u8>);
+    write_chunk(&mut out, Chunk::plain(Kind::Text, &*text), None::<u8>);
     let (events, None) = parse([&out[..]].into_iter(), usize::MAX) else { panic!("a fault") };
     let [event, (kind, data)] = &events[..] else { panic!("{events:?}") };
     assert_eq!(*event, (name.into(), text.replace("\r\n", "\n").replace('\r', "\n")));
@@ -121,44 +121,119 @@ pub fn text_is_read_back_as_it_was_written(bytes: &[u8]) {
     assert_eq!(serde_json::from_str::<serde_json::Value>(data).unwrap()["text"], *text);
 }
 
-pub fn relay_gives_a_prefix_however_it_is_fed(body: &[u8]) {
-    let sent = parse_naively(&[body, b"\n\n"].concat());
-    for (dialect, end) in DIALECTS.into_iter().flat_map(|dialect| {
+pub fn decoder_gives_a_prefix_however_it_is_fed(body: &[u8]) {
+    let mut sent = parse_naively(&[body, b"\n\n"].concat());
+    let is_filler = |data: &str| matches!(data, "" | "null") || data.starts_with(':');
+    sent.retain(|(_, data)| !is_filler(data.trim()));
+    for (dialect, end) in Dialect::ALL.into_iter().flat_map(|dialect| {
         [BodyEnd::Orderly, BodyEnd::Closed, BodyEnd::Broken].map(|end| (dialect, end))
     }) {
-        let whole = relay_whole(dialect, body, end);
+        let whole = decode_whole(dialect, body, end);
         assert!(sent.starts_with(&whole.events));
+        let last = whole
+            .events
+            .iter()
+            .position(|(name, data)| dialect.is_last_event(&Chunk::event(name, data)));
+        assert!(last.is_none_or(|at| at + 1 == whole.events.len()));
+        assert!(last.is_none() || whole.outcome == BodyOutcome::Complete);
         assert_eq!(
-            relay(BodyDecoder::new(dialect, true, ROOMY), body.chunks(1), end, usize::MAX),
+            decode(BodyDecoder::new(dialect, true, ROOMY), body.chunks(1), end, usize::MAX),
             whole
         );
-        assert_eq!(relay(BodyDecoder::new(dialect, true, ROOMY), body.chunks(70), end, 1), whole);
+        assert_eq!(decode(BodyDecoder::new(dialect, true, ROOMY), body.chunks(70), end, 1), whole);
 
-        let answer = relay(BodyDecoder::new(dialect, false, ROOMY), body.chunks(70), end, 1);
-        let text = (answer.verdict == BodyOutcome::Complete).then(|| String::from_utf8_lossy(body));
+        let answer = decode(BodyDecoder::new(dialect, false, ROOMY), body.chunks(70), end, 1);
+        let text = (answer.outcome == BodyOutcome::Complete).then(|| String::from_utf8_lossy(body));
         assert_eq!(answer.events, Vec::from_iter(text.map(|text| (String::new(), text.into()))));
     }
 }
 
 pub fn a_request_changes_only_in_its_model(body: &[u8]) {
-    let prepared = prepare(body, Some("new\""));
+    let read = RequestBody::read(body);
     // serde_json refuses some valid JSON, such as a lone surrogate.
     let Ok(mut expected) = serde_json::from_slice::<serde_json::Value>(body) else { return };
     let Some(members) = expected.as_object_mut() else {
-        return assert_eq!(prepared, Err(BadBody::NotAnObject));
+        return assert_eq!(read, Err(BadBody::NotAnObject));
     };
     members.insert("model".into(), "new\"".into());
     if !(expected["stream"].is_boolean() || expected["stream"].is_null()) {
-        return assert_eq!(prepared, Err(BadBody::UnclearStream));
+        return assert_eq!(read, Err(BadBody::UnclearStream));
     }
-    let prepared = prepared.unwrap();
-    assert_eq!(prepared.asks_to_stream, expected["stream"] == true);
-    assert_eq!(serde_json::from_slice(&prepared.rewritten.unwrap()).ok(), Some(expected));
+    let read = read.unwrap();
+    assert_eq!(read.is_streamed, expected["stream"] == true);
+    assert_eq!(
+        serde_json::from_slice(&read.with_model(body, "new\"").concat()).ok(),
+        Some(expected)
+    );
+}
+
+/// The typed chunks of `events`, without the ids that are made up at random.
+fn content_of(dialect: Dialect, events: &[Event]) -> Vec<String> {
+    let (mut reader, mut chunks) = (ContentReader::new(dialect), Vec::new());
+    for (name, data) in events {
+        reader.read(name, data, |chunk| {
+            let extras = chunk.extras.unwrap_or_default();
+            let counts = (extras.signature, extras.arg_chars);
+            chunks.push(format!("{:?} {:?} {counts:?}", chunk.kind, chunk.text));
+        });
+    }
+    chunks.extend(reader.finish_calls().map(|(call, _)| call.name + &call.arguments));
+    chunks
+}
+
+/// An event is read by the shape of the last one if it can be. Spaces after its data, which differ
+/// from one event to the next, rule that out and change nothing else.
+pub fn a_familiar_shape_reads_as_a_parse_does(body: &[u8]) {
+    let events = parse_naively(body);
+    let pad = |(at, (name, data)): (usize, &Event)| (name.clone(), data.clone() + &" ".repeat(at));
+    let padded: Vec<Event> = events.iter().enumerate().map(pad).collect();
+    for dialect in Dialect::ALL {
+        assert_eq!(content_of(dialect, &events), content_of(dialect, &padded));
+        let [plain, padded] = [&events, &padded].map(|events| {
+            let mut body = Vec::new();
+            events.iter().for_each(|(name, data)| write_event(&mut body, name, data, None::<u8>));
+            let Decoding { events, outcome, usage } =
+                decode_whole(dialect, &body, BodyEnd::Orderly);
+            (events.len(), std::mem::discriminant(&outcome), usage)
+        });
+        assert_eq!(plain, padded);
+    }
+}
+
+/// The status, the body, and whether the response is complete or damaged.
+pub fn read_response<'a>(pieces: impl Iterator<Item = &'a [u8]>) -> (u16, Vec<u8>, Option<bool>) {
+    let (mut parser, mut status, mut body) = (ResponseParser::default(), 0, Vec::new());
+    for mut piece in pieces {
+        loop {
+            match parser.next(&mut piece) {
+                Ok(Some(ResponsePart::Head(head))) => status = head.status,
+                Ok(Some(ResponsePart::Body(bytes))) => body.extend(bytes),
+                Ok(None) => break,
+                Err(_) => return (status, body, None),
+            }
+        }
+    }
+    (status, body, Some(parser.is_complete()))
+}
+
+pub fn a_response_reads_the_same_however_it_is_split(bytes: &[u8]) {
+    const CHUNKED: &[u8] = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
+    for start in [&b""[..], b"HTTP/1.1 200 OK\r\n", CHUNKED] {
+        let response = [start, bytes].concat();
+        assert_eq!(read_response(response.chunks(1)), read_response([&response[..]].into_iter()));
+    }
+    let mut response = CHUNKED.to_vec();
+    for chunk in bytes.split_inclusive(|byte| *byte == b'\n').chain([&b""[..]]) {
+        response.extend([format!("{:x}\r\n", chunk.len()).as_bytes(), chunk, b"\r\n"].concat());
+    }
+    assert_eq!(read_response(response.chunks(7)), (200, bytes.to_vec(), Some(true)));
 }
 
 pub fn all_hold(body: &[u8]) {
     parser_agrees_with_the_standard(body);
     text_is_read_back_as_it_was_written(body);
-    relay_gives_a_prefix_however_it_is_fed(body);
+    decoder_gives_a_prefix_however_it_is_fed(body);
+    a_familiar_shape_reads_as_a_parse_does(body);
+    a_response_reads_the_same_however_it_is_split(body);
     a_request_changes_only_in_its_model(body);
 }

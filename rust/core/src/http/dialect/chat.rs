@@ -1,114 +1,211 @@
-//! The rules of OpenAI's chat completions, whose events have no types.
+//! OpenAI's chat completions, whose events have no types, with the variants that other servers send.
 
-use super::finish::Finish;
-use super::loose::Value;
-use super::rules::{Meaning, Members};
-use super::usage::UsageCounter;
+use super::event::{Event, Meaning, Parts, Role};
+use super::{Rules, write_error_event};
+use crate::http::loose::{Value, Walk};
 
-/// How far a reply's choices are. A set has a bit for each index; OpenAI allows 128.
-#[derive(Debug, Default)]
-pub(super) struct Choices {
-    /// Those that have had content since their last finish reason, or had none.
-    running: u128,
-    finished: u128,
-    has_content: bool,
-    /// Content has followed a finish reason, so this endpoint's say nothing of the end.
-    finishes_early: bool,
-}
+pub(super) const RULES: Rules = Rules {
+    name: "chat",
+    read_event,
+    read_answer,
+    ends_at_done: true,
+    last_types: &[],
+    needs_stop_reason: false,
+    counts_cache_apart: false,
+    note_sent: None,
+    write_failure: write_error_event,
+};
+
+/// The types of the parts of a `content` array that hold reasoning.
+const THOUGHT_PARTS: [&str; 3] = ["thinking", "reasoning", "redacted_thinking"];
 
 #[derive(Default)]
 struct Choice<'a> {
     index: u64,
-    delta: Value<'a>,
+    delta: Delta<'a>,
+    /// Any member of the delta but the role counts, so that images and audio do too.
+    has_output: bool,
+    /// It has a whole message, as an answer that is not streamed does, or an older completion.
+    is_whole: bool,
+    has_error: bool,
     finish_reason: Value<'a>,
-    usage: Value<'a>,
-    error: Value<'a>,
-    /// What an answer that is not streamed has, or one of the older completions.
-    whole: Value<'a>,
 }
 
-impl Choices {
-    pub fn read_event(&mut self, event: &Members<'_>, tally: &mut UsageCounter) -> Meaning {
-        note_counts(event, tally);
-        let is_ours = event.choices.is_array() || event.usage.is_object() && event.kind.is_blank();
-        let mut meaning = if is_ours { Meaning::Quiet } else { Meaning::Unknown };
-        for choice in event.choices.items().filter(|item| item.is_object()).map(Choice::read) {
-            let bit = 1 << choice.index.min(127);
-            if says_something(choice.delta) {
-                self.finishes_early |= self.finished & bit != 0;
-                self.running |= bit;
-                (self.has_content, meaning) = (true, Meaning::Content);
-            } else if !self.has_content && says_something(choice.whole) {
-                return Meaning::Foreign;
-            } else if self.finished & bit == 0 {
-                self.running |= bit;
-            }
-            match choice.read_finish(tally) {
-                Ok(false) => {}
-                Ok(true) => {
-                    (self.running, self.finished) = (self.running & !bit, self.finished | bit)
-                }
-                Err(failure) => return failure,
-            }
+#[derive(Default)]
+struct Delta<'a> {
+    content: Value<'a>,
+    refusal: Value<'a>,
+    reasoning: [Value<'a>; 2],
+    reasoning_details: Value<'a>,
+    tool_calls: Value<'a>,
+    function_call: Value<'a>,
+}
+
+fn read_event<'a>(event: &Event<'a>, parts: &mut Parts<'a>) -> Meaning {
+    let is_ours = event.get("choices").is_array()
+        || event.get("usage").is_object() && event.get("type").is_blank();
+    let (mut has_output, mut is_whole) = (false, false);
+    let is_error = read_choices(event, parts, |choice, parts| {
+        (has_output, is_whole) = (has_output || choice.has_output, is_whole || choice.is_whole);
+        let role = if choice.has_output { Role::Output } else { Role::Choice };
+        parts.mark(role(choice.index));
+        if choice.index == 0 {
+            choice.delta.read_content(parts);
         }
-        meaning
-    }
-
-    /// Whether there has been content or a finish reason.
-    pub fn have_spoken(&self) -> bool {
-        self.has_content || self.finished != 0
-    }
-
-    pub fn have_finished(&self, is_sure: bool) -> bool {
-        self.finished != 0 && self.running == 0 && (is_sure || !self.finishes_early)
+    });
+    match () {
+        () if is_error => Meaning::Error,
+        () if has_output => Meaning::Content,
+        () if is_whole => Meaning::Foreign,
+        () if is_ours => Meaning::Preamble,
+        () => Meaning::Unknown,
     }
 }
 
-pub(super) fn read_answer(answer: &Members<'_>, tally: &mut UsageCounter) -> Meaning {
-    note_counts(answer, tally);
-    let mut finishes = answer.choices.items().map(|item| Choice::read(item).read_finish(tally));
-    finishes.find_map(Result::err).unwrap_or(Meaning::End)
+fn read_answer<'a>(answer: &Event<'a>, parts: &mut Parts<'a>) -> Meaning {
+    let is_error = read_choices(answer, parts, |choice, parts| {
+        if choice.is_whole || choice.has_output {
+            parts.mark(Role::Output(choice.index));
+        }
+    });
+    if is_error { Meaning::Error } else { Meaning::End }
+}
+
+/// Adds the counts and the stop reasons, and says whether the event is an error.
+fn read_choices<'a>(
+    event: &Event<'a>,
+    parts: &mut Parts<'a>,
+    mut each: impl FnMut(&Choice<'a>, &mut Parts<'a>),
+) -> bool {
+    parts.add_counts(event.get("x_groq").get("usage"));
+    parts.add_counts(event.get("usage"));
+    let mut is_error = event.is_api_error();
+    event.get("choices").walk().items(|item| {
+        if let Some(choice) = Choice::read(item, parts) {
+            each(&choice, parts);
+            parts.add_text(Role::StopReason(choice.index), choice.finish_reason);
+            is_error |= choice.has_error;
+        }
+    });
+    is_error
 }
 
 impl<'a> Choice<'a> {
-    fn read(item: Value<'a>) -> Self {
+    fn read(item: &mut Walk<'a>, parts: &mut Parts<'a>) -> Option<Self> {
         let mut choice = Self::default();
-        item.members(|key, value| match key {
-            b"index" => choice.index = value.count().unwrap_or_default(),
-            b"delta" => choice.delta = value,
-            b"finish_reason" => choice.finish_reason = value,
-            b"usage" => choice.usage = value,
-            b"error" => choice.error = value,
-            b"message" | b"text" if !value.is_blank() => choice.whole = value,
-            _ => {}
+        let no_object = item.members(|key, member| {
+            if key == b"delta" {
+                return choice.read_delta(member, parts);
+            }
+            match (key, member.value()) {
+                (_, value) if value.is_blank() => {}
+                (b"index", value) => choice.index = value.count().unwrap_or_default(),
+                (b"finish_reason", value) => choice.finish_reason = value,
+                // Moonshot puts the counts here.
+                (b"usage", value) => parts.add_counts(value),
+                (b"error", _) => choice.has_error = true,
+                (key, value) => {
+                    choice.is_whole |= matches!(key, b"message" | b"text");
+                    parts.add(Role::Extra, value);
+                }
+            }
         });
-        choice
+        no_object.is_none().then_some(choice)
     }
 
-    /// Says whether it has a finish reason. The first choice's is the reply's.
-    fn read_finish(&self, tally: &mut UsageCounter) -> Result<bool, Meaning> {
-        tally.note_counts(self.usage); // Where Moonshot puts them.
-        let reason = self.finish_reason.text();
-        if self.index == 0 {
-            tally.note_finish_reason(&reason);
-        }
-        match &*reason {
-            _ if !self.error.is_blank() => Err(Meaning::Error),
-            "" => Ok(false),
-            reason if Finish::of(reason).is_error() => Err(Meaning::BadFinish(reason.into())),
-            _ => Ok(true),
+    fn read_delta(&mut self, member: &mut Walk<'a>, parts: &mut Parts<'a>) {
+        let Self { delta, has_output, .. } = self;
+        let no_object = member.members(|key, member| {
+            let value = member.value();
+            if key == b"role" || value.is_blank() {
+                return;
+            }
+            *has_output = true;
+            match key {
+                b"content" => delta.content = value,
+                b"refusal" => delta.refusal = value,
+                b"reasoning_content" => delta.reasoning[0] = value,
+                b"reasoning" => delta.reasoning[1] = value,
+                b"reasoning_details" => delta.reasoning_details = value,
+                b"tool_calls" => delta.tool_calls = value,
+                b"function_call" => delta.function_call = value,
+                // Groq's channel only tells reasoning from text.
+                b"channel" => {}
+                _ => parts.add(Role::Extra, value),
+            }
+        });
+        if let Some(value) = no_object.filter(|value| !value.is_blank()) {
+            *has_output = true;
+            parts.add(Role::Extra, value);
         }
     }
 }
 
-fn note_counts(event: &Members<'_>, tally: &mut UsageCounter) {
-    tally.note_counts(event.groq.get("usage"));
-    tally.note_counts(event.usage);
+impl<'a> Delta<'a> {
+    fn read_content(&self, parts: &mut Parts<'a>) {
+        // Some servers send the same reasoning under several names, and only the first counts.
+        let mut role = Role::Reasoning;
+        for spelling in self.reasoning {
+            if parts.add_text(role, spelling) {
+                role = Role::Extra;
+            }
+        }
+        if self.reasoning_details.is_array() || self.content.is_array() {
+            parts.mark(Role::Extra);
+        }
+        for block in self.reasoning_details.items() {
+            read_thought(block, role, parts, true);
+        }
+        parts.add_text(Role::Text, self.content);
+        for part in self.content.items() {
+            let [kind, text, refusal] = part.pick(["type", "text", "refusal"]);
+            if !THOUGHT_PARTS.contains(&&*kind.text()) {
+                parts.add_text(Role::Text, text);
+                parts.add_text(Role::Refusal, refusal);
+            } else if self.reasoning_details.is_missing() {
+                read_thought(part, role, parts, true);
+            }
+        }
+        parts.add_text(Role::Refusal, self.refusal);
+        self.read_calls(parts);
+    }
+
+    fn read_calls(&self, parts: &mut Parts<'a>) {
+        for call in self.tool_calls.items().filter(|call| call.is_object()) {
+            let [index, id, kind, function, custom, extra] =
+                call.pick(["index", "id", "type", "function", "custom", "extra_content"]);
+            if !custom.is_blank() {
+                parts.add(Role::Extra, custom);
+                continue;
+            }
+            parts.add_text(Role::CallId, id);
+            parts.add_text(Role::CallType, kind);
+            for vendor in extra.pick(["google", "vertex"]) {
+                parts.add_text(Role::CallSignature, vendor.get("thought_signature"));
+            }
+            read_function(function, index.count(), parts);
+        }
+        // This is the older form, which has one call.
+        if self.tool_calls.is_missing() && self.function_call.is_object() {
+            read_function(self.function_call, None, parts);
+        }
+    }
 }
 
-/// Any member but the role counts, so that images, audio and what is yet to be invented do too.
-fn says_something(delta: Value<'_>) -> bool {
-    let mut has_content = !delta.is_object() && !delta.is_blank();
-    delta.members(|key, value| has_content |= key != b"role" && !value.is_blank());
-    has_content
+fn read_function<'a>(function: Value<'a>, position: Option<u64>, parts: &mut Parts<'a>) {
+    let [name, arguments] = function.pick(["name", "arguments"]);
+    parts.add_text(Role::CallName, name);
+    parts.add(Role::CallDelta(position), arguments);
+}
+
+/// Reads a block of reasoning. Mistral and Databricks put a list of blocks where others put text.
+fn read_thought<'a>(block: Value<'a>, role: Role, parts: &mut Parts<'a>, may_nest: bool) {
+    let [signature, texts @ ..] = block.pick(["signature", "text", "thinking", "summary"]);
+    parts.add_text(Role::Signature, signature);
+    for text in texts {
+        parts.add_text(role, text);
+        for inner in text.items().filter(|_| may_nest) {
+            read_thought(inner, role, parts, false);
+        }
+    }
 }

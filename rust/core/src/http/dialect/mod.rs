@@ -1,21 +1,19 @@
-//! What the answers of model APIs mean for a reply's outcome and usage. Nothing is translated.
+//! The table of dialects: what each model API's events mean, and how it reports a failure.
 //!
-//! A [`BodyDecoder`] takes a response's body and gives chunks and one [`BodyOutcome`]. [`prepare`] checks the
-//! request that goes the other way.
+//! To add a dialect, write a file with its [`Rules`], and name it in [`Dialect`].
 
 mod chat;
-mod decoder;
-mod finish;
-mod loose;
-mod request;
-mod rules;
-mod typed;
-mod usage;
+pub(super) mod event;
+mod messages;
+mod responses;
+mod shape;
 
-pub use decoder::{BodyDecoder, BodyEnd, BodyOutcome, Step};
-pub use finish::Finish;
-pub use request::{BadBody, Prepared, prepare};
+use event::{Event, EventReader, Meaning, Parts};
 
+use super::sse::write_event;
+use crate::stream::chunk::{Chunk, Kind};
+
+/// The format of a reply's events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
     /// OpenAI's chat completions.
@@ -26,13 +24,92 @@ pub enum Dialect {
     Messages,
 }
 
+/// One dialect's row in the table. Its functions keep no state from one event to the next.
+pub(super) struct Rules {
+    name: &'static str,
+    /// Finds what an event holds, and says what it means for the reply.
+    read_event: for<'a> fn(&Event<'a>, &mut Parts<'a>) -> Meaning,
+    /// The same for an answer that was not streamed.
+    read_answer: for<'a> fn(&Event<'a>, &mut Parts<'a>) -> Meaning,
+    /// Whether the dialect's end is an event whose data is `[DONE]`.
+    ends_at_done: bool,
+    /// The types of its other last events. Only an event that has one of these words can be one.
+    last_types: &'static [&'static str],
+    /// Whether a reply that reaches the dialect's end with no stop reason was cut.
+    pub needs_stop_reason: bool,
+    /// Whether the count of input tokens leaves out those that were read from or put in a cache.
+    pub counts_cache_apart: bool,
+    /// Notes what `write_failure` has to know of the events that went before, if anything.
+    note_sent: Option<NoteSent>,
+    write_failure: fn(&mut Vec<u8>, &FailureReport<'_>),
+}
+
+/// Takes note of more events, given as the bytes that a client is sent.
+type NoteSent = fn(&mut SentEvents, &[u8]);
+
+/// What the report of a failure has to know of the events that a client has had.
+#[derive(Clone, Debug, Default)]
+pub struct SentEvents {
+    /// The reply's id as JSON text, or empty if the first events had none. It is `None` before them.
+    reply_id: Option<Box<str>>,
+    next_number: u64,
+}
+
+/// What the events that end a failed reply are made of.
+#[derive(Clone, Copy, Debug)]
+pub struct FailureReport<'a> {
+    /// A JSON object on one line, with the members `message`, `type`, `param` and `code`.
+    pub error: &'a str,
+    /// The `id:` of the last event, if the client can resume.
+    pub cursor: Option<&'a str>,
+    pub sent: &'a SentEvents,
+}
+
 impl Dialect {
-    pub fn named(name: &str) -> Option<Self> {
-        match name {
-            "chat" => Some(Self::Chat),
-            "responses" => Some(Self::Responses),
-            "messages" => Some(Self::Messages),
-            _ => None,
+    pub const ALL: [Self; 3] = [Self::Chat, Self::Responses, Self::Messages];
+
+    pub(super) fn rules(self) -> &'static Rules {
+        match self {
+            Self::Chat => &chat::RULES,
+            Self::Responses => &responses::RULES,
+            Self::Messages => &messages::RULES,
         }
     }
+
+    pub fn name(self) -> &'static str {
+        self.rules().name
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|dialect| dialect.name() == name)
+    }
+
+    /// Whether `chunk` is the event that tells a client that the reply is complete, as `[DONE]`
+    /// does. It parses only the few events that may be.
+    pub fn is_last_event(self, chunk: &Chunk<'_>) -> bool {
+        let (name, data) = chunk.name_and_text();
+        let may_be = !data.starts_with('{')
+            || self.rules().last_types.iter().any(|word| chunk.text.contains(word));
+        chunk.kind == Kind::Event
+            && may_be
+            && EventReader::new(self).read(name, data, |_| {}) == Meaning::End
+    }
+
+    /// The function to call with the events that a client is sent, if this dialect has one.
+    pub fn note_sent(self) -> Option<NoteSent> {
+        self.rules().note_sent
+    }
+}
+
+impl FailureReport<'_> {
+    /// Appends the last events of a failed reply, as the clients of `dialect` read them.
+    pub fn write(&self, out: &mut Vec<u8>, dialect: Option<Dialect>) {
+        dialect.map_or(write_error_event as _, |dialect| dialect.rules().write_failure)(out, self);
+    }
+}
+
+/// OpenAI's client raises at an `error` in the data, and Anthropic's at an event of that name.
+fn write_error_event(out: &mut Vec<u8>, report: &FailureReport<'_>) {
+    let data = format!(r#"{{"type":"error","error":{}}}"#, report.error);
+    write_event(out, "error", &data, report.cursor);
 }

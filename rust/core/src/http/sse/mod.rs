@@ -3,5 +3,6 @@
 mod parser;
 mod writer;
 
-pub use parser::{Fault, Parser};
-pub use writer::{write_chunk, write_event};
+pub(super) use parser::whole_chars;
+pub use parser::{BadStream, Parser};
+pub use writer::{ChatWriter, write_chunk, write_event};

@@ -1,5 +1,6 @@
 //! The words that providers use for why a reply ended.
 
+/// What a finish reason means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Finish {
     /// The model itself stopped.
@@ -8,9 +9,9 @@ pub enum Finish {
     Length,
     /// It was stopped for what it said.
     Filtered,
-    /// An error that would come again.
+    /// It ended in an error that would come again.
     Failed,
-    /// An error that may pass.
+    /// It ended in an error that may pass.
     Interrupted,
     Unknown,
 }

@@ -4,11 +4,10 @@ import json
 from typing import Any
 
 from .._core import loads
-from .._wire.protocol import Json
 
 
 def parse(data: bytes) -> Any:
-    """The value, or `None` if `data` is not JSON."""
+    """The value of the JSON in `data`, or `None` if it is not JSON."""
     try:
         return loads(data)
     except ValueError:
@@ -20,11 +19,11 @@ def parse(data: bytes) -> Any:
         return None
 
 
-def as_object(value: object) -> Json:
+def as_object(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def as_objects(value: object) -> list[Json]:
+def as_objects(value: object) -> list[dict[str, Any]]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 

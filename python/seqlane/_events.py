@@ -1,0 +1,103 @@
+"""What every stream of server-sent events has: a heartbeat, events for a failure, and a close."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, Callable
+from typing import Any
+
+from ._core import StreamIterator, dumps, failure_events
+from ._errors import SeqlaneError, error_response
+from ._stream import Stream
+from ._values.checks import check_seconds
+
+# It has no blank line. After an `id:`, OpenAI's client would take one for an event with no data.
+HEARTBEAT = b": heartbeat\n"
+
+
+def event_stream(
+    stream: Stream,
+    reads: "StreamIterator[Any]",
+    heartbeat: float | None,
+    encode: Callable[[Any], bytes] | None = None,
+    ending: Callable[[], bytes] = bytes,
+) -> AsyncGenerator[bytes, None]:
+    """Yields each of a stream's `reads`, and then `ending()` or the events for its failure.
+
+    `encode` makes bytes of a read that is not events already, and may give none. A comment follows
+    each `heartbeat` seconds in which nothing was sent. Closing the result cancels the stream.
+    """
+    return started(_pieces(stream, reads, check_seconds("heartbeat", heartbeat), encode, ending))
+
+
+def started(generator: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:
+    """Runs `generator` to its first `yield`, which must come before any wait and is dropped.
+
+    A generator that has not started skips its `finally` when it is closed.
+    """
+    with contextlib.suppress(StopIteration):
+        generator.asend(None).send(None)
+    return generator
+
+
+def events_for(error: SeqlaneError, stream: Stream | None, dialect: str | None = None) -> bytes:
+    """The last events of a failed reply, in the dialect of its stream or else in `dialect`."""
+    _, _, body = error_response(error)
+    return failure_events(dumps(body["error"]).decode(), stream, dialect)
+
+
+class _Heart:
+    """Makes `reads` give `None` when `sent_at` is `seconds` old. A read costs it no timer.
+
+    It uses the loop's own clock, as a blocked loop is silent to its clients too.
+    """
+
+    def __init__(self, reads: "StreamIterator[Any]", seconds: float | None) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.now = self._loop.time
+        self.sent_at = self.now()
+        self._reads = reads
+        self._timer = None if seconds is None else self._plan(self.sent_at, seconds)
+
+    def stop(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+
+    def _plan(self, since: float, seconds: float) -> asyncio.TimerHandle:
+        return self._loop.call_at(since + seconds, self._beat, since, seconds)
+
+    def _beat(self, since: float, seconds: float) -> None:
+        if self.sent_at <= since:
+            self._reads.wake_for_heartbeat()
+            self.sent_at = self.now()
+        self._timer = self._plan(self.sent_at, seconds)
+
+
+async def _pieces(
+    stream: Stream,
+    reads: "StreamIterator[Any]",
+    heartbeat: float | None,
+    encode: Callable[[Any], bytes] | None,
+    ending: Callable[[], bytes],
+) -> AsyncGenerator[bytes]:
+    heart = None
+    try:
+        yield b""
+        heart = _Heart(reads, heartbeat)
+        async for read in reads:
+            if piece := HEARTBEAT if read is None else encode(read) if encode else read:
+                heart.sent_at = heart.now()
+                if isinstance(piece, bytes):
+                    yield piece
+                else:  # A large event comes in slices.
+                    for each in piece:
+                        yield each
+        last = ending()
+    except SeqlaneError as error:
+        # Nothing follows these, as a client that skips an error must not think the reply whole.
+        last = events_for(error, stream)
+    finally:
+        if heart is not None:
+            heart.stop()
+        stream.cancel()
+    if last:
+        yield last

@@ -1,0 +1,82 @@
+//! Follows the parts of a reply's events, to tell whether the reply is whole where it ends.
+
+use super::calls::{Nesting, arguments_of};
+use super::dialect::Dialect;
+use super::dialect::event::{Part, Role};
+use super::finish::Finish;
+use super::usage::UsageCounter;
+use crate::json::Scratch;
+
+/// The most tool calls that are followed while their arguments are unfinished.
+const MAX_OPEN_CALLS: usize = 128;
+
+/// How far a reply has got. A set of choices has a bit for each index, and OpenAI allows 128.
+#[derive(Debug, Default)]
+pub(super) struct ReplyProgress {
+    /// The choices that have had output since their last stop reason, or have had no reason.
+    running: u128,
+    stopped: u128,
+    /// Output has followed a stop reason, so this endpoint's reasons say nothing of the end.
+    stops_early: bool,
+    /// The tool calls whose arguments are not whole yet, by position.
+    open_calls: Vec<(Option<u64>, Nesting)>,
+    scratch: Scratch,
+    pub has_output: bool,
+    /// A stop reason that reports an error.
+    pub bad_finish: Option<String>,
+    pub usage: UsageCounter,
+}
+
+impl ReplyProgress {
+    #[inline]
+    pub fn note(&mut self, part: Part<'_>) {
+        match part.role {
+            Role::Output(choice) => {
+                self.stops_early |= self.stopped & bit(choice) != 0;
+                (self.running, self.has_output) = (self.running | bit(choice), true);
+            }
+            Role::Choice(choice) => self.running |= bit(choice) & !self.stopped,
+            Role::StopReason(choice) => self.note_stop(choice, &part.value.text()),
+            Role::FinishLabel => self.usage.note_finish_reason(&part.value.text()),
+            Role::Counts => self.usage.note_counts(part.value),
+            Role::CallDelta(position) => self.note_arguments(position, part),
+            _ => {}
+        }
+    }
+
+    /// Whether the reply is whole, now that its dialect's last event has come.
+    pub fn is_whole_at_last_event(&self, dialect: Dialect) -> bool {
+        let may_lack_reason = !dialect.rules().needs_stop_reason && self.open_calls.is_empty();
+        self.stopped != 0 || self.has_output && may_lack_reason
+    }
+
+    /// Whether the reply is whole if its body ends here. `is_sure` says that no break can look so.
+    pub fn is_whole_at_body_end(&self, is_sure: bool) -> bool {
+        self.stopped != 0 && self.running == 0 && (is_sure || !self.stops_early)
+    }
+
+    /// The first choice's stop reason is the reply's.
+    fn note_stop(&mut self, choice: u64, reason: &str) {
+        if choice == 0 {
+            self.usage.note_finish_reason(reason);
+        }
+        if Finish::of(reason).is_error() {
+            self.bad_finish.get_or_insert_with(|| reason.into());
+        }
+        (self.running, self.stopped) = (self.running & !bit(choice), self.stopped | bit(choice));
+    }
+
+    fn note_arguments(&mut self, position: Option<u64>, part: Part<'_>) {
+        let known = self.open_calls.iter().position(|(open, _)| *open == position);
+        let mut nesting = known.map(|at| self.open_calls.swap_remove(at).1).unwrap_or_default();
+        nesting.follow(&arguments_of(part.value, &mut self.scratch));
+        self.scratch.trim();
+        if nesting.is_open() && self.open_calls.len() < MAX_OPEN_CALLS {
+            self.open_calls.push((position, nesting));
+        }
+    }
+}
+
+fn bit(choice: u64) -> u128 {
+    1 << choice.min(127)
+}
