@@ -18,7 +18,7 @@ import nats
 
 import seqlane
 
-# A slow host then slows its stream, and holds little memory here.
+# With this limit a slow host slows the sidecar's stream, so little of it waits in this process.
 LIMITS = seqlane.Limits(read_ahead_bytes=1 << 20)
 
 

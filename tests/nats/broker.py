@@ -14,7 +14,7 @@ SERVER = shutil.which("nats-server", path=os.environ["PATH"] + ":/usr/sbin")
 
 
 class Broker:
-    """It keeps its port when it is started again."""
+    """A nats-server process, which keeps its port when it is started again."""
 
     def __init__(self, *arguments):
         self._arguments = [str(each) for each in arguments]

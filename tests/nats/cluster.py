@@ -23,8 +23,9 @@ def pieces(count, size):
 
 
 class Worker:
-    """Its prompts are `who`, `hold`, `pieces COUNT SIZE`, `fail TEXT`, and any other to echo.
+    """A worker whose reply is chosen by the prompt.
 
+    The prompts are `who`, `hold`, `pieces COUNT SIZE` and `fail TEXT`, and any other is echoed.
     `hold` and `later COUNT SIZE` wait for `release`.
     """
 
@@ -67,6 +68,8 @@ class Worker:
 
 
 class Cluster(contextlib.AsyncExitStack):
+    """Makes clients, workers and hosts on one broker, and closes them all at its exit."""
+
     def __init__(self, broker):
         super().__init__()
         self.broker = broker
@@ -77,7 +80,7 @@ class Cluster(contextlib.AsyncExitStack):
             self.enter_context(real_waits())
 
     async def pass_time(self, seconds, is_broker_up=True):
-        """On a virtual clock. After each of the links' ticks, their packets get their answers."""
+        """Advance a virtual clock, and let the packets of each tick get their answers."""
         for _ in range(int(seconds * 4)):
             block_loop(0.25)
             await asyncio.sleep(0.001)
@@ -105,14 +108,14 @@ class Cluster(contextlib.AsyncExitStack):
         return worker
 
     async def remote(self, nc=None, plugin_id="demo", workers=0, **options):
-        """Waits for that many `workers`, as a start is sure of the first only."""
+        """Start a `Remote`, and wait for that many `workers`: `start` waits for only one."""
         remote = seqlane.nats.Remote(nc or await self.client(), plugin_id, **options)
         await self.enter_async_context(remote)
         await until(lambda: remote.workers >= workers)
         return remote
 
     def _services(self):
-        """Told apart by their ids, as one may leave while another comes."""
+        """The workers' services, by id, as one may leave while another comes."""
         return {
             each for each in self.broker.subjects() if re.fullmatch(r"\$SRV\.STATS\..+\..+", each)
         }

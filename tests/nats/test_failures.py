@@ -36,7 +36,7 @@ def everything(payload):
 
 async def test_a_message_lost_in_the_middle_is_sent_again(broker):
     async with Cluster(broker) as cluster:
-        (tap := Tap((await cluster.worker()).nc)).drop_one('é2500"'.encode())
+        (tap := Tap((await cluster.worker()).nc)).drop_one("é2500".encode())
         stream = await open_on(await cluster.remote(), "pieces 5000 500")
         assert await read_all(stream) == (pieces(5000, 500), None)
         assert tap.dropped == 1
@@ -485,7 +485,7 @@ async def test_an_open_on_another_loop_does_not_wait_for_a_worker(broker):
 async def test_a_lost_workers_connection_is_let_go_without_the_collector(broker):
     async with Cluster(broker) as cluster:
         worker = await cluster.worker()
-        [connection] = map(weakref.ref, await cluster.remote().members.connections)
+        [connection] = map(weakref.ref, (await cluster.remote()).members.connections)
         with no_collector():
             await worker.stop()
             await until(lambda: connection() is None)

@@ -9,12 +9,4 @@ from .redactor import Redactor, one_line, redact, redact_line
 from .stderr import StderrLines, Tail
 from .variables import secrets_in
 
-__all__ = [
-    "Redactor",
-    "StderrLines",
-    "Tail",
-    "one_line",
-    "redact",
-    "redact_line",
-    "secrets_in",
-]
+__all__ = ["Redactor", "StderrLines", "Tail", "one_line", "redact", "redact_line", "secrets_in"]

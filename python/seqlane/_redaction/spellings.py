@@ -3,10 +3,9 @@
 String literals have few dialects, so those spellings are listed. HTML and URL encoders each escape
 their own choice of characters, so there the text is decoded instead.
 
-`html` and `urllib` are slow to import and seldom needed, so they are imported where they are used.
+`html`, `json` and `urllib` are slow to import and seldom needed, so they are imported where used.
 """
 
-import json
 import re
 from bisect import bisect_right
 from collections.abc import Callable
@@ -28,6 +27,7 @@ def spellings(secret: str) -> set[str]:
     """List the secret as it is, escaped once or twice, encoded for a URL, and line by line."""
     if _NEVER_ESCAPED.fullmatch(secret):
         return {secret}
+    import json
     from urllib.parse import quote, quote_plus
 
     encoded = secret.encode(errors="replace")

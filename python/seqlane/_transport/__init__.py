@@ -4,10 +4,4 @@ from .child import ChildTransport
 from .interface import Receiver, Transport
 from .stdio import StdioTransport, claim_stdio
 
-__all__ = [
-    "ChildTransport",
-    "Receiver",
-    "StdioTransport",
-    "Transport",
-    "claim_stdio",
-]
+__all__ = ["ChildTransport", "Receiver", "StdioTransport", "Transport", "claim_stdio"]

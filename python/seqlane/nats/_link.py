@@ -46,9 +46,11 @@ class NatsTransport:
         self._subjects = subjects
         self._on_dropped = on_dropped
         is_host = subjects.first != subjects.peer
-        self._link = Link(link_id, is_host, health_timeout, self._broker_connection())
+        # A number for the client's current connection, or `None` while it has none.
+        self._connection = nc.stats["reconnects"] if nc.is_connected else None
+        self._link = Link(link_id, is_host, health_timeout, self._connection)
         self._loop = asyncio.get_running_loop()
-        self._has_work = asyncio.Event()
+        self._has_work: asyncio.Future[None] = self._loop.create_future()
         self._ended = asyncio.Event()
 
     @property
@@ -76,7 +78,7 @@ class NatsTransport:
 
     def send(self, data: bytes) -> None:
         self._link.write(data)
-        self._has_work.set()
+        self._wake_publisher()
 
     def catch_up(self) -> None:
         """Do nothing, as only nats-py's own task can read the socket."""
@@ -118,24 +120,33 @@ class NatsTransport:
             self._see_broker()
             if packet := link.poll_transmit(_links_on[nc], nc.max_payload):
                 await nc.publish(peer if link.peer_has_answered else first, packet, reply=inbox)
-            elif link.has_ended:
+            if link.has_packet:
+                continue
+            if link.has_ended:
                 return
-            elif link.take_broker_check():
+            if link.take_broker_check():
                 link.broker_checked(await does_broker_answer(nc))
             else:
-                self._has_work.clear()
-                await self._has_work.wait()
+                self._has_work = self._loop.create_future()
+                await self._has_work
+
+    def _wake_publisher(self) -> None:
+        if not self._has_work.done():
+            self._has_work.set_result(None)
 
     async def _receive(self, message: Msg) -> None:
         link, was_full = self._link, self._link.unsent
-        self._see_broker()
-        if is_no_responders(message):
+        if self._nc.stats["reconnects"] != self._connection:
+            self._see_broker()
+        if data := link.receive(message.data):
+            if not self.cause:
+                self._receiver.received(data)
+        elif is_no_responders(message):
             link.no_responders()
-        elif (data := link.receive(message.data)) is None:
+        elif data is None:
             self._on_dropped()
-        elif data and not self.cause:
-            self._receiver.received(data)
-        self._react()
+        if self.obstacle or not link.is_quiet:
+            self._react()
         if was_full and not link.unsent and not self.cause:
             self._receiver.drained()
 
@@ -143,20 +154,18 @@ class NatsTransport:
         self._timer = self._loop.call_later(self._link.tick_interval, self._tick)
         self._see_broker()
         self._link.tick()
-        self._has_work.set()
+        self._wake_publisher()
         self._react()
 
-    def _broker_connection(self) -> int | None:
-        """A number for the client's current connection, or `None` while it has none.
-
-        It is polled, because the client's callbacks belong to the user.
-        """
-        return self._nc.stats["reconnects"] if self._nc.is_connected else None
-
     def _see_broker(self) -> None:
-        if (connection := self._broker_connection()) is None and self._nc.is_closed:
+        """Tell the link of an outage or a reconnect. The client's callbacks belong to the user."""
+        nc = self._nc
+        connection = nc.stats["reconnects"] if nc.is_connected else None
+        if connection is None and nc.is_closed:
             self._give_up_client()
-        elif self._link.see_broker(connection):
+        elif connection != self._connection:
+            self._connection = connection
+            self._link.see_broker(connection)
             self._react()
 
     def _give_up_client(self) -> None:
@@ -166,14 +175,17 @@ class NatsTransport:
         """After a call on the link, wake the publisher and report an obstacle or the end."""
         link = self._link
         if link.has_packet:
-            self._has_work.set()
+            self._wake_publisher()
         if link.has_ended and not self._ended.is_set():
             _links_on[self._nc] -= 1
             self._timer.cancel()
             self._ended.set()
-            self._has_work.set()
+            self._wake_publisher()
         if self.cause or not link.cause:
-            return self._report_obstacle()
+            was, self.obstacle = self.obstacle, link.obstacle
+            if self.obstacle != was and self.on_change is not None:
+                self.on_change()
+            return
         self.cause = fault or link.cause
         self._loop.call_soon(self._receiver.lost, self.cause, context=Context())
         # The receiver and `on_change` refer back to us, and cycles would wait for the collector.
@@ -181,9 +193,3 @@ class NatsTransport:
         on_change, self.on_change = self.on_change, None
         if on_change is not None:
             on_change()
-
-    def _report_obstacle(self) -> None:
-        if (obstacle := self._link.obstacle) != self.obstacle:
-            self.obstacle = obstacle
-            if self.on_change is not None:
-                self.on_change()

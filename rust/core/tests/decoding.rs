@@ -87,7 +87,7 @@ fn a_broken_frame_names_its_stream_wherever_it_breaks() {
 }
 
 #[test]
-fn depth_is_no_danger_in_any_field() {
+fn deep_nesting_in_any_field_does_not_overflow_the_stack() {
     let open = r#"[{"a":"#.repeat(50_000);
     let deep = format!("{open}0{}", "}]".repeat(50_000));
     let mut buffers = Buffers::default();
@@ -98,7 +98,7 @@ fn depth_is_no_danger_in_any_field() {
 }
 
 #[test]
-fn a_chunk_costs_its_line_as_it_came() {
+fn a_chunk_uses_as_much_credit_as_its_line_has_bytes() {
     let chunk = format!(r#""seq":1,"chunk":{{"type":"text","text":"{}"}}"#, "x".repeat(1000));
     let chunk = frame("chunk", &chunk);
     for line in [format!("{chunk}\n"), format!("{chunk}\r\n"), format!("\u{feff} {chunk} \r\n")] {

@@ -1,4 +1,4 @@
-//! Which lines count as a sidecar author's slip, and which must not.
+//! Which lines are taken for a sidecar author's typo, and which must not be.
 
 use seqlane_core::wire::{Buffers, general};
 
@@ -25,7 +25,7 @@ fn assert_hint(line: &str, saying: &str) {
 }
 
 #[test]
-fn slips_in_the_envelope() {
+fn a_typo_in_the_envelope_gets_a_hint() {
     for frame in [CHUNK, END] {
         for key in ["stream_id", "streamID", "StreamId", "id", "stream"] {
             assert_hint(&frame.replace("streamId", key), r#""streamId""#);
@@ -48,7 +48,7 @@ fn slips_in_the_envelope() {
 }
 
 #[test]
-fn messages_that_are_not_one_object_on_one_line() {
+fn a_message_that_is_not_one_object_on_one_line_gets_a_hint() {
     for line in [
         format!("[{CHUNK}]"),
         format!("data: {CHUNK}"),
@@ -62,7 +62,7 @@ fn messages_that_are_not_one_object_on_one_line() {
 }
 
 #[test]
-fn slips_in_a_chunk() {
+fn a_typo_in_a_chunk_gets_a_hint() {
     for key in ["content", "delta", "Text", "data"] {
         assert_hint(&chunk(&format!(r#""type":"text","{key}":"hi""#)), r#""text""#);
         assert_hint(&chunk(&format!(r#""{key}":"hi","type":"reasoning""#)), r#""text""#);
@@ -85,7 +85,7 @@ fn slips_in_a_chunk() {
 }
 
 #[test]
-fn slips_in_an_end() {
+fn a_typo_in_an_end_gets_a_hint() {
     assert_hint(&END.replace("lastSeq", "last_seq"), "lastSeq");
     for key in ["Error", "error_message", "Interrupted"] {
         assert_hint(&END.replace("}}", &format!(r#","{key}":"x"}}}}"#)), "the keys of an end");
@@ -93,7 +93,7 @@ fn slips_in_an_end() {
 }
 
 #[test]
-fn what_a_correct_or_newer_sidecar_sends_is_no_slip() {
+fn what_a_correct_or_newer_sidecar_sends_gets_no_hint() {
     for line in [
         CHUNK.into(),
         END.replace("}}", r#","elapsedMillis":3}}"#),

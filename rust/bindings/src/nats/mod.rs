@@ -64,6 +64,12 @@ impl Link {
         self.0.has_packet()
     }
 
+    /// Whether the link is open, its peer is in reach, and it has nothing to publish.
+    #[getter]
+    fn is_quiet(&self) -> bool {
+        !self.0.has_packet() && self.0.cause().or(self.0.obstacle()).is_none()
+    }
+
     #[getter]
     fn peer_has_answered(&self) -> bool {
         self.0.peer_has_answered()
@@ -104,8 +110,8 @@ impl Link {
         self.0.peer_is_listed();
     }
 
-    fn see_broker(&mut self, connection: Option<u64>) -> bool {
-        self.0.see_broker(connection)
+    fn see_broker(&mut self, connection: Option<u64>) {
+        self.0.see_broker(connection);
     }
 
     fn take_broker_check(&mut self) -> bool {
@@ -131,9 +137,10 @@ impl Link {
             return Ok(None);
         };
         let parts = packet.parts();
-        let fill = |mut message: &mut [u8]| {
-            Ok(parts.iter().try_for_each(|part| std::io::Write::write_all(&mut message, part))?)
-        };
-        PyBytes::new_with(py, parts.iter().map(|part| part.len()).sum(), fill).map(Some)
+        let len = parts.iter().map(|part| part.len()).sum();
+        PyBytes::new_with_writer(py, len, |message| {
+            parts.iter().try_for_each(|part| message.write_bytes(part))
+        })
+        .map(Some)
     }
 }

@@ -221,18 +221,17 @@ impl Link {
         self.reach.peer_is_listed();
     }
 
-    /// Notes which connection our client has to the broker, and returns whether that has changed.
+    /// Notes which connection our client has to the broker.
     /// `connection` is a number that differs after each reconnect, or `None` while there is none.
     ///
     /// A link that the peer has not answered yet ends at a change, as a new one costs nothing.
-    pub fn see_broker(&mut self, connection: Option<u64>) -> bool {
+    pub fn see_broker(&mut self, connection: Option<u64>) {
         let is_news = self.reach.see_broker(connection);
         if is_news && self.peer.has_answered {
             self.ping();
         } else if is_news {
             self.end(DisconnectReason::BrokerLost, self.outgoing.sent);
         }
-        is_news
     }
 
     /// Whether to make a round trip to the broker now, so that a silence is blamed on the right

@@ -1,4 +1,4 @@
-//! The JSON reader and writer against serde_json.
+//! Compares the JSON reader and writer with serde_json.
 
 use seqlane_core::json::{self, Malformed, Number, Reader, Scratch, Type};
 use seqlane_core::repair;
@@ -63,7 +63,7 @@ fn write(bytes: &[u8]) -> Vec<u8> {
     out.strip_prefix(b"before").unwrap().to_vec()
 }
 
-/// The reader has two ways to read keys, strings and numbers.
+/// Which of the reader's two ways to read keys, strings and numbers is under test.
 #[derive(Clone, Copy)]
 enum Style {
     Wtf8,
