@@ -17,16 +17,7 @@ from ._errors import (
     UnknownReplyError,
     error_response,
 )
-from ._host.client import Client
-from ._host.sidecar import Sidecar
 from ._redaction import redact
-from ._router.router import Router
-from ._routing.base_pool import BasePool
-from ._routing.fallback import Fallback
-from ._routing.pool import Pool
-from ._routing.provider import Provider
-from ._routing.resolver import BaseResolver, Resolver
-from ._store.store import ReplyStore
 from ._stream import Stream
 from ._values import (
     ChunkError,
@@ -90,17 +81,46 @@ __all__ = [
 
 # Tracebacks and pickles should name the public path, so that private modules are free to move.
 for _name in __all__:
-    if isinstance(_public := globals()[_name], type) and issubclass(_public, Exception):
+    if isinstance(_public := globals().get(_name), type) and issubclass(_public, Exception):
         _public.__module__ = __name__
+
+# These are imported on first use, so that a program pays only for the features that it uses.
+_MODULE_OF = {
+    "Client": "._host.client",
+    "Sidecar": "._host.sidecar",
+    "Router": "._router.router",
+    "BasePool": "._routing.base_pool",
+    "Fallback": "._routing.fallback",
+    "Pool": "._routing.pool",
+    "Provider": "._routing.provider",
+    "BaseResolver": "._routing.resolver",
+    "Resolver": "._routing.resolver",
+    "ReplyStore": "._store.store",
+}
 
 if _TYPE_CHECKING:
     from . import nats as nats
     from . import openai as openai
     from . import serve as serve
     from . import testing as testing
+    from ._host.client import Client
+    from ._host.sidecar import Sidecar
+    from ._router.router import Router
+    from ._routing.base_pool import BasePool
+    from ._routing.fallback import Fallback
+    from ._routing.pool import Pool
+    from ._routing.provider import Provider
+    from ._routing.resolver import BaseResolver, Resolver
+    from ._store.store import ReplyStore
 else:
 
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_MODULE_OF})
+
     def __getattr__(name: str) -> object:
+        if name in _MODULE_OF:
+            module = _importlib.import_module(_MODULE_OF[name], __name__)
+            return globals().setdefault(name, getattr(module, name))
         if name in ("http", "nats", "openai", "redis", "serve", "sse", "starlette", "testing"):
             return _importlib.import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
