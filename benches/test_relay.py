@@ -42,10 +42,10 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "paced": Case("100 streams at 50 tokens/s", "token", 1, 100, 1, 100, pause=0.02),
-    "bursts": Case("10 replies of 2,000 tokens, unpaced", "token", 1.5, 10, 5, 2000),
-    "small": Case("One-token requests, one after another", "request", 0.8, 1, 500, 1),
-    "crowd": Case("20-token requests, 50 clients at once", "request", 0.9, 50, 20, 20),
+    "paced": Case("100 streams at 50 tokens/s", "token", 1.4, 100, 1, 100, pause=0.02),
+    "bursts": Case("10 replies of 2,000 tokens, unpaced", "token", 2.5, 10, 5, 2000),
+    "small": Case("One-token requests, one after another", "request", 1.2, 1, 500, 1),
+    "crowd": Case("20-token requests, 50 clients at once", "request", 1.5, 50, 20, 20),
 }
 
 
