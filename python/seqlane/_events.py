@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Callable
 from typing import Any
 
 from ._core import StreamIterator, dumps, failure_events
-from ._errors import SeqlaneError, error_response
+from ._errors import SeqlaneError, describe, error_response
 from ._stream import Stream
 from ._values.checks import check_seconds
 
@@ -20,13 +20,16 @@ def event_stream(
     heartbeat: float | None,
     encode: Callable[[Any], bytes] | None = None,
     ending: Callable[[], bytes] = bytes,
+    catches: type[Exception] = SeqlaneError,
 ) -> AsyncGenerator[bytes, None]:
     """Yields each of a stream's `reads`, and then `ending()` or the events for its failure.
 
     `encode` makes bytes of a read that is not events already, and may give none. A comment follows
-    each `heartbeat` seconds in which nothing was sent. Closing the result cancels the stream.
+    each `heartbeat` seconds in which nothing was sent. An exception that it `catches` and that is
+    not seqlane's is raised after its events. Closing the result cancels the stream.
     """
-    return started(_pieces(stream, reads, check_seconds("heartbeat", heartbeat), encode, ending))
+    check_seconds("heartbeat", heartbeat)
+    return started(_pieces(stream, reads, heartbeat, encode, ending, catches))
 
 
 def started(generator: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:
@@ -39,8 +42,10 @@ def started(generator: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, Non
     return generator
 
 
-def events_for(error: SeqlaneError, stream: Stream | None, dialect: str | None = None) -> bytes:
+def events_for(error: Exception, stream: Stream | None, dialect: str | None = None) -> bytes:
     """The last events of a failed reply, in the dialect of its stream or else in `dialect`."""
+    if not isinstance(error, SeqlaneError):  # Not even a `ValueError` is the client's fault here.
+        error = SeqlaneError(describe(error))
     _, _, body = error_response(error)
     return failure_events(dumps(body["error"]).decode(), stream, dialect)
 
@@ -78,6 +83,7 @@ async def _pieces(
     heartbeat: float | None,
     encode: Callable[[Any], bytes] | None,
     ending: Callable[[], bytes],
+    catches: type[Exception],
 ) -> AsyncGenerator[bytes]:
     heart = None
     try:
@@ -91,13 +97,15 @@ async def _pieces(
                 else:  # A large event comes in slices.
                     for each in piece:
                         yield each
-        last = ending()
-    except SeqlaneError as error:
+        if last := ending():
+            yield last
+    except catches as error:
+        stream.cancel()
         # Nothing follows these, as a client that skips an error must not think the reply whole.
-        last = events_for(error, stream)
+        yield events_for(error, stream)
+        if not isinstance(error, SeqlaneError):
+            raise
     finally:
         if heart is not None:
             heart.stop()
         stream.cancel()
-    if last:
-        yield last

@@ -35,7 +35,7 @@ class Stream(NativeStream):
         return await self._collect()
 
     async def aclose(self) -> None:
-        """The same as `cancel`; it never suspends."""
+        """Cancel the stream, as `cancel` does. It never suspends."""
         self.cancel()
 
     async def __aenter__(self) -> Self:

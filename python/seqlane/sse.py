@@ -5,8 +5,9 @@ import inspect
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable
 
 from ._core import Opening, dumps, event_reads, is_whole_answer, resumed_at, take_answer
-from ._errors import SeqlaneError, StreamError, describe, error_response
+from ._errors import SeqlaneError, StreamError, error_response
 from ._events import HEARTBEAT, event_stream, events_for, started
+from ._router.waits import resolve
 from ._stream import Stream
 from ._values.checks import check_type
 
@@ -14,6 +15,7 @@ __all__ = ["events", "respond"]
 
 # How long a response's status waits for the first chunk. Proxies give up after 30 to 60 s.
 _STATUS_SECONDS = 15.0
+_HEARTBEAT_SECONDS = 15.0
 _EVENT_HEADERS = {
     "content-type": "text/event-stream; charset=utf-8",
     # Caches and compressing proxies would hold events back, and so would nginx.
@@ -24,7 +26,9 @@ _EVENT_HEADERS = {
 _Response = tuple[int, dict[str, str], AsyncGenerator[bytes, None]]
 
 
-def events(stream: Stream, *, heartbeat: float | None = 15.0) -> AsyncGenerator[bytes, None]:
+def events(
+    stream: Stream, *, heartbeat: float | None = _HEARTBEAT_SECONDS
+) -> AsyncGenerator[bytes, None]:
     """The stream as server-sent events, with a comment after each `heartbeat` seconds of silence.
 
     An `event` chunk goes as it is. Any other is named by its type, with a JSON object as its data.
@@ -68,6 +72,9 @@ async def respond(
     if stream is not None and resumed_at(stream) == "end":
         stream.cancel()
         return 204, {}, _each([])  # This is what makes an `EventSource` stop.
+    if stream is not None and encode is events:  # This saves each token one generator's step.
+        body = event_stream(stream, event_reads(stream), _HEARTBEAT_SECONDS, catches=Exception)
+        return 200, dict(_EVENT_HEADERS), body
     return 200, dict(_EVENT_HEADERS), started(_body(start, stream, encode))
 
 
@@ -81,7 +88,9 @@ class _Start:
         self.is_streamed = (
             not is_whole_answer(source) if isinstance(source, Stream) else source.is_streamed
         )
-        self._task = asyncio.create_task(self._run(source))
+        self._loop = asyncio.get_running_loop()
+        self._waiter: asyncio.Future[None] | None = None
+        self._task = self._loop.create_task(self._run(source))
 
     @property
     def is_resumed(self) -> bool:
@@ -90,7 +99,17 @@ class _Start:
 
     async def wait(self, seconds: float | None) -> Stream | None:
         """The stream once it has a chunk or a clean end, or `None` if `seconds` pass first."""
-        await asyncio.wait([self._task], timeout=seconds)
+        # `asyncio.wait` would take one more turn of the loop for every request.
+        if not self._task.done():
+            self._waiter = waiter = self._loop.create_future()
+            timer = (
+                None if seconds is None else self._loop.call_later(seconds, resolve, waiter, None)
+            )
+            try:
+                await waiter
+            finally:
+                if timer is not None:
+                    timer.cancel()
         return self._task.result() if self._task.done() else None
 
     def cancel(self) -> None:
@@ -100,10 +119,14 @@ class _Start:
             self.stream.cancel()
 
     async def _run(self, source: Stream | Opening) -> Stream:
-        self.stream = stream = source if isinstance(source, Stream) else await source
-        if resumed_at(stream) == "start":
-            await stream.ready()
-        return stream
+        try:
+            self.stream = stream = source if isinstance(source, Stream) else await source
+            if resumed_at(stream) == "start":
+                await stream.ready()
+            return stream
+        finally:
+            if self._waiter is not None:
+                resolve(self._waiter, None)
 
     def _clean_up(self, task: "asyncio.Task[Stream]") -> None:
         if not task.cancelled():
@@ -122,13 +145,12 @@ async def _body(
         yield b""
         while stream is None:
             yield HEARTBEAT
-            stream = await start.wait(_STATUS_SECONDS)
+            stream = await start.wait(_HEARTBEAT_SECONDS)
         async for piece in (pieces := encode(stream)):
             yield piece
     except Exception as error:
-        known = error if isinstance(error, SeqlaneError) else SeqlaneError(describe(error))
-        yield events_for(known, start.stream, start.dialect)
-        if known is not error:
+        yield events_for(error, start.stream, start.dialect)
+        if not isinstance(error, SeqlaneError):
             raise
     finally:
         (stream or start).cancel()

@@ -1,13 +1,13 @@
-"""From what user code has raised or yielded, to the record of its failure."""
+"""Makes the record of a failure from what a user's code has raised or yielded."""
 
 import contextlib
-import json
 import traceback
 from asyncio import CancelledError
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from .._values import ChunkError, Failure
+from .._values.loose import as_json
 from .exceptions import (
     HTTP_STATUSES,
     ProviderFailedError,
@@ -21,7 +21,7 @@ class Cause(NamedTuple):
     """The one error that stands for all that was raised."""
 
     error: BaseException
-    # Any of it was no `StreamError`, so the operator needs the traceback.
+    # Whether some of it was no `StreamError`, so that the operator needs the traceback.
     is_unexpected: bool
 
 
@@ -59,7 +59,7 @@ def failure_of(error: BaseException) -> Failure:
             status=error.status if error.status in HTTP_STATUSES else None,
             retry_after=error.retry_after if isinstance(error.retry_after, int | float) else None,
             param=error.param,
-            body=json.dumps(error.body) if error.body else "",
+            body=as_json(error.body) if error.body else "",
             is_public=has_public_words,
         )
     return bare

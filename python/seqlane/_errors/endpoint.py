@@ -4,7 +4,6 @@ The tables give a failure the status that fits it, and `exceptions` says whose f
 """
 
 import dataclasses
-import json
 import math
 import re
 from collections.abc import Mapping
@@ -12,7 +11,7 @@ from typing import Any
 
 from .._core import finish_kind
 from .._values import Failure
-from .._values.loose import as_object, as_objects, as_text, parse
+from .._values.loose import as_json, as_object, as_objects, as_text, parse
 from .exceptions import ACCOUNT_STATUSES, REQUEST_STATUSES, is_retried
 
 # Codes that decide whatever status comes with them. The first pattern that one matches counts.
@@ -89,7 +88,7 @@ def http_failure(
 def event_failure(event: Any, has_own_key: bool = False) -> Failure:
     """The failure that an endpoint reports after its status has said success."""
     details = _details(event)
-    said = _message(details) or json.dumps(details or event, ensure_ascii=False)
+    said = _message(details) or as_json(details or event)
     statuses = (str(details.get(key)) for key in ("status_code", "status", "code"))
     status = next((int(each) for each in statuses if re.fullmatch("[45][0-9][0-9]", each)), None)
     failure = _failure(status, details, said, has_own_key)
@@ -148,7 +147,7 @@ def _failure(given: int | None, details: dict[str, Any], said: str, has_own_key:
         type="" if kind == "error" else kind,
         status=status,
         param=as_text(details.get("param")),
-        body=json.dumps(body, ensure_ascii=False) if body else "",
+        body=as_json(body) if body else "",
         is_public=is_public,
     )
 
@@ -194,7 +193,7 @@ def _details(body: Any) -> dict[str, Any]:
 
 def _message(details: dict[str, Any]) -> str:
     message = details.get("message") or details.get("detail") or ""
-    text = message if isinstance(message, str) else json.dumps(message, ensure_ascii=False)
+    text = message if isinstance(message, str) else as_json(message)
     # OpenRouter's own message is only "Provider returned error".
     cause = as_text(as_object(details.get("metadata")).get("raw"))
     return f"{text}: {cause}" if cause else text

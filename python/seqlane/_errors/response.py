@@ -1,7 +1,6 @@
 """An error as the HTTP answer that OpenAI's and Anthropic's clients expect."""
 
 import math
-from http import HTTPStatus
 from typing import Any
 
 from .._log import log
@@ -58,7 +57,7 @@ def _status(error: Exception) -> int:
     if isinstance(error, StreamError) and meaning.blame is not Blame.ACCOUNT:
         status = error.status or 0
         fits = error.is_about_request or is_retried(status) == error.retryable
-        if status >= HTTPStatus.BAD_REQUEST and fits:
+        if status >= 400 and fits:
             return status
     return meaning.status
 
@@ -70,11 +69,11 @@ def _code(error: Exception) -> str | None:
 
 
 def _type(status: int) -> str:
-    if status == HTTPStatus.TOO_MANY_REQUESTS:
+    if status == 429:
         return "rate_limit_error"
     if is_retried(status):
         return "server_error"
-    return "provider_error" if status == HTTPStatus.FAILED_DEPENDENCY else "invalid_request_error"
+    return "provider_error" if status == 424 else "invalid_request_error"
 
 
 def _log_hidden(error: Exception) -> None:

@@ -1,4 +1,4 @@
-"""What a chunk can carry. `Chunk` itself is native."""
+"""The values that a chunk can carry. `Chunk` itself is a native class."""
 
 import enum
 from dataclasses import dataclass, field
@@ -27,7 +27,7 @@ class ChunkError:
     """The payload of an `error` chunk. The code `provider_interrupted` interrupts; others fail."""
 
     code: str
-    # Not yet redacted, so kept out of `repr`.
+    # It is not yet redacted, so it is kept out of `repr`.
     message: str = field(repr=False)
 
     def __post_init__(self) -> None:

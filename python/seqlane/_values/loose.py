@@ -1,6 +1,5 @@
 """Reads an endpoint's JSON, in which any member may be missing, null or of another type."""
 
-import json
 from typing import Any
 
 from .._core import loads
@@ -12,11 +11,20 @@ def parse(data: bytes) -> Any:
         return loads(data)
     except ValueError:
         pass
+    import json
+
     try:
         # Servers in Python write NaN and Infinity, which only this slower parser takes.
         return json.loads(data, parse_constant=lambda _: None)
     except (ValueError, RecursionError):
         return None
+
+
+def as_json(value: object) -> str:
+    """Any parsed value as JSON text again, even a number that was too large for a float."""
+    import json  # Only failures get here, so `import seqlane` need not wait for it.
+
+    return json.dumps(value, ensure_ascii=False)
 
 
 def as_object(value: object) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import fcntl
 import socket
+import struct
 import sys
 import termios
 from collections.abc import Callable
@@ -15,8 +16,12 @@ from ._tls import TlsLayer, encrypt
 
 # A larger buffer would come from `mmap`, which costs more than a read of one token does.
 _READ_BYTES = 120 << 10
+# One write can take only so many buffers.
+_MAX_PIECES = 16
 # macOS's socket option for the bytes that the peer has not acknowledged.
 _SO_NWRITE = 0x1024
+
+Pieces = list[bytes | memoryview]
 
 
 class ResponseListener(Protocol):
@@ -25,7 +30,7 @@ class ResponseListener(Protocol):
     feed: Feed
 
     def on_halt(self, why: str, sent: bytes, /) -> None:
-        """The feed has returned this, and needs more than further bytes."""
+        """The feed needs more than further bytes, for the reason `why`."""
 
     def on_close(self, error: OSError | None, was_unread: bool, /) -> None:
         """The connection is gone. With `was_unread`, the server did not take all of the request."""
@@ -50,7 +55,7 @@ class HttpConnection:
         self._layers = layers
         self._forget = forget
         self._listener: ResponseListener | None = None
-        self._unsent: list[bytes | memoryview] = []
+        self._unsent: Pieces = []
         self._is_writing = self._is_reading = self._was_unread = self._has_sent_fin = False
         self.is_open = True
         self.set_reading(True)
@@ -61,9 +66,10 @@ class HttpConnection:
         is_spent = self._unsent or self._was_unread or any(each.has_ended for each in self._layers)
         return self.is_open and not is_spent
 
-    def send(self, head: bytes, body: bytes, listener: ResponseListener) -> None:
-        self._listener = listener
-        self._unsent = [encrypt(self._layers, head + body)] if self._layers else [head, body]
+    def send(self, request: Pieces, listener: ResponseListener) -> None:
+        self._listener, self._unsent = listener, request
+        if self._layers or len(request) > _MAX_PIECES:
+            self._unsent = [encrypt(self._layers, b"".join(request))]
         self._write()
 
     def release(self) -> None:
@@ -130,8 +136,8 @@ class HttpConnection:
         if (listener := self._listener) is None:
             if data:  # Nobody has asked for this.
                 self.close()
-        elif data and (halt := listener.feed.receive(data)):
-            listener.on_halt(*halt)
+        elif data:
+            listener.feed.receive(data, listener.on_halt)
         if has_tls_ended and self.is_open and not self._has_sent_fin:
             self._end_tls()
 
@@ -154,10 +160,10 @@ class HttpConnection:
 
     def _has_unacked(self) -> bool:
         """Whether the server's system has not acknowledged all of the request."""
-        if sys.platform == "darwin":
-            count = self._socket.getsockopt(socket.SOL_SOCKET, _SO_NWRITE)
-        else:
-            count = int.from_bytes(
-                fcntl.ioctl(self._socket, termios.TIOCOUTQ, bytes(4)), sys.byteorder
-            )
+        count = 0
+        with contextlib.suppress(OSError):  # A system that cannot tell costs a retryable error.
+            if sys.platform == "darwin":
+                count = self._socket.getsockopt(socket.SOL_SOCKET, _SO_NWRITE)
+            else:
+                [count] = struct.unpack("i", fcntl.ioctl(self._socket, termios.TIOCOUTQ, bytes(4)))
         return bool(self._unsent) or count > self._has_sent_fin

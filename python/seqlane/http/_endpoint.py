@@ -172,7 +172,7 @@ class _EndpointTarget:
         exchange = Exchange(table, call, address, self._connections())
         stream = table.register(None, call, exchange)
         exchange.feed = Feed(stream, address.dialect, body, self._max_bytes, self._read_ahead_bytes)
-        exchange.start(body.encode(self._model), self._prepare)
+        exchange.start(body.pieces(self._model), self._prepare)
         return Feed.accepted(stream) if self._prepare is None else self._prepared(stream, exchange)
 
     def close(self) -> None:

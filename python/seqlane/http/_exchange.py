@@ -14,7 +14,7 @@ from .._router.waits import Deadline
 from .._values import Failure
 from .._values.checks import check_type
 from ._address import Address, check_headers, secrets_in_headers
-from ._connection import HttpConnection
+from ._connection import HttpConnection, Pieces
 from ._pool import ConnectionPool
 
 Prepare = Callable[[dict[str, str], bytes], Awaitable[tuple[Mapping[str, str], bytes]]]
@@ -49,7 +49,7 @@ class Exchange(StreamListener):
         self._task: asyncio.Task[None] | None = None
         self._connection: HttpConnection | None = None
         # The body and the last moment for sending it again, while it is on a reused connection.
-        self._resend: tuple[bytes, float] | None = None
+        self._resend: tuple[Pieces, float] | None = None
         self._deadline: Deadline | None = None
         self._is_paused = self._is_finished = False
         self._why_closed = ""
@@ -58,7 +58,7 @@ class Exchange(StreamListener):
     def headers(self) -> dict[str, str]:
         return self.feed.headers
 
-    def start(self, body: bytes, prepare: Prepare | None) -> None:
+    def start(self, body: Pieces, prepare: Prepare | None) -> None:
         if prepare is not None:
             self._task = asyncio.create_task(self._prepare(body, prepare))
         elif (connection := self._connections.take_idle()) is not None:
@@ -68,13 +68,12 @@ class Exchange(StreamListener):
         else:
             self._connect_anew(body)
 
-    async def _prepare(self, body: bytes, prepare: Prepare) -> None:
+    async def _prepare(self, body: Pieces, prepare: Prepare) -> None:
         try:
-            headers, body = await prepare(
-                dict(self._headers or self._address.headers_with({})), body
-            )
+            given = dict(self._headers or self._address.headers_with({}))
+            headers, prepared = await prepare(given, b"".join(body))
             self._headers = check_headers(headers)
-            check_type("the body that prepare returns", body, bytes)
+            check_type("the body that prepare returns", prepared, bytes)
         except BadRequestError as error:
             self.open_error = error
             self._fail(Failure("provider_failed", str(error), status=400, is_public=True))
@@ -83,22 +82,22 @@ class Exchange(StreamListener):
             self._fail(Failure("provider_interrupted", f"prepare raised {describe(error)}"))
         else:
             if not self._is_finished:
-                self.start(body, None)
+                self.start([prepared], None)
 
-    def _connect_anew(self, body: bytes) -> None:
+    def _connect_anew(self, body: Pieces) -> None:
         # A connection outlives its first request, and must not keep that one's context.
         context = contextvars.Context()
         self._task = asyncio.create_task(self._send_on_new_connection(body), context=context)
 
-    async def _send_on_new_connection(self, body: bytes) -> None:
+    async def _send_on_new_connection(self, body: Pieces) -> None:
         if isinstance(connection := await self._connections.connect(), Failure):
             self._fail(connection)
         else:
             self._send(connection, body)
 
-    def _send(self, connection: HttpConnection, body: bytes) -> None:
+    def _send(self, connection: HttpConnection, body: Pieces) -> None:
         self._connection = connection
-        connection.send(self._address.head(self._headers, len(body)), body, self)
+        connection.send([self._address.head(self._headers, sum(map(len, body))), *body], self)
 
     # These are called by the connection.
 
@@ -149,8 +148,7 @@ class Exchange(StreamListener):
         super().finished(snapshot)
 
     def _resume(self) -> None:
-        if halt := self.feed.receive(b""):
-            self.on_halt(*halt)
+        self.feed.receive(b"", self.on_halt)
 
     def _stop_reading(self) -> None:
         if self._connection is not None:

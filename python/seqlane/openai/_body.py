@@ -16,7 +16,7 @@ _LIMIT_NAMES = ("max_completion_tokens", "max_tokens")
 
 
 def to_body(call: OpenParams, model: str, spelling: Spelling) -> Json:
-    """A field that is set wins over an option, and an option of `None` leaves its member out."""
+    """The body for `call`. A set field wins over an option, and `None` leaves a member out."""
     request, options, form = call.request, call.request.options, form_of(call.request)
     if reserved := [name for name in _RESERVED if name in options]:
         raise ProviderFailedError(
@@ -43,14 +43,14 @@ def to_body(call: OpenParams, model: str, spelling: Spelling) -> Json:
 
 
 def _write_format(request: Request) -> Json | None:
-    """An option of the same type says more, such as the schema."""
+    """The `response_format`, unless an option of the same type says more, such as the schema."""
     kind = request.response_format
     is_in_option = as_object(request.options.get("response_format")).get("type") == kind
     return None if kind is None or is_in_option else {"type": kind}
 
 
 def _write_messages(messages: Iterable[Message]) -> Iterator[Json]:
-    """A tool's result may hold only text, so its images follow the results, as a user's."""
+    """The turns. A tool's result may hold only text, so its images follow as a user's turn."""
     images: list[str] = []
     for message in messages:
         if images and message.role != "tool":

@@ -56,6 +56,8 @@ def bridge(
 
 
 class _Bridge:
+    """Answers a sidecar's calls by asking one endpoint."""
+
     def __init__(self, url: str, key: str, limits: Limits, spelling: Spelling) -> None:
         from ..http import Endpoint  # It is imported here, as the helpers need no extra.
 
@@ -102,7 +104,7 @@ def _completions_url(base_url: str) -> str:
 
 
 def _own_key(url: str) -> str:
-    """The host's own key is inherited with its environment, and is for one server."""
+    """The key in the environment, if `url` is on the one server that it is meant for."""
     owner = os.environ.get("OPENAI_BASE_URL", "").strip() or _OPENAI
     return os.environ.get("OPENAI_API_KEY", "") if _origin(url) == _origin(owner) else ""
 
@@ -117,9 +119,9 @@ def _origin(url: str) -> tuple[str, str, int] | None:
 
 
 def _allow_open_files(wanted: int) -> None:
-    """Each stream takes a socket. A process starts with room for 256 or 1,024, and may ask."""
+    """Raises the limit on open files, which starts at 256 or 1,024. Each stream takes a socket."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted += 64  # For the process's other files.
+    wanted += 64  # These are for the process's other files.
     if hard != resource.RLIM_INFINITY:
         wanted = min(wanted, hard)
     if 0 <= soft < wanted:

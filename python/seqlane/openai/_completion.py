@@ -16,7 +16,7 @@ from ._calls import write_call
 from ._content import add_detail, content_parts, signed_detail, unpack
 from ._deltas import CUTS
 
-# Deltas repeat these strings. They add to any other.
+# Each delta repeats the strings with these names. Any other string continues from delta to delta.
 _LABELS = ("id", "type", "name", "format")
 
 
@@ -42,6 +42,7 @@ def completion(reply: Reply, *, model: str) -> Json:
 
 
 def head(answer_id: str, kind: str, model: str) -> Json:
+    """The members that an answer, or each of its events, begins with."""
     check_str("model", model)
     return {"id": answer_id, "object": kind, "created": int(time.time()), "model": model}
 
@@ -56,13 +57,13 @@ def read_event(chunk: Chunk) -> tuple[Json, list[Json]]:
 
 
 def write_finish_reason(finish_reason: str, *, has_calls: bool) -> str:
-    """One of OpenAI's four words. Clients run tools only on `tool_calls`."""
+    """The reason as one of OpenAI's four words. Clients run tools only on `tool_calls`."""
     kind = finish_kind(finish_reason)
     return kind if kind in CUTS else "tool_calls" if has_calls else "stop"
 
 
 def write_usage(usage: Usage | None, passed_on: object) -> Json | None:
-    """Nothing if no count came. The endpoint's own members come first."""
+    """The `usage` object, with the endpoint's own members first, or `None` if no count came."""
     if usage is None or not (usage.prompt_tokens or usage.completion_tokens or usage.total_tokens):
         return as_object(passed_on) or None
     counts: Json = {
@@ -120,7 +121,7 @@ def _merged(values: list[Any], *, adds_strings: bool, name: str = "") -> Any:
         case list():
             return [*itertools.chain.from_iterable(values)]
         case str() if adds_strings and name not in _LABELS:
-            if name == "data":  # Audio, whose pieces are each padded.
+            if name == "data":  # This is audio, whose pieces are each padded.
                 with contextlib.suppress(ValueError):
                     pieces = (base64.b64decode(each, validate=True) for each in values)
                     return base64.b64encode(b"".join(pieces)).decode()

@@ -10,7 +10,7 @@ REASONING_MEMBERS = ("reasoning_content", "reasoning", "reasoning_details")
 THOUGHT_PARTS = ("thinking", "reasoning", "redacted_thinking")
 TEXT_PARTS = ("text", "refusal")
 _THOUGHT_KEYS = ("text", "thinking", "summary")
-# Marks a signature that holds whole blocks of reasoning. Base64 has no colon.
+# This marks a signature that holds whole blocks of reasoning. Base64 has no colon.
 _PACKED = "reasoning_details:"
 
 
@@ -77,14 +77,14 @@ def pack(details: list[Json]) -> str:
 
 
 def unpack(signature: str) -> list[Json]:
-    """What `pack` was given; nothing, for a provider's own signature."""
+    """The blocks that `pack` was given. A provider's own signature has none."""
     if not signature.startswith(_PACKED):
         return []
     return as_objects(parse(signature.removeprefix(_PACKED).encode(errors="replace")))
 
 
 def _flatten(blocks: list[Json]) -> Iterator[Json]:
-    """Mistral and Databricks put a list of blocks where others put the text."""
+    """Each block, and those inside it. Mistral and Databricks put blocks where others put text."""
     for block in blocks:
         yield block
         for key in _THOUGHT_KEYS:

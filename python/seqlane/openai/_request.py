@@ -20,6 +20,7 @@ _FOR_THE_GATEWAY = {"model": str, "stream": bool, "stream_options": dict, "reaso
 _BEYOND_TEXT = ("logprobs", "top_logprobs", "audio")
 # Members of a message that have no field, and change what is asked.
 _MEANINGFUL = ("audio", "prefix", "partial")
+_PLAIN_LAYOUT = turns.make_layout({})
 _KINDS = {str: "a string", bool: "true or false", dict: "an object", list: "an array"}
 
 
@@ -39,20 +40,24 @@ def _read_request(body: Json) -> Request:
         name: value for name, value in _typed("the body", body, dict).items() if value is not None
     }
     for name, kind in _FOR_THE_GATEWAY.items():
-        _typed(name, rest.pop(name, kind()), kind)
+        if name in rest and not isinstance(rest.pop(name), kind):
+            raise ValueError(f"{name} must be {_KINDS[kind]}")
     if rest.pop("n", 1) != 1:
         raise ValueError("n must be 1: a request has one reply")
     for name in ("functions", "function_call"):
         if rest.pop(name, None):
             raise ValueError(f"{name} is not supported: use tools")
-    # The members that a field takes under another name.
-    form = {name: None for name in ("user", "max_completion_tokens") if name in rest}
-    messages = _each("messages", rest.pop("messages", None), _read_message)
+    messages = _each("messages", rest.pop("messages", None), _read_message, _usual_message)
     if not messages:
         raise ValueError("messages must not be empty")
+    tools = _each("tools", rest.pop("tools"), _read_tool, _usual_tool) if "tools" in rest else ()
+    if not rest:
+        return Request(messages, tools=tools, layout=_PLAIN_LAYOUT)
+    # A field takes these members under another name.
+    form = {name: None for name in ("user", "max_completion_tokens") if name in rest}
     user = _typed("user", rest.pop("user", ""), str)
     fields = {
-        "tools": _each("tools", rest.pop("tools", None), _read_tool),
+        "tools": tools,
         "temperature": rest.pop("temperature", None),
         "max_tokens": _take_limit(rest),
         "response_format": _take_plain_format(rest),
@@ -73,7 +78,7 @@ def _take_limit(rest: Json) -> int:
 
 
 def _take_plain_format(rest: Json) -> str | None:
-    """A format that is only a type has a field, which every sidecar takes. A schema has none."""
+    """Takes a format that is only a type, as every sidecar has a field for that."""
     if _typed("response_format", rest.get("response_format", {}), dict).keys() != {"type"}:
         return None
     return _typed("response_format.type", rest.pop("response_format")["type"], str)
@@ -89,10 +94,33 @@ def _output_needs(rest: Json) -> str:
     return needs
 
 
+def _usual_message(turn: Json) -> Message | None:
+    """The message for a turn in one of the three usual forms, which need no layout."""
+    role, content = turn["role"], turn["content"]
+    if len(turn) != 3:
+        return Message(role, content) if len(turn) == 2 else None
+    if role == "tool":
+        call_id = turn["tool_call_id"]
+        return Message(role, content, tool_call_id=call_id) if call_id else None
+    calls = []
+    for call in turn["tool_calls"]:
+        arguments = (function := call["function"])["arguments"]
+        if len(call) != 3 or call["type"] != "function" or len(function) != 2 or not arguments:
+            return None
+        calls.append(ToolCall(call["id"], function["name"], arguments))
+    return Message(role, content, tool_calls=calls) if calls else None
+
+
+def _usual_tool(given: Json) -> Tool | None:
+    """The tool for a function in the usual form, which needs no layout."""
+    function = given["function"]
+    if len(given) != 2 or given["type"] != "function" or len(function) != 3:
+        return None
+    return Tool(function["name"], function["description"], function["parameters"])
+
+
 def _read_message(path: str, turn: Json) -> Message:
     role, content = _typed(f"{path}.role", turn.get("role"), str), turn.get("content")
-    if len(turn) == 2 and isinstance(content, str) and role != "developer":
-        return _made(path, Message, role, content)  # Most are this one.
     if turn.get("function_call"):
         raise ValueError(f"{path}.function_call is not supported: use tool_calls")
     texts, images, needs = _read_content(f"{path}.content", content)
@@ -155,7 +183,7 @@ def _read_call(path: str, call: Json) -> ToolCall:
 
 
 def _read_tool(path: str, given: Json) -> Tool:
-    """One that the endpoint runs itself has only its type for a name."""
+    """Reads a tool. One that the endpoint runs itself has only its type for a name."""
     kind = _optional(path, given, "type", str) or "function"
     inner = _named(path, given, kind) if kind in turns.CALL_INPUTS else {"name": kind}
     where, parameters = f"{path}.{kind[:40]}", inner.get("parameters")
@@ -179,12 +207,27 @@ def _named(path: str, holder: Json, kind: str) -> Json:
     return inner
 
 
-def _each(path: str, items: object, read: Callable[[str, Json], _T]) -> list[_T]:
-    """Read an array of objects, which may be null."""
-    return [
-        read(f"{path}[{index}]", _typed(f"{path}[{index}]", item, dict))
-        for index, item in enumerate(() if items is None else _typed(path, items, list))
-    ]
+def _each(
+    path: str,
+    items: object,
+    read: Callable[[str, Json], _T],
+    read_usual: Callable[[Json], _T | None] = lambda _: None,
+) -> list[_T]:
+    """Reads an array of objects, which may be null.
+
+    `read_usual` is a quick way for most items. If it gives up or fails, `read` says what is wrong.
+    """
+    values: list[_T] = []
+    for item in () if items is None else _typed(path, items, list):
+        try:
+            value = read_usual(item)
+        except (LookupError, TypeError, ValueError):
+            value = None
+        if value is None:
+            where = f"{path}[{len(values)}]"
+            value = read(where, _typed(where, item, dict))
+        values.append(value)
+    return values
 
 
 def _optional(path: str, holder: Json, name: str, kind: type[_T]) -> _T:
@@ -199,7 +242,7 @@ def _typed(path: str, value: Any, kind: type[_T]) -> _T:
 
 
 def _made(path: str, make: Callable[..., _T], /, *values: Any, **fields: Any) -> _T:
-    """Say where in the body a value's own check failed."""
+    """Makes a value, and says where in the body it stood if its own check fails."""
     try:
         return make(*values, **fields)
     except (TypeError, ValueError) as error:

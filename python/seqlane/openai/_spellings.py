@@ -5,6 +5,8 @@ from urllib.parse import urlsplit
 
 
 class Spelling(NamedTuple):
+    """How one service wants a request written."""
+
     # Where it is known to be spoken: a domain, or a port after a colon.
     places: tuple[str, ...] = ()
     # The name of the token limit. With none, it is the caller's.

@@ -24,12 +24,12 @@ from ._content import (
 )
 
 NO_PARAMETERS: Json = {"type": "object", "properties": {}}
-# By the `type` of a tool or a call, which also names the member that has the rest.
+# The member that has a call's input, by the call's `type`. The type also names the object it is in.
 CALL_INPUTS = {"function": "arguments", "custom": "input"}
 
 
 def make_layout(form: Json, needs: str = "") -> str:
-    """`needs` names what in it changes the meaning, if anything does."""
+    """The layout that holds `form`. `needs` names what in it changes the meaning, if anything."""
     return dumps(({"needs": needs} if needs else {}) | {"form": form}).decode()
 
 
@@ -38,7 +38,7 @@ def form_of(holder: Message | Tool | Request) -> Json:
 
 
 def cut_message(turn: Json) -> Json:
-    """A text leaves its length behind, and an image's URL `None`."""
+    """The form of a turn, in which each text is its length and each image's URL is `None`."""
     form = _without(turn, "name", "tool_call_id")
     if isinstance(parts := form.get("content"), list):
         form["content"] = [_with_url(each, None) if _is_image(each) else {**each} for each in parts]
@@ -110,7 +110,7 @@ def _write_reasoning(turn: Json, message: Message) -> None:
 
 
 def _fill_content(turn: Json, message: Message) -> bool:
-    """Returns false if the host's text or images no longer fit the form."""
+    """Puts the message's text and images into its form. Returns false if they no longer fit."""
     parts, places, text = as_objects(turn.get("content")), [*_text_places(turn)], message.content
     pieces, start = [], 0
     for holder, key in places[:-1]:
@@ -173,7 +173,7 @@ def _with_url(part: Json, url: str | None) -> Json:
 
 
 def _without(holder: Json, *names: str) -> Json:
-    """Without nulls, which say nothing, and without those of `names` that a field has taken."""
+    """A copy without nulls, which say nothing, and without those `names` that a field has taken."""
     return {
         name: value
         for name, value in holder.items()

@@ -3,13 +3,14 @@
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict};
+use pyo3::types::PyDict;
 use pyo3::{PyTraverseError, PyVisit};
 use seqlane_core::Key;
 use seqlane_core::http::{self, BodyEnd, BodyOutcome, FeedSettings, FeedState, Head};
 
 use super::dialect_named;
 use super::request::RequestBody;
+use crate::asyncio::Scheduler;
 use crate::asyncio::time::now;
 use crate::router::NativeTable;
 use crate::stream::{Mode, NativeStream, Read};
@@ -35,15 +36,13 @@ impl ResponseFacts {
     }
 }
 
-/// Why a feed needs its caller, and what the endpoint sent if that was a failure.
-type Halt<'py> = Option<(&'static str, Bound<'py, PyBytes>)>;
-
 /// Feeds one stream from a response. It holds no reference to the stream, so that dropping the
 /// stream cancels it.
 #[pyclass(frozen, module = "seqlane._core")]
 pub struct Feed {
     table: Py<NativeTable>,
     key: Key,
+    scheduler: Py<Scheduler>,
     response: Arc<ResponseFacts>,
     /// This lock is taken after the table's, or on its own.
     core: Mutex<http::Feed>,
@@ -52,6 +51,41 @@ pub struct Feed {
 impl Feed {
     fn core(&self) -> MutexGuard<'_, http::Feed> {
         self.core.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn pump(&self, py: Python<'_>, mut data: &[u8]) -> PyResult<FeedState> {
+        let table = self.table.get();
+        loop {
+            let state = table.update(py, |state| {
+                let (mut core, now) = (self.core(), now());
+                if let Some(head) = core.receive(std::mem::take(&mut data), &mut state.router, now)
+                {
+                    _ = self.response.head.set(head);
+                }
+                core.pump(&mut state.router, now)
+            })?;
+            // The credit that a pump earns is granted only as it leaves the table's lock.
+            let is_paused = || table.lock().router.stream(self.key).is_some_and(|s| s.is_paused());
+            if state != FeedState::NeedsCredit || is_paused() {
+                return Ok(state);
+            }
+        }
+    }
+}
+
+/// The name of why a feed has stopped, and what the endpoint sent if that was a failure.
+fn halt_of(state: &FeedState) -> (&'static str, &[u8]) {
+    match state {
+        FeedState::NeedsBytes | FeedState::NeedsCredit => ("paused", b""),
+        FeedState::Finished | FeedState::Failed(BodyOutcome::Complete) => ("finished", b""),
+        FeedState::Failed(BodyOutcome::Cut) => ("cut", b""),
+        FeedState::Failed(BodyOutcome::TooLarge) => ("too_large", b""),
+        FeedState::Failed(BodyOutcome::Error(data)) => ("error", data.as_bytes()),
+        FeedState::Failed(BodyOutcome::BadFinish(word)) => ("bad_finish", word.as_bytes()),
+        FeedState::Failed(BodyOutcome::Invalid(data)) => ("invalid", data.as_bytes()),
+        FeedState::Failed(BodyOutcome::Foreign(data)) => ("foreign", data.as_bytes()),
+        FeedState::Failed(BodyOutcome::Stray(bytes)) => ("stray", bytes),
+        FeedState::Failed(BodyOutcome::Refused(bytes)) => ("refused", bytes),
     }
 }
 
@@ -73,7 +107,8 @@ impl Feed {
         let core = http::Feed::new(&mut stream.table().lock().router, stream.key, settings).into();
         let facts = || ResponseFacts { is_streamed, head: OnceLock::new() }.into();
         let response = stream.response.get_or_init(facts).clone();
-        Ok(Self { table: stream.table.clone_ref(py), key: stream.key, response, core })
+        let scheduler = stream.waiter.get().scheduler.clone_ref(py);
+        Ok(Self { table: stream.table.clone_ref(py), key: stream.key, scheduler, response, core })
     }
 
     /// Gives `stream` once its open is accepted. Giving that up cancels the stream.
@@ -84,39 +119,19 @@ impl Feed {
 
     /// Takes bytes of the response in, and gives the stream all that it has credit for.
     ///
-    /// Returns `None` if the caller has only to bring more bytes. Otherwise it gives `paused`,
-    /// `finished`, or the name of a failure with what the endpoint sent.
-    fn receive<'py>(&self, py: Python<'py>, mut data: &[u8]) -> PyResult<Halt<'py>> {
-        let table = self.table.get();
-        let state = loop {
-            let state = table.update(py, |state| {
-                let (mut core, now) = (self.core(), now());
-                if let Some(head) = core.receive(std::mem::take(&mut data), &mut state.router, now)
-                {
-                    _ = self.response.head.set(head);
-                }
-                core.pump(&mut state.router, now)
-            })?;
-            // The credit that a pump earns is granted only as it leaves the table's lock.
-            let is_paused = || table.lock().router.stream(self.key).is_some_and(|s| s.is_paused());
-            if state != FeedState::NeedsCredit || is_paused() {
-                break state;
-            }
+    /// Unless the caller has only to bring more bytes, it calls `on_halt` with `paused`, `finished`
+    /// or the name of a failure, and with what the endpoint sent. From a socket's callback it then
+    /// runs the reader, which saves a turn of the loop.
+    fn receive(&self, data: &[u8], on_halt: &Bound<'_, PyAny>) -> PyResult<()> {
+        let py = on_halt.py();
+        let receive = || match self.pump(py, data)? {
+            FeedState::NeedsBytes => Ok(()),
+            state => on_halt.call1(halt_of(&state)).map(drop),
         };
-        let (name, sent): (_, &[u8]) = match &state {
-            FeedState::NeedsBytes => return Ok(None),
-            FeedState::NeedsCredit => ("paused", b""),
-            FeedState::Finished | FeedState::Failed(BodyOutcome::Complete) => ("finished", b""),
-            FeedState::Failed(BodyOutcome::Cut) => ("cut", b""),
-            FeedState::Failed(BodyOutcome::TooLarge) => ("too_large", b""),
-            FeedState::Failed(BodyOutcome::Error(data)) => ("error", data.as_bytes()),
-            FeedState::Failed(BodyOutcome::BadFinish(word)) => ("bad_finish", word.as_bytes()),
-            FeedState::Failed(BodyOutcome::Invalid(data)) => ("invalid", data.as_bytes()),
-            FeedState::Failed(BodyOutcome::Foreign(data)) => ("foreign", data.as_bytes()),
-            FeedState::Failed(BodyOutcome::Stray(bytes)) => ("stray", bytes),
-            FeedState::Failed(BodyOutcome::Refused(bytes)) => ("refused", bytes),
-        };
-        Ok(Some((name, PyBytes::new(py, sent))))
+        match data.is_empty() {
+            true => receive(),
+            false => Scheduler::run_woken_by(self.scheduler.bind(py), receive),
+        }
     }
 
     /// Notes that the connection has closed, or has broken. Call `receive` next.
@@ -178,6 +193,7 @@ impl Feed {
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.scheduler)?;
         visit.call(&self.table)
     }
 }

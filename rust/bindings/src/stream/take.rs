@@ -73,7 +73,7 @@ pub fn text(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
         if let Some(dialect) = router.stream(stream.key).and_then(Stream::dialect) {
             let mut reader = stream.text_reader.lock().unwrap_or_else(PoisonError::into_inner);
             let reader = reader.get_or_insert_with(|| ContentReader::of_text(dialect).into());
-            return reader.pop_text(router, stream.key, &mut merged);
+            return reader.pop_text(router, stream.key, &mut merged, PIECE_BYTES);
         }
         router.pop_text(stream.key, |text| {
             if merged.is_empty() && text.len() >= PIECE_BYTES {

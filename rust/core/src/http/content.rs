@@ -104,26 +104,22 @@ impl ContentReader {
         }
     }
 
-    /// Takes the chunks that the stream `key` has ready, and appends the model's text to `out`. It
-    /// stops early rather than take long.
-    pub fn pop_text(&mut self, router: &mut Router, key: Key, out: &mut String) {
-        let mut keep = |chunk: Chunk<'_>| match (chunk.kind, out.is_empty()) {
-            (Kind::Text, true) if chunk.owns_large_text() => *out = chunk.text.into_owned(),
-            (Kind::Text, _) => out.push_str(&chunk.text),
-            _ => {}
-        };
+    /// Takes the chunks that the stream `key` has ready, and appends the model's text to `out`
+    /// until that has `enough` bytes. It stops early rather than take long.
+    pub fn pop_text(&mut self, router: &mut Router, key: Key, out: &mut String, enough: usize) {
         let mut bytes = 0;
         while bytes < MAX_BYTES_A_POP
+            && out.len() < enough
             && let Some(()) = router.pop(key, |chunk| {
                 bytes += size_of::<Chunk>() + chunk.text.len();
                 match (chunk.kind, chunk.name_and_text()) {
-                    (Kind::Event, (name, data)) => _ = self.read(name, data, &mut keep),
-                    _ => keep(chunk),
+                    (Kind::Event, (name, data)) => _ = self.read(name, data, |c| add_text(out, c)),
+                    _ => add_text(out, chunk),
                 }
             })
         {}
         if router.stream(key).is_some_and(|stream| stream.readiness() == Readiness::Over) {
-            self.finish_text().for_each(keep);
+            self.finish_text().for_each(|chunk| add_text(out, chunk));
         }
     }
 
@@ -140,6 +136,15 @@ impl ContentReader {
     /// About how much memory the tool calls take.
     pub fn held_bytes(&self) -> usize {
         self.found.calls.as_ref().map_or(0, |calls| calls.bytes)
+    }
+}
+
+#[inline]
+fn add_text(out: &mut String, chunk: Chunk<'_>) {
+    match chunk.kind {
+        Kind::Text if out.is_empty() && chunk.owns_large_text() => *out = chunk.text.into_owned(),
+        Kind::Text => out.push_str(&chunk.text),
+        _ => {}
     }
 }
 

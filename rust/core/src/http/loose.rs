@@ -198,8 +198,9 @@ pub(super) fn without_nan(text: &str) -> Option<String> {
     (copied > 0).then(|| mended + &text[copied..])
 }
 
-/// An error event or answer, cut down to about `max_bytes`. An object stays valid JSON, and keeps
-/// its small members, among which are the code and the type, and the start of its message.
+/// An error event or answer, cut down if it is over `max_bytes`. An object stays valid JSON of at
+/// most about twice that size. It keeps its small members, among which are the code and
+/// the type, and the start of its message.
 pub(super) fn abridge(text: &str, max_bytes: usize) -> String {
     let mut out = Vec::new();
     if text.len() <= max_bytes || write_abridged(&mut out, text, max_bytes, ABRIDGED_DEPTH).is_err()
@@ -219,16 +220,17 @@ fn write_abridged(
     out.push(b'{');
     Value::read_object(object, |key, value| {
         let before = out.len();
-        if before > max_bytes || key.len() > SMALL_BYTES {
+        if before > 2 * max_bytes || key.len() > SMALL_BYTES {
             return;
         }
         out.extend((before > start + 1).then_some(b','));
         write_string(out, &key);
         out.push(b':');
+        let is_message = matches!(&*key, b"message" | b"error" | b"detail");
         let inner = value.items().next().unwrap_or(value);
         if value.0.len() <= SMALL_BYTES {
             out.extend(value.0.as_bytes());
-        } else if value.is_string() && matches!(&*key, b"message" | b"error" | b"detail") {
+        } else if value.is_string() && is_message && before < max_bytes {
             write_string(out, start_of(value).as_bytes());
         } else if inner.is_object() && depth > 0 {
             out.extend(value.is_array().then_some(b'['));

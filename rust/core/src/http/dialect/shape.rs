@@ -18,8 +18,8 @@ const MAX_FIXED_BYTES: usize = 2 << 10;
 /// An event of content, with gaps in place of the values that may differ in the next.
 #[derive(Debug, Default)]
 pub(super) struct Shape {
-    name: String,
-    /// The text around the gaps, end to end. It is empty while no shape is known.
+    name_len: usize,
+    /// The event's name, and then the text around the gaps, end to end. It is empty while no shape is known.
     fixed: Vec<u8>,
     gaps: Vec<Gap>,
     roles: Vec<Role>,
@@ -66,7 +66,8 @@ impl Shape {
         let varying: usize = self.gaps.iter().map(|gap| gap.text.len()).sum();
         (data.len().checked_sub(varying)? + event.name.len() <= MAX_FIXED_BYTES).then_some(())?;
 
-        self.fixed.clear();
+        event.name.as_bytes().clone_into(&mut self.fixed);
+        self.name_len = event.name.len();
         let mut copied = 0;
         for gap in &mut self.gaps {
             let start = self.fixed.len();
@@ -75,7 +76,6 @@ impl Shape {
             (copied, gap.text) = (gap.text.end, start..self.fixed.len());
         }
         self.fixed.extend_from_slice(&data[copied..]);
-        event.name.clone_into(&mut self.name);
         self.roles.clear();
         self.roles.extend(parts.iter().map(|part| part.role));
         Some(())
@@ -93,8 +93,8 @@ impl Shape {
     }
 
     fn fill<'a>(&self, name: &str, mut rest: &'a str, values: &mut [Value<'a>]) -> Option<()> {
-        (!self.fixed.is_empty() && name == self.name).then_some(())?;
-        let mut compared = 0;
+        (!self.fixed.is_empty() && name.as_bytes() == &self.fixed[..self.name_len]).then_some(())?;
+        let mut compared = self.name_len;
         for gap in &self.gaps {
             let (before, after) = rest.split_at_checked(gap.text.len())?;
             (before.as_bytes() == &self.fixed[gap.text.clone()]).then_some(())?;
