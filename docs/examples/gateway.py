@@ -52,7 +52,7 @@ async def lifespan(app: FastAPI) -> AsyncIterator[None]:
 
 
 async def close_after_sigterm(pool: seqlane.Pool) -> None:
-    """uvicorn waits for every open reply. Closing the pool ends each with an error."""
+    """Ends the open replies with an error a while after SIGTERM, as uvicorn waits for them all."""
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
 
     def on_sigterm(*arguments: object) -> None:
@@ -87,7 +87,7 @@ async def chat_completions(http: Request) -> Response:
             text += piece
             if len(text) > 2 * LIMITS.max_frame_bytes:  # Clients escape more than a frame does.
                 raise seqlane.ProviderFailedError("the request is too large", status=413)
-        return answer(json.loads(text))
+        return answer(json.loads(text, parse_constant=refuse_constant))
     except ClientDisconnect:
         return Response(status_code=499)
     except (seqlane.SeqlaneError, ValueError, RecursionError) as error:
@@ -95,12 +95,16 @@ async def chat_completions(http: Request) -> Response:
         return JSONResponse(body, status, headers)
 
 
+def refuse_constant(word: str) -> None:
+    raise seqlane.BadRequestError(f"the body is not valid JSON: {word} is no number")
+
+
 def answer(body: dict) -> Response:
     request, replies = to_request(body), []
     provider = resolver.resolve(body.get("model") or "", effort=body.get("reasoning_effort"))
 
     async def opened() -> seqlane.Stream:
-        """A failure in here chooses the status. All attempts share one wait for a first chunk."""
+        """The stream at its first chunk. All attempts share one wait for that."""
         try:
             async with asyncio.timeout(LIMITS.idle_timeout):
                 stream = await provider.stream(request, retries=2)
@@ -118,4 +122,5 @@ def answer(body: dict) -> Response:
         return EventResponse(opened(), encode=whole, headers={"Content-Type": "application/json"})
     usage = bool((body.get("stream_options") or {}).get("include_usage"))
     encode = partial(events, model=provider.ref, include_usage=usage, heartbeat=HEARTBEAT_SECONDS)
-    return EventResponse(opened(), encode=encode)
+    # As an `Opening`, it gets heartbeats while the model is slow to start.
+    return EventResponse(seqlane.Opening(opened()), encode=encode)

@@ -3,15 +3,16 @@
     pip install opentelemetry-sdk
     python telemetry.py
 
-In a host, pass `Telemetry().on_done` to each sidecar, and send `traced(request)`. In a provider,
-`propagate.extract(call.request.metadata)` gives the caller's context. The names are those of
-OpenTelemetry's conventions for generative AI, which are still in development.
+In a host, pass `Telemetry().on_done` to each sidecar or endpoint, and send `traced(request)`. In a
+provider, `propagate.extract(call.request.metadata)` gives the caller's context. The names are
+those of OpenTelemetry's conventions for generative AI, which are still in development.
 """
 
 import asyncio
 import dataclasses
 import sys
 import time
+from urllib.parse import urlsplit
 
 from opentelemetry import metrics, propagate, trace
 
@@ -29,13 +30,13 @@ def traced(request: seqlane.Request) -> seqlane.Request:
 
 
 def known_counts(usage: seqlane.Usage | None) -> dict[str, int]:
-    """A count that the provider did not give is 0 in a `Usage`, and must not be recorded."""
+    """The token counts to record. One that the provider did not give is 0 in a `Usage`."""
     counts = {"input": usage.prompt_tokens, "output": usage.completion_tokens} if usage else {}
     return {kind: count for kind, count in counts.items() if count}
 
 
 class Telemetry:
-    """It uses the global providers, unless it is given others."""
+    """Records each attempt as a span and in metrics, with the global providers or those given."""
 
     def __init__(
         self,
@@ -58,10 +59,14 @@ class Telemetry:
         )
 
     def on_done(self, summary: seqlane.Summary) -> None:
-        model = summary.ref.removeprefix(f"plugin/{summary.plugin_id}/")
+        if summary.plugin_id:
+            provider = summary.plugin_id
+            model = summary.ref.removeprefix(f"plugin/{provider}/")
+        else:  # An endpoint's ref is its URL.
+            provider, model = urlsplit(summary.ref).hostname or "", summary.model
         labels = {
             "gen_ai.operation.name": "chat",
-            "gen_ai.provider.name": summary.plugin_id,
+            "gen_ai.provider.name": provider,
             "gen_ai.request.model": model,
         }
         if (error := summary.error) is not None:
@@ -70,7 +75,7 @@ class Telemetry:
         self._record_metrics(summary, labels)
 
     def _record_span(self, name: str, summary: seqlane.Summary, labels: dict[str, str]) -> None:
-        """`on_done` runs in the opener's context, so the opener's span is the parent."""
+        """Adds a span under the opener's, as `on_done` runs in the opener's context."""
         ended = time.time_ns()
         span = self._tracer.start_span(
             name,

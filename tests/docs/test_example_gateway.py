@@ -113,6 +113,16 @@ async def test_a_body_that_is_no_request_is_refused(gateway, content):
 
 
 @pytest.mark.parametrize(
+    ("ending", "saying"), [(b', "top_p": NaN}', "NaN is no number"), (b",}", "line 1 column")]
+)
+async def test_a_body_that_is_almost_json_is_refused_with_the_cause(gateway, ending, saying):
+    content = json.dumps(chat("hi")).encode()[:-1] + ending
+    async with client_of(gateway) as client:
+        with pytest.raises(openai.BadRequestError, match=saying):
+            await client.post("/chat/completions", cast_to=object, content=content)
+
+
+@pytest.mark.parametrize(
     ("kind", "size", "status"), [("text/plain", 1, 415), ("application/json", 17 << 20, 413)]
 )
 async def test_a_body_of_another_type_or_over_the_limit_is_refused(gateway, kind, size, status):

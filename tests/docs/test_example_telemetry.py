@@ -9,6 +9,7 @@ import pytest
 from seqlane import Chunk, Message, Request, Sidecar, Usage
 from seqlane.testing import FakeClient
 
+from ..http.support import DONE, HI, asked, connected
 from ..support import ROOT, asking, provider_of, run_python
 
 pytest.importorskip("opentelemetry.sdk")
@@ -118,3 +119,14 @@ def test_it_runs_as_a_script():
     result = run_python(EXAMPLE.read_text())
     assert (result.returncode, result.stderr) == (0, "")
     assert '"name": "chat fake/x"' in result.stdout
+
+
+async def test_an_endpoints_span_names_its_model_and_its_host():
+    recorded = Recorded()
+    async with connected(on_done=recorded.on_done) as pair:
+        reading, exchange = await asked(*pair, {"model": "small", "stream": True})
+        exchange.answer(HI, DONE)
+        await reading
+    [span] = recorded.spans()
+    names = [span.attributes[f"gen_ai.{key}"] for key in ("request.model", "provider.name")]
+    assert (span.name, names) == ("chat small", ["small", "127.0.0.1"])

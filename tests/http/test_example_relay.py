@@ -23,11 +23,14 @@ OVERLOADED = typed("error", error={"type": "overloaded_error", "message": "node 
 
 
 @contextlib.asynccontextmanager
-async def relay(count=1):
+async def relay(count=1, tls=None):
     async with contextlib.AsyncExitStack() as stack:
-        servers = [await stack.enter_async_context(upstream()) for _ in range(count)]
-        urls = (f"http://{server.address}/v1" for server in servers)
-        yield *stack.enter_context(running_relay(*urls, KEY_1="first-key")), *servers
+        servers = [
+            await stack.enter_async_context(upstream(tls and tls.server())) for _ in range(count)
+        ]
+        urls = (server.base_url for server in servers)
+        trust = {"SSL_CERT_FILE": tls.path} if tls else {}
+        yield *stack.enter_context(running_relay(*urls, KEY_1="first-key", **trust)), *servers
 
 
 async def read_text(address, dialect, texts):
@@ -110,7 +113,7 @@ async def test_a_request_that_should_not_be_relayed_reaches_no_endpoint():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-async def test_a_40_mb_reply_to_a_slow_client_grows_the_process_by_under_10_mb():
+async def test_a_40_mb_reply_to_a_slow_client_grows_the_process_by_under_10_mb(any_tls):
     def peak_bytes():
         status = Path(f"/proc/{process.pid}/status").read_text()
         return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) << 10
@@ -126,7 +129,10 @@ async def test_a_40_mb_reply_to_a_slow_client_grows_the_process_by_under_10_mb()
         assert received == sum(map(len, events))
 
     event = delta(content="x" * 920)
-    async with relay() as (address, process, server), aiohttp.ClientSession(address) as session:
+    async with (
+        relay(tls=any_tls) as (address, process, server),
+        aiohttp.ClientSession(address) as session,
+    ):
         await relay_slowly([event, DONE])
         before = peak_bytes()
         await relay_slowly([*[event] * (40_000_000 // len(event)), DONE])

@@ -324,3 +324,107 @@ async def test_a_bad_answer_that_was_not_streamed_gives_no_text(answer, breaks, 
 async def test_an_answer_that_says_it_has_failed_is_not_complete(dialect, answer, kind):
     result = await relayed(answer, body={}, dialect=dialect)
     assert (result.events, type(result.error)) == ([], kind)
+
+
+def tool_call(index, arguments):
+    return delta(tool_calls=[{"index": index, "function": {"name": "ls", "arguments": arguments}}])
+
+
+MESSAGE_START, *_ = REPLIES["messages"][0]
+MESSAGE = [*REPLIES["messages"][0], REPLIES["messages"][1]]
+MESSAGE_STOP = typed("message_stop")
+CREATED, COMPLETED = REPLIES["responses"][0][0], REPLIES["responses"][2][0]
+
+
+@pytest.mark.parametrize(
+    ("dialect", "events"),
+    [
+        ("messages", [*MESSAGE, typed("message_delta", delta={"stop_reason": None}), MESSAGE_STOP]),
+        ("messages", [*MESSAGE, MESSAGE_STOP]),
+        ("chat", [tool_call(0, '{"a": "}'), DONE]),
+        ("chat", [tool_call(0, '{"a": ['), tool_call(1, "{}"), tool_call(0, "1]"), DONE]),
+    ],
+)
+async def test_an_end_with_no_stop_reason_where_one_is_needed_is_interrupted(dialect, events):
+    result = await relayed(*events, dialect=dialect)
+    assert (result.events, type(result.error)) == (events[:-1], INTERRUPTED)
+
+
+@pytest.mark.parametrize(
+    ("dialect", "events"),
+    [
+        ("messages", whole("messages")[:-1]),
+        ("messages", [MESSAGE_START, *REPLIES["messages"][2][1:]]),
+        ("chat", [tool_call(0, '{"a": "\\"{'), tool_call(0, '"}'), DONE]),
+        ("chat", [tool_call(0, '{"a": '), finish("length"), DONE]),
+        ("responses", [CREATED, typed("response.completed", response={"output": [{"a": 1}]})]),
+        ("responses", [typed("response.rate_limits", a=1), *whole("responses")]),
+    ],
+)
+async def test_a_reply_that_is_whole_in_an_unusual_way_is_complete(dialect, events):
+    result = await relayed(*events, dialect=dialect)
+    assert (result.events, result.error) == (events, None)
+
+
+@pytest.mark.parametrize(
+    ("dialect", "body", "sent"),
+    [
+        *(
+            (dialect, {}, answer)
+            for dialect in PATHS
+            for answer in (b"{}", b'{"code": 500, "msg": "no"}', b'{"choices": null}')
+        ),
+        ("responses", {}, b'{"status": "completed", "output": []}'),
+        ("messages", {}, b'{"content": [{"type": "text", "text": "h"}], "stop_reason": null}'),
+        ("responses", {"stream": True}, CREATED + COMPLETED),
+        ("messages", {"stream": True}, MESSAGE_START + typed("message_delta") + MESSAGE_STOP),
+    ],
+)
+async def test_a_success_with_nothing_in_it_is_interrupted_before_any_chunk(dialect, body, sent):
+    result = await relayed(sent, dialect=dialect, body=body)
+    assert (result.events, type(result.error)) == ([], INTERRUPTED)
+
+
+async def test_a_background_job_that_is_queued_is_a_complete_answer():
+    answer, body = b'{"id": "resp_1", "status": "queued", "output": []}', {"background": True}
+    assert (await relayed(answer, dialect="responses", body=body)).error is None
+
+
+@each_dialect
+@pytest.mark.parametrize("filler", [b"data: null\n\n", b"data: : keepalive\n\n", b"data:\n\n"])
+async def test_data_that_only_keeps_the_connection_alive_is_skipped(dialect, filler):
+    result = await relayed(*(filler + each for each in whole(dialect)), dialect=dialect)
+    assert (result.events, result.error) == (whole(dialect), None)
+
+
+async def test_every_iteration_that_anthropic_bills_is_counted_once():
+    last = {"input_tokens": 23, "output_tokens": 150, "cache_creation_input_tokens": 5}
+    compaction = {"type": "compaction", "input_tokens": 99_000, "output_tokens": 276}
+    counts = last | {"output_tokens_details": {"thinking_tokens": 40}}
+    counts |= {"iterations": [compaction, last | {"type": "message"}]}
+    ending = typed("message_delta", delta={"stop_reason": "end_turn"}, usage=counts)
+    start = typed("message_start", message={"usage": {"input_tokens": 23, "output_tokens": 1}})
+    assert (await relayed(start, ending, MESSAGE_STOP, dialect="messages")).usage == Usage(
+        prompt_tokens=99_028,
+        completion_tokens=426,
+        total_tokens=99_454,
+        cache_miss_tokens=99_028,
+        cache_write_tokens=5,
+        reasoning_tokens=40,
+        finish_reason="end_turn",
+    )
+
+
+@pytest.mark.parametrize(
+    "counts",
+    [
+        {"completion_tokens": 2, "total_tokens": 352},
+        {"completion_tokens": 2},
+        {"completion_tokens": 342, "total_tokens": 352},
+        {"completion_tokens": 342},
+    ],
+)
+async def test_the_count_of_the_output_includes_reasoning_once(counts):
+    counts = counts | {"prompt_tokens": 10, "completion_tokens_details": {"reasoning_tokens": 340}}
+    usage = (await relayed(HI, finish(usage=counts))).usage
+    assert (usage.completion_tokens, usage.reasoning_tokens, usage.total_tokens) == (342, 340, 352)

@@ -5,18 +5,32 @@ import contextlib
 import functools
 import json
 import re
+import sys
 
 import pytest
 
-from seqlane import Chunk, ProviderFailedError, ReplyStore, Router, ToolCall, Usage, sse
+from seqlane import (
+    Chunk,
+    Opening,
+    ProviderFailedError,
+    ReplyStore,
+    Router,
+    SeqlaneError,
+    StreamInterruptedError,
+    ToolCall,
+    UnknownReplyError,
+    Usage,
+    sse,
+)
 
-from ..support import complete, end_frame, interrupted, text, until, waiting
-from .support import ASK, DONE, HI, ROLE, connected, event
+from ..support import complete, end_frame, interrupted, run_python, text, turns, until, waiting
+from .support import ASK, DONE, HI, ROLE, connected, event, typed, upstream
 
 pytest.importorskip("starlette")
 from starlette.background import BackgroundTask
+from starlette.middleware.gzip import GZipMiddleware
 
-from seqlane.starlette import EventResponse
+from seqlane.starlette import EventResponse, error_handler
 
 
 async def written(stream):
@@ -242,3 +256,176 @@ async def test_a_kept_reply_is_resumed_by_its_ids_until_204():
             status, _, body = await answer(after)
             assert (status, body) == (200 if events[count:] else 204, b"".join(events[count:]))
         assert [(await answer("nonsense"))[0], (await answer(None, "other"))[0]] == [400, 404]
+
+
+@pytest.mark.parametrize(
+    ("body", "saying"),
+    [
+        (b'{"a": NaN}', "NaN, which is no number, at line 1, column 7"),
+        (b'{"a": [-Infinity]}', "Infinity, which is no number, at line 1, column 9"),
+        ('{"é": [1,\n 2, ]}'.encode(), "a trailing comma at line 2, column 3"),
+        ('{"é": 1,}'.encode(), "a trailing comma at line 1, column 8"),
+        (b'{\n  // The model.\n  "model": "m"}', "a comment at line 2, column 3"),
+        (b'{"a": "b\nc"}', "a control character that is not escaped at line 1, column 9"),
+        (b'{"a": "\\x"}', "an invalid escape at line 1, column 8"),
+        (b'{"a": "\xff"}', "a byte that is not UTF-8 at line 1, column 8"),
+        (b'{"a": ', "an unexpected end at line 1, column 7"),
+        (b"{} {}", "an unexpected character at line 1, column 4"),
+    ],
+)
+@pytest.mark.one_loop
+async def test_a_body_that_is_not_json_is_400_with_the_place_and_the_cause(body, saying):
+    async with connected() as (_, endpoint):
+        status, _, answer = await Client(EventResponse(endpoint.stream(body))).answer()
+    message = json.loads(answer)["error"]["message"]
+    assert (status, message) == (400, f"the body is not valid JSON: {saying}")
+
+
+async def test_the_apps_own_value_error_goes_to_the_framework_and_not_to_the_client():
+    async def source():
+        raise ValueError("no row in db-7")
+
+    client = Client(EventResponse(source()))
+    with pytest.raises(ValueError, match="db-7"):
+        await client.task
+    assert client.messages.empty()
+
+
+async def test_the_apps_own_error_after_the_status_is_an_event_with_fixed_words_and_is_raised():
+    async def encode(stream):
+        yield b"data: a\n\n"
+        raise ValueError("no row in db-7")
+
+    client = Client(EventResponse(complete([text("a")]), encode=encode))
+    with pytest.raises(ValueError, match="db-7"):
+        await client.task
+    *_, last = (client.messages.get_nowait() for _ in range(client.messages.qsize()))
+    assert last["body"].startswith(b'event: error\ndata: {"type":"error","error":{"message":"the r')
+    assert b"db-7" not in last["body"]
+
+
+@pytest.mark.one_loop
+async def test_a_wrong_key_is_a_warning_on_stderr_in_an_app_that_sets_up_no_logging():
+    program = f"""
+        import asyncio, sys
+        from seqlane import http, sse
+        async def main():
+            async with http.Endpoint(sys.argv[1], api_key="plain/words+only") as endpoint:
+                print((await sse.respond(endpoint.stream({ASK})))[0])
+        asyncio.run(main())
+    """
+    async with upstream() as server:
+        run = asyncio.create_task(asyncio.to_thread(run_python, program, server.url()))
+        (await server.request()).answer(b"Wrong key: plain/words+only", status=401)
+        result = await run
+    assert result.stdout == "424\n"
+    assert result.stderr.endswith("the endpoint answered 401: Wrong key: [REDACTED]\n")
+
+
+@pytest.mark.parametrize("has_start", [True, False])
+@pytest.mark.parametrize("size", [1, 300_000])
+async def test_a_failed_response_ends_in_numbered_events_that_name_it(has_start, size):
+    events = [typed("response.created", response={"id": "resp_1"}, sequence_number=0)] * has_start
+    events += [typed("response.output_text.delta", sequence_number=7, delta="x" * size)]
+    async with connected("responses") as (server, endpoint):
+        client = Client(EventResponse(endpoint.stream(ASK)))
+        (await server.request()).answer(*events)
+        *_, body = await client.answer()
+    ending = re.findall(rb"event: (.*)\ndata: (.*)\n\n", body.removeprefix(b"".join(events)))
+    *failed, error = (json.loads(data) for _, data in ending)
+    assert [name.decode() for name, _ in ending] == [each["type"] for each in (*failed, error)]
+    words = {"code": "provider", "message": "the reply was interrupted"}
+    response = {"id": "resp_1", "object": "response", "status": "failed", "output": []}
+    expected = {
+        "type": "response.failed",
+        "sequence_number": 8,
+        "response": response | {"error": words},
+    }
+    assert failed == [expected] * has_start
+    assert (error["type"], error["sequence_number"]) == ("error", 8 + has_start)
+    assert words.items() <= error["error"].items()
+
+
+async def test_large_events_and_answers_go_unchanged_in_small_writes():
+    events = [HI, typed("é", choices=[{"delta": {"content": "é" * 500_000}}]), HI, DONE]
+    answer = json.dumps({"choices": [{"message": {"content": "x" * 900_000}}]}).encode()
+    for body, pieces in [(ASK, events), ({}, [answer])]:
+        async with connected() as (server, endpoint):
+            responding = asyncio.create_task(sse.respond(endpoint.stream(body)))
+            (await server.request()).answer(*pieces)
+            written = [piece async for piece in (await responding)[2]]
+        assert (b"".join(written), max(map(len, written)) < 128 << 10) == (b"".join(pieces), True)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="no eager tasks")
+@pytest.mark.one_loop
+async def test_a_client_that_has_left_already_stops_the_model_with_eager_tasks():
+    async def receive():
+        return {"type": "http.disconnect"}
+
+    async def send(message):
+        statuses.append(message.get("status"))
+
+    summaries, statuses = [], []
+    async with connected(on_done=summaries.append) as (_, endpoint):
+        asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+        await EventResponse(endpoint.stream(ASK))({"type": "http"}, receive, send)
+        await until(lambda: summaries)
+    assert (summaries[0].error.reason, statuses) == ("cancelled", [499, None])
+
+
+async def test_a_respond_that_is_cancelled_before_its_open_has_run_sends_nothing():
+    async with connected() as (server, endpoint):
+        responding = sse.respond(endpoint.stream(ASK))
+        responding.send(None)
+        responding.close()
+        await turns(5)
+        assert server.connections == {}
+
+
+async def test_a_resumed_attach_that_may_succeed_later_is_a_200_with_an_error_and_no_id():
+    async def attach(error):
+        raise error
+
+    away = StreamInterruptedError(reason="disconnected")
+    status, _, body = await Client(EventResponse(Opening(attach(away), is_resumed=True))).answer()
+    assert (status, body[:19]) == (200, b"event: error\ndata: ")
+    for error, is_resumed, status in [(away, False, 503), (UnknownReplyError(), True, 404)]:
+        response = EventResponse(Opening(attach(error), is_resumed=is_resumed))
+        assert (await Client(response).answer())[0] == status
+
+
+async def test_an_empty_kept_reply_is_204_also_if_it_ends_while_the_status_waits():
+    async def nothing():
+        await turns(20)
+        return
+        yield
+
+    async with ReplyStore() as store:
+        await store.start("r", nothing, owner="ann")
+        for _ in range(2):
+            assert (await Client(EventResponse(store.attach("r", owner="ann"))).answer())[0] == 204
+
+
+@pytest.mark.one_loop
+async def test_a_fastapi_app_has_its_docs_its_error_handler_and_no_gzip_of_events():
+    fastapi, httpx2 = map(pytest.importorskip, ["fastapi", "httpx2"])
+    app = fastapi.FastAPI()
+    app.add_middleware(GZipMiddleware, minimum_size=1)
+    app.add_exception_handler(SeqlaneError, error_handler)
+
+    @app.get("/events", response_class=EventResponse)
+    async def events():
+        return EventResponse(complete([text("a")]))
+
+    @app.get("/busy")
+    async def busy():
+        raise StreamInterruptedError(reason="busy", status=409)
+
+    transport = httpx2.ASGITransport(app)
+    async with httpx2.AsyncClient(transport=transport, base_url="http://app") as client:
+        paths = (await client.get("/openapi.json")).json()["paths"]
+        assert [*paths["/events"]["get"]["responses"]["200"]["content"]] == ["text/event-stream"]
+        assert "content-encoding" not in (await client.get("/events")).headers
+        answer = await client.get("/busy")
+        assert (answer.status_code, answer.json()["error"]["code"]) == (409, "busy")

@@ -37,7 +37,7 @@ COMMAND = [sys.executable, "-W", "error", "-m", "seqlane.openai"]
 async def bridged(*command, tls=None, limits=None, **env):
     pytest.importorskip("aiohttp")
     async with upstream(tls) as server:
-        over_tls = server.base_url.replace("http://127.0.0.1", "https://localhost")
+        over_tls = server.base_url.replace("127.0.0.1", "localhost")
         url = over_tls if tls else server.base_url
         env.setdefault("OPENAI_BASE_URL", url)
         command = [each.replace("{url}", url) for each in map(str, command)]

@@ -11,8 +11,10 @@ from dataclasses import dataclass
 import pytest
 
 from seqlane import (
+    Chunk,
     Provider,
     ProviderFailedError,
+    Reply,
     Request,
     Resolver,
     Sidecar,
@@ -23,7 +25,7 @@ from seqlane import (
 from seqlane.openai import completion, error_response, events, to_request
 
 from ..http.support import COUNTS, DONE, Upstream, delta, event, finish, upstream
-from ..support import asking
+from ..support import asking, complete
 from .support import data_of
 
 pytest.importorskip("aiohttp")
@@ -204,6 +206,17 @@ async def test_two_signed_blocks_each_keep_their_own_signature(lane, request_):
         requests.append(to_request({"messages": [message | {"reasoning_details": shown}]}))
     for request in requests:
         assert (await lane.sent(request))["messages"][0]["reasoning_details"] == blocks
+
+
+@on_the_lane
+async def test_several_signed_blocks_from_any_sidecar_go_back_each_with_its_own_signature(lane):
+    chunks = [Chunk("reasoning", "é"), Chunk("reasoning", signature="1")]
+    chunks += [Chunk("reasoning", "b", signature="2"), Chunk("reasoning", "c", signature="2")]
+    chunks += [Chunk("text", "hi")]
+    for reply in await complete(chunks).collect(), Reply.from_chunks(chunks):
+        [turn] = (await lane.sent(Request([reply.to_message()])))["messages"]
+        blocks = [(each["text"], each["signature"]) for each in turn["reasoning_details"]]
+        assert (blocks, turn["content"], reply.signature) == ([("é", "1"), ("bc", "2")], "hi", "2")
 
 
 @pytest.mark.parametrize("after", [HI, call("{}", name="ls")])
