@@ -39,7 +39,7 @@ class Case(NamedTuple):
 CASES = {
     "text": Case("`text()` of 32 MB of OpenAI's events", 3, "openai", 120_000, "text"),
     "text-counts": Case(
-        "The same with spaces, escapes and running counts", 2, "python", 120_000, "text"
+        "The same with spaces, escapes and running counts", 3, "python", 120_000, "text"
     ),
     "events": Case("32 MB of chat events", 2.3, "openai", 120_000),
     "events-tls": Case("The same over TLS", 1.8, "openai", 120_000, is_tls=True),

@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 import os
 import socket
+import struct
 
 import pytest
 
-from seqlane import ProviderFailedError, StreamInterruptedError
+from seqlane import Limits, ProviderFailedError, StreamInterruptedError
 
-from ..support import assert_hides, run_python, set_constant, until
+from ..support import assert_hides, descriptors, run_python, set_constant, turns, until
 from .support import ASK, DONE, HI, Endpoint, asked, connected, delta, read, upstream
 
 KEY = "plain/words+only"
@@ -259,3 +260,41 @@ async def test_a_cancel_stops_the_model_while_a_forked_child_has_the_socket():
         await first.closed.wait()
         second.answer(HI, DONE)
         assert (await run).stderr == ""
+
+
+@pytest.mark.parametrize("count", [1, 400], ids=["one event", "several reads"])
+async def test_a_reset_right_behind_some_events_interrupts_at_once_after_them(count):
+    events = [delta(content="x" * 1000)] * count
+    async with connected(limits=Limits(idle_timeout=None)) as (server, endpoint):
+        reading, exchange = await asked(server, endpoint)
+        exchange.begin()
+        exchange.write(*events)
+        await until(lambda: not exchange.writer.transport.get_write_buffer_size())
+        linger = struct.pack("ii", True, 0)
+        exchange.writer.get_extra_info("socket").setsockopt(
+            socket.SOL_SOCKET, socket.SO_LINGER, linger
+        )
+        exchange.writer.transport.abort()
+        result = await reading
+    assert (result.events[0], type(result.error)) == (events[0], StreamInterruptedError)
+
+
+@pytest.mark.parametrize("turn", range(12))
+async def test_a_cancel_at_any_moment_of_connecting_leaves_nothing_open(turn):
+    def all_are_closed():
+        for writer, serving in server.connections.items():
+            if serving.done():
+                writer.close()
+        return descriptors() <= before
+
+    async with upstream() as server:
+        before = descriptors()
+        async with Endpoint(server.url()) as endpoint:
+            (await reused(server, endpoint)).writer.close()
+            await until(all_are_closed)
+            opening = asyncio.create_task(endpoint.stream(ASK))
+            await turns(turn)
+            opening.cancel()
+            await asyncio.wait([opening])
+            await turns(12)
+            await until(all_are_closed)

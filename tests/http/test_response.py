@@ -429,3 +429,13 @@ async def test_a_fastapi_app_has_its_docs_its_error_handler_and_no_gzip_of_event
         assert "content-encoding" not in (await client.get("/events")).headers
         answer = await client.get("/busy")
         assert (answer.status_code, answer.json()["error"]["code"]) == (409, "busy")
+
+
+async def test_a_large_answer_that_is_relayed_is_complete_in_its_summary():
+    summaries = []
+    answer = json.dumps({"choices": [{"message": {"content": "x" * 900_000}}]}).encode()
+    async with connected(on_done=summaries.append) as (server, endpoint):
+        client = Client(EventResponse(endpoint.stream({})))
+        (await server.request()).answer(answer)
+        assert (await client.answer())[2] == answer
+    assert [each.error for each in summaries] == [None]

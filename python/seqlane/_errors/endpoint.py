@@ -25,8 +25,8 @@ _SPECIFIC_CODES = {
     "(model|previous_response|deployment).?not.?found|model_decommissioned": 404,
     # The request is at fault.
     "context_length_exceeded|invalid_prompt|request_too_large|string_above_max_length": 400,
-    "(cyber|bio|content|misalignment)_policy|policy.?violation|content_filter|moderation": 400,
-    "(^|_)image(_|$)": 400,
+    "(cyber|bio|content)_policy|policy.?violation|content_filter|moderation_blocked": 400,
+    "(invalid|base64|unsupported|empty|download)_image|image_(too|parse|file)": 400,
     # The endpoint is at fault.
     "rate_limit_exceeded|slow_down": 429,
 }

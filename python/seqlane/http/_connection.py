@@ -9,13 +9,11 @@ import struct
 import sys
 import termios
 from collections.abc import Callable
-from typing import Protocol
+from typing import Protocol, cast
 
 from .._core import Feed
 from ._tls import TlsLayer, encrypt
 
-# A larger buffer would come from `mmap`, which costs more than a read of one token does.
-_READ_BYTES = 120 << 10
 # One write can take only so many buffers.
 _MAX_PIECES = 16
 # macOS's socket option for the bytes that the peer has not acknowledged.
@@ -32,15 +30,15 @@ class ResponseListener(Protocol):
     def on_halt(self, why: str, sent: bytes, /) -> None:
         """The feed needs more than further bytes, for the reason `why`."""
 
-    def on_close(self, error: OSError | None, was_unread: bool, /) -> None:
+    def on_close(self, error: Exception | None, was_unread: bool, /) -> None:
         """The connection is gone. With `was_unread`, the server did not take all of the request."""
 
 
-class HttpConnection:
+class HttpConnection(asyncio.Protocol):
     """Serves one request at a time, in the callbacks of its socket.
 
-    It uses the socket without a transport, which would stop reading at a failed write, and so lose
-    the answer of a server that has refused a large request early.
+    A transport reads the socket, but does not write to it. It would stop reading at a failed write,
+    and so lose the answer of a server that has refused a large request early.
     """
 
     def __init__(
@@ -51,14 +49,18 @@ class HttpConnection:
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._socket = sock
-        self._descriptor = sock.fileno()
         self._layers = layers
         self._forget = forget
+        self._transport: asyncio.Transport | None = None
         self._listener: ResponseListener | None = None
         self._unsent: Pieces = []
-        self._is_writing = self._is_reading = self._was_unread = self._has_sent_fin = False
-        self.is_open = True
-        self.set_reading(True)
+        # While a request waits for room, this is a copy of the socket that the loop can watch.
+        self._writer: socket.socket | None = None
+        self._is_closed = self._is_paused = self._was_unread = self._has_sent_fin = False
+
+    @property
+    def is_open(self) -> bool:
+        return self._transport is not None and not self._transport.is_closing()
 
     @property
     def is_reusable(self) -> bool:
@@ -75,60 +77,36 @@ class HttpConnection:
     def release(self) -> None:
         """End a request. The connection goes on reading, to notice when the server closes it."""
         self._listener = None
-        self.set_reading(True)
+        self.set_paused(False)
 
-    def set_reading(self, is_reading: bool) -> None:
-        if is_reading != self._is_reading and self.is_open:
-            self._is_reading = is_reading
-            if is_reading:
-                # The connection outlives a request, and must not keep that one's context.
-                contextvars.Context().run(self._loop.add_reader, self._descriptor, self._read)
-            else:
-                self._loop.remove_reader(self._descriptor)
+    def set_paused(self, is_paused: bool) -> None:
+        if is_paused != self._is_paused and self._transport is not None and self.is_open:
+            self._is_paused, transport = is_paused, self._transport
+            # The connection outlives a request, and must not keep that one's context.
+            contextvars.Context().run(
+                transport.pause_reading if is_paused else transport.resume_reading
+            )
 
     def close(self) -> None:
         """Close at once, which tells the endpoint to stop. The listener hears no more."""
-        if self.is_open:
-            self.set_reading(False)
-            self._stop_writing()
-            self.is_open, self._listener = False, None
+        self._is_closed, self._listener = True, None
+        self._stop_writing()
+        self._forget(self)
+        if self._transport is not None and self.is_open:
             # Closing alone would leave the connection open while a forked child has the socket.
-            with self._socket, contextlib.suppress(OSError):
+            with contextlib.suppress(OSError):
                 self._socket.shutdown(socket.SHUT_RDWR)
-            self._forget(self)
+            with contextlib.suppress(RuntimeError):  # Its loop may be closed.
+                self._transport.abort()
 
-    def _write(self) -> None:
-        try:
-            sent = self._socket.sendmsg(self._unsent)
-        except BlockingIOError:
-            sent = 0
-        except OSError:  # The reader gets any answer that there is, and then the close.
-            self._was_unread = True
-            return self._stop_writing()
-        while self._unsent and sent >= len(self._unsent[0]):
-            sent -= len(self._unsent.pop(0))
-        if not self._unsent:
-            return self._stop_writing()
-        self._unsent[0] = memoryview(self._unsent[0])[sent:]
-        if not self._is_writing:
-            self._is_writing = True
-            self._loop.add_writer(self._descriptor, self._write)
+    # These are called by the transport.
 
-    def _stop_writing(self) -> None:
-        self._unsent = []
-        if self._is_writing:
-            self._is_writing = False
-            self._loop.remove_writer(self._descriptor)
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        if self._is_closed:
+            self._loop.call_soon(self.close)
 
-    def _read(self) -> None:
-        try:
-            data = self._socket.recv(_READ_BYTES)
-        except BlockingIOError:
-            return
-        except OSError as error:
-            return self._lose(error.with_traceback(None))
-        if not data:
-            return self._lose(None)
+    def data_received(self, data: bytes) -> None:
         has_tls_ended = False
         for layer in self._layers:
             data = layer.decrypt(data)
@@ -141,22 +119,51 @@ class HttpConnection:
         if has_tls_ended and self.is_open and not self._has_sent_fin:
             self._end_tls()
 
+    def eof_received(self) -> None:
+        self.connection_lost(None)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        listener, is_reset = self._listener, isinstance(error, ConnectionError)
+        was_unread = is_reset or self._was_unread or (self.is_open and self._has_unacked())
+        self.close()
+        if listener is not None:
+            listener.on_close(error, was_unread)
+
+    def _write(self) -> None:
+        sent = 0
+        try:
+            with contextlib.suppress(BlockingIOError):
+                sent = (self._writer or self._socket).sendmsg(self._unsent)
+        except OSError:  # The transport reads any answer that there is, and then the close.
+            self._was_unread = True
+            return self._stop_writing()
+        while self._unsent and sent >= len(self._unsent[0]):
+            sent -= len(self._unsent.pop(0))
+        if not self._unsent:
+            return self._stop_writing()
+        self._unsent[0] = memoryview(self._unsent[0])[sent:]
+        if self._writer is None:
+            try:
+                self._writer = self._socket.dup()
+            except OSError as error:
+                return self.connection_lost(error)
+            self._loop.add_writer(self._writer.fileno(), self._write)
+
+    def _stop_writing(self) -> None:
+        writer, self._writer, self._unsent = self._writer, None, []
+        if writer is not None:
+            self._loop.remove_writer(writer.fileno())
+            writer.close()
+
     def _end_tls(self) -> None:
         error = next((layer.error for layer in self._layers if layer.error), None)
         if error or not (self._listener and self._listener.feed.is_silent) or self._has_unacked():
-            return self._lose(error)
+            return self.connection_lost(error)
         # Only the end of the TCP connection tells whether the server has read the request. A reply
         # in TLS would provoke a reset, so a FIN asks the server for that end.
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_WR)
         self._has_sent_fin = True
-
-    def _lose(self, error: OSError | None) -> None:
-        listener, is_reset = self._listener, isinstance(error, ConnectionError)
-        was_unread = is_reset or self._was_unread or self._has_unacked()
-        self.close()
-        if listener is not None:
-            listener.on_close(error, was_unread)
 
     def _has_unacked(self) -> bool:
         """Whether the server's system has not acknowledged all of the request."""

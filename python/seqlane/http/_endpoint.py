@@ -101,6 +101,7 @@ class Endpoint(Routed):
         """Interrupt the unfinished streams, and close every connection. Safe to repeat."""
         self._target.close()
         self._candidate.changed.fire()
+        await asyncio.sleep(0)  # A transport closes its socket in the loop's next turn.
 
     async def __aenter__(self) -> Self:
         return self

@@ -46,7 +46,7 @@ class Exchange(StreamListener):
         given: dict[str, str] = call.request.headers
         # These are `None` if they are the endpoint's own, as they mostly are.
         self._headers = address.headers_with(given) if given else None
-        self._task: asyncio.Task[None] | None = None
+        self._tasks: list[asyncio.Task[None]] = []
         self._connection: HttpConnection | None = None
         # The body and the last moment for sending it again, while it is on a reused connection.
         self._resend: tuple[Pieces, float] | None = None
@@ -60,7 +60,7 @@ class Exchange(StreamListener):
 
     def start(self, body: Pieces, prepare: Prepare | None) -> None:
         if prepare is not None:
-            self._task = asyncio.create_task(self._prepare(body, prepare))
+            self._tasks.append(asyncio.create_task(self._prepare(body, prepare)))
         elif (connection := self._connections.take_idle()) is not None:
             seconds = self._connections.round_trip_seconds + _CROSSING_SECONDS
             self._resend = body, Scheduler.running().now() + seconds
@@ -87,7 +87,7 @@ class Exchange(StreamListener):
     def _connect_anew(self, body: Pieces) -> None:
         # A connection outlives its first request, and must not keep that one's context.
         context = contextvars.Context()
-        self._task = asyncio.create_task(self._send_on_new_connection(body), context=context)
+        self._tasks.append(asyncio.create_task(self._send_on_new_connection(body), context=context))
 
     async def _send_on_new_connection(self, body: Pieces) -> None:
         if isinstance(connection := await self._connections.connect(), Failure):
@@ -101,7 +101,7 @@ class Exchange(StreamListener):
 
     # These are called by the connection.
 
-    def on_close(self, error: OSError | None, was_unread: bool) -> None:
+    def on_close(self, error: Exception | None, was_unread: bool) -> None:
         self._connection, resend, self._resend = None, self._resend, None
         if resend and was_unread and self.feed.is_silent and Scheduler.running().now() <= resend[1]:
             self._connect_anew(resend[0])
@@ -116,7 +116,7 @@ class Exchange(StreamListener):
         if why == "paused":
             self._is_paused = True
             if self._connection is not None:
-                self._connection.set_reading(False)
+                self._connection.set_paused(True)
         elif why in ("refused", "stray") and self._connection and len(sent) < MAX_ERROR_BYTES:
             self._deadline = self._deadline or Deadline(_ERROR_BODY_SECONDS, self._stop_reading)
         elif why != "finished":
@@ -132,17 +132,16 @@ class Exchange(StreamListener):
         if self._is_paused:
             self._is_paused = False
             if self._connection is not None:
-                self._connection.set_reading(True)
+                self._connection.set_paused(False)
             self._resume()
 
     def finished(self, snapshot: StreamSnapshot) -> None:
         self._is_finished, self._is_paused, self._resend = True, False, None
-        if self._task is not None:
-            self._task.cancel()
-            self._task = None
+        while self._tasks:
+            self._tasks.pop().cancel()
         if self._connection and snapshot.outcome == "complete" and not self.feed.is_over:
             self._deadline = Deadline(_LINGER_SECONDS, self._stop_reading)
-            self._connection.set_reading(True)
+            self._connection.set_paused(False)
         elif self._connection:
             self._let_connection_go(self._connection)
         super().finished(snapshot)

@@ -51,7 +51,11 @@ class ConnectionPool:
 
     def take_idle(self) -> HttpConnection | None:
         """The connection that was used last, so that those which are not needed grow old."""
-        return self._idle.popitem()[0] if self._idle else None
+        while self._idle:
+            connection, _ = self._idle.popitem()
+            if connection.is_open:
+                return connection
+        return None
 
     async def connect(self) -> HttpConnection | Failure:
         """A new connection, or why there is none. The failure is not yet redacted."""
@@ -104,12 +108,19 @@ class ConnectionPool:
                 await handshakes.open_tunnel(self._address.tunnel_request(proxy))
             if url.scheme == "https":
                 await handshakes.start_tls(self._context or _context_of_environment(), url.host)
-            connection = HttpConnection(sock, handshakes.layers, self._forget)
         except BaseException:
             sock.close()
             raise
         self.round_trip_seconds = min(self.round_trip_seconds, loop.time() - start)
-        self._all.add(connection)
+        self._all.add(connection := HttpConnection(sock, handshakes.layers, self._forget))
+        try:
+            # If this were cancelled, uvloop would close the descriptor that `sock` still holds.
+            await asyncio.shield(loop.create_connection(lambda: connection, sock=sock))
+        except BaseException:
+            connection.close()
+            raise
+        if not connection.is_open:
+            raise ConnectionError("it closed the connection")
         return connection
 
     def _look_up_first_hop(self, hop: Url) -> list[Any] | Exception:

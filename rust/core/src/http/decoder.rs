@@ -176,6 +176,11 @@ impl BodyDecoder {
         self.body_end
     }
 
+    /// Whether it has given its last chunk, and has only the outcome left.
+    pub fn is_spent(&self) -> bool {
+        self.outcome.is_some() && self.held.is_empty()
+    }
+
     /// Whether an event of this dialect has come, held or not.
     pub fn is_recognised(&self) -> bool {
         self.is_recognised

@@ -108,7 +108,9 @@ impl Feed {
         let before = self.chunks;
         let state = loop {
             match router.stream(self.key) {
-                Some(stream) if stream.is_paused() => break FeedState::NeedsCredit,
+                Some(stream) if stream.is_paused() && !self.decoder.is_spent() => {
+                    break FeedState::NeedsCredit;
+                }
                 Some(stream) if stream.outcome().is_none() => {}
                 _ => {
                     // The rest of the body is read only so that the connection can be used again.

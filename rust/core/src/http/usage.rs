@@ -31,9 +31,10 @@ impl UsageCounter {
     pub fn note_counts(&mut self, report: Value<'_>) {
         let (mut new, iterations) = Counts::read(report);
         // Anthropic bills each iteration, but leaves some out of the totals, such as a compaction.
-        let each = iterations.items().map(|iteration| Counts::read(iteration).0);
-        if let Some(billed) = each.reduce(|all, one| all.merge(one, add)) {
-            new = new.merge(billed, Option::max);
+        if iterations.has_items() {
+            let each = iterations.items().map(|iteration| Counts::read(iteration).0);
+            new = new
+                .merge(each.fold(Counts::default(), |all, one| all.merge(one, add)), Option::max);
         }
         self.counts = self.counts.merge(new, |old, new| new.filter(|n| *n > 0).or(old).or(new));
         self.has_news = true;

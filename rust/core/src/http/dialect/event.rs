@@ -100,7 +100,7 @@ impl<'a> Parts<'a> {
     }
 
     pub(super) fn add_counts(&mut self, counts: Value<'a>) {
-        if counts.is_object() && !counts.is_blank() {
+        if counts.is_object() {
             self.add(Role::Counts, counts);
         }
     }

@@ -56,7 +56,7 @@ impl Shape {
         (parts.len() <= MAX_PARTS).then_some(())?;
         self.gaps.clear();
         for (index, part) in parts.iter().enumerate().filter(|(_, part)| !part.value.is_missing()) {
-            let text = place_of(part.value).filter(|_| !part.value.is_blank())?;
+            let text = place_of(part.value).filter(|_| !is_blank(part.role, part.value))?;
             self.gaps.push(Gap { part: Some((index, data[text.start])), text });
         }
         for (_, value) in event.ignored().filter(|(key, _)| may_vary(key)).take(MAX_GAPS) {
@@ -104,11 +104,18 @@ impl Shape {
                 None => Value(reader.skip().ok()?),
             };
             if let Some((index, first_byte)) = gap.part {
-                (value.0.as_bytes()[0] == first_byte && !value.is_blank()).then_some(())?;
+                let is_alike = value.0.as_bytes()[0] == first_byte;
+                (is_alike && !is_blank(self.roles[index], value)).then_some(())?;
                 values[index] = value;
             }
             (rest, compared) = (&after[reader.offset()..], gap.text.end);
         }
         (rest.as_bytes() == &self.fixed[compared..]).then_some(())
     }
+}
+
+/// Whether a dialect may have passed `value` over as blank. It takes any object as counts.
+#[inline]
+fn is_blank(role: Role, value: Value<'_>) -> bool {
+    role != Role::Counts && value.is_blank()
 }
