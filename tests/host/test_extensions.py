@@ -25,7 +25,7 @@ async def test_the_host_offers_its_extensions_and_announces_them_to_a_peer_that_
         await peer.verbs()
         hello, initialized = peer.messages
         assert "seqlane/1" in hello["params"]["manifest"]["capabilities"]
-        ours = having("options", "metadata", "errors", "credit", "events", "packed")
+        ours = having("options", "metadata", "errors", "credit", "events", "runs")
         assert initialized["params"] == {"seqlane": ours | {"maxFrameBytes": 5000}}
 
 

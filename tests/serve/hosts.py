@@ -13,7 +13,7 @@ from seqlane.serve._session import Session
 from ..children.strict import check_message, verb
 from ..transport.memory import memory_pair
 
-EXTENSIONS = ["options", "metadata", "errors", "credit", "events", "packed"]
+EXTENSIONS = ["options", "metadata", "errors", "credit", "events", "runs"]
 # These hosts read each chunk from a frame of its own.
 OURS = {"extensions": EXTENSIONS[:-1], "maxFrameBytes": 8 << 20}
 OPEN = "extension/provider/stream/open"
@@ -153,10 +153,10 @@ class GoHost(Host):
 
 
 @contextlib.asynccontextmanager
-async def hosting(handler, kind=Host, *, announcing=OURS, limits=None, **descriptor):
+async def hosting(handler, kind=Host, *, announcing=OURS, limits=None, pushes=False, **descriptor):
     """A host that has shaken hands with a session that serves `handler`."""
     server = Server("p", "1", limits=limits or Limits())
-    server.provider("x", **descriptor)(handler)
+    (server.push_provider if pushes else server.provider)("x", **descriptor)(handler)
     near, far = memory_pair()
     host, send = kind(near), far.send
     far.send = lambda data: (host.wrote(data), send(data))

@@ -192,7 +192,7 @@ SMALL_STACK = """if True:
         request = b'{"tools":[{"name":"t","parameters":%b}]}' % TEXT
         params = b'{"streamId":"s","providerRef":"r","request":%b}' % request
         frame = b'{"jsonrpc":"2.0","id":1,"method":"extension/provider/stream/open","params":%b}\\n'
-        [(_, _, (call, _))] = RequestReader(1 << 20).feed(frame % params)
+        [(_, _, (call, *_))] = RequestReader(1 << 20).feed(frame % params)
         return dumps(call.request.tools[0].parameters) == TEXT
 
     TEXT = b'{"a":' * 500 + b"1" + b"}" * 500

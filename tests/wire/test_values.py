@@ -137,9 +137,11 @@ def test_an_open_arrives_as_it_was_sent(name, text, request, piece):
     call = OpenParams(stream_id="s", provider_ref=name, model=text, effort=text, request=request)
     reader = RequestReader(len(frame))
     pieces = [frame[start : start + piece] for start in range(0, len(frame), piece)]
-    assert [each for data in pieces for each in reader.feed(data)] == [(b"2", OPEN, (call, None))]
+    assert [each for data in pieces for each in reader.feed(data)] == [
+        (b"2", OPEN, (call, None, None))
+    ]
     backwards = json.loads(frame, object_hook=lambda members: dict(reversed(members.items())))
-    assert params_in(json.dumps(backwards).encode() + b"\n") == (call, None)
+    assert params_in(json.dumps(backwards).encode() + b"\n") == (call, None, None)
 
 
 def test_chunks_and_descriptors_leave_out_what_is_empty():

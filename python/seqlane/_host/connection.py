@@ -92,6 +92,8 @@ class Connection(NativeConnection):
         agreed = {"seqlane": announce(limits.max_frame_bytes)} if peer else {}
         self._notify(protocol.INITIALIZED, dumps(agreed))
         self._output.forget_noise()
+        if self._tracer and peer and peer.runs:
+            self._tracer.expect_binary_frames(limits.max_frame_bytes)
         self._start(peer)
         if self._was_drained:
             self.refuse_opens()

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextvars import copy_context
 
+from .._core import Transcript
 from .._redaction import Redactor
 from .._router.callbacks import call_back
 
@@ -18,8 +19,14 @@ class Tracer:
         self._on_frame = on_frame
         self._context = copy_context()
         self._unfinished = {">": b"", "<": b""}
+        self._transcripts: dict[str, Transcript] = {}
+
+    def expect_binary_frames(self, max_frame_bytes: int) -> None:
+        self._transcripts = {each: Transcript(each == ">", max_frame_bytes) for each in "<>"}
 
     def __call__(self, direction: str, data: bytes) -> None:
+        if transcript := self._transcripts.get(direction):
+            data = transcript.feed(data)
         *lines, unfinished = (self._unfinished[direction] + data).split(b"\n")
         self._unfinished[direction] = unfinished[:_KEPT_BYTES]
         for line in lines:

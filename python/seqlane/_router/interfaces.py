@@ -50,6 +50,14 @@ class ConnectionEvents(Protocol):
     def typo_found(self, hint: str) -> None: ...
 
 
+class PushEvents(Protocol):
+    """The Python half of the queue to which a provider pushes."""
+
+    def follow(self, flags: int) -> None: ...
+    def began_to_queue(self) -> None: ...
+    def overflowed(self, why: str) -> None: ...
+
+
 class Timed(Protocol):
     """Something that has asked a loop's scheduler for a tick."""
 

@@ -68,6 +68,9 @@ class ChildTransport(PipeWriter):
         self._next_poll: asyncio.TimerHandle | None = None
         self._receiver: Receiver | None = None
         self._stdout: PipeReader | None = None
+        self._shortcut: PipeReader | None = None
+        self._uses_shortcut = False
+        self._on_stderr = on_stderr
         self._stderr = PipeReader(self._process.stderr, on_stderr)
         _children.add(self)
 
@@ -90,10 +93,14 @@ class ChildTransport(PipeWriter):
         self._stdout = PipeReader(
             self._process.stdout,
             receiver.received,
-            lambda: self._pipe_closed(CLOSED_OUTPUT),
+            self._stdout_closed,
             resize=True,
             large_reads=self._large_reads,
         )
+        if (shortcut := self._process.shortcut) is not None:
+            self._shortcut = PipeReader(
+                shortcut, self._take_shortcut, large_reads=self._large_reads
+            )
         # Exit is watched apart from EOF, which a grandchild can hold off for ever.
         if self._process.pidfd is None:
             self._poll_later()
@@ -101,8 +108,9 @@ class ChildTransport(PipeWriter):
             Context().run(self._loop.add_reader, self._process.pidfd, self._finish)
 
     def catch_up(self) -> None:
-        if self._stdout is not None:
-            self._stdout.catch_up()
+        for reader in (self._stdout, self._shortcut):
+            if reader is not None:
+                reader.catch_up()
 
     def catch_up_stderr(self) -> None:
         self._stderr.catch_up()
@@ -135,6 +143,23 @@ class ChildTransport(PipeWriter):
         self._accepting = False
         self._finalizer.detach()
         self._process.close_files()
+
+    def _take_shortcut(self, data: bytes) -> None:
+        """The child has begun to write to the socket, which from now on is its output."""
+        assert self._stdout is not None and self._shortcut is not None
+        self._uses_shortcut = True
+        self._stdout.catch_up()
+        # Whatever else is printed must not land in the middle of a frame.
+        self._stdout.redirect(self._on_stderr)
+        if (receiver := self._receiver) is not None:
+            self._shortcut.redirect(receiver.received, lambda: self._pipe_closed(CLOSED_OUTPUT))
+            receiver.received(data)
+
+    def _stdout_closed(self) -> None:
+        if self._shortcut is not None:
+            self._shortcut.catch_up()
+        if not self._uses_shortcut:
+            self._pipe_closed(CLOSED_OUTPUT)
 
     def _advance(self, stage: _ChildStage, grace: float, then: Callable[[], None]) -> bool:
         """Enter `stage` if it lies ahead, and allow the child `grace` seconds to exit in it."""
@@ -203,7 +228,7 @@ class ChildTransport(PipeWriter):
         for timer in (self._next_step, self._next_poll):
             if timer is not None:
                 timer.cancel()
-        for reader in (self._stdout, self._stderr):
+        for reader in (self._stdout, self._shortcut, self._stderr):
             if reader is not None:
                 reader.close()
         if self._process.pidfd is not None:

@@ -72,6 +72,13 @@ class PipeReader:
         finally:
             self._catching_up = False
 
+    def redirect(
+        self, on_data: Callable[[bytes], object], on_eof: Callable[[], object] = lambda: None
+    ) -> None:
+        """Use other callbacks from now on."""
+        if not self._pipe.closed:
+            self._on_data, self._on_eof = on_data, on_eof
+
     def keep_large(self, keep: bool) -> None:
         if self._size is not None and not self._pipe.closed:
             self._size.keep_large(keep)
@@ -100,8 +107,9 @@ class PipeReader:
             count = len(data)
             if count < _FULL_READ_BYTES:
                 self._read_size.bytes = SMALL_READ_BYTES
-            elif self._size is not None:
-                self._size.filled()
+            else:
+                if self._size is not None:
+                    self._size.filled()
                 self._read_size.note(count, time.monotonic())
             self._on_data(data)
             return count

@@ -9,6 +9,8 @@ from collections.abc import Mapping, Sequence
 from io import FileIO
 from typing import cast
 
+from . import shortcut
+
 _REAP_TIMEOUT = 1.0
 _REAP_INTERVAL = 0.0005
 
@@ -23,17 +25,36 @@ class ChildProcess:
     """
 
     def __init__(self, argv: Sequence[str], env: Mapping[str, str], cwd: str | None) -> None:
-        pipe = subprocess.PIPE
-        child = subprocess.Popen(
-            argv, 0, stdin=pipe, stdout=pipe, stderr=pipe, env=env, cwd=cwd, start_new_session=True
-        )
+        with contextlib.ExitStack() as childs_ends, contextlib.ExitStack() as on_failure:
+            ours, theirs = os.pipe()
+            self.stdout = on_failure.enter_context(FileIO(ours, "r"))
+            childs_ends.enter_context(FileIO(theirs, "w"))
+            # The socket to which the child may write instead of its stdout.
+            self.shortcut: FileIO | None = None
+            passed = []
+            if offer := shortcut.make_offer(theirs):
+                self.shortcut = on_failure.enter_context(offer[0])
+                passed.append(childs_ends.enter_context(offer[1]).fileno())
+                env = {**env, shortcut.VARIABLE: offer[2]}
+            child = subprocess.Popen(
+                argv,
+                0,
+                stdin=subprocess.PIPE,
+                stdout=theirs,
+                stderr=subprocess.PIPE,
+                pass_fds=passed,
+                env=env,
+                cwd=cwd,
+                start_new_session=True,
+            )
+            on_failure.pop_all()
         # This stops `Popen` from reaping the child, as it would report an unknown status as 0.
         child.returncode = 0
         self.pid = child.pid
         self.returncode: int | None = None
         self._exited = False
-        self._files = cast(list[FileIO], [child.stdin, child.stdout, child.stderr])
-        self.stdin, self.stdout, self.stderr = self._files
+        self.stdin, self.stderr = cast(FileIO, child.stdin), cast(FileIO, child.stderr)
+        self._files = [*filter(None, [self.stdin, self.stdout, self.stderr, self.shortcut])]
         for file in self._files:
             os.set_blocking(file.fileno(), False)
         self.pidfd = self._open_pidfd()

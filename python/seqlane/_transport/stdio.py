@@ -10,6 +10,7 @@ from contextvars import Context
 
 from .interface import Receiver
 from .pipes import CLOSED_INPUT, CLOSED_OUTPUT, PipeReader, PipeWriter
+from .shortcut import take_offer
 
 _CLOSING_GRACE = 1.0
 _CLOSED = "was closed"
@@ -22,7 +23,7 @@ def claim_stdio() -> tuple[io.FileIO, io.FileIO]:
             "This program is a sidecar: a host talks to it over pipes. To try it, run\n"
             f"  seqlane ask --plugin ID --prompt hello -- {' '.join(sys.orig_argv)}"
         )
-    wire = io.FileIO(os.dup(0), "r"), io.FileIO(os.dup(1), "w")
+    wire = io.FileIO(os.dup(0), "r"), io.FileIO(take_offer() or os.dup(1), "w")
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)
     os.dup2(2, 1)
@@ -55,7 +56,9 @@ class StdioTransport(PipeWriter):
 
     def start(self, receiver: Receiver) -> None:
         self._receiver = receiver
-        self._reader = PipeReader(self._stdin, receiver.received, lambda: self._lose(CLOSED_OUTPUT))
+        self._reader = PipeReader(
+            self._stdin, receiver.received, lambda: self._lose(CLOSED_OUTPUT), large_reads=True
+        )
 
     def catch_up(self) -> None:
         if self._reader is not None:

@@ -9,7 +9,7 @@ CAPABILITY = "seqlane/1"
 CREDIT = "seqlane/credit"
 LEAVING = "seqlane/leaving"
 
-_NAMES = ("options", "metadata", "errors", "credit", "events", "packed")
+_NAMES = ("options", "metadata", "errors", "credit", "events", "runs")
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +21,7 @@ class Extensions:
     errors: bool
     credit: bool
     events: bool
-    packed: bool
+    runs: bool
     max_frame_bytes: int
 
     @property

@@ -11,6 +11,8 @@ from ._service import Service
 
 
 class Handshake:
+    """How far the handshake with one host has got, and what has been agreed."""
+
     def __init__(self, service: Service) -> None:
         self.complete = False
         # Set once both sides have announced their extensions. A host that lacks one of those
@@ -22,6 +24,7 @@ class Handshake:
         self._answered = False
 
     def answer(self, hello: Json) -> Json:
+        """The result for the host's `initialize`."""
         version = hello.get("protocolVersion")
         spoken = [(str(each), protocol.protocol_id(each)) for each in protocol.VERSIONS]
         if self._answered:
@@ -51,14 +54,14 @@ class Handshake:
         return True
 
     def catalog(self) -> Json:
-        descriptors = [descriptor for descriptor, _ in self._service.providers.values()]
+        descriptors = [offer.descriptor for offer in self._service.providers.values()]
         if not (self.host if self.complete else self.is_offered):
             descriptors = [_for_any_host(descriptor) for descriptor in descriptors]
         return {"providers": descriptors}
 
 
 def _for_any_host(descriptor: Descriptor) -> Descriptor:
-    """Without the fields that some builds of the Go host lack, and so refuse."""
+    """A copy without the fields that some builds of the Go host lack, and so refuse."""
     return dataclasses.replace(
         descriptor, input_modalities=(), warn_on_missing_tool_call_reasoning=False
     )

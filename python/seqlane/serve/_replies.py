@@ -1,30 +1,37 @@
-"""The replies of one connection: a task for each runs its generator, and sends what it yields."""
+"""The replies of one connection. Each has a task that runs its provider, and sends its end."""
 
 import asyncio
 from contextvars import copy_context
 from types import AsyncGeneratorType
+from typing import Any
 
-from .._core import Affinity, Chunk, Sender
+from .._core import Affinity, Chunk, Pump, Sender
 from .._errors import ErrorFactory, StreamError, exception_for
-from .._values import ChunkError, Failure, OpenParams
+from .._values import ChunkError, Failure, Limits, OpenParams
 from ._failure import exit_fork, failure_to_send
-from ._service import Handler
-from ._writer import Writer
+from ._outflow import Outflow
+from ._push import PushQueue, ReplyWriter
+from ._service import Offer
 
 _NEEDS_AWAIT = Sender.WAIT_TURN | Sender.WAIT_CREDIT | Sender.WAIT_PACE | Sender.NOT_SENT
 _NOT_A_GENERATOR = "a provider must be an async generator: use `async def` and `yield`"
 
 
 class Replies:
-    """A stream id is in use until its end has been sent. Its generator may be closed later."""
+    """The streams that a sidecar is sending to one host.
 
-    def __init__(self, writer: Writer, errors: ErrorFactory) -> None:
+    A stream's id is in use until its end has been sent. Its provider may finish later than that.
+    """
+
+    def __init__(self, outflow: Outflow, errors: ErrorFactory, limits: Limits) -> None:
         self.by_id: dict[str, Sender] = {}
-        self._writer = writer
+        self.follow = outflow.follow
+        self._outflow = outflow
         self._errors = errors
-        self._loop = asyncio.get_running_loop()
-        self._context = copy_context()
+        self._limits = limits
         self._affinity = Affinity()
+        self._loop = self._affinity.loop
+        self._context = copy_context()
         self._tasks: dict[Sender, asyncio.Task[None]] = {}
         self._waiting_for_credit: dict[Sender, asyncio.Future[None]] = {}
 
@@ -33,12 +40,11 @@ class Replies:
         sender = self.by_id.get(stream_id) if isinstance(stream_id, str) else None
         return None if sender is None or sender.ended else sender
 
-    def start(self, handler: Handler, call: OpenParams, credit: int | None) -> None:
-        sender = Sender(self._writer.outbox, call.stream_id, call.seq_base, credit)
+    def start(self, offer: Offer, call: OpenParams, credit: int | None, number: int | None) -> None:
+        sender = Sender(self._outflow.outbox, call.stream_id, call.seq_base, credit, number)
         self.by_id[call.stream_id] = sender
-        running = self._run(sender, handler, call)
-        task = self._loop.create_task(running, context=self._context.copy())
-        if not task.done():  # An eager task can be.
+        task = self._loop.create_task(self._run(sender, offer, call), context=self._context.copy())
+        if not task.done():  # An eager task may have finished already.
             self._tasks[sender] = task
 
     def grant(self, sender: Sender, limit: int) -> None:
@@ -47,36 +53,64 @@ class Replies:
             waiter.set_result(None)
 
     def cancel(self, sender: Sender, why: str = "") -> None:
-        """End the stream now, so that the host does not wait on a generator's clean-up."""
-        self._ended(sender, sender.end(Failure("provider_interrupted", why)))
-        task = self._tasks[sender]
-        task.cancel()
-        # A task that is cancelled before its first step runs no code at all.
-        task.add_done_callback(lambda _: self._tasks.pop(sender, None))
+        self._end_early(sender, Failure("provider_interrupted", why))
+
+    def fail(self, sender: Sender, error: Exception) -> None:
+        """End a stream as if its provider had raised `error`, and cancel the provider."""
+        self._end_early(sender, failure_to_send(error, self._errors))
 
     def cancel_all(self, why: str) -> None:
         for sender in [each for each in self._tasks if not each.ended]:
             self.cancel(sender, why)
 
     async def wait_closed(self) -> None:
-        """Wait for the generators that are running now."""
+        """Wait for the providers that are running now."""
         if self._tasks:
             await asyncio.wait(self._tasks.values())
 
-    async def _run(self, sender: Sender, handler: Handler, call: OpenParams) -> None:
-        """It sends the end itself, as a done callback would cost each call a turn of the loop."""
+    async def obey(self, sender: Sender, flags: int) -> None:
+        """Do what a sender's flags say: write, wait, or raise for what could not be sent."""
+        outflow = self._outflow
+        if flags & Sender.WAIT_TURN:
+            outflow.follow(flags)
+            sender.resume(await outflow.turn())
+        elif flags & Sender.WAIT_CREDIT:
+            outflow.follow(flags)
+            self._waiting_for_credit[sender] = self._loop.create_future()
+            try:
+                await self._waiting_for_credit[sender]
+            finally:
+                del self._waiting_for_credit[sender]
+        elif flags & Sender.WAIT_PACE:
+            released = outflow.released(sender.awaited_ticket())
+            outflow.follow(flags)
+            await released
+        elif not flags & Sender.NOT_SENT:
+            outflow.follow(flags)
+        elif sender.ended:  # The generator caught its cancellation and went on.
+            raise asyncio.CancelledError
+        elif self._affinity.is_inherited:
+            error = RuntimeError("a forked process cannot yield to the host")
+            exit_fork(error, self._errors.redactor)
+        else:
+            raise _why_not_sent(sender.refused)
+
+    async def _run(self, sender: Sender, offer: Offer, call: OpenParams) -> None:
+        """A reply's task. It sends the end itself, as a done callback would cost a loop's turn."""
         failure = None
         try:
-            generator = handler(call)
+            if offer.is_pushed:
+                return await self._run_pushing(sender, offer.handler, call)
+            generator = offer.handler(call)
             if not isinstance(generator, AsyncGeneratorType):
                 raise TypeError(_NOT_A_GENERATOR)
+            pump = Pump(generator, sender)
             try:
-                async for item in generator:
-                    if flags := sender.send(item):
-                        if flags & _NEEDS_AWAIT:
-                            await self._wait(sender, flags, item)
-                        else:
-                            self._writer.follow(flags)
+                while flags := await pump:
+                    if flags & _NEEDS_AWAIT:
+                        await self.obey(sender, flags)
+                    else:
+                        self.follow(flags)
             except BaseException:
                 await generator.aclose()
                 raise
@@ -86,48 +120,54 @@ class Replies:
             failure = failure_to_send(error, self._errors)
             if isinstance(error, SystemExit | KeyboardInterrupt):
                 if task := asyncio.current_task():
-                    task.add_done_callback(asyncio.Task.exception)  # Or asyncio logs it.
+                    # Without this, asyncio would log that the exception was never retrieved.
+                    task.add_done_callback(asyncio.Task.exception)
                 raise
         finally:
             if self._affinity.is_inherited:
                 exit_fork(None, self._errors.redactor)
             self._tasks.pop(sender, None)
             if not sender.ended:
-                self._ended(sender, sender.end(failure))
+                self._end(sender, failure)
 
-    async def _wait(self, sender: Sender, flags: int, item: object) -> None:
-        writer = self._writer
-        if flags & Sender.WAIT_TURN:
-            writer.follow(flags)
-            sender.resume(await writer.turn())
-        elif flags & Sender.WAIT_CREDIT:
-            writer.follow(flags)
-            self._waiting_for_credit[sender] = self._loop.create_future()
-            try:
-                await self._waiting_for_credit[sender]
-            finally:
-                del self._waiting_for_credit[sender]
-        elif flags & Sender.WAIT_PACE:
-            released = writer.released(sender.awaited_ticket())
-            writer.follow(flags)
-            await released
-        elif sender.ended:  # The generator caught its cancellation and went on.
-            raise asyncio.CancelledError
-        elif self._affinity.is_inherited:
-            exit_fork(
-                RuntimeError("a forked process cannot yield to the host"), self._errors.redactor
-            )
+    async def _run_pushing(self, sender: Sender, handler: Any, call: OpenParams) -> None:
+        """Run a provider that pushes. What it wrote goes before its end, even if it raises."""
+        queue = PushQueue(sender, self._limits, self)
+        try:
+            await handler(call, ReplyWriter(queue))
+        except Exception:
+            queue.close()
+            await queue.wait_until_sent()
+            raise
         else:
-            raise _why_not_sent(item)
+            if queue.close():
+                await queue.wait_until_sent()
+        finally:
+            queue.release()
 
-    def _ended(self, sender: Sender, flags: int) -> None:
+    def _end_early(self, sender: Sender, failure: Failure) -> None:
+        """End the stream now, so that the host does not wait for its provider to clean up."""
+        self._end(sender, failure)
+        if sender in self._tasks:
+            self._cancel_task(sender)
+        else:  # An eager task is not listed during its first step.
+            self._loop.call_soon(self._cancel_task, sender)
+
+    def _cancel_task(self, sender: Sender) -> None:
+        if task := self._tasks.get(sender):
+            task.cancel()
+            # A task that is cancelled before its first step runs no code at all.
+            task.add_done_callback(lambda _: self._tasks.pop(sender, None))
+
+    def _end(self, sender: Sender, failure: Failure | None) -> None:
+        flags = sender.end(failure)
         if flags & Sender.WAIT_PACE:
-            released = self._writer.released(sender.awaited_ticket())
+            released = self._outflow.released(sender.awaited_ticket())
             released.add_done_callback(lambda _: self.by_id.pop(sender.stream_id))
         else:
             del self.by_id[sender.stream_id]
         if flags:
-            self._writer.follow(flags)
+            self.follow(flags)
 
 
 def _why_not_sent(item: object) -> StreamError | ValueError | TypeError:

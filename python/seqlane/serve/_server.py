@@ -12,9 +12,10 @@ from .._values.limits import DEFAULT_LIMITS
 from .._values.refs import check_plugin_id, plugin_ref
 from .._wire.protocol import PLUGIN_NAME_VARIABLE
 from ._process import LoopFactory, run_process
-from ._service import Handler, Service
+from ._service import Handler, Offer, PushHandler, Service
 
 _H = TypeVar("_H", bound=Handler)
+_P = TypeVar("_P", bound=PushHandler)
 
 
 class Server:
@@ -50,16 +51,28 @@ class Server:
         `fields` are those of `Descriptor`; `model` defaults to the last part of `name`. Raising
         `StreamInterruptedError` interrupts the reply, and any other exception fails it.
         """
-        check_not_blank("name", name)
-        fields.setdefault("model", name.rpartition("/")[2])
-        descriptor = Descriptor(ref=plugin_ref(self.service.plugin_id, name), **fields)
+        descriptor = self._describe(name, fields)
 
         def register(handler: _H) -> _H:
             if not callable(handler) or inspect.iscoroutinefunction(handler):
                 raise TypeError(f"provider {name!r} must be an async generator: use `yield`")
-            if descriptor.ref in self.service.providers:
-                raise ValueError(f"provider {name!r} is already registered")
-            self.service.providers[descriptor.ref] = (descriptor, handler)
+            self._add(name, Offer(descriptor, handler, is_pushed=False))
+            return handler
+
+        return register
+
+    def push_provider(self, name: str, **fields: Any) -> Callable[[_P], _P]:
+        """Serve `plugin/<id>/<name>` with `async def reply(call, writer)`, which pushes its chunks.
+
+        The arguments, errors and cancels are as for `provider`, and returning ends the reply. It
+        suits an engine that makes a token for every stream in one step, as no task wakes for each.
+        """
+        descriptor = self._describe(name, fields)
+
+        def register(handler: _P) -> _P:
+            if not callable(handler) or inspect.isasyncgenfunction(handler):
+                raise TypeError(f"provider {name!r} must be an `async def` with no `yield`")
+            self._add(name, Offer(descriptor, handler, is_pushed=True))
             return handler
 
         return register
@@ -71,6 +84,16 @@ class Server:
         `loop_factory` makes the event loop, as `uvloop.new_event_loop` does.
         """
         run_process(self.service, loop_factory)
+
+    def _describe(self, name: str, fields: dict[str, Any]) -> Descriptor:
+        check_not_blank("name", name)
+        fields.setdefault("model", name.rpartition("/")[2])
+        return Descriptor(ref=plugin_ref(self.service.plugin_id, name), **fields)
+
+    def _add(self, name: str, offer: Offer) -> None:
+        if offer.descriptor.ref in self.service.providers:
+            raise ValueError(f"provider {name!r} is already registered")
+        self.service.providers[offer.descriptor.ref] = offer
 
 
 def _gives_context_manager(lifespan: object) -> bool:

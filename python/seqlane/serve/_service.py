@@ -1,22 +1,36 @@
 """What a `Server` offers, in the form that a session takes."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from .._core import Chunk
 from .._values import Descriptor, Limits, OpenParams
+from ._push import ReplyWriter
 
 Handler: TypeAlias = Callable[[OpenParams], AsyncIterator[str | Chunk]]
+PushHandler: TypeAlias = Callable[[OpenParams, ReplyWriter], Awaitable[object]]
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """One provider of a sidecar."""
+
+    descriptor: Descriptor
+    # A `PushHandler` if it `is_pushed`, and otherwise a `Handler`.
+    handler: Callable[..., Any]
+    is_pushed: bool
 
 
 @dataclass(frozen=True, slots=True)
 class Service:
+    """A sidecar's identity, limits and providers."""
+
     name: str
     version: str
     plugin_id: str
     limits: Limits
     lifespan: Callable[[], AbstractAsyncContextManager[object]]
-    # By ref.
-    providers: dict[str, tuple[Descriptor, Handler]] = field(default_factory=dict)
+    # The key is the provider's ref.
+    providers: dict[str, Offer] = field(default_factory=dict)

@@ -14,9 +14,9 @@ from .._wire.extensions import CREDIT, LEAVING
 from .._wire.protocol import Json
 from ._failure import errors_of
 from ._handshake import Handshake
+from ._outflow import Outflow
 from ._replies import Replies
 from ._service import Service
-from ._writer import Writer
 
 # For cancelled generators to run their `finally` blocks.
 _CLEANUP_SECONDS = 1.0
@@ -45,9 +45,10 @@ class Session:
         pipe: int | None = None,
     ) -> None:
         self._service = service
+        self._transport = transport
         self._on_lost = on_lost
         self._reader = RequestReader(service.limits.max_frame_bytes)
-        self._writer = Writer(transport, pipe)
+        self._outflow = Outflow(transport, pipe)
         self._handshake = Handshake(service)
         self._early_requests: list[_Request] | None = []
         self._shutdown_ids: list[bytes] = []
@@ -60,7 +61,7 @@ class Session:
         """Serve until the host leaves or a drain is done, and then close the generators."""
         # Made here to see the environment and the context that a lifespan has set up.
         self._errors = errors_of(self._service.plugin_id)
-        self._replies = Replies(self._writer, self._errors)
+        self._replies = Replies(self._outflow, self._errors, self._service.limits)
         early, self._early_requests = self._early_requests or [], None
         try:
             self._handle(early)
@@ -77,8 +78,8 @@ class Session:
         elif self._takes_opens:
             self._takes_opens = False
             if self._handshake.is_offered:
-                self._writer.answer(protocol.notification(LEAVING, {}))
-                self._writer.flush()
+                self._outflow.answer(protocol.notification(LEAVING, {}))
+                self._outflow.flush()
             self._draining = asyncio.create_task(self._finish_streams())
 
     def stop(self) -> None:
@@ -94,15 +95,19 @@ class Session:
             self._answer(call_id, {"accepted": True})
         self._shutdown_ids.clear()
         try:
-            await _within(_FLUSH_SECONDS, self._writer.wait_empty())
+            await _within(_FLUSH_SECONDS, self._outflow.wait_empty())
         finally:
-            self._writer.close()
+            self._outflow.close()
 
     def received(self, data: bytes) -> None:
-        self._handle(self._reader.feed(data))
+        try:
+            requests = self._reader.feed(data)
+        except ValueError as damage:
+            return self._transport.abort(f"sent {damage}")
+        self._handle(requests)
 
     def drained(self) -> None:
-        self._writer.drained()
+        self._outflow.drained()
 
     def lost(self, cause: str) -> None:
         self._handle(self._reader.finish())
@@ -113,7 +118,7 @@ class Session:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(self._service.limits.shutdown_timeout):
                 await self._replies.wait_closed()
-                await self._writer.wait_empty()
+                await self._outflow.wait_empty()
         self._over.set()
 
     def _handle(self, requests: list[_Request]) -> None:
@@ -128,15 +133,15 @@ class Session:
                 self._called(call_id, method, params)
             except SidecarError as error:
                 reason, message = error.reason or "internal", self._errors.redactor.line(str(error))
-                self._writer.answer(refusal(call_id, reason, message))
+                self._outflow.answer(refusal(call_id, reason, message))
         # After the new generators' first steps, so that a short reply shares its answer's write.
-        self._writer.write_after_turn()
+        self._outflow.write_after_turn()
 
     def _notified(self, method: str | None, params: object) -> None:
         if method == CREDIT:
             self._grant(params)
         elif method == protocol.INITIALIZED and self._handshake.finish(params):
-            self._writer.adapt_to(self._handshake.host)
+            self._outflow.adapt_to(self._handshake.host)
 
     def _called(self, call_id: bytes, method: str | None, params: Any) -> None:
         if method == protocol.OPEN and type(params) is tuple and self._handshake.complete:
@@ -156,6 +161,9 @@ class Session:
                 self._answer(call_id, self._handshake.catalog())
             case protocol.INITIALIZE, dict():
                 self._answer(call_id, self._handshake.answer(params))
+                # The host may send one right behind its `initialized`, in the same read.
+                if self._handshake.is_offered:
+                    self._reader.accept_binary_frames()
             case protocol.SHUTDOWN, dict():
                 self._shutdown_ids.append(call_id)
                 self.stop()
@@ -164,8 +172,10 @@ class Session:
             case _:
                 raise SidecarError("this sidecar does not offer that", reason="unknown_method")
 
-    def _open(self, call_id: bytes, call: OpenParams, credit: int | None) -> None:
-        """Accepts before the generator's first step, so a cancel always finds its stream."""
+    def _open(
+        self, call_id: bytes, call: OpenParams, credit: int | None, number: int | None
+    ) -> None:
+        """Accept an open before its provider's first step, so that a cancel always finds it."""
         provider = self._service.providers.get(call.provider_ref)
         if not self._takes_opens:
             raise SidecarError(_STOPPING, reason="provider_interrupted")
@@ -176,8 +186,8 @@ class Session:
         if len(self._replies.by_id) >= (limit := self._service.limits.max_streams):
             message = f"the sidecar is at its Limits.max_streams={limit}"
             raise SidecarError(message, reason="provider_interrupted")
-        self._writer.answer(_ACCEPTED % call_id)
-        self._replies.start(provider[1], call, credit)
+        self._outflow.answer(_ACCEPTED % call_id)
+        self._replies.start(provider, call, credit, number)
 
     def _cancel(self, call_id: bytes, stream_id: object) -> None:
         sender = self._replies.live(stream_id)
@@ -192,7 +202,7 @@ class Session:
                     self._replies.grant(sender, min(limit, MAX_INT))
 
     def _answer(self, call_id: bytes, result: Json) -> None:
-        self._writer.answer(protocol.answer(call_id, result))
+        self._outflow.answer(protocol.answer(call_id, result))
 
 
 async def _within(seconds: float, awaitable: Awaitable[None]) -> None:

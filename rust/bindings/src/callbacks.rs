@@ -82,6 +82,13 @@ interfaces! {
         typo_found(hint: &str) -> ();
     }
 
+    /// The Python half of the queue to which a provider pushes.
+    mod push as PushEvents {
+        follow(flags: u8) -> ();
+        began_to_queue() -> ();
+        overflowed(why: &str) -> ();
+    }
+
     /// What moves a connection's bytes.
     mod transport as Transport {
         unsent -> u64;

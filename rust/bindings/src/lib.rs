@@ -31,6 +31,8 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     stream::add_to(module)?;
     values::add_to(module)?;
     module.add_class::<asyncio::Scheduler>()?;
+    raw::futures::install_add_done_callback::<asyncio::Waiter>(module.py())?;
+    module.add_class::<host::transcript::Transcript>()?;
     module.add_class::<host::NativeConnection>()?;
     module.add_class::<asyncio::process::Affinity>()?;
     module.add("CALLBACKS", callbacks::describe(module.py())?)?;

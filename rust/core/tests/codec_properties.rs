@@ -28,16 +28,6 @@ proptest! {
     }
 
     #[test]
-    fn packed_chunks_arrive_as_they_were_yielded(script in prop::collection::vec(any::<u8>(), 0..600)) {
-        checks::serve::packed_chunks_arrive(&script);
-    }
-
-    #[test]
-    fn any_packed_frame_is_survived(params in damaged(value())) {
-        checks::serve::any_packed_frame_is_survived(&params);
-    }
-
-    #[test]
     fn any_frame_round_trips(shape in any::<[u8; 2]>(), data in bytes()) {
         checks::encode::frames_round_trip(&[&shape[..], &data].concat());
     }

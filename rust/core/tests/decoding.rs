@@ -110,22 +110,3 @@ fn a_chunk_uses_as_much_credit_as_its_line_has_bytes() {
         assert_eq!(router.grant(0), Some(limit + line.len() as u64));
     }
 }
-
-#[test]
-fn a_packed_frame_in_any_layout_gives_its_chunks_and_a_faulty_run_ends_its_stream() {
-    let runs = r#"[["a",1,"text","x","\ud83d"], ["b", 1, "reasoning", "y"], ["a",3,"text","\ude42"],["b",2,"text",7]]"#;
-    for line in [
-        format!(r#"{{"jsonrpc":"2.0","method":"seqlane/packed","params":{runs}}}"#),
-        format!(r#"{{"params": {runs}, "method": "seqlane/packed", "jsonrpc": "2.0"}}"#),
-    ] {
-        let mut router = Router::new(checks::roomy_limits());
-        checks::open_accepted(&mut router, 0, "a");
-        checks::open_accepted(&mut router, 1, "b");
-        assert!(FrameReader::default().feed_frame(line.as_bytes(), &mut router, Time::ZERO));
-        let mut texts =
-            |key| Vec::from_iter(std::iter::from_fn(|| router.pop(key, |c| c.text.into_owned())));
-        assert_eq!([texts(0), texts(1)], [vec!["x", "", "🙂"], vec!["y"]]);
-        let bad = seqlane_core::Interruption::BadFrame("a packed run is invalid").into();
-        assert_eq!([0, 1].map(|key| router.stream(key).unwrap().outcome()), [None, Some(&bad)]);
-    }
-}

@@ -1,7 +1,7 @@
 //! The sidecar's rules: when frames are written, who waits, and what a host then reads.
 
 use proptest::prelude::*;
-use seqlane_core::serve::{Next, Outbox, Outgoing, Sender, TooLarge, Wait};
+use seqlane_core::serve::{Next, Outbox, OutgoingChunk, Sender, TooLarge, Wait};
 use seqlane_core::{Extras, Failure, Kind, Time};
 use serde_json::Value;
 
@@ -29,7 +29,11 @@ impl Wire {
         self.send_chunk(sender, plain(Kind::Text, text)).unwrap()
     }
 
-    fn send_chunk(&mut self, sender: &mut Sender, chunk: Outgoing<'_>) -> Result<Next, TooLarge> {
+    fn send_chunk(
+        &mut self,
+        sender: &mut Sender,
+        chunk: OutgoingChunk<'_>,
+    ) -> Result<Next, TooLarge> {
         let next = sender.send(&mut self.outbox, chunk, self.now)?;
         if next.write {
             self.write();
@@ -74,12 +78,12 @@ impl Wire {
     }
 }
 
-fn plain(kind: Kind, text: &str) -> Outgoing<'_> {
-    Outgoing { kind, text: text.as_bytes(), extras: None }
+fn plain(kind: Kind, text: &str) -> OutgoingChunk<'_> {
+    OutgoingChunk { kind, text: text.as_bytes(), is_utf8: true, extras: None }
 }
 
 fn stream(credit: Option<u64>) -> Sender {
-    Sender::new(b"s", 1, credit)
+    Sender::new(b"s", 1, credit, None)
 }
 
 fn text_of(chunks: &[Value], kind: &str) -> String {
@@ -160,7 +164,7 @@ fn a_signature_goes_with_the_last_piece_and_a_tool_call_is_never_split() {
     let (mut wire, mut sender) = (Wire::new(400), stream(None));
     let (text, extras) =
         ("🙂".repeat(200), Extras { signature: "sig".into(), ..Extras::default() });
-    let signed = Outgoing { extras: Some(&extras), ..plain(Kind::Reasoning, &text) };
+    let signed = OutgoingChunk { extras: Some(&extras), ..plain(Kind::Reasoning, &text) };
     wire.send_chunk(&mut sender, signed).unwrap();
     let refused = wire.send_chunk(&mut sender, plain(Kind::ToolCall, &text));
     assert_eq!(refused, Err(TooLarge { max_frame_bytes: 400 }));
@@ -249,7 +253,7 @@ proptest! {
     ) {
         let mut wire = Wire::paced();
         let ids = ["a", "b", "c"];
-        let mut senders = ids.map(|id| Sender::new(id.as_bytes(), 1, None));
+        let mut senders = ids.map(|id| Sender::new(id.as_bytes(), 1, None, None));
         let mut yielded = ids.map(|_| [String::new(), String::new()]);
         for (stream, kind, text, micros) in steps {
             wire.now += Time::from_micros(micros);

@@ -1,4 +1,4 @@
-//! A sidecar's reader of requests against serde_json, and its packed frames against a host.
+//! A sidecar's reader of requests against serde_json.
 
 #![no_main]
 
@@ -9,6 +9,4 @@ mod checks;
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Some((&[piece, limit], data)) = data.split_first_chunk() else { return };
     checks::serve::requests_are_read(data, 1 + usize::from(piece), 1 + usize::from(limit));
-    checks::serve::any_packed_frame_is_survived(data);
-    checks::serve::packed_chunks_arrive(&data[..data.len().min(200)]);
 });

@@ -3,11 +3,11 @@
 mod alarm;
 pub mod process;
 mod scheduler;
+mod stride;
 pub mod thrown;
 pub mod time;
-mod turn;
 mod waiter;
 
 pub use scheduler::{Job, Scheduler};
-pub use turn::Turn;
+pub use stride::ClockStride;
 pub use waiter::Waiter;

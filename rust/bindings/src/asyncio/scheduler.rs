@@ -8,7 +8,6 @@ use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pyo3::call::PyCallArgs;
 use pyo3::exceptions::{PyException, PyRuntimeError};
@@ -19,26 +18,31 @@ use pyo3::{PyTraverseError, PyVisit, intern};
 use seqlane_core::{LoopId, LoopTime, Time, tick_interval};
 
 use super::alarm::Alarm;
+use super::stride::ClockStride;
 use crate::asyncio::time::{now_nanos, seconds};
 use crate::callbacks;
+use crate::raw::{AttachedGuard, AttachedLock};
 
+/// How long the readers may run before the loop's other work gets a turn.
 const TURN_NANOS: u64 = 1_000_000;
-/// With less, switching between tasks would cost a noticeable part of each slice.
+/// The least time that a reader gets. With less, switching between tasks would cost a noticeable
+/// part of each slice.
 const SHORTEST_SLICE_NANOS: u64 = 50_000;
 
-/// A task's callback, with the context to run it in and the future that it was added to.
+/// The callback that resumes a task, with the context to run it in.
 pub struct Wakeup {
     pub callback: Py<PyAny>,
     pub context: Py<PyAny>,
-    pub future: Py<PyAny>,
 }
 
+/// Something that is to run in the loop's next turn.
 pub enum Job {
     Resume(Wakeup),
     /// A call with no arguments, such as the write that ends a turn.
     Call(Py<PyAny>),
 }
 
+/// The jobs that wait, and whether anything is running them.
 #[derive(Default)]
 struct Ready {
     jobs: VecDeque<Job>,
@@ -49,6 +53,7 @@ struct Ready {
     running: u32,
 }
 
+/// One event loop's queue of woken readers, and its clock.
 #[pyclass(frozen, weakref, module = "seqlane._core")]
 pub struct Scheduler {
     pub id: LoopId,
@@ -56,15 +61,17 @@ pub struct Scheduler {
     get_running_loop: Py<PyAny>,
     current_task: Py<PyAny>,
     run_in_context: Py<PyAny>,
-    /// From [`with_empty_context`].
+    /// A future that is done, for the tasks' callbacks. They are fastest with one of asyncio's own.
+    done_future: Py<PyAny>,
+    /// The keywords for `call_soon`, from [`with_empty_context`].
     keywords: Py<PyDict>,
     slice_ends: AtomicU64,
-    ready: Mutex<Ready>,
-    alarm: Mutex<Alarm>,
+    ready: AttachedLock<Ready>,
+    alarm: AttachedLock<Alarm>,
 }
 
 impl Scheduler {
-    /// May be called from any thread.
+    /// Queues a job. It may be called from any thread.
     #[inline]
     pub fn push(slf: &Bound<'_, Self>, job: Job) -> PyResult<()> {
         let mut ready = slf.get().lock();
@@ -173,7 +180,8 @@ impl Scheduler {
         if now < slf.get().slice_ends.load(Relaxed) { Ok(true) } else { Self::begin_turn(slf, now) }
     }
 
-    /// For a reader that something else has resumed. `run` will show that the loop has turned.
+    /// Starts a turn for a reader that something else has resumed, unless one is under way. The
+    /// turn ends when `run` shows that the loop has turned.
     #[cold]
     fn begin_turn(slf: &Bound<'_, Self>, now: u64) -> PyResult<bool> {
         let mut ready = slf.get().lock();
@@ -221,8 +229,9 @@ impl Scheduler {
         Some((jobs.pop_front()?, jobs.len() as u64 + 1))
     }
 
+    /// Runs the jobs that are ready, until the turn's time is up.
     fn run_turn(&self, py: Python<'_>) -> PyResult<()> {
-        let mut now = now_nanos();
+        let (stride, mut now) = (ClockStride::default(), now_nanos());
         let turn_ends = now + TURN_NANOS;
         while now < turn_ends
             && let Some((job, readers)) = self.pop()
@@ -230,22 +239,24 @@ impl Scheduler {
             let slice = ((turn_ends - now) / readers).max(SHORTEST_SLICE_NANOS);
             self.slice_ends.store(now + slice, Relaxed);
             match job {
-                Job::Resume(Wakeup { callback, context, future }) => {
-                    self.run_in_context.call1(py, (context, callback, future))?;
+                Job::Resume(Wakeup { callback, context }) => {
+                    let arguments =
+                        (context.into_bound(py), callback.into_bound(py), &self.done_future);
+                    self.run_in_context.bind(py).call1(arguments)?;
                 }
                 Job::Call(call) => call.call0(py).map(drop).or_else(|e| self.report(py, e))?,
             }
-            now = now_nanos();
+            stride.look(|time| now = time);
         }
         Ok(())
     }
 
-    fn alarm(&self) -> MutexGuard<'_, Alarm> {
-        self.alarm.lock().unwrap_or_else(PoisonError::into_inner)
+    fn alarm(&self) -> AttachedGuard<'_, Alarm> {
+        self.alarm.lock()
     }
 
-    fn lock(&self) -> MutexGuard<'_, Ready> {
-        self.ready.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> AttachedGuard<'_, Ready> {
+        self.ready.lock()
     }
 }
 
@@ -265,7 +276,10 @@ impl Scheduler {
         if let Ok(scheduler) = known.cast_into() {
             return Ok(scheduler);
         }
+        let done_future = event_loop.call_method0("create_future")?;
+        done_future.call_method1("set_result", (py.None(),))?;
         let scheduler = Self {
+            done_future: done_future.unbind(),
             id: IDS.fetch_add(1, Relaxed),
             event_loop: event_loop.clone().unbind(),
             get_running_loop: py.import("asyncio")?.getattr("_get_running_loop")?.unbind(),
@@ -273,8 +287,8 @@ impl Scheduler {
             run_in_context: py.import("contextvars")?.getattr("Context")?.getattr("run")?.unbind(),
             keywords: with_empty_context(py)?.unbind(),
             slice_ends: AtomicU64::new(0),
-            ready: Mutex::default(),
-            alarm: Mutex::default(),
+            ready: AttachedLock::default(),
+            alarm: AttachedLock::default(),
         };
         let scheduler = Bound::new(py, scheduler)?;
         by_loop.bind(py).set_item(event_loop, &scheduler)?;
@@ -341,8 +355,9 @@ impl Scheduler {
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         visit.call(&self.event_loop)?;
+        visit.call(&self.done_future)?;
         self.alarm.try_lock().map_or(Ok(()), |alarm| alarm.traverse(&visit))?;
-        let Ok(ready) = self.ready.try_lock() else { return Ok(()) };
+        let Some(ready) = self.ready.try_lock() else { return Ok(()) };
         ready.jobs.iter().try_for_each(|job| match job {
             Job::Resume(wakeup) => wakeup.traverse(&visit),
             Job::Call(call) => visit.call(call),
@@ -365,6 +380,7 @@ fn with_empty_context(py: Python<'_>) -> PyResult<Bound<'_, PyDict>> {
 
 impl Wakeup {
     pub fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
-        [&self.callback, &self.context, &self.future].into_iter().try_for_each(|o| visit.call(o))
+        visit.call(&self.callback)?;
+        visit.call(&self.context)
     }
 }

@@ -4,61 +4,85 @@
 //! is used again for every wait of its stream.
 
 use std::mem;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
 
 use super::scheduler::{Job, Scheduler, Wakeup};
+use crate::raw::AttachedLock;
+use crate::raw::futures::DoneCallbacks;
 
 #[derive(Default)]
-enum State {
+enum WaitState {
     #[default]
     Idle,
     Waiting(Wakeup),
-    /// It may be woken before the task has added its callback.
+    /// It has been woken, perhaps before the task has added its callback.
     Woken,
 }
 
+/// A stand-in for a future, which its stream wakes through the loop's [`Scheduler`].
 #[pyclass(frozen, module = "seqlane._core")]
 pub struct Waiter {
     pub scheduler: Py<Scheduler>,
-    state: Mutex<State>,
+    /// A task checks this at every wait. asyncio reads it faster than it would call `get_loop()`.
+    #[pyo3(get, name = "_loop")]
+    event_loop: Py<PyAny>,
+    state: AttachedLock<WaitState>,
 }
 
 impl Waiter {
-    pub fn new(scheduler: Py<Scheduler>) -> Self {
-        Self { scheduler, state: Mutex::default() }
+    pub fn new(py: Python<'_>, scheduler: Py<Scheduler>) -> Self {
+        let event_loop = scheduler.get().event_loop.clone_ref(py);
+        Self { scheduler, event_loop, state: AttachedLock::default() }
     }
 
     /// Begins a wait. Call this before looking at the stream, so that no wake-up is missed.
     #[inline]
     pub fn reset(&self) {
-        self.replace(State::Idle);
+        self.replace(WaitState::Idle);
     }
 
-    /// May be called from any thread.
+    /// Has the waiting task resumed. It may be called from any thread.
     #[inline]
     pub fn wake(&self, py: Python<'_>) -> PyResult<()> {
-        match self.replace(State::Woken) {
-            State::Waiting(wakeup) => Scheduler::push(self.scheduler.bind(py), Job::Resume(wakeup)),
+        match self.replace(WaitState::Woken) {
+            WaitState::Waiting(wakeup) => {
+                Scheduler::push(self.scheduler.bind(py), Job::Resume(wakeup))
+            }
             _ => Ok(()),
         }
     }
 
     /// Whether a task waits, and has not been woken.
+    #[inline]
     pub fn has_task(&self) -> bool {
-        matches!(*self.lock(), State::Waiting(_))
+        matches!(*self.state.lock(), WaitState::Waiting(_))
     }
 
     #[inline]
-    fn replace(&self, state: State) -> State {
-        mem::replace(&mut self.lock(), state)
+    fn replace(&self, state: WaitState) -> WaitState {
+        mem::replace(&mut self.state.lock(), state)
     }
+}
 
+impl DoneCallbacks for Waiter {
     #[inline]
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    fn add_done_callback(
+        &self,
+        callback: Bound<'_, PyAny>,
+        context: Bound<'_, PyAny>,
+    ) -> PyResult<()> {
+        let py = callback.py();
+        let wakeup = Wakeup { callback: callback.unbind(), context: context.unbind() };
+        let mut state = self.state.lock();
+        if matches!(*state, WaitState::Woken) {
+            drop(state);
+            return Scheduler::push(self.scheduler.bind(py), Job::Resume(wakeup));
+        }
+        let replaced = mem::replace(&mut *state, WaitState::Waiting(wakeup));
+        drop((state, replaced));
+        Ok(())
     }
 }
 
@@ -70,33 +94,10 @@ impl Waiter {
     }
 
     #[setter(_asyncio_future_blocking)]
-    fn set_blocking(&self, _blocking: bool) {}
-
-    fn get_loop(&self) -> &Py<PyAny> {
-        &self.scheduler.get().event_loop
-    }
-
-    #[pyo3(signature = (callback, /, *, context))]
-    fn add_done_callback(
-        slf: &Bound<'_, Self>,
-        callback: Py<PyAny>,
-        context: Py<PyAny>,
-    ) -> PyResult<()> {
-        let wakeup = Wakeup { callback, context, future: slf.clone().into_any().unbind() };
-        let mut state = slf.get().lock();
-        if matches!(*state, State::Woken) {
-            drop(state);
-            return Scheduler::push(slf.get().scheduler.bind(slf.py()), Job::Resume(wakeup));
-        }
-        let replaced = mem::replace(&mut *state, State::Waiting(wakeup));
-        drop((state, replaced));
-        Ok(())
-    }
-
-    fn result(&self) {}
+    fn set_blocking(&self, _blocking: &Bound<'_, PyAny>) {}
 
     fn done(&self) -> bool {
-        matches!(*self.lock(), State::Woken)
+        matches!(*self.state.lock(), WaitState::Woken)
     }
 
     /// Refuses, and wakes the task, which then throws the cancellation into the read itself.
@@ -108,8 +109,9 @@ impl Waiter {
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         visit.call(&self.scheduler)?;
+        visit.call(&self.event_loop)?;
         match self.state.try_lock().as_deref() {
-            Ok(State::Waiting(wakeup)) => wakeup.traverse(&visit),
+            Some(WaitState::Waiting(wakeup)) => wakeup.traverse(&visit),
             _ => Ok(()),
         }
     }

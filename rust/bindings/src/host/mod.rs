@@ -1,5 +1,7 @@
 //! The native half of a `Connection`. It runs the core's connection over a Python transport.
 
+pub mod transcript;
+
 use std::sync::OnceLock;
 
 use pyo3::prelude::*;
@@ -17,7 +19,7 @@ use crate::callbacks;
 use crate::router::State;
 use crate::router::{NativeTable, Registration};
 use crate::stream::{Mode, Read};
-use crate::values::{self, JsonWriter};
+use crate::values::{self, JsonWriter, OpenHead};
 
 /// The most that is encoded in one go, so that a queue of large requests does not hold up the loop.
 const BURST_BYTES: usize = 1 << 20;
@@ -38,10 +40,7 @@ pub struct NativeConnection {
 /// An open that may be sent, with what is needed to encode it outside the lock.
 struct DueOpen {
     key: Key,
-    call_id: u64,
-    stream_id: String,
-    credit: Option<u64>,
-    with_metadata: bool,
+    head: OpenHead,
     call: Py<PyAny>,
 }
 
@@ -72,10 +71,16 @@ impl State {
                 Transmit::Open { key, call_id, credit } => break (key, call_id, credit),
             }
         };
-        let with_metadata = connection.extensions().is_some_and(|peer| peer.metadata);
-        let stream_id = router.stream(key)?.id().to_owned();
+        let peer = connection.extensions();
+        let head = OpenHead {
+            call_id,
+            stream_id: router.stream(key)?.id().to_owned(),
+            credit,
+            number: peer.is_some_and(|peer| peer.runs).then_some(key),
+            with_metadata: peer.is_some_and(|peer| peer.metadata),
+        };
         let call = self.entries.get(&key)?.call.as_ref()?.clone_ref(py);
-        Some(DueOpen { key, call_id, stream_id, credit, with_metadata, call })
+        Some(DueOpen { key, head, call })
     }
 }
 
@@ -157,10 +162,9 @@ impl NativeConnection {
         JsonWriter::run(py, |writer| {
             while writer.len() < BURST_BYTES {
                 let Some(open) = table.lock().next_open(py, writer, time) else { break };
-                let DueOpen { key, call_id, stream_id, credit, with_metadata, call } = open;
-                let ids = (call_id, &*stream_id);
+                let DueOpen { key, head, call } = open;
                 let is_sent = writer.attempt(
-                    |writer| values::write_open(writer, call.bind(py), ids, with_metadata, credit),
+                    |writer| values::write_open(writer, call.bind(py), &head),
                     |size| {
                         let size = size.map_err(|error| error.value(py).to_string());
                         self.inspect(|c, router| c.open_encoded(key, size, router, now()))
@@ -376,7 +380,7 @@ pub fn extensions_from_python(peer: &Bound<'_, PyAny>) -> PyResult<Extensions> {
     Ok(Extensions {
         credit: has("credit")?,
         metadata: has("metadata")?,
-        packed: has("packed")?,
+        runs: has("runs")?,
         max_frame_bytes: peer.getattr("max_frame_bytes")?.extract()?,
     })
 }

@@ -2,9 +2,13 @@
 //! what each gains, and a property test compares each with the safe way.
 
 mod descriptor;
+pub mod futures;
+pub mod generators;
+mod lock;
 pub mod send;
 pub mod slots;
 mod strings;
 
 pub use descriptor::duplicate;
+pub use lock::{AttachedGuard, AttachedLock};
 pub use strings::{exact_str, long_str};

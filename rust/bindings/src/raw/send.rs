@@ -90,6 +90,17 @@ unsafe extern "C" fn next<T: Coroutine>(coroutine: *mut ffi::PyObject) -> *mut f
     }
 }
 
+/// Takes an object off the garbage collector's lists, as CPython does with a tuple of plain values.
+#[inline]
+pub fn untrack(object: &Bound<'_, PyAny>) {
+    // SAFETY: `object` is alive, the thread is attached, and only a tracked object is passed on.
+    unsafe {
+        if ffi::PyObject_GC_IsTracked(object.as_ptr()) == 1 {
+            ffi::PyObject_GC_UnTrack(object.as_ptr().cast());
+        }
+    }
+}
+
 #[inline]
 pub fn reference_count<T>(object: &Bound<'_, T>) -> isize {
     // SAFETY: `object` is alive, and the thread is attached.
@@ -97,6 +108,7 @@ pub fn reference_count<T>(object: &Bound<'_, T>) -> isize {
 }
 
 /// Resumes any coroutine as `await` does, with no `StopIteration` for its result.
+#[inline(always)]
 pub fn resume(coroutine: &Bound<'_, PyAny>, value: &Bound<'_, PyAny>) -> SlimResult<Step> {
     let (py, mut result) = (coroutine.py(), ptr::null_mut());
     // SAFETY: both objects are alive. `result` is a new reference, or null with an error set.

@@ -2,27 +2,27 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
-use seqlane_core::wire::Other;
+use seqlane_core::wire::OtherLine;
 use seqlane_core::{End, IdChoice, Interruption, Key, Limits, OpenError, Router, Timing};
 
 use super::state::{Entry, State};
 use crate::asyncio::Scheduler;
 use crate::asyncio::time::{now, seconds};
 use crate::host::NativeConnection;
+use crate::raw::{AttachedGuard, AttachedLock};
 use crate::stream::NativeStream;
 use crate::{callbacks, values};
 
 /// The streams of one connection. Its Python subclass implements [`callbacks::table`].
 #[pyclass(frozen, subclass, weakref, module = "seqlane._core")]
 pub struct NativeTable {
-    state: Mutex<State>,
+    state: AttachedLock<State>,
     keys: AtomicU64,
     pub open_timeout: Duration,
 }
@@ -38,8 +38,8 @@ pub struct Registration<'a, 'py> {
 
 impl NativeTable {
     #[inline]
-    pub fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn lock(&self) -> AttachedGuard<'_, State> {
+        self.state.lock()
     }
 
     /// Runs `change` under the lock, and then acts on the events that it caused.
@@ -52,7 +52,7 @@ impl NativeTable {
 
     /// Gives up the lock, and acts on the events that were caused under it.
     #[inline(always)]
-    pub fn act(py: Python<'_>, mut state: MutexGuard<'_, State>) -> PyResult<()> {
+    pub fn act(py: Python<'_>, mut state: AttachedGuard<'_, State>) -> PyResult<()> {
         if state.router.has_events() || state.owner.is_some() {
             let effects = state.take_effects(py);
             drop(state);
@@ -145,7 +145,11 @@ impl NativeTable {
             idle_timeout: timeout("idle_timeout")?,
         });
         let open_timeout = timeout("open_timeout")?.unwrap_or_default();
-        Ok(Self { state: State::new(router).into(), keys: AtomicU64::new(0), open_timeout })
+        Ok(Self {
+            state: AttachedLock::new(State::new(router)),
+            keys: AtomicU64::new(0),
+            open_timeout,
+        })
     }
 
     /// Adds a stream, to be read on the running loop. With a `call` it has a fresh id on the wire,
@@ -196,7 +200,8 @@ impl NativeTable {
     ) -> PyResult<Vec<Bound<'py, PyBytes>>> {
         self.update(py, |State { router, frames, .. }| {
             let mut lines = Vec::new();
-            let keep = |_: &mut Router, other: Other<'_>| lines.push(PyBytes::new(py, other.line));
+            let keep =
+                |_: &mut Router, other: OtherLine<'_>| lines.push(PyBytes::new(py, other.line));
             match data {
                 Some(data) => frames.feed(data, router, now(), keep),
                 None => frames.finish(router, now(), keep),

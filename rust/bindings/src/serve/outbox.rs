@@ -119,7 +119,8 @@ fn write_late(outbox: &Mutex<Shared>) {
         if !core.is_congested() {
             core.take_buffered(|frames| write_some(pipe.as_ref(), frames));
         }
-        let is_idle = std::mem::replace(&mut seen, core.end()) == seen && !core.is_watching_turn();
+        let is_idle =
+            std::mem::replace(&mut seen, core.total_bytes()) == seen && !core.is_watching_turn();
         idle_looks = if is_idle { idle_looks + 1 } else { 0 };
         if idle_looks == IDLE_LOOKS || pipe.is_none() {
             return *has_thread = false;

@@ -1,17 +1,17 @@
 //! The core's reader of a sidecar's input, with Python's objects for what it finds.
 
-use pyo3::exceptions::PyOverflowError;
+use pyo3::exceptions::{PyOverflowError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
 use seqlane_core::json::{Malformed, Reader, Scratch};
 use seqlane_core::wire::rpc::OPEN;
-use seqlane_core::wire::{self, Body, Request, RequestHandler};
+use seqlane_core::wire::{self, HostMessage, RequestBody, RequestHandler};
 
 use crate::values::decode::read_open;
 use crate::values::load::{LoadError, Loader};
 
-/// `(id, method, params)`, as `_core.pyi` describes it.
-type Incoming<'py> =
+/// `(id, method, params)`, as the stub of `RequestReader` describes it.
+type ReadMessage<'py> =
     (Option<Bound<'py, PyBytes>>, Option<Bound<'py, PyString>>, Option<Bound<'py, PyAny>>);
 
 #[pyclass(module = "seqlane._core")]
@@ -29,30 +29,34 @@ impl RequestReader {
         Self { core, max_frame_bytes, scratch: Scratch::default() }
     }
 
-    /// Takes bytes split anywhere, and returns the messages that they complete.
+    fn accept_binary_frames(&mut self) {
+        self.core.accept_binary_frames();
+    }
+
+    /// Takes bytes that are split anywhere, and returns the messages that they complete.
     #[pyo3(signature = (data, /))]
-    fn feed<'py>(&mut self, py: Python<'py>, data: &[u8]) -> Vec<Incoming<'py>> {
+    fn feed<'py>(&mut self, py: Python<'py>, data: &[u8]) -> PyResult<Vec<ReadMessage<'py>>> {
         let Self { core, max_frame_bytes, scratch } = self;
-        let mut inbox = Inbox { py, limit: *max_frame_bytes, scratch, messages: Vec::new() };
-        core.feed(data, &mut inbox);
-        inbox.scratch.trim();
-        inbox.messages
+        let mut list = MessageList { py, limit: *max_frame_bytes, scratch, messages: Vec::new() };
+        let fed = core.feed(data, &mut list);
+        list.scratch.trim();
+        fed.map(|()| list.messages).map_err(|error| PyValueError::new_err(error.to_string()))
     }
 
     /// Treats a last line without LF as whole.
-    fn finish<'py>(&mut self, py: Python<'py>) -> Vec<Incoming<'py>> {
-        self.feed(py, b"\n")
+    fn finish<'py>(&mut self, py: Python<'py>) -> Vec<ReadMessage<'py>> {
+        self.feed(py, b"\n").unwrap_or_default()
     }
 }
 
-struct Inbox<'a, 'py> {
+struct MessageList<'a, 'py> {
     py: Python<'py>,
     limit: usize,
     scratch: &'a mut Scratch,
-    messages: Vec<Incoming<'py>>,
+    messages: Vec<ReadMessage<'py>>,
 }
 
-impl<'py> RequestHandler for Inbox<'_, 'py> {
+impl<'py> RequestHandler for MessageList<'_, 'py> {
     /// For params that are invalid, the exception that says why.
     type Params = Bound<'py, PyAny>;
 
@@ -60,9 +64,10 @@ impl<'py> RequestHandler for Inbox<'_, 'py> {
         &mut self,
         method: &str,
         json: &mut Reader<'_>,
+        attached: &str,
     ) -> Result<Self::Params, Malformed> {
         let mut loader = Loader::new(self.py, json.clone(), self.scratch);
-        match if method == OPEN { read_open(&mut loader) } else { loader.value() } {
+        match if method == OPEN { read_open(&mut loader, attached) } else { loader.value() } {
             Ok(params) => {
                 *json = loader.reader;
                 Ok(params)
@@ -72,11 +77,13 @@ impl<'py> RequestHandler for Inbox<'_, 'py> {
         }
     }
 
-    fn handle(&mut self, Request { id, body }: Request<'_, Self::Params>) {
+    fn handle(&mut self, HostMessage { id, body }: HostMessage<'_, Self::Params>) {
         let (method, params) = match body {
-            Body::Call { method, params } => (Some(PyString::new(self.py, &method)), Some(params)),
-            Body::NotJsonRpc => (None, None),
-            Body::TooLarge { bytes } => {
+            RequestBody::Call { method, params } => {
+                (Some(PyString::new(self.py, &method)), Some(params))
+            }
+            RequestBody::NotJsonRpc => (None, None),
+            RequestBody::TooLarge { bytes } => {
                 let error = PyOverflowError::new_err(format!(
                     "the request is {bytes} bytes, over the sidecar's max_frame_bytes of {}",
                     self.limit
@@ -88,7 +95,7 @@ impl<'py> RequestHandler for Inbox<'_, 'py> {
     }
 }
 
-impl<'py> Inbox<'_, 'py> {
+impl<'py> MessageList<'_, 'py> {
     fn exception(&self, error: PyErr) -> Bound<'py, PyAny> {
         error.into_value(self.py).into_bound(self.py).into_any()
     }

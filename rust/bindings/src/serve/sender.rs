@@ -1,27 +1,32 @@
-//! Sends what one stream's generator yields.
+//! The sending end of one stream, for what its provider yields or pushes.
 
+use std::borrow::Cow;
 use std::num::NonZeroU32;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
-use seqlane_core::serve::{self, Next, Outgoing, Ticket, Wait};
-use seqlane_core::{self as core, Kind};
+use seqlane_core::serve::{self, Next, OutgoingChunk, Ticket, TooLarge, Wait};
+use seqlane_core::{self as core, Extras, Kind};
 
 use super::outbox::Outbox;
+use crate::asyncio::process;
 use crate::asyncio::time::now;
 use crate::values::{self, Chunk};
 
-/// Numbers one stream's chunks. `send` and `end` return flags that say what to do next.
+/// Numbers one stream's chunks. Sending gives flags, which say what Python has to do next.
 #[pyclass(module = "seqlane._core")]
 pub struct Sender {
-    core: serve::Sender,
-    outbox: Py<Outbox>,
+    pub core: serve::Sender,
+    pub outbox: Py<Outbox>,
     #[pyo3(get)]
     stream_id: Py<PyString>,
     #[pyo3(get)]
-    ended: bool,
+    pub ended: bool,
+    /// What could not be sent, after the flag `NOT_SENT`.
+    #[pyo3(get)]
+    refused: Option<Py<PyAny>>,
     process: u32,
 }
 
@@ -38,57 +43,35 @@ impl Sender {
     #[classattr]
     const WAIT_PACE: u8 = 16;
     #[classattr]
-    const NOT_SENT: u8 = 32;
+    pub const NOT_SENT: u8 = 32;
 
+    /// `credit` and `number` are from the open. They count only if the host has agreed to them.
     #[new]
     fn new(
         outbox: Py<Outbox>,
         stream_id: &Bound<'_, PyString>,
         seq_base: u64,
         credit: Option<u64>,
+        number: Option<u64>,
     ) -> PyResult<Self> {
-        let credit = credit.filter(|_| outbox.get().lock().core.has_extensions());
-        let core = serve::Sender::new(&values::wtf8(stream_id)?, seq_base, credit);
+        let host = outbox.get().lock().core.host();
+        let (credit, number) = (host.and(credit), number.filter(|_| host.is_some_and(|h| h.runs)));
+        let core = serve::Sender::new(&values::wtf8(stream_id)?, seq_base, credit, number);
         let stream_id = stream_id.clone().unbind();
-        Ok(Self { core, outbox, stream_id, ended: false, process: crate::asyncio::process::id() })
+        Ok(Self { core, outbox, stream_id, ended: false, refused: None, process: process::id() })
     }
 
-    #[pyo3(signature = (item, /))]
-    fn send(&mut self, py: Python<'_>, item: &Bound<'_, PyAny>) -> PyResult<u8> {
-        // A fork shares the pipe, and its copy of the outbox may be locked for good.
-        if self.ended || self.process != crate::asyncio::process::id() {
-            return Ok(Self::NOT_SENT);
-        }
-        if let Ok(text) = item.cast::<PyString>() {
-            let text = values::wtf8(text)?;
-            return self.push(Outgoing { kind: Kind::Text, text: &text, extras: None });
-        }
-        let Ok(chunk) = item.cast::<Chunk>() else { return Ok(Self::NOT_SENT) };
-        let core::Chunk { kind, text, extras } = chunk.get().to_core(py)?;
-        match extras.as_deref() {
-            _ if matches!(kind, Kind::Error | Kind::Unknown) => Ok(Self::NOT_SENT),
-            _ if kind == Kind::Event && !self.outbox.get().lock().core.has_extensions() => {
-                Ok(Self::NOT_SENT)
-            }
-            extras if extras.is_none() || !kind.has_running_text() => {
-                self.push(Outgoing { kind, text: text.as_bytes(), extras })
-            }
-            extras => {
-                // The core's text has lost any half of a surrogate pair at its ends.
-                let text = item.getattr(intern!(py, "text"))?;
-                self.push(Outgoing { kind, text: &values::wtf8(text.cast()?)?, extras })
-            }
-        }
-    }
-
+    /// Begins a slice of the loop's turn, which `shares` streams divide.
     fn resume(&mut self, shares: NonZeroU32) {
         self.core.resume(&self.outbox.get().lock().core, shares.get(), now());
     }
 
+    /// Raises the limit. Returns whether the stream may go on.
     fn grant(&mut self, limit: u64) -> bool {
         self.core.grant(&mut self.outbox.get().lock().core, limit)
     }
 
+    /// The frame that the stream waits for, after the flag `WAIT_PACE`.
     fn awaited_ticket(&self) -> Ticket {
         self.core.awaited_ticket().unwrap_or_default()
     }
@@ -102,18 +85,71 @@ impl Sender {
 }
 
 impl Sender {
-    #[inline]
-    fn push(&mut self, chunk: Outgoing<'_>) -> PyResult<u8> {
-        let next = self.core.send(&mut self.outbox.get().lock().core, chunk, now());
-        next.map(flags).map_err(|error| {
-            let (kind, limit) = (chunk.kind.name(), error.max_frame_bytes);
-            PyValueError::new_err(format!("a {kind} chunk does not fit a frame of {limit} bytes"))
-        })
+    /// Whether the stream has not ended, and this is its own process. A fork shares the pipe, and
+    /// its copy of the outbox may be locked for good.
+    #[inline(always)]
+    pub fn is_open(&self) -> bool {
+        !self.ended && self.process == process::id()
+    }
+
+    /// Converts a `str` or a `Chunk`, and has `send` give it to the core. Returns the flags.
+    #[inline(always)]
+    pub fn send_with(
+        &mut self,
+        item: &Bound<'_, PyAny>,
+        send: impl FnOnce(
+            &mut serve::Sender,
+            &mut serve::Outbox,
+            OutgoingChunk<'_>,
+        ) -> Result<Next, TooLarge>,
+    ) -> PyResult<u8> {
+        let parts = match item.cast::<PyString>() {
+            _ if !self.is_open() => None,
+            Ok(text) => Some((Kind::Text, values::wtf8(text)?, None)),
+            Err(_) => self.parts_of_chunk(item)?,
+        };
+        let Some((kind, text, extras)) = parts else {
+            self.refused = Some(item.clone().unbind());
+            return Ok(Self::NOT_SENT);
+        };
+        // Only text that is not UTF-8 has to be copied, or that of a chunk which goes as JSON anyway.
+        let is_utf8 = matches!(text, Cow::Borrowed(_));
+        let chunk = OutgoingChunk { kind, text: &text, is_utf8, extras: extras.as_deref() };
+        let sent = send(&mut self.core, &mut self.outbox.get().lock().core, chunk);
+        sent.map(flags).map_err(|error| too_large(kind, error))
+    }
+
+    /// `None` unless `item` is a `Chunk` that this host can be sent.
+    #[inline(never)]
+    fn parts_of_chunk<'a>(&self, item: &'a Bound<'_, PyAny>) -> PyResult<Option<ChunkParts<'a>>> {
+        let Ok(chunk) = item.cast::<Chunk>() else { return Ok(None) };
+        let core::Chunk { kind, text, extras } = chunk.get().to_core(item.py())?;
+        let text = match (kind, text) {
+            (Kind::Error | Kind::Unknown, _) => return Ok(None),
+            (Kind::Event, _) if self.outbox.get().lock().core.host().is_none() => return Ok(None),
+            (_, Cow::Borrowed(text)) => text.as_bytes().into(),
+            // The core's text has lost any half of a surrogate pair at its ends.
+            _ if kind.has_running_text() => {
+                let text = item.getattr(intern!(item.py(), "text"))?;
+                values::wtf8(text.cast()?)?.into_owned().into()
+            }
+            (_, Cow::Owned(text)) => text.into_bytes().into(),
+        };
+        Ok(Some((kind, text, extras)))
     }
 }
 
-#[inline]
-fn flags(next: Next) -> u8 {
+/// A chunk's type, its text as WTF-8, and the rest.
+type ChunkParts<'a> = (Kind, Cow<'a, [u8]>, Option<Box<Extras>>);
+
+#[cold]
+fn too_large(kind: Kind, TooLarge { max_frame_bytes }: TooLarge) -> PyErr {
+    let kind = kind.name();
+    PyValueError::new_err(format!("a {kind} chunk does not fit a frame of {max_frame_bytes} bytes"))
+}
+
+#[inline(always)]
+pub fn flags(next: Next) -> u8 {
     let wait = match next.wait {
         None => 0,
         Some(Wait::Turn) => Sender::WAIT_TURN,

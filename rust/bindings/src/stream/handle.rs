@@ -17,7 +17,7 @@ use super::read::{Mode, Read};
 use super::snapshot::StreamSnapshot;
 use super::take;
 use crate::asyncio::time::now;
-use crate::asyncio::{Scheduler, Turn, Waiter};
+use crate::asyncio::{ClockStride, Scheduler, Waiter};
 use crate::http::ResponseFacts;
 use crate::router::NativeTable;
 use crate::{callbacks, values};
@@ -31,10 +31,12 @@ pub struct NativeStream {
     pub id: OnceLock<Py<PyString>>,
     provider_ref: Option<Py<PyString>>,
     pub waiter: Py<Waiter>,
-    pub turn: Turn,
+    pub stride: ClockStride,
     pub access: Access,
     /// The last read left events, which it could not act on without risking its chunk.
     pub left_events: AtomicBool,
+    /// The last read took the only chunk that there was.
+    pub was_emptied: AtomicBool,
     /// The exception that it has raised. The reference is weak, or the traceback would tie the reader's frames into a cycle with their stream.
     raised: Mutex<Option<Py<PyWeakrefReference>>>,
     /// What `collect()` had collected when the stream failed.
@@ -67,6 +69,8 @@ impl NativeStream {
         };
         if has_events {
             self.dispatch(py)?;
+            // A kept reply's reader is given its next chunks in there.
+            return self.inspect(Stream::readiness);
         }
         Ok(readiness)
     }
@@ -138,18 +142,19 @@ impl NativeStream {
         scheduler: Py<Scheduler>,
         provider_ref: Option<Py<PyString>>,
     ) -> PyResult<Self> {
-        let (id, turn, access, left_events, raised, partial, response, text_reader, sent) =
+        let (id, stride, access, left_events, raised, partial, response, text_reader, sent) =
             Default::default();
-        let waiter = Py::new(py, Waiter::new(scheduler))?;
+        let waiter = Py::new(py, Waiter::new(py, scheduler))?;
         Ok(Self {
             table,
             key,
             id,
             provider_ref,
             waiter,
-            turn,
+            stride,
             access,
             left_events,
+            was_emptied: false.into(),
             raised,
             partial,
             response,

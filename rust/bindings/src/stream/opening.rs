@@ -2,16 +2,16 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, PoisonError};
 
 use pyo3::exceptions::{PyRecursionError, PyStopIteration};
 use pyo3::prelude::*;
-use pyo3::types::{PyString, PyTuple};
+use pyo3::types::{PyNone, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
 
 use super::handle::NativeStream;
 use crate::SlimResult;
 use crate::asyncio::thrown::exception;
+use crate::raw::AttachedLock;
 use crate::raw::send::{Coroutine, Step, resume};
 
 /// Running or dropping nested `Opening`s recurses in native code, where Python sets no limit.
@@ -35,12 +35,12 @@ pub struct Opening {
     is_resumed: bool,
     is_entered: AtomicBool,
     /// Kept only for `async with`, as dropping a stream is to cancel it.
-    stream: Mutex<Option<Py<NativeStream>>>,
+    stream: AttachedLock<Option<Py<NativeStream>>>,
 }
 
 impl Coroutine for Opening {
     fn step(&self, py: Python<'_>) -> SlimResult<Step> {
-        let step = resume(self.coroutine.bind(py), py.None().bind(py))?;
+        let step = resume(self.coroutine.bind(py), &PyNone::get(py))?;
         if let Step::Return(stream) = &step {
             self.keep(stream.bind(py));
         }
@@ -56,7 +56,7 @@ impl Opening {
     }
 
     fn replace_stream(&self, new: Option<Py<NativeStream>>) -> Option<Py<NativeStream>> {
-        std::mem::replace(&mut self.stream.lock().unwrap_or_else(PoisonError::into_inner), new)
+        std::mem::replace(&mut self.stream.lock(), new)
     }
 }
 

@@ -65,7 +65,7 @@ impl Coroutine for Read {
         } else if self.state.load(Relaxed) == SUSPENDED && stream.waiter.get().has_task() {
             return Err(PyRuntimeError::new_err("this read is being awaited already").into());
         } else if self.state.swap(SPENT, AcqRel) == SUSPENDED {
-            stream.turn.begin();
+            stream.stride.begin();
         } else {
             return Err(PyRuntimeError::new_err("this read was already awaited").into());
         }
@@ -141,7 +141,14 @@ impl Read {
             if stream.left_events.load(Relaxed) {
                 stream.dispatch(py)?;
             }
-            let in_turn = stream.turn.allows_read(|now| Scheduler::has_time(scheduler, now))?;
+            // After the last chunk there is usually nothing, which is quicker to ask than to try.
+            if stream.was_emptied.load(Relaxed) {
+                stream.was_emptied.store(false, Relaxed);
+                if let Some(step) = self.without_item(py, true)? {
+                    return Ok(step);
+                }
+            }
+            let in_turn = stream.stride.allows_read(|now| Scheduler::has_time(scheduler, now))?;
             if in_turn && let Some(item) = self.take(py, stream)? {
                 return Ok(Step::Return(item));
             }
@@ -174,7 +181,7 @@ impl Read {
             Readiness::Readable if in_turn => return Ok(None),
             // Only the stream's own loop can resume a task, and only it has to be shared.
             Readiness::Readable if !waiter.scheduler.get().is_running(py)? => {
-                stream.turn.begin();
+                stream.stride.begin();
                 return Ok(None);
             }
             Readiness::Readable => waiter.wake(py)?,

@@ -34,8 +34,10 @@ pub struct Taken {
 pub fn chunk(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
     let (popped, has_events) = {
         let router = &mut stream.table().lock().router;
-        (router.pop(stream.key, |chunk| Popped::new(py, chunk)), router.has_events())
+        (router.pop_noting_last(stream.key, |chunk| Popped::new(py, chunk)), router.has_events())
     };
+    let (popped, was_last) = popped.unzip();
+    stream.was_emptied.store(was_last == Some(true), Relaxed);
     let item =
         popped.map(|popped| or_report_lost(stream, ReadCounts::ONE, || popped.into_chunk(py)));
     Ok(Taken { item: item.transpose()?, has_events })
@@ -150,7 +152,7 @@ pub fn reply(py: Python<'_>, stream: &NativeStream) -> PyResult<Py<PyAny>> {
 
 /// Runs a read of many chunks. Returns what it took, and whether it caused events.
 fn counted(stream: &NativeStream, read: impl FnOnce(&mut Router)) -> (ReadCounts, bool) {
-    stream.turn.look_next_time();
+    stream.stride.look_next_time();
     let router = &mut stream.table().lock().router;
     let counts =
         |router: &Router| router.stream(stream.key).map(Stream::read_counts).unwrap_or_default();

@@ -12,6 +12,7 @@ use super::classes::classes;
 use super::{convert, string, wtf8};
 use crate::SlimResult;
 use crate::raw::exact_str;
+use crate::raw::send::untrack;
 
 /// One piece of a reply. Immutable, comparable, and usable in `match`.
 #[pyclass(frozen, module = "seqlane")]
@@ -59,7 +60,13 @@ impl<'py> Popped<'py> {
             (None, None) => None,
             (name, extras) => Some(Extras::from_core(py, name.unwrap_or_default(), extras)?),
         };
-        Ok(Py::new(py, Chunk { kind: self.kind, text, extras })?.into_any())
+        let is_plain = extras.is_none();
+        let chunk = Bound::new(py, Chunk { kind: self.kind, text, extras })?.into_any();
+        if is_plain {
+            // It refers only to a `str`, so it can be in no cycle.
+            untrack(&chunk);
+        }
+        Ok(chunk.unbind())
     }
 }
 

@@ -17,6 +17,7 @@ use super::classes::{Classes, classes};
 use super::dump::not_json;
 use super::load::{LoadError, Loaded, Loader};
 use super::schema::{FieldValues, MadeBy};
+use crate::raw::exact_str;
 
 /// Reads the descriptors in a catalog's `providers`, which has been loaded as plain JSON.
 #[pyfunction]
@@ -33,18 +34,27 @@ pub fn read_descriptors<'py>(raw: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyT
     PyTuple::new(py, raw.try_iter()?.map(read).collect::<PyResult<Vec<_>>>()?)
 }
 
-/// Reads an open's params as `(OpenParams, credit)`.
-pub fn read_open<'py>(json: &mut Loader<'_, '_, 'py>) -> Loaded<'py> {
+/// Reads an open's params as `(OpenParams, credit, stream number)`. Its strings may be ranges of
+/// `attached`, the text of the binary frame that it came in.
+pub fn read_open<'py>(json: &mut Loader<'_, '_, 'py>, attached: &str) -> Loaded<'py> {
     if json.reader.peek()? != Type::Object {
         return Err(not_an_object("params").into());
     }
     json.loss = None;
     let (py, classes) = (json.py, classes(json.py)?);
-    let mut decoder =
-        OpenDecoder { json, classes, credit: None, made_ids: 0, unanswered: [].into() };
+    let mut decoder = OpenDecoder {
+        json,
+        attached,
+        classes,
+        credit: None,
+        number: None,
+        made_ids: 0,
+        unanswered: [].into(),
+    };
     let params = decoder.object(&classes.open_params)?;
     let credit = decoder.credit.map(|limit| checks::int("credit", &limit, 0)).transpose()?;
-    Ok((params, credit).into_bound_py_any(py)?)
+    let number = decoder.number.map(|n| checks::int("streamNumber", &n, 0)).transpose()?;
+    Ok((params, credit, number).into_bound_py_any(py)?)
 }
 
 fn present(value: Bound<'_, PyAny>) -> Option<Bound<'_, PyAny>> {
@@ -59,7 +69,9 @@ fn not_an_object(name: &str) -> PyErr {
 struct OpenDecoder<'l, 'a, 's, 'py> {
     json: &'l mut Loader<'a, 's, 'py>,
     classes: &'static Classes,
+    attached: &'l str,
     credit: Option<Bound<'py, PyAny>>,
+    number: Option<Bound<'py, PyAny>>,
     /// How many ids have been generated for tool calls that had none.
     made_ids: usize,
     /// The generated ids of the latest turn's tool calls that no tool message has answered yet.
@@ -98,6 +110,8 @@ impl<'py> OpenDecoder<'_, '_, '_, 'py> {
                 (&mut given[index], value)
             } else if *key == *b"credit" && class.is(&self.classes.open_params) {
                 (&mut self.credit, self.json.value()?)
+            } else if *key == *b"streamNumber" && class.is(&self.classes.open_params) {
+                (&mut self.number, self.json.value()?)
             } else {
                 self.json.reader.skip()?;
                 continue;
@@ -120,12 +134,25 @@ impl<'py> OpenDecoder<'_, '_, '_, 'py> {
                 }
                 Ok(PyTuple::new(self.json.py, items)?.into_any())
             }
+            (Check::Instance(_), Type::Array) if !self.attached.is_empty() => self.attached_text(),
             (Check::Instance(class), Type::Object) => match classes.find(class) {
                 Some(class) => self.object(class),
                 None => self.json.value(),
             },
             _ => self.json.value(),
         }
+    }
+
+    /// Reads `[start, end]` as the string at those byte offsets of the frame's text.
+    fn attached_text(&mut self) -> Loaded<'py> {
+        let (py, range) = (self.json.py, self.json.value()?);
+        let text = range
+            .extract::<[usize; 2]>()
+            .ok()
+            .and_then(|[start, end]| self.attached.get(start..end));
+        let text =
+            text.ok_or_else(|| PyTypeError::new_err("a range is not in the frame's text"))?;
+        Ok(exact_str(py, text).ok_or_else(|| PyErr::fetch(py))?.into_any())
     }
 
     /// Gives a message with no role the role `user`. A tool message with no id is taken to answer

@@ -10,6 +10,7 @@ use pyo3::pybacked::PyBackedStr;
 use pyo3::types::iter::{BoundDictIterator, BoundListIterator, BoundTupleIterator};
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyIterator, PyList, PyString, PyTuple};
 use seqlane_core::json::{RETAINED_BYTES, needs_escapes, write_int, write_string};
+use seqlane_core::wire::binary;
 
 use super::{MAX_DEPTH, wtf8};
 
@@ -18,6 +19,9 @@ const MAX_OTHER_DEPTH: usize = 8;
 
 /// From this length, a string with nothing to escape is worth keeping out of the buffer.
 const LONG_STRING_BYTES: usize = 16 << 10;
+
+/// From this length, a string is cheaper to attach to a binary frame than to escape.
+const ATTACHED_STRING_BYTES: usize = 512;
 
 /// Writes a value of a type that JSON does not have, or refuses it.
 pub type WriteOther = fn(&mut JsonWriter, &Bound<'_, PyAny>) -> PyResult<()>;
@@ -28,6 +32,10 @@ pub struct JsonWriter {
     /// Long strings, such as images, each with its place in `out`. They are copied just once,
     /// straight into the result: a second buffer of their size would cost more than all the rest.
     long_strings: Vec<(usize, PyBackedStr)>,
+    /// The strings of the binary frame that is being written, each with the offset of its end.
+    attached: Option<Vec<(usize, PyBackedStr)>>,
+    /// Whether a string may be attached here. Inside free-form JSON, its range would be ambiguous.
+    may_attach: bool,
     /// The addresses of the containers that are being written, outermost first.
     open: Vec<usize>,
     /// The most containers that may be open.
@@ -46,6 +54,8 @@ impl JsonWriter {
         let mut writer = Self {
             out: BUFFER.take(),
             long_strings: Vec::new(),
+            attached: None,
+            may_attach: false,
             open: Vec::new(),
             max_open: MAX_DEPTH,
             other_depth: 0,
@@ -114,6 +124,32 @@ impl JsonWriter {
         is_kept
     }
 
+    /// Runs `write`, which writes one request. If that has long strings, it becomes the index of a
+    /// binary frame, whose text they are.
+    pub fn binary_frame(&mut self, write: impl FnOnce(&mut Self) -> PyResult<()>) -> PyResult<()> {
+        let start = self.out.len();
+        (self.attached, self.may_attach) = (Some(Vec::new()), true);
+        let written = write(self);
+        self.may_attach = false;
+        if let Some(attached) = self.attached.take().filter(|all| !all.is_empty()) {
+            let texts = attached.iter().map(|(_, text)| text.as_bytes());
+            let header = binary::header(texts, &self.out[start..]);
+            self.out.splice(start..start, header);
+            let place = start + header.len();
+            self.long_strings.extend(attached.into_iter().map(|(_, text)| (place, text)));
+        }
+        written
+    }
+
+    /// Writes the range that `text` will have in the binary frame.
+    fn attach(&mut self, text: PyBackedStr) {
+        let attached = self.attached.get_or_insert_default();
+        let start = attached.last().map_or(0, |(end, _)| *end);
+        let end = start + text.len();
+        attached.push((end, text));
+        self.raw(&format!("[{start},{end}]"));
+    }
+
     /// Starts an object's member, whose `key` needs no escapes.
     #[inline]
     pub fn key(&mut self, key: &str) {
@@ -134,7 +170,15 @@ impl JsonWriter {
     #[inline]
     fn string(&mut self, text: &Bound<'_, PyString>) -> PyResult<()> {
         match text.to_str() {
-            Ok(long) if long.len() >= LONG_STRING_BYTES && !needs_escapes(long) => {
+            Ok(long) if self.may_attach && long.len() >= ATTACHED_STRING_BYTES => {
+                self.attach(text.clone().try_into()?);
+            }
+            // A binary frame's checksum covers only what is in the buffer, and what is attached.
+            Ok(long)
+                if long.len() >= LONG_STRING_BYTES
+                    && self.attached.is_none()
+                    && !needs_escapes(long) =>
+            {
                 self.raw("\"");
                 self.long_strings.push((self.out.len(), text.clone().try_into()?));
                 self.raw("\"");
@@ -149,7 +193,8 @@ impl JsonWriter {
     /// `value`, whatever containers are open around it.
     pub fn json(&mut self, value: &Bound<'_, PyAny>, max_depth: usize) -> PyResult<()> {
         let outer = mem::replace(&mut self.max_open, self.open.len() + max_depth);
-        self.value(value, refuse).map(|()| self.max_open = outer)
+        let may_attach = mem::take(&mut self.may_attach);
+        self.value(value, refuse).map(|()| (self.max_open, self.may_attach) = (outer, may_attach))
     }
 
     /// Writes `value`, and calls `other` for anything in it whose type JSON does not have.

@@ -6,7 +6,7 @@
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyString, PyTuple};
-use seqlane_core::wire::encode::{self, ChunkHead};
+use seqlane_core::wire::encode;
 use seqlane_core::wire::rpc;
 use seqlane_core::{Kind, json, repair};
 
@@ -37,34 +37,55 @@ pub fn refusal(call_id: &[u8], reason: &str, message: &Bound<'_, PyString>) -> P
     Ok(frame)
 }
 
+/// What an open says besides the fields of its `Call`.
+pub struct OpenHead {
+    pub call_id: u64,
+    pub stream_id: String,
+    pub credit: Option<u64>,
+    /// The stream's number, for a peer that has agreed to runs. It also takes binary frames.
+    pub number: Option<u64>,
+    pub with_metadata: bool,
+}
+
 /// Writes the whole frame that opens a stream for a Python `Call`.
 pub fn write_open(
     writer: &mut JsonWriter,
     call: &Bound<'_, PyAny>,
-    (call_id, stream_id): (u64, &str),
-    with_metadata: bool,
-    credit: Option<u64>,
+    head: &OpenHead,
+) -> PyResult<()> {
+    match head.number {
+        Some(_) => writer.binary_frame(|writer| write_open_json(writer, call, head)),
+        None => write_open_json(writer, call, head),
+    }
+}
+
+fn write_open_json(
+    writer: &mut JsonWriter,
+    call: &Bound<'_, PyAny>,
+    head: &OpenHead,
 ) -> PyResult<()> {
     let py = call.py();
     writer.raw(r#"{"jsonrpc":"2.0","id":"#);
-    writer.int(call_id);
+    writer.int(head.call_id);
     for part in [r#","method":""#, rpc::OPEN, r#"","params":{"streamId":"#] {
         writer.raw(part);
     }
-    writer.text(stream_id);
+    writer.text(&head.stream_id);
     member(writer, "providerRef", &callbacks::call::r#ref(call)?)?;
     member_if_true(writer, "model", &callbacks::call::model(call)?)?;
     member_if_true(writer, "effort", &callbacks::call::effort(call)?)?;
     writer.key("request");
     let (class, request) = (&classes(py)?.request, callbacks::call::request(call)?);
-    match with_metadata {
+    match head.with_metadata {
         true => fields::<true>(writer, class, &request)?,
         false => fields::<false>(writer, class, &request)?,
     }
     writer.raw(r#","seqBase":1"#);
-    if let Some(credit) = credit {
-        writer.key("credit");
-        writer.int(credit);
+    for (key, value) in [("credit", head.credit), ("streamNumber", head.number)] {
+        if let Some(value) = value {
+            writer.key(key);
+            writer.int(value);
+        }
     }
     writer.raw("}}\n");
     Ok(())
@@ -164,7 +185,8 @@ fn fields<const METADATA: bool>(
             writer.json(&value, MAX_DEPTH).map_err(|e| not_json(value.py(), &schema.label, e))?;
         } else if field.key == "responseFormat" {
             writer.raw("{");
-            member(writer, "type", &value)?;
+            writer.key("type");
+            writer.json(&value, MAX_DEPTH)?;
             writer.raw("}");
         } else {
             writer.value(&value, wire_object::<METADATA>)?;
@@ -187,9 +209,6 @@ fn is_default(field: &ClassField, value: &Bound<'_, PyAny>) -> PyResult<bool> {
 /// Writes a chunk as it stands in a frame. Of a chunk that no sidecar sends, only the type is
 /// written: the message of an `error` chunk has not been redacted.
 fn write_chunk(writer: &mut JsonWriter, chunk: &Bound<'_, Chunk>) -> PyResult<()> {
-    const KEY: &[u8] = br#""chunk":"#;
-    const FRAME_END: &[u8] = b"}}\n";
-
     let seqlane_core::Chunk { kind, text, extras } = chunk.get().to_core(chunk.py())?;
     if matches!(kind, Kind::Error | Kind::Unknown) {
         writer.raw(&format!(r#"{{"type":"{}"}}"#, kind.name()));
@@ -198,10 +217,9 @@ fn write_chunk(writer: &mut JsonWriter, chunk: &Bound<'_, Chunk>) -> PyResult<()
     // The core's text has lost any half of a surrogate pair at its ends.
     let own_text = chunk.getattr(intern!(chunk.py(), "text"))?;
     let text = if kind == Kind::Event { text.as_bytes().into() } else { wtf8(own_text.cast()?)? };
-    let mut frame = Vec::new();
-    encode::chunk(&mut frame, &ChunkHead::new(b""), 1, kind, &text, extras.as_deref());
-    let key = frame.windows(KEY.len()).position(|bytes| bytes == KEY).expect("a frame has a chunk");
-    writer.frames(&frame[key + KEY.len()..frame.len() - FRAME_END.len()]);
+    let mut object = Vec::new();
+    encode::chunk_object(&mut object, kind, &text, extras.as_deref());
+    writer.frames(&object);
     Ok(())
 }
 

@@ -26,7 +26,7 @@ pub use checks::{check_not_blank, int};
 pub use chunk::{Chunk, Popped};
 pub use convert::{reply_to_python, tool_call_to_python, usage_from_python, usage_to_python};
 pub use dump::JsonWriter;
-pub use encode::write_open;
+pub use encode::{OpenHead, write_open};
 pub use failure::{failure_from_python, failure_to_python};
 
 /// How deeply JSON may be nested. Python's own `repr`, `==` and `pickle` recurse over it.

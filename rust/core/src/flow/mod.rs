@@ -13,6 +13,15 @@ pub(crate) mod send_credit;
 use budget::Reservation;
 use recv_credit::RecvCredit;
 
+/// What flow control charges for one or more chunks.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Cost {
+    pub bytes: usize,
+    pub chunks: usize,
+    /// The charge for the largest of them.
+    pub largest: usize,
+}
+
 /// What flow control and the budget keep for one stream that is being received.
 #[derive(Debug, Default)]
 pub(crate) struct StreamFlow {
@@ -27,6 +36,12 @@ impl StreamFlow {
     #[inline]
     pub fn has_credit(&self) -> bool {
         self.credit.as_ref().is_some_and(|credit| credit.unused() > 0)
+    }
+
+    /// Whether the sender would still have credit after sending `bytes`, or needs none.
+    #[inline]
+    pub fn has_credit_beyond(&self, bytes: usize) -> bool {
+        self.credit.as_ref().is_none_or(|credit| credit.unused() > bytes as u64)
     }
 
     #[inline]

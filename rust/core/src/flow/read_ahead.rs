@@ -30,10 +30,10 @@ impl ReadAhead {
         Self { bytes: bytes.max(1), ..Self::default() }
     }
 
-    /// Notes a chunk that has brought the sender to `offset`.
+    /// Notes this many new chunks, which have brought the sender to `offset`.
     #[inline]
-    pub fn receive(&mut self, offset: u64, is_repeat: bool) {
-        self.chunks += u64::from(!is_repeat);
+    pub fn receive(&mut self, offset: u64, chunks: usize) {
+        self.chunks += chunks as u64;
         let marked = self.marks.back().map_or(self.returned, |mark| mark.offset);
         // A sender that ignores its credit must not grow the marks.
         if offset - marked > self.bytes / MARKS_PER_WINDOW && marked < self.end() {

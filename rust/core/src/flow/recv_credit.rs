@@ -6,6 +6,8 @@
 
 use std::mem;
 
+use super::Cost;
+
 use crate::flow::read_ahead::ReadAhead;
 use crate::stream::chunk::MAX_INT;
 
@@ -41,13 +43,13 @@ impl RecvCredit {
         self.limit.saturating_sub(self.offset)
     }
 
-    /// Counts a chunk, and says whether a grant is due.
+    /// Counts chunks, and says whether a grant is due.
     #[inline]
-    pub fn receive(&mut self, cost: usize, is_repeat: bool) -> bool {
-        self.offset = self.offset.saturating_add(cost as u64);
-        self.largest_chunk = self.largest_chunk.max(cost);
+    pub fn receive(&mut self, cost: Cost, is_repeat: bool) -> bool {
+        self.offset = self.offset.saturating_add(cost.bytes as u64);
+        self.largest_chunk = self.largest_chunk.max(cost.largest);
         if let Some(read_ahead) = &mut self.read_ahead {
-            read_ahead.receive(self.offset, is_repeat);
+            read_ahead.receive(self.offset, if is_repeat { 0 } else { cost.chunks });
         }
         self.offset >= self.renew_at
     }

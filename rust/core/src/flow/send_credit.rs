@@ -1,17 +1,19 @@
-//! The sender's half of flow control.
+//! The sender's half of flow control for one stream.
 
 use std::collections::VecDeque;
 
-/// A stream may send while its offset is below the limit, so a frame of any size can pass.
+/// The credit that a sender has been given. It may send while its offset is below the limit, so a
+/// chunk of any size can pass.
 #[derive(Debug)]
 pub(crate) struct SendCredit {
     offset: u64,
     limit: u64,
-    /// Empty unless the offset has reached the limit.
-    held: VecDeque<Vec<u8>>,
+    /// The frames that wait for a grant, each with its cost. Empty while there is room.
+    held: VecDeque<(Vec<u8>, usize)>,
 }
 
 impl SendCredit {
+    /// With no `limit`, the stream is not under flow control.
     pub fn new(limit: Option<u64>) -> Self {
         Self { offset: 0, limit: limit.unwrap_or(u64::MAX), held: VecDeque::new() }
     }
@@ -26,26 +28,19 @@ impl SendCredit {
         self.offset += cost as u64;
     }
 
-    /// Charges for the frame at `buffer[start..]`, or moves it out to wait for a grant.
-    #[inline]
-    pub fn holds(&mut self, buffer: &mut Vec<u8>, start: usize) -> bool {
-        let spent = !self.has_room();
-        if spent {
-            self.held.push_back(buffer.split_off(start));
-        } else {
-            self.charge(buffer.len() - start);
-        }
-        spent
+    /// Keeps a chunk's frame until there is room for it.
+    pub fn hold(&mut self, frame: Vec<u8>, cost: usize) {
+        self.held.push_back((frame, cost));
     }
 
-    /// Keeps the largest limit, and moves the frames that it allows to `buffer`.
-    pub fn grant(&mut self, limit: u64, buffer: &mut Vec<u8>) {
+    /// Keeps the largest limit, and gives `send` the held frames that it allows.
+    pub fn grant(&mut self, limit: u64, mut send: impl FnMut(&[u8])) {
         self.limit = self.limit.max(limit);
         while self.has_room()
-            && let Some(frame) = self.held.pop_front()
+            && let Some((frame, cost)) = self.held.pop_front()
         {
-            self.charge(frame.len());
-            buffer.extend_from_slice(&frame);
+            self.charge(cost);
+            send(&frame);
         }
     }
 

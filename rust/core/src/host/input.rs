@@ -9,7 +9,7 @@ use super::opens::set_sent;
 use super::{Connection, ConnectionEvent, Stage};
 use crate::wire::general::{self, Frame};
 use crate::wire::rpc::{self, Answer};
-use crate::wire::{Buffers, Envelope, Other};
+use crate::wire::{Buffers, Envelope, OtherLine};
 use crate::{Router, Time, json};
 
 /// Only a peer that sends requests and reads no answers gets this far.
@@ -20,7 +20,7 @@ impl Connection {
     /// Takes the peer's next bytes, which may begin and end anywhere. `None` is their end.
     pub fn receive(&mut self, data: Option<&[u8]>, router: &mut Router, now: Time) {
         let (mut frames, noise_before) = (mem::take(&mut self.frames), router.stats().noise_lines);
-        let other = |router: &mut Router, other: Other<'_>| self.take_line(other, router, now);
+        let other = |router: &mut Router, other: OtherLine<'_>| self.take_line(other, router, now);
         match data {
             Some(data) => frames.feed(data, router, now, other),
             None => frames.finish(router, now, other),
@@ -37,7 +37,7 @@ impl Connection {
         }
     }
 
-    fn take_line(&mut self, other: Other<'_>, router: &mut Router, now: Time) {
+    fn take_line(&mut self, other: OtherLine<'_>, router: &mut Router, now: Time) {
         if let Some(envelope) = other.envelope {
             return self.take_message(&envelope, router, now);
         }

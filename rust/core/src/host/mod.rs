@@ -143,6 +143,9 @@ impl Connection {
         if extensions.is_some() {
             self.calls.lanes.lift_limits();
         }
+        if extensions.is_some_and(|peer| peer.runs) {
+            self.frames.accept_runs();
+        }
         self.enter(Stage::Ready);
     }
 

@@ -3,32 +3,86 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use super::Router;
+use crate::flow::Cost;
 use crate::flow::budget::Reservation;
 use crate::router::Event;
 use crate::stream::chunk::{Chunk, End};
 use crate::stream::outcome::{Interruption, Outcome};
+use crate::stream::ring::Ring;
+use crate::stream::slab::Spares;
 use crate::stream::window::Arrival;
 use crate::stream::{OpenState, Readiness};
-use crate::{Key, Time};
+use crate::stream::{Progress, Stream};
+use crate::wire::runs::{CHUNK_COST, Run};
+use crate::{Key, Limits, Time};
 
 impl Router {
-    /// `cost` is what flow control charges for the chunk: its frame's bytes, LF included.
+    /// Takes a chunk to the stream with this id. `cost` is what flow control charges for it: its
+    /// frame's bytes, LF included.
     #[inline(always)]
     pub fn route_chunk(&mut self, id: &[u8], seq: u64, chunk: Chunk<'_>, cost: usize, now: Time) {
         self.has_heard = true;
-        // Frames come in runs for one stream, and comparing an id is cheaper than hashing it.
-        let stream = match self.streams.get_mut(&self.recent) {
-            Some(stream) if stream.id.as_bytes() == id && stream.outcome().is_none() => stream,
-            _ => {
-                let Some(key) = self.route(id) else { return };
-                self.recent = key;
-                let Some(stream) = self.streams.get_mut(&key) else { return };
-                stream
-            }
+        // Frames come in bursts for one stream, and comparing an id is cheaper than hashing it.
+        let is_recent = |stream: &Stream| stream.id.as_bytes() == id && stream.outcome().is_none();
+        if !self.stream(self.recent).is_some_and(is_recent) {
+            let Some(key) = self.route(id) else { return };
+            self.recent = key;
+        }
+        self.route_to(self.recent, seq, chunk, cost, now);
+    }
+
+    /// Takes a run of chunks to its stream, with the same result as routing them one by one.
+    #[inline(always)]
+    pub fn route_run(&mut self, run: Run<'_>, now: Time) {
+        self.has_heard = true;
+        let is_ordinary =
+            |stream: &Stream| self.has_room_for(&run) && stream.can_take_whole(&run, &self.limits);
+        if run.count() > 1 && self.stream(run.key).is_some_and(is_ordinary) {
+            let cost =
+                Cost { bytes: run.cost(), chunks: run.count(), largest: run.longest + CHUNK_COST };
+            return self.deliver(run.key, cost, now, |stream, _, spares| {
+                stream.receive_whole(&run, spares, now)
+            });
+        }
+        for (seq, chunk) in run.chunks() {
+            let cost = chunk.text.len() + CHUNK_COST;
+            self.route_to(run.key, seq, chunk, cost, now);
+        }
+    }
+
+    /// Whether the total budget holds a run, so that no stream is evicted for any of its chunks.
+    #[inline]
+    fn has_room_for(&self, run: &Run<'_>) -> bool {
+        self.stats.backlog_bytes + Ring::run_cost(run) <= self.limits.max_total_bytes
+    }
+
+    #[inline(always)]
+    fn route_to(&mut self, key: Key, seq: u64, chunk: Chunk<'_>, cost: usize, now: Time) {
+        let cost = Cost { bytes: cost, chunks: 1, largest: cost };
+        self.deliver(
+            key,
+            cost,
+            now,
+            #[inline(always)]
+            |stream, limits, spares| stream.receive(seq, chunk, limits, spares, now),
+        );
+    }
+
+    /// Lets a stream `receive` chunks, and then sees to its reader, credit, deadlines and budget.
+    #[inline(always)]
+    fn deliver(
+        &mut self,
+        key: Key,
+        cost: Cost,
+        now: Time,
+        receive: impl FnOnce(&mut Stream, &Limits, &mut Spares) -> Progress<Arrival>,
+    ) {
+        let Some(stream) = self.streams.get_mut(&key).filter(|s| s.outcome().is_none()) else {
+            self.stats.unknown_streams += 1;
+            return;
         };
-        let key = self.recent;
         let (before, had_credit) = (stream.backlog_bytes(), stream.flow.has_credit());
-        let progress = stream.receive(seq, chunk, &self.limits, &mut self.spares, now);
+        let progress = receive(stream, &self.limits, &mut self.spares);
         let backlog = stream.backlog_bytes();
         self.stats.backlog_bytes = self.stats.backlog_bytes - before + backlog;
         self.backlogs.cover(key, &mut stream.flow.backlog_bound, backlog);
@@ -43,7 +97,7 @@ impl Router {
         let is_repeat = progress == Continue(Arrival::Repeat);
         if let Some(credit) = &mut stream.flow.credit {
             let is_due = credit.receive(cost, is_repeat);
-            self.budget.recent_chunk = cost;
+            self.budget.recent_chunk = cost.largest;
             if had_credit && stream.is_paused() {
                 let overdraft = stream.flow.reservation.overdraft + backlog.saturating_sub(before);
                 self.budget
@@ -63,6 +117,7 @@ impl Router {
         }
     }
 
+    /// Takes an end to the stream with this id.
     pub fn route_end(&mut self, id: &[u8], end: End, now: Time) {
         self.has_heard = true;
         let Some(key) = self.route(id) else { return self.ids.note_late_end(id) };
@@ -100,7 +155,8 @@ impl Router {
         key
     }
 
-    /// A sender that gets this far has taken the open, even if its answer is still on the way.
+    /// Finishes a stream because of a frame. Its sender has then taken the open, even if its
+    /// answer is still on the way.
     #[cold]
     fn finish_by_frame(&mut self, key: Key, outcome: Outcome, now: Time) {
         if let Some(stream) = self.streams.get_mut(&key) {

@@ -14,10 +14,20 @@ impl Router {
     /// Lends a stream's next chunk to `to`.
     #[inline(always)]
     pub fn pop<T>(&mut self, key: Key, to: impl FnOnce(Chunk<'_>) -> T) -> Option<T> {
+        self.pop_noting_last(key, to).map(|(lent, _)| lent)
+    }
+
+    /// Like [`Self::pop`], but also says whether that has left nothing to read.
+    #[inline(always)]
+    pub fn pop_noting_last<T>(
+        &mut self,
+        key: Key,
+        to: impl FnOnce(Chunk<'_>) -> T,
+    ) -> Option<(T, bool)> {
         self.read(
             key,
             #[inline(always)]
-            |ring, spares| ring.pop(spares, to),
+            |ring, spares| ring.pop(spares, to).map(|lent| (lent, ring.chunks() == 0)),
         )?
     }
 

@@ -6,37 +6,33 @@
 mod pacer;
 mod sender;
 
-use std::ops::Range;
-
 use crate::Time;
 use crate::wire::Extensions;
+use crate::wire::runs::RunWriter;
 use pacer::Pacer;
 pub use pacer::Ticket;
-pub use sender::{MAX_SHARES, Next, Outgoing, Sender, TooLarge, Wait};
+pub use sender::{MAX_SHARES, Next, OutgoingChunk, QueueLimits, Sender, TooLarge, Wait};
 
 /// Frames are gathered until the caller's loop turns, or up to this size.
 const WRITE_BYTES: usize = 128 << 10;
 /// The buffer keeps this much room after a large frame.
 const KEPT_BYTES: usize = 512 << 10;
-/// A packed frame takes no more chunks past this size, and no text that is larger than that.
-const PACKED_FRAME_BYTES: usize = 16 << 10;
-const PACKED_TEXT_BYTES: usize = 4 << 10;
-/// The most that escaping can multiply a string by.
-const ESCAPED: usize = 6;
-
 /// The frames of one connection that are not yet written.
 #[derive(Debug)]
 pub struct Outbox {
     buffer: Vec<u8>,
-    /// How many bytes have left the buffer. Places below count from the connection's first byte.
+    /// How many bytes have left the buffer.
     taken: u64,
     max_frame_bytes: usize,
     /// `None` for a host that has none of seqlane's extensions, such as the Go host.
     host: Option<Extensions>,
-    /// The place of the last packed frame.
-    packed: Range<u64>,
+    /// Writes the frame of runs that the buffer may end with.
+    runs: RunWriter,
     pacer: Option<Pacer>,
+    /// The bytes of the answers that wait to be written.
     answer_bytes: usize,
+    /// What all streams that push have queued while they were blocked.
+    queued_bytes: usize,
     /// The peer has not taken all of the last write.
     congested: bool,
     /// Counts the turns of the caller's event loop in which something was sent.
@@ -51,7 +47,8 @@ impl Outbox {
             taken: 0,
             max_frame_bytes,
             host: None,
-            packed: 0..0,
+            runs: RunWriter::default(),
+            queued_bytes: 0,
             pacer: None,
             answer_bytes: 0,
             congested: false,
@@ -60,15 +57,17 @@ impl Outbox {
         }
     }
 
+    /// Takes on a host that has seqlane's extensions.
     pub fn agree(&mut self, host: Extensions) {
-        let largest = 2 * PACKED_FRAME_BYTES + ESCAPED * PACKED_TEXT_BYTES;
-        self.max_frame_bytes = host.max_frame_bytes;
-        self.host =
-            Some(Extensions { packed: host.packed && largest <= host.max_frame_bytes, ..host });
+        (self.max_frame_bytes, self.host) = (host.max_frame_bytes, Some(host));
     }
 
-    pub fn has_extensions(&self) -> bool {
-        self.host.is_some()
+    pub fn host(&self) -> Option<Extensions> {
+        self.host
+    }
+
+    pub fn is_paced(&self) -> bool {
+        self.pacer.is_some()
     }
 
     /// From now on, sends no faster than a Go host can take.
@@ -80,7 +79,7 @@ impl Outbox {
     pub fn answer(&mut self, frame: &[u8], now: Time) -> usize {
         let paced = self.pacer.as_mut().is_some_and(|pacer| pacer.holds_answer(frame, now));
         if !paced {
-            self.buffer.extend_from_slice(frame);
+            self.sealed().extend_from_slice(frame);
         }
         self.answer_bytes += frame.len();
         self.answer_bytes
@@ -98,7 +97,7 @@ impl Outbox {
 
     /// Like [`Self::take`], but leaves what waits for the pace, whose streams have to be woken.
     pub fn take_buffered(&mut self, write: impl FnOnce(&[u8]) -> usize) {
-        if !self.buffer.is_empty() {
+        if !self.sealed().is_empty() {
             let count = write(&self.buffer);
             self.buffer.drain(..count);
             self.buffer.shrink_to(KEPT_BYTES);
@@ -117,7 +116,7 @@ impl Outbox {
 
     /// How many bytes it has been given in all.
     #[inline]
-    pub fn end(&self) -> u64 {
+    pub fn total_bytes(&self) -> u64 {
         self.taken + self.buffer.len() as u64
     }
 
@@ -130,6 +129,7 @@ impl Outbox {
         self.watching_turn
     }
 
+    /// Notes that the caller's event loop has turned, which gives every stream a new slice.
     pub fn turned(&mut self) {
         self.turn += 1;
         self.watching_turn = false;
@@ -145,12 +145,11 @@ impl Outbox {
         self.pacer.as_ref()?.next_release()
     }
 
-    /// Whether the buffer ends with a whole packed frame that has room.
+    /// The buffer, for whole frames to be added to it.
     #[inline]
-    fn has_open_frame(&self) -> bool {
-        let Range { start, end } = self.packed;
-        let has_room = (1..PACKED_FRAME_BYTES as u64).contains(&(end - start));
-        has_room && start >= self.taken && end == self.end()
+    fn sealed(&mut self) -> &mut Vec<u8> {
+        self.runs.seal(&mut self.buffer);
+        &mut self.buffer
     }
 
     #[inline]

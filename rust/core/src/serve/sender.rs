@@ -3,13 +3,14 @@
 use std::borrow::Cow;
 use std::mem;
 
-use super::{Outbox, PACKED_TEXT_BYTES, Ticket};
-use crate::Time;
+use super::{Outbox, Ticket};
 use crate::flow::send_credit::SendCredit;
 use crate::stream::chunk::{End, Extras, Kind};
 use crate::stream::failure::Failure;
+use crate::stream::outcome::Interruption;
 use crate::wire::encode::{self, ChunkHead};
-use crate::wire::packed::{self, ShortId, Slot};
+use crate::wire::runs::{CHUNK_COST, RunWriter};
+use crate::{Key, Time};
 
 /// What the streams that were waiting may use between them in one turn of the loop.
 const TURN_TIME: Time = Time::from_millis(1);
@@ -24,10 +25,12 @@ const PIECE_BYTES: usize = 256 << 10;
 
 /// A chunk of any type but error and unknown.
 #[derive(Clone, Copy, Debug)]
-pub struct Outgoing<'a> {
+pub struct OutgoingChunk<'a> {
     pub kind: Kind,
     /// WTF-8.
     pub text: &'a [u8],
+    /// Whether `text` is known to be UTF-8, and so has no half of a surrogate pair.
+    pub is_utf8: bool,
     pub extras: Option<&'a Extras>,
 }
 
@@ -41,6 +44,7 @@ pub struct Next {
     pub wait: Option<Wait>,
 }
 
+/// What a stream has to wait for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
     /// Until the loop has turned and the peer has taken what was written; then [`Sender::resume`].
@@ -55,6 +59,13 @@ pub enum Wait {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TooLarge {
     pub max_frame_bytes: usize,
+}
+
+/// The most that streams which push may queue: each, and all of one connection together.
+#[derive(Clone, Copy, Debug)]
+pub struct QueueLimits {
+    pub max_stream_bytes: usize,
+    pub max_total_bytes: usize,
 }
 
 /// What a stream may still use of one turn of the loop.
@@ -74,22 +85,25 @@ struct Queued {
     text_bytes: usize,
 }
 
+/// The sending end of one stream.
 #[derive(Debug)]
 pub struct Sender {
     stream_id: Vec<u8>,
-    short_id: Option<ShortId>,
-    /// Rendered for the first chunk that is not packed.
+    /// The number that names the stream in a run, if its host takes runs.
+    number: Option<Key>,
+    /// Rendered for the first chunk that goes as JSON.
     head: Option<ChunkHead>,
     last_seq: u64,
     credit: SendCredit,
-    /// The type of its last packed run, and where in the outbox that frame ended then.
-    run: Option<(Kind, u64)>,
     slice: Slice,
     queued: Option<Queued>,
     awaited_ticket: Option<Ticket>,
+    /// What its provider has pushed while it was blocked, and is still to be sent.
+    queued_bytes: usize,
 }
 
-impl Outgoing<'_> {
+impl OutgoingChunk<'_> {
+    /// Its type, if it is plain text or reasoning that can be merged with its neighbours.
     fn running_text(&self) -> Option<Kind> {
         let is_plain = self.extras.is_none() && !self.text.is_empty();
         (is_plain && self.kind.has_running_text()).then_some(self.kind)
@@ -97,26 +111,27 @@ impl Outgoing<'_> {
 }
 
 impl Sender {
-    /// `stream_id` is WTF-8, and `credit` is the first limit, if the stream has one.
-    pub fn new(stream_id: &[u8], seq_base: u64, credit: Option<u64>) -> Self {
+    /// `stream_id` is WTF-8. The first `credit` and the `number` are from the open, if it had them.
+    pub fn new(stream_id: &[u8], seq_base: u64, credit: Option<u64>, number: Option<Key>) -> Self {
         Self {
             stream_id: stream_id.to_vec(),
-            short_id: ShortId::new(stream_id),
+            number,
             head: None,
             last_seq: seq_base.saturating_sub(1),
             credit: SendCredit::new(credit),
-            run: None,
             slice: Slice { turn: u64::MAX, until: Time::ZERO, bytes: 0 },
             queued: None,
             awaited_ticket: None,
+            queued_bytes: 0,
         }
     }
 
-    #[inline]
+    /// Sends a chunk for a caller that can wait, and that has to share the event loop.
+    #[inline(always)]
     pub fn send(
         &mut self,
         outbox: &mut Outbox,
-        chunk: Outgoing<'_>,
+        chunk: OutgoingChunk<'_>,
         now: Time,
     ) -> Result<Next, TooLarge> {
         if self.slice.turn != outbox.turn {
@@ -125,11 +140,67 @@ impl Sender {
                 self.slice.bytes = 0;
             }
         }
-        self.awaited_ticket = None;
-        if !self.pack(outbox, chunk) && !self.merge(outbox, chunk) {
-            self.push(outbox, chunk, now)?;
+        self.add(outbox, chunk, now)?;
+        let is_slice_over = self.slice.bytes == 0 || now >= self.slice.until;
+        Ok(outbox.next(self.holdup().or(is_slice_over.then_some(Wait::Turn))))
+    }
+
+    /// Sends a chunk for a caller that cannot wait, and has found no [`Self::obstacle`]. Only a
+    /// paced outbox looks at `now`.
+    #[inline(always)]
+    pub fn push(
+        &mut self,
+        outbox: &mut Outbox,
+        chunk: OutgoingChunk<'_>,
+        now: Time,
+    ) -> Result<Next, TooLarge> {
+        self.add(outbox, chunk, now).map(|()| outbox.next(None))
+    }
+
+    /// What the stream has to wait for before the host and the pipe have room for another chunk.
+    #[inline(always)]
+    pub fn obstacle(&self, outbox: &Outbox) -> Option<Wait> {
+        if !self.credit.has_room() {
+            Some(Wait::Credit)
+        } else if self.awaited_ticket.is_some_and(|ticket| ticket >= outbox.next_ticket()) {
+            Some(Wait::Pace)
+        } else {
+            outbox.congested.then_some(Wait::Turn)
         }
-        Ok(outbox.next(self.wait(now)))
+    }
+
+    /// Whether a chunk that it has been given still waits for credit, so that an end would drop it.
+    pub fn is_holding(&self) -> bool {
+        self.credit.is_holding()
+    }
+
+    /// Counts a pushed chunk that the caller queues until the stream's obstacle has gone.
+    pub fn queue(
+        &mut self,
+        outbox: &mut Outbox,
+        bytes: usize,
+        limits: QueueLimits,
+    ) -> Result<(), Interruption> {
+        if self.queued_bytes + bytes > limits.max_stream_bytes {
+            return Err(Interruption::Overflow {
+                limit: "max_stream_bytes",
+                value: limits.max_stream_bytes,
+            });
+        } else if outbox.queued_bytes + bytes > limits.max_total_bytes {
+            return Err(Interruption::Overflow {
+                limit: "max_total_bytes",
+                value: limits.max_total_bytes,
+            });
+        }
+        self.queued_bytes += bytes;
+        outbox.queued_bytes += bytes;
+        Ok(())
+    }
+
+    /// Takes back what [`Self::queue`] has counted. The stream's end takes back the rest.
+    pub fn unqueue(&mut self, outbox: &mut Outbox, bytes: usize) {
+        self.queued_bytes -= bytes;
+        outbox.queued_bytes -= bytes;
     }
 
     /// Begins a slice of the loop's turn, which `shares` streams divide.
@@ -140,7 +211,7 @@ impl Sender {
 
     /// Raises the limit. Returns whether the stream may go on.
     pub fn grant(&mut self, outbox: &mut Outbox, limit: u64) -> bool {
-        self.credit.grant(limit, &mut outbox.buffer);
+        self.credit.grant(limit, |frame| outbox.sealed().extend_from_slice(frame));
         !self.credit.is_holding()
     }
 
@@ -151,9 +222,10 @@ impl Sender {
     /// Sends the end, which needs no credit. Chunks that are still
     /// waiting for credit are dropped.
     pub fn end(&mut self, outbox: &mut Outbox, failure: Option<Failure>, now: Time) -> Next {
+        self.unqueue(outbox, self.queued_bytes);
         self.last_seq -= self.credit.discard();
         let mut end = End { last_seq: self.last_seq, failure: failure.map(Box::new) };
-        let (start, with_details) = (outbox.buffer.len(), outbox.has_extensions());
+        let (start, with_details) = (outbox.sealed().len(), outbox.host.is_some());
         loop {
             encode::end(&mut outbox.buffer, &self.stream_id, &end, with_details);
             if outbox.buffer.len() - start <= outbox.max_frame_bytes || !shorten(&mut end) {
@@ -166,45 +238,53 @@ impl Sender {
         outbox.next(self.awaited_ticket.map(|_| Wait::Pace))
     }
 
+    /// What the last chunk is waiting for, if it has not gone to the outbox's buffer.
     #[inline]
-    fn wait(&self, now: Time) -> Option<Wait> {
-        if self.credit.is_holding() {
-            Some(Wait::Credit)
-        } else if self.awaited_ticket.is_some() {
-            Some(Wait::Pace)
-        } else {
-            (self.slice.bytes == 0 || now >= self.slice.until).then_some(Wait::Turn)
-        }
+    fn holdup(&self) -> Option<Wait> {
+        self.credit.is_holding().then_some(Wait::Credit).or(self.awaited_ticket.map(|_| Wait::Pace))
     }
 
-    /// Sends the chunk in a packed frame, if it can.
-    #[inline]
-    fn pack(&mut self, outbox: &mut Outbox, chunk: Outgoing<'_>) -> bool {
-        let may_pack = outbox.host.is_some_and(|host| host.packed)
-            && chunk.text.len() <= PACKED_TEXT_BYTES
-            && self.credit.has_room();
-        let (Some(kind), Some(stream_id)) =
-            (chunk.running_text().filter(|_| may_pack), &self.short_id)
-        else {
-            return false;
+    #[inline(always)]
+    fn add(
+        &mut self,
+        outbox: &mut Outbox,
+        chunk: OutgoingChunk<'_>,
+        now: Time,
+    ) -> Result<(), TooLarge> {
+        self.awaited_ticket = None;
+        if self.merge(outbox, chunk) { Ok(()) } else { self.write(outbox, chunk, now) }
+    }
+
+    /// Numbers the chunk, and writes it in a run if it can and else as JSON.
+    #[inline(always)]
+    fn write(
+        &mut self,
+        outbox: &mut Outbox,
+        chunk: OutgoingChunk<'_>,
+        now: Time,
+    ) -> Result<(), TooLarge> {
+        let OutgoingChunk { kind, text, is_utf8, extras } = chunk;
+        let max_frame_bytes = outbox.max_frame_bytes;
+        let fits_run =
+            is_utf8 && extras.is_none() && RunWriter::can_hold(kind, text, max_frame_bytes);
+        let Some(number) = self.number.filter(|_| fits_run) else {
+            return self.write_json(outbox, chunk, now);
         };
-        let (is_new_frame, start) = (!outbox.has_open_frame(), outbox.end());
         self.last_seq += 1;
-        let slot = match self.run == Some((kind, start)) && !is_new_frame {
-            true => Slot::Text,
-            false => Slot::Run { is_new_frame, stream_id, seq: self.last_seq, kind },
-        };
-        let cost = packed::write(&mut outbox.buffer, slot, chunk.text);
-        outbox.packed = if is_new_frame { start } else { outbox.packed.start }..outbox.end();
-        self.run = Some((kind, outbox.end()));
-        self.credit.charge(cost);
-        self.slice.bytes = self.slice.bytes.saturating_sub((outbox.end() - start) as usize);
-        true
+        let (place, cost) = ((number, self.last_seq, kind), text.len() + CHUNK_COST);
+        if self.credit.has_room() {
+            outbox.runs.push(&mut outbox.buffer, place, text, max_frame_bytes);
+            self.credit.charge(cost);
+        } else {
+            self.credit.hold(RunWriter::frame_of(place, text), cost);
+        }
+        self.slice.bytes = self.slice.bytes.saturating_sub(text.len() + 1);
+        Ok(())
     }
 
     /// Adds the chunk's text to this stream's frame that waits for the pace, if it can.
     #[inline]
-    fn merge(&mut self, outbox: &mut Outbox, chunk: Outgoing<'_>) -> bool {
+    fn merge(&mut self, outbox: &mut Outbox, chunk: OutgoingChunk<'_>) -> bool {
         let (Some(queued), Some(pacer)) = (&mut self.queued, &mut outbox.pacer) else {
             return false;
         };
@@ -218,19 +298,18 @@ impl Sender {
         merges
     }
 
-    #[inline]
-    fn push(
+    fn write_json(
         &mut self,
         outbox: &mut Outbox,
-        chunk: Outgoing<'_>,
+        chunk: OutgoingChunk<'_>,
         now: Time,
     ) -> Result<(), TooLarge> {
-        let Outgoing { kind, text, extras } = chunk;
+        let OutgoingChunk { kind, text, extras, .. } = chunk;
         let extras = extras.map(|extras| readable_by_host(extras, outbox));
         if text.len() > outbox.max_frame_bytes {
             return self.split(outbox, chunk, now);
         }
-        let start = outbox.buffer.len();
+        let start = outbox.sealed().len();
         let head = self.head.get_or_insert_with(|| ChunkHead::new(&self.stream_id));
         encode::chunk(&mut outbox.buffer, head, self.last_seq + 1, kind, text, extras.as_deref());
         let frame_bytes = outbox.buffer.len() - start;
@@ -240,8 +319,12 @@ impl Sender {
         }
         self.last_seq += 1;
         self.slice.bytes = self.slice.bytes.saturating_sub(frame_bytes);
-        if !self.credit.holds(&mut outbox.buffer, start)
-            && let Some(pacer) = &mut outbox.pacer
+        if !self.credit.has_room() {
+            self.credit.hold(outbox.buffer.split_off(start), frame_bytes);
+            return Ok(());
+        }
+        self.credit.charge(frame_bytes);
+        if let Some(pacer) = &mut outbox.pacer
             && let Some(ticket) = pacer.holds(&mut outbox.buffer, start, now)
         {
             // One frame may wait and fill with text. A second stops the generator.
@@ -257,18 +340,20 @@ impl Sender {
     fn split(
         &mut self,
         outbox: &mut Outbox,
-        chunk: Outgoing<'_>,
+        chunk: OutgoingChunk<'_>,
         now: Time,
     ) -> Result<(), TooLarge> {
         let Some(middle) = middle(chunk.text).filter(|_| chunk.kind.has_running_text()) else {
             return Err(TooLarge { max_frame_bytes: outbox.max_frame_bytes });
         };
         let (first, second) = chunk.text.split_at(middle);
-        let halves =
-            [Outgoing { text: first, extras: None, ..chunk }, Outgoing { text: second, ..chunk }];
+        let halves = [
+            OutgoingChunk { text: first, extras: None, ..chunk },
+            OutgoingChunk { text: second, ..chunk },
+        ];
         halves.into_iter().try_for_each(|half| match half.text.len() > PIECE_BYTES {
             true => self.split(outbox, half, now),
-            false => self.push(outbox, half, now),
+            false => self.write(outbox, half, now),
         })
     }
 }
@@ -276,7 +361,7 @@ impl Sender {
 /// `extras`, without the one count that a Go host does not know and would refuse.
 fn readable_by_host<'a>(extras: &'a Extras, outbox: &Outbox) -> Cow<'a, Extras> {
     let mut extras = Cow::Borrowed(extras);
-    if !outbox.has_extensions() && extras.usage.is_some() {
+    if outbox.host.is_none() && extras.usage.is_some() {
         extras.to_mut().usage.iter_mut().for_each(|usage| usage.cache_write_tokens = 0);
     }
     extras

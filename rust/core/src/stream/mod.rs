@@ -30,6 +30,7 @@ use crate::http::Dialect;
 use crate::router::SenderState;
 use crate::router::deadlines::Timers;
 use crate::store::cursor::{Cursor, ReaderStart};
+use crate::wire::runs::Run;
 use crate::{Limits, LoopTime, Time};
 
 /// The stream goes on, or finishes with this outcome.
@@ -143,6 +144,31 @@ impl Stream {
         }
         self.check_end()?;
         Continue(arrival)
+    }
+
+    /// Whether all of a run can go straight to the ring: it is next in order, it is within the
+    /// bounds and the credit, and the stream holds no early chunk, end or half of a character.
+    #[inline]
+    pub(crate) fn can_take_whole(&self, run: &Run<'_>, limits: &Limits) -> bool {
+        self.outcome.is_none()
+            && self.window.is_open_at(run.first_seq)
+            && self.surrogates.is_idle()
+            && self.flow.has_credit_beyond(run.cost())
+            && self.ring.has_room_for(run, limits)
+    }
+
+    /// Takes in a run that [`Self::can_take_whole`] allows.
+    #[inline]
+    pub(crate) fn receive_whole(
+        &mut self,
+        run: &Run<'_>,
+        spares: &mut Spares,
+        now: Time,
+    ) -> Progress<Arrival> {
+        self.window.advance_by(run.count());
+        self.ring.push_run(run, spares);
+        self.count_released(run.count(), run.text.len(), now);
+        Continue(Arrival::Next)
     }
 
     /// Freezes the end. The stream finishes now if every chunk before it has come.

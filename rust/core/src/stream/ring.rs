@@ -12,6 +12,7 @@ use super::outcome::Interruption;
 use super::pages::Pages;
 use super::slab::{ChunkHeader, PagedSlab, Slab, Spares};
 use crate::Limits;
+use crate::wire::runs::Run;
 
 /// Past this backlog, full slabs move to [`Pages`]. A reader that keeps up never pays for that copy.
 const DEEP_BACKLOG_BYTES: usize = 2 << 20;
@@ -120,18 +121,50 @@ impl Ring {
         self.chunks += 1;
         self.bytes += Self::cost(&chunk);
         match ChunkHeader::of(&chunk).filter(|_| !chunk.owns_large_text()) {
-            Some(header) => self.slab_for(header.len(), spares).push(header, &chunk.text),
+            Some(header) => {
+                self.slab_for(header.len(), header.len(), spares).push(header, &chunk.text)
+            }
             None => self.segments.push_back(Segment::Single(chunk.into_owned())),
         }
     }
 
-    /// The slab to which a chunk of `text_bytes` is to be added.
+    /// What storing all of `run` adds to [`Self::bytes`].
+    #[inline]
+    pub fn run_cost(run: &Run<'_>) -> usize {
+        run.text.len() + run.count() * size_of::<ChunkHeader>()
+    }
+
+    /// Whether all of `run` is within the bounds of a stream that holds no early chunk.
+    #[inline]
+    pub fn has_room_for(&self, run: &Run<'_>, limits: &Limits) -> bool {
+        limits.max_queued_chunks.is_none_or(|most| self.chunks + run.count() < most)
+            && self.bytes + Self::run_cost(run) <= limits.max_stream_bytes
+            && run.longest <= ChunkHeader::MAX_TEXT_BYTES
+    }
+
+    /// Adds a run that [`Self::has_room_for`] allows, with one copy for each slab that it fills.
+    pub fn push_run(&mut self, run: &Run<'_>, spares: &mut Spares) {
+        if self.is_bypassed {
+            self.counts.taken += run.count() as u64;
+            return self.collected.get_or_insert_default().add(Chunk::plain(run.kind, run.text));
+        }
+        let (mut text, mut lengths) = (run.text, run.lengths().peekable());
+        while let Some(&length) = lengths.peek() {
+            let slab = self.slab_for(length, text.len(), spares);
+            let (chunks, bytes) = slab.push_run(run.kind, text, &mut lengths);
+            text = &text[bytes..];
+            self.chunks += chunks;
+            self.bytes += bytes + chunks * size_of::<ChunkHeader>();
+        }
+    }
+
+    /// The slab to which a chunk of `text_bytes` is to be added. `due_bytes` are on their way in all.
     #[inline(always)]
-    fn slab_for(&mut self, text_bytes: usize, spares: &mut Spares) -> &mut Slab {
+    fn slab_for(&mut self, text_bytes: usize, due_bytes: usize, spares: &mut Spares) -> &mut Slab {
         if self.segments.is_empty() && self.front.is_read() {
-            self.front = spares.first(text_bytes);
+            self.front = spares.first(text_bytes, due_bytes);
         } else if !self.last_slab().is_some_and(|slab| slab.has_room(text_bytes)) {
-            self.add_slab(text_bytes, spares);
+            self.add_slab(text_bytes, due_bytes, spares);
         }
         match self.segments.back_mut() {
             Some(Segment::Slab(slab)) => slab,
@@ -149,12 +182,12 @@ impl Ring {
         }
     }
 
-    fn add_slab(&mut self, text_bytes: usize, spares: &mut Spares) {
+    fn add_slab(&mut self, text_bytes: usize, due_bytes: usize, spares: &mut Spares) {
         let slab = if self.last_slab().is_some() {
             self.page_out_if_deep(spares);
             spares.large(text_bytes)
         } else {
-            spares.first(text_bytes)
+            spares.first(text_bytes, due_bytes)
         };
         self.segments.push_back(Segment::Slab(slab));
     }

@@ -3,6 +3,8 @@
 //!
 //! A reply of tiny deltas thus costs little more than its text, and a run of it is one string.
 
+use std::iter::Peekable;
+
 use crate::stream::chunk::{Chunk, Kind};
 use crate::stream::pages::Pages;
 
@@ -25,15 +27,23 @@ impl ChunkHeader {
     const REASONING: u32 = 1 << 31;
     const EVENT: u32 = 1 << 30;
     const MAX_LEN: u32 = Self::EVENT - 1;
+    pub const MAX_TEXT_BYTES: usize = Self::MAX_LEN as usize;
 
     /// `None` for a chunk that is more than plain text, reasoning or an event.
     #[inline]
     pub fn of(chunk: &Chunk<'_>) -> Option<Self> {
-        let len = u32::try_from(chunk.text.len()).ok().filter(|len| *len <= Self::MAX_LEN)?;
-        match (chunk.kind, &chunk.extras) {
-            (Kind::Text, None) => Some(Self(len)),
-            (Kind::Reasoning, None) => Some(Self(len | Self::REASONING)),
-            (Kind::Event, None) => Some(Self(len | Self::EVENT)),
+        let is_plain = chunk.extras.is_none() && chunk.text.len() <= Self::MAX_TEXT_BYTES;
+        Self::kind_bits(chunk.kind)
+            .filter(|_| is_plain)
+            .map(|bits| Self(bits | chunk.text.len() as u32))
+    }
+
+    #[inline]
+    fn kind_bits(kind: Kind) -> Option<u32> {
+        match kind {
+            Kind::Text => Some(0),
+            Kind::Reasoning => Some(Self::REASONING),
+            Kind::Event => Some(Self::EVENT),
             _ => None,
         }
     }
@@ -73,6 +83,28 @@ impl Slab {
     pub fn push(&mut self, header: ChunkHeader, text: &str) {
         self.text.push_str(text);
         self.headers.push(header);
+    }
+
+    /// Adds the chunks that `text` begins with, as many as fit and at least one. Returns their
+    /// number and their bytes.
+    #[inline]
+    pub fn push_run(
+        &mut self,
+        kind: Kind,
+        text: &str,
+        lengths: &mut Peekable<impl ExactSizeIterator<Item = usize>>,
+    ) -> (usize, usize) {
+        let (bits, before) = (ChunkHeader::kind_bits(kind).unwrap_or_default(), self.headers.len());
+        let mut bytes = 0;
+        self.headers.reserve(lengths.len().min(SLAB_BYTES / 8));
+        while let Some(length) =
+            lengths.next_if(|length| self.headers.len() == before || self.has_room(bytes + length))
+        {
+            self.headers.push(ChunkHeader(bits | length as u32));
+            bytes += length;
+        }
+        self.text.push_str(&text[..bytes]);
+        (self.headers.len() - before, bytes)
     }
 
     /// Reads one chunk or, to `merge`, running text up to a change of kind; says how many.
@@ -143,12 +175,13 @@ pub(crate) struct Spares {
 }
 
 impl Spares {
-    /// A slab for a stream that has little waiting, whose first chunk has `text_bytes`.
+    /// A slab for a stream that has little waiting. Its first chunk has `text_bytes`, and that and
+    /// the ones which follow at once have `due_bytes`.
     #[inline]
-    pub fn first(&mut self, text_bytes: usize) -> Slab {
-        match text_bytes {
-            len if len >= SLAB_BYTES / 8 => self.large(len),
-            _ => self.small.pop().unwrap_or_default(),
+    pub fn first(&mut self, text_bytes: usize, due_bytes: usize) -> Slab {
+        match due_bytes >= SLAB_BYTES / 8 {
+            true => self.large(text_bytes),
+            false => self.small.pop().unwrap_or_default(),
         }
     }
 

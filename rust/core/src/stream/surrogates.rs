@@ -1,5 +1,6 @@
-//! UTF-16 senders can cut a character in two between chunks. The halves meet again here, after
-//! reordering; a half with no partner becomes U+FFFD.
+//! Joins the halves of a character that a UTF-16 sender has split between two chunks.
+//!
+//! This happens after reordering. A half with no partner becomes U+FFFD.
 
 use std::mem;
 
@@ -25,6 +26,12 @@ impl SurrogateJoiner {
         if waiting.is_some() || chunk.extras.is_some() {
             Self::mend(waiting, chunk);
         }
+    }
+
+    /// Whether no half of a character is waiting for the next chunk.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.text.is_none() && self.reasoning.is_none()
     }
 
     #[cold]

@@ -71,6 +71,18 @@ impl Window {
         if self.pending_bytes == 0 { None } else { self.take_next() }
     }
 
+    /// Whether `seq` is the next, with no pending chunk or end for its successors to run into.
+    #[inline]
+    pub fn is_open_at(&self, seq: u64) -> bool {
+        seq == self.next() && self.pending.is_empty() && self.end.is_none()
+    }
+
+    /// Notes that this many chunks have left, from a seq at which [`Self::is_open_at`] held.
+    #[inline]
+    pub fn advance_by(&mut self, chunks: usize) {
+        self.released += chunks as u64;
+    }
+
     fn take_next(&mut self) -> Option<Chunk<'static>> {
         let chunk = self.pending.remove(&self.next());
         self.pending_bytes -= chunk.as_ref().map_or(0, Self::cost);

@@ -32,13 +32,21 @@ pub fn chunk(
     head: &ChunkHead,
     seq: u64,
     kind: Kind,
-    mut text: &[u8],
+    text: &[u8],
     extras: Option<&Extras>,
 ) {
-    debug_assert!(!matches!(kind, Kind::Error | Kind::Unknown));
     out.extend_from_slice(&head.0);
     write_int(out, seq);
-    write(out, r#","chunk":{"type":""#);
+    write(out, r#","chunk":"#);
+    chunk_object(out, kind, text, extras);
+    write(out, "}}\n");
+}
+
+/// Appends the object that stands for a chunk in its frame.
+#[inline]
+pub fn chunk_object(out: &mut Vec<u8>, kind: Kind, mut text: &[u8], extras: Option<&Extras>) {
+    debug_assert!(!matches!(kind, Kind::Error | Kind::Unknown));
+    write(out, r#"{"type":""#);
     write(out, kind.name());
     out.push(b'"');
     if kind == Kind::Event
@@ -51,7 +59,7 @@ pub fn chunk(
     if let Some(extras) = extras {
         write_extras(out, extras);
     }
-    write(out, "}}}\n");
+    out.push(b'}');
 }
 
 /// Appends an end. The failure's details are left out unless `with_details`, as a host without

@@ -1,60 +1,71 @@
-//! The inbound half of a connection: routes every stream frame in a read, hands back the rest.
+//! A host's input. Chunks and ends go to the router, and every other line goes back to the caller.
 
 use fearless_simd::{Level, Simd, dispatch};
 use memchr::memchr;
 
+use super::binary::{FrameError, Piece, Splitter};
 use super::envelope::Envelope;
+use super::fast_path;
 use super::fields::Buffers;
 use super::framer::{Framer, Line, trim};
 use super::general::{self, Frame};
+use super::runs::Run;
 use super::typos::Suspect;
-use super::{fast_path, packed};
 use crate::Time;
-use crate::json::{self, Reader, Scratch};
+use crate::json::{self, Reader};
 use crate::router::Router;
 use crate::stream::outcome::Interruption;
 
 /// A line that is not a stream frame.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Other<'a> {
+pub struct OtherLine<'a> {
     /// Trimmed, and otherwise as it came.
     pub line: &'a [u8],
     /// `None` for noise: a line that is not JSON-RPC 2.0, or a frame that names no stream.
     pub envelope: Option<Envelope<'a>>,
 }
 
+/// Reads what a sidecar sends.
 #[derive(Debug, Default)]
 pub struct FrameReader {
+    /// Present once binary frames have been agreed.
+    splitter: Option<Splitter>,
     framer: Framer,
     buffers: Buffers,
-    /// Set by an oversized line, after which nothing on the connection is read.
+    /// Set by an oversized or damaged frame, after which nothing on the connection is read.
     broken: bool,
 }
 
 impl FrameReader {
-    /// Takes NDJSON split anywhere. Lines that are neither blank nor stream frames go to `other`.
+    /// From now on, the peer may send binary frames between its lines.
+    pub fn accept_runs(&mut self) {
+        self.splitter.get_or_insert_default();
+    }
+
+    /// Takes bytes that are split anywhere. Lines that are neither blank nor stream frames go to
+    /// `other`.
     pub fn feed(
         &mut self,
         data: &[u8],
         router: &mut Router,
         now: Time,
-        mut other: impl FnMut(&mut Router, Other<'_>),
+        mut other: impl FnMut(&mut Router, OtherLine<'_>),
     ) {
-        if self.broken {
-            return;
-        }
-        let (buffers, mut fits) = (&mut self.buffers, true);
-        self.framer.feed_runs(data, router.limits().max_frame_bytes, |run| {
-            fits = match run {
-                Line::Whole(lines) if fits => dispatch!(Level::new(), simd => {
-                    route_lines(simd, lines, buffers, router, now, &mut other)
-                }),
-                _ => false,
+        let Self { splitter, framer, buffers, broken: false } = self else { return };
+        let max_frame_bytes = router.limits().max_frame_bytes;
+        let mut route = |piece: Piece<'_>| match piece {
+            Piece::Lines(data) => route_split_lines(data, framer, buffers, router, now, &mut other),
+            Piece::Frame { text, index } => {
+                Run::read_all(text, index, |run| router.route_run(run, now))
             }
-        });
+        };
+        let routed = match splitter {
+            Some(splitter) => splitter.feed(data, max_frame_bytes, route),
+            None => route(Piece::Lines(data)),
+        };
         self.buffers.trim();
-        if !fits {
-            self.refuse(router, now);
+        if let Err(error) = routed {
+            self.give_up(error, router, now);
         }
     }
 
@@ -63,7 +74,7 @@ impl FrameReader {
         let frame = message.strip_suffix(b"\n").unwrap_or(message);
         let (cost, mut routed) = (frame.len() + 1, true);
         if cost > router.limits().max_frame_bytes {
-            self.refuse(router, now);
+            self.give_up(FrameError::TooLarge, router, now);
             return false;
         }
         match fast_path::decode_one(Level::new(), frame, &mut self.buffers.text) {
@@ -83,7 +94,7 @@ impl FrameReader {
         &mut self,
         router: &mut Router,
         now: Time,
-        other: impl FnMut(&mut Router, Other<'_>),
+        other: impl FnMut(&mut Router, OtherLine<'_>),
     ) {
         let line = json::lossy(self.framer.unfinished());
         let mut reader = Reader::new(&line);
@@ -92,14 +103,42 @@ impl FrameReader {
         }
     }
 
-    fn refuse(&mut self, router: &mut Router, now: Time) {
+    /// Ends the connection, as there is no telling which streams have lost chunks.
+    fn give_up(&mut self, error: FrameError, router: &mut Router, now: Time) {
         *self = Self { broken: true, ..Self::default() };
         let max_frame_bytes = router.limits().max_frame_bytes;
-        router.disconnect(Interruption::FrameTooLarge { max_frame_bytes }, now);
+        let loss = match error {
+            FrameError::TooLarge => Interruption::FrameTooLarge { max_frame_bytes },
+            FrameError::Damaged(_) => {
+                Interruption::Disconnected(format!("the peer sent {error}").into())
+            }
+        };
+        router.disconnect(loss, now);
     }
 }
 
-/// Returns false at the first line that is too long.
+/// Routes the lines that `data` completes.
+fn route_split_lines(
+    data: &[u8],
+    framer: &mut Framer,
+    buffers: &mut Buffers,
+    router: &mut Router,
+    now: Time,
+    other: &mut dyn FnMut(&mut Router, OtherLine<'_>),
+) -> Result<(), FrameError> {
+    let mut fits = true;
+    framer.feed_batches(data, router.limits().max_frame_bytes, |batch| {
+        fits = match batch {
+            Line::Whole(lines) if fits => dispatch!(Level::new(), simd => {
+                route_lines(simd, lines, buffers, router, now, other)
+            }),
+            _ => false,
+        }
+    });
+    if fits { Ok(()) } else { Err(FrameError::TooLarge) }
+}
+
+/// Routes whole lines. Returns false at the first line that is too long.
 #[inline(always)]
 fn route_lines(
     simd: impl Simd,
@@ -107,13 +146,13 @@ fn route_lines(
     buffers: &mut Buffers,
     router: &mut Router,
     now: Time,
-    other: &mut dyn FnMut(&mut Router, Other<'_>),
+    other: &mut dyn FnMut(&mut Router, OtherLine<'_>),
 ) -> bool {
     let limit = router.limits().max_frame_bytes;
-    // A sender keeps to one layout, so one that the tuned decoder declines is not offered again.
+    // A sender keeps to one layout, so one that the fast path declines is not offered again.
     let mut other_layout = false;
     while !lines.is_empty() {
-        // The tuned decoder finds the end of its line as it goes, which saves a pass.
+        // The fast path finds the end of its line as it goes, which saves a pass.
         if !other_layout
             && let Some(text) = fast_path::decode(simd, lines, &mut buffers.text)
             && text.line_bytes <= limit
@@ -135,7 +174,8 @@ fn route_lines(
     true
 }
 
-/// `cost` is the length of the line before it was trimmed. Says whether it was a chunk of only text.
+/// Routes one line by the general decoder, and says whether it was a chunk of only text. `cost` is
+/// the length of the line before it was trimmed.
 #[inline(never)]
 fn route_line(
     line: &[u8],
@@ -143,13 +183,9 @@ fn route_line(
     buffers: &mut Buffers,
     router: &mut Router,
     now: Time,
-    other: &mut dyn FnMut(&mut Router, Other<'_>),
+    other: &mut dyn FnMut(&mut Router, OtherLine<'_>),
 ) -> bool {
     let text = json::lossy(line);
-    if let Some(params) = text.strip_prefix(packed::HEAD) {
-        packed::route(params, &mut buffers.text, router, now);
-        return false;
-    }
     let (mut frame, suspect) = general::decode(&text, buffers);
     if let Some(Suspect { hint, stream_id }) = suspect {
         router.count_suspect(hint);
@@ -172,15 +208,10 @@ fn route_line(
         }
         Frame::End { id, end } => router.route_end(id.as_bytes(), end, now),
         Frame::Bad { id, fault } => router.route_bad_frame(id.as_bytes(), fault, now),
-        Frame::Rpc(Envelope { id: None, method: Some(method), params: Some(params), .. })
-            if method == packed::METHOD =>
-        {
-            packed::route(&json::lossy(params), &mut Scratch::default(), router, now);
-        }
-        Frame::Rpc(envelope) => other(router, Other { line, envelope: Some(envelope) }),
+        Frame::Rpc(envelope) => other(router, OtherLine { line, envelope: Some(envelope) }),
         Frame::Noise => {
             router.count_noise();
-            other(router, Other { line, envelope: None });
+            other(router, OtherLine { line, envelope: None });
         }
     }
     false

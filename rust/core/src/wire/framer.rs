@@ -4,6 +4,7 @@ use memchr::{memchr, memrchr};
 
 use crate::json::RETAINED_BYTES;
 
+/// What a [`Framer`] finds.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Line<'a> {
     Whole(&'a [u8]),
@@ -11,9 +12,10 @@ pub enum Line<'a> {
     TooLong(&'a [u8]),
 }
 
+/// Splits bytes into lines of bounded length.
 #[derive(Debug, Default)]
 pub struct Framer {
-    /// Holds no LF, so it is never scanned again.
+    /// The start of the current line. It holds no LF, so it is never scanned again.
     unfinished: Vec<u8>,
     /// Set while the rest of an oversized line is dropped.
     skipping: bool,
@@ -23,8 +25,8 @@ impl Framer {
     /// Takes bytes split anywhere, and gives `each` the lines that are not blank, trimmed.
     /// The limit counts a line's LF. An oversized line is reported once, as soon as it is known.
     pub fn feed(&mut self, data: &[u8], max_line_bytes: usize, mut each: impl FnMut(Line<'_>)) {
-        self.feed_runs(data, max_line_bytes, |run| {
-            let Line::Whole(mut lines) = run else { return each(run) };
+        self.feed_batches(data, max_line_bytes, |batch| {
+            let Line::Whole(mut lines) = batch else { return each(batch) };
             while let Some(newline) = memchr(b'\n', lines) {
                 match trim(&lines[..newline]) {
                     _ if newline >= max_line_bytes => each(Line::TooLong(&lines[..max_line_bytes])),
@@ -36,9 +38,9 @@ impl Framer {
         });
     }
 
-    /// Like [`Self::feed`], but a whole line may be a run of them, each with its LF. Splitting a
-    /// run and checking the lengths in it are left to `each`.
-    pub(super) fn feed_runs(
+    /// Like [`Self::feed`], but a whole line may be a batch of them, each with its LF. Splitting a
+    /// batch and checking the lengths in it are left to `each`.
+    pub(super) fn feed_batches(
         &mut self,
         mut data: &[u8],
         max_line_bytes: usize,

@@ -1,8 +1,10 @@
-//! Stream frames as bytes: line framing, two decoders and an encoder.
+//! From bytes to frames, and back.
 //!
-//! A [`FrameReader`] gives each line to the [`fast_path`] decoder, which knows fixed layouts, and what that
-//! declines to the [`general`] one.
+//! On a host, a [`FrameReader`] takes [`binary`] frames as [`runs`] of chunks. It gives each JSON line
+//! to the [`fast_path`] decoder, which knows fixed layouts, and what that declines to the [`general`]
+//! one. On a sidecar, a [`RequestReader`] reads the host's calls, and [`encode`] writes JSON frames.
 
+pub mod binary;
 mod chunk_fields;
 mod chunk_parts;
 pub mod encode;
@@ -12,17 +14,18 @@ mod fields;
 mod frame_reader;
 mod framer;
 pub mod general;
-pub mod packed;
 mod params;
 mod requests;
 pub mod rpc;
+pub mod runs;
+pub mod trace;
 mod typos;
 
 pub use envelope::Envelope;
 pub use fields::Buffers;
-pub use frame_reader::{FrameReader, Other};
+pub use frame_reader::{FrameReader, OtherLine};
 pub use framer::{Framer, Line};
-pub use requests::{Body, Request, RequestHandler, RequestReader};
+pub use requests::{HostMessage, RequestBody, RequestHandler, RequestReader};
 pub use typos::Suspect;
 
 /// What a peer with seqlane's extensions has agreed to. Such a peer takes any number of calls.
@@ -30,7 +33,7 @@ pub use typos::Suspect;
 pub struct Extensions {
     pub credit: bool,
     pub metadata: bool,
-    pub packed: bool,
+    pub runs: bool,
     /// The largest frame that the peer reads.
     pub max_frame_bytes: usize,
 }

@@ -5,6 +5,7 @@ use std::mem;
 
 use memchr::memchr;
 
+use super::binary::{FrameError, Piece, Splitter};
 use super::envelope::{Outline, can_echo};
 use super::framer::{Framer, Line};
 
@@ -14,34 +15,40 @@ use crate::json::{self, Malformed, Reader, Type};
 pub trait RequestHandler {
     type Params;
 
-    /// Reads exactly one value, so that a large request is passed over only once.
+    /// Reads exactly one value, so that a large request is passed over only once. `attached` is the
+    /// text of the binary frame that the request came in, or else empty.
     fn read_params(
         &mut self,
         method: &str,
         json: &mut Reader<'_>,
+        attached: &str,
     ) -> Result<Self::Params, Malformed>;
 
-    fn handle(&mut self, request: Request<'_, Self::Params>);
+    fn handle(&mut self, request: HostMessage<'_, Self::Params>);
 }
 
 /// One line from a host. Answers are left out, as a sidecar makes no calls.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Request<'a, P> {
+pub struct HostMessage<'a, P> {
     /// JSON text to answer with: `null` if the id cannot be echoed. `None` if no answer is owed.
     pub id: Option<&'a str>,
-    pub body: Body<'a, P>,
+    pub body: RequestBody<'a, P>,
 }
 
+/// What a line from a host turned out to be.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Body<'a, P> {
+pub enum RequestBody<'a, P> {
     Call { method: Cow<'a, str>, params: P },
     NotJsonRpc,
     TooLarge { bytes: usize },
 }
 
+/// Reads what a host sends.
 #[derive(Debug)]
 pub struct RequestReader {
     max_frame_bytes: usize,
+    /// Present once the host may send binary frames.
+    splitter: Option<Splitter>,
     framer: Framer,
     /// How much of the current line has come.
     line_bytes: usize,
@@ -51,11 +58,42 @@ pub struct RequestReader {
 
 impl RequestReader {
     pub fn new(max_frame_bytes: usize) -> Self {
-        Self { max_frame_bytes, framer: Framer::default(), line_bytes: 0, oversized: None }
+        Self {
+            max_frame_bytes,
+            splitter: None,
+            framer: Framer::default(),
+            line_bytes: 0,
+            oversized: None,
+        }
     }
 
-    /// Takes bytes split anywhere.
-    pub fn feed(&mut self, mut data: &[u8], handler: &mut impl RequestHandler) {
+    /// From now on, the host may send binary frames between its lines.
+    pub fn accept_binary_frames(&mut self) {
+        self.splitter.get_or_insert_default();
+    }
+
+    /// Takes bytes that are split anywhere. After an error, nothing more is read.
+    pub fn feed(
+        &mut self,
+        data: &[u8],
+        handler: &mut impl RequestHandler,
+    ) -> Result<(), FrameError> {
+        let Some(mut splitter) = self.splitter.take() else {
+            self.feed_lines(data, handler);
+            return Ok(());
+        };
+        let fed = splitter.feed(data, self.max_frame_bytes, |piece| {
+            match piece {
+                Piece::Lines(lines) => self.feed_lines(lines, handler),
+                Piece::Frame { text, index } => read_line(&json::lossy(index), text, handler),
+            }
+            Ok(())
+        });
+        self.splitter = Some(splitter);
+        fed
+    }
+
+    fn feed_lines(&mut self, mut data: &[u8], handler: &mut impl RequestHandler) {
         while !data.is_empty() {
             let piece;
             (piece, data) = data.split_at(memchr(b'\n', data).map_or(data.len(), |at| at + 1));
@@ -67,7 +105,7 @@ impl RequestReader {
     fn feed_piece(&mut self, piece: &[u8], handler: &mut impl RequestHandler) {
         let mut unseen = piece;
         self.framer.feed(piece, self.max_frame_bytes, |line| match line {
-            Line::Whole(line) => read_line(&json::lossy(line), handler),
+            Line::Whole(line) => read_line(&json::lossy(line), "", handler),
             Line::TooLong(start) => {
                 self.oversized.insert(Outline::default()).feed(start);
                 unseen = &piece[start.len() - self.line_bytes..];
@@ -82,34 +120,36 @@ impl RequestReader {
     }
 }
 
-fn read_line<H: RequestHandler>(line: &str, handler: &mut H) {
-    let mut fields = Fields::default();
-    let read = fields.read(line, |method, json| handler.read_params(method, json));
+fn read_line<H: RequestHandler>(line: &str, attached: &str, handler: &mut H) {
+    let mut fields = RequestFields::default();
+    let read = fields.read(line, |method, json| handler.read_params(method, json, attached));
     match (read, fields.method) {
         (Ok(Some(params)), Some(method)) if fields.is_version_2 => {
-            handler.handle(Request { id: fields.id, body: Body::Call { method, params } });
+            handler
+                .handle(HostMessage { id: fields.id, body: RequestBody::Call { method, params } });
         }
         (Ok(_), None) if fields.is_version_2 => {}
-        _ => handler.handle(Request { id: Some("null"), body: Body::NotJsonRpc }),
+        _ => handler.handle(HostMessage { id: Some("null"), body: RequestBody::NotJsonRpc }),
     }
 }
 
 fn refuse(outline: &Outline, bytes: usize, handler: &mut impl RequestHandler) {
-    let (text, mut fields) = (json::lossy(outline.text()), Fields::default());
+    let (text, mut fields) = (json::lossy(outline.text()), RequestFields::default());
     // An outline may be cut short, and what came before the cut still counts.
     _ = fields.read(&text, |_, json| json.skip().map(drop));
     let id = fields.id.or(fields.method.is_none().then_some("null"));
-    handler.handle(Request { id, body: Body::TooLarge { bytes } });
+    handler.handle(HostMessage { id, body: RequestBody::TooLarge { bytes } });
 }
 
+/// The members of a request, apart from its params.
 #[derive(Default)]
-struct Fields<'a> {
+struct RequestFields<'a> {
     is_version_2: bool,
     id: Option<&'a str>,
     method: Option<Cow<'a, str>>,
 }
 
-impl<'a> Fields<'a> {
+impl<'a> RequestFields<'a> {
     /// Gives the params, if there is a method. Absent ones are read as `{}`.
     fn read<P>(
         &mut self,

@@ -114,7 +114,7 @@ impl Model {
 
     fn start(&mut self) {
         let extensions =
-            Extensions { packed: true, credit: false, metadata: false, max_frame_bytes: 1 << 20 };
+            Extensions { runs: false, credit: false, metadata: false, max_frame_bytes: 1 << 20 };
         self.connection.start(Some(extensions).filter(|_| !self.is_plain));
     }
 

@@ -5,6 +5,7 @@ pub mod flow;
 pub mod host;
 pub mod json;
 pub mod router;
+pub mod runs;
 pub mod serve;
 pub mod wire;
 

@@ -1,6 +1,5 @@
-//! Decides when a reader looks at the clock to see whether its slice is over.
-//!
-//! A look costs a good part of a read, so a quick reader looks less often.
+//! Decides how often a task that handles chunks looks at the clock to see whether its slice of the
+//! loop's turn is over. A look costs a good part of a chunk, so a quick task looks less often.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -12,15 +11,16 @@ use crate::asyncio::time::now_nanos;
 const LONGEST_STRIDE: u32 = 16;
 const QUICK_READ_NANOS: u64 = 3_000;
 
-/// Only the stream's one reader uses these, so they are atomics only to be shareable.
+/// How many chunks may pass before the next look. One task uses it, and its fields are atomics only
+/// so that its owner can be shared.
 #[derive(Default)]
-pub struct Turn {
+pub struct ClockStride {
     free_reads: AtomicU32,
     stride: AtomicU32,
     looked_at: AtomicU64,
 }
 
-impl Turn {
+impl ClockStride {
     /// The first read after a wait always goes ahead, so every slice makes progress.
     #[inline]
     pub fn begin(&self) {
@@ -46,6 +46,15 @@ impl Turn {
         self.stride.store(stride, Relaxed);
         self.free_reads.store(stride - 1, Relaxed);
         Ok(true)
+    }
+
+    /// Counts a chunk, and gives `see` the time in nanoseconds if a look is due.
+    #[inline]
+    pub fn look(&self, see: impl FnOnce(u64)) {
+        _ = self.allows_read(|now| {
+            see(now);
+            Ok(true)
+        });
     }
 
     /// For a read that took many chunks at once.

@@ -13,7 +13,7 @@ from .._wire.extensions import Extensions
 _MAX_ANSWER_BYTES = 32 << 20
 
 
-class Writer:
+class Outflow:
     """The outbox decides when to write and who must wait. This does it on the event loop."""
 
     def __init__(self, transport: Transport, pipe: int | None) -> None:

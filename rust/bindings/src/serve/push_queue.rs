@@ -1,0 +1,177 @@
+//! Takes the chunks that a provider pushes, and queues them while the stream is blocked.
+
+use std::collections::VecDeque;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::{self, ThreadId};
+
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+use pyo3::types::{PyString, PyTuple};
+use pyo3::{PyTraverseError, PyVisit};
+use seqlane_core::Time;
+use seqlane_core::serve::{Next, QueueLimits};
+
+use super::sender::{Sender, flags};
+use crate::asyncio::time::now;
+use crate::callbacks;
+use crate::raw::AttachedLock;
+use crate::values::{self, Chunk};
+
+/// What an item counts for in the queue besides its payload: about what its object takes.
+const ITEM_BYTES: usize = 64;
+
+thread_local!(static THREAD: ThreadId = thread::current().id());
+
+/// Sends each item at once, or queues it while the stream is blocked. Its Python subclass
+/// implements [`callbacks::push`], and empties the queue.
+#[pyclass(frozen, subclass, module = "seqlane._core")]
+pub struct NativePushQueue {
+    sender: Py<Sender>,
+    limits: QueueLimits,
+    thread: ThreadId,
+    /// The provider has returned, so nothing more is taken.
+    is_closed: AtomicBool,
+    /// The items that wait, each with the bytes that it counts for.
+    queue: AttachedLock<VecDeque<(Py<PyAny>, usize)>>,
+}
+
+impl NativePushQueue {
+    /// Sends an item unless it has to wait. An item that cannot be sent at all waits too, so that
+    /// its error reaches the stream's own task, and not an engine that serves other streams.
+    #[inline(always)]
+    fn try_send(&self, sender: &mut Sender, item: &Bound<'_, PyAny>) -> Option<u8> {
+        let mut is_blocked = false;
+        let sent = sender.send_with(item, |core, outbox, chunk| {
+            is_blocked = core.obstacle(outbox).is_some();
+            let now = if outbox.is_paced() { now() } else { Time::ZERO };
+            if is_blocked { Ok(Next::default()) } else { core.push(outbox, chunk, now) }
+        });
+        sent.ok().filter(|flags| !is_blocked && *flags != Sender::NOT_SENT)
+    }
+
+    #[cold]
+    fn enqueue(slf: &Bound<'_, Self>, item: &Bound<'_, PyAny>) -> PyResult<()> {
+        let (this, bytes) = (slf.get(), payload_bytes(item)? + ITEM_BYTES);
+        let queued = {
+            let Sender { core, outbox, .. } = &mut *this.sender.try_borrow_mut(slf.py())?;
+            core.queue(&mut outbox.get().lock().core, bytes, this.limits)
+        };
+        if let Err(why) = queued {
+            return callbacks::push::overflowed(slf, &why.to_string());
+        }
+        let mut queue = this.queue.lock();
+        queue.push_back((item.clone().unbind(), bytes));
+        let is_first = queue.len() == 1;
+        drop(queue);
+        if is_first { callbacks::push::began_to_queue(slf) } else { Ok(()) }
+    }
+
+    /// The flag for what the stream has to wait for, or 0 if it has room.
+    fn obstacle(sender: &Sender) -> u8 {
+        flags(Next {
+            wait: sender.core.obstacle(&sender.outbox.get().lock().core),
+            ..Next::default()
+        })
+    }
+}
+
+#[pymethods]
+impl NativePushQueue {
+    #[new]
+    #[pyo3(signature = (sender, limits, /, *_rest))]
+    fn new(
+        sender: Py<Sender>,
+        limits: &Bound<'_, PyAny>,
+        _rest: &Bound<'_, PyTuple>,
+    ) -> PyResult<Self> {
+        let limits = QueueLimits {
+            max_stream_bytes: limits.getattr("max_stream_bytes")?.extract()?,
+            max_total_bytes: limits.getattr("max_total_bytes")?.extract()?,
+        };
+        Ok(Self {
+            sender,
+            limits,
+            thread: THREAD.with(|id| *id),
+            is_closed: false.into(),
+            queue: AttachedLock::default(),
+        })
+    }
+
+    /// Send a `str` or a `Chunk`. It never waits, and after the stream's end it does nothing.
+    #[pyo3(signature = (item, /))]
+    fn write(slf: &Bound<'_, Self>, item: &Bound<'_, PyAny>) -> PyResult<()> {
+        let this = slf.get();
+        if THREAD.with(|id| *id != this.thread) {
+            let refusal =
+                "write() must run on the event loop's thread: use loop.call_soon_threadsafe";
+            return Err(PyRuntimeError::new_err(refusal));
+        }
+        let mut sender = this.sender.try_borrow_mut(slf.py())?;
+        if !sender.is_open() || this.is_closed.load(Relaxed) {
+            return Ok(());
+        }
+        let is_next = this.queue.lock().is_empty();
+        let sent = if is_next { this.try_send(&mut sender, item) } else { None };
+        drop(sender);
+        match sent {
+            Some(0) => Ok(()),
+            Some(flags) => callbacks::push::follow(slf, flags),
+            None => Self::enqueue(slf, item),
+        }
+    }
+
+    /// Whether the host or the pipe has no room, so that what is written now is queued.
+    #[getter]
+    fn is_paused(&self, py: Python<'_>) -> PyResult<bool> {
+        let sender = self.sender.try_borrow(py)?;
+        Ok(sender.is_open() && (!self.queue.lock().is_empty() || Self::obstacle(&sender) != 0))
+    }
+
+    /// Whether the stream would lose a chunk if it ended now.
+    #[getter]
+    fn _has_backlog(&self, py: Python<'_>) -> PyResult<bool> {
+        let sender = self.sender.try_borrow(py)?;
+        Ok(sender.is_open() && (!self.queue.lock().is_empty() || sender.core.is_holding()))
+    }
+
+    /// Sends queued items until Python has something to do, and returns the flags for that. It
+    /// returns 0 once the queue is empty and the stream has room.
+    fn _send_queued(&self, py: Python<'_>) -> PyResult<u8> {
+        let sender = &mut *self.sender.try_borrow_mut(py)?;
+        while sender.is_open() {
+            let obstacle = Self::obstacle(sender);
+            let next = if obstacle == 0 { self.queue.lock().pop_front() } else { None };
+            let Some((item, bytes)) = next else { return Ok(obstacle) };
+            sender.core.unqueue(&mut sender.outbox.get().lock().core, bytes);
+            let flags = sender
+                .send_with(item.bind(py), |core, outbox, chunk| core.send(outbox, chunk, now()))?;
+            if flags != 0 {
+                return Ok(flags);
+            }
+        }
+        Ok(0)
+    }
+
+    fn _close(&self) {
+        self.is_closed.store(true, Relaxed);
+    }
+
+    /// Frees the queue of a stream that has ended.
+    fn _discard(&self) {
+        let queue = std::mem::take(&mut *self.queue.lock());
+        drop(queue);
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        let Some(queue) = self.queue.try_lock() else { return Ok(()) };
+        queue.iter().try_for_each(|(item, _)| visit.call(item))
+    }
+}
+
+fn payload_bytes(item: &Bound<'_, PyAny>) -> PyResult<usize> {
+    if let Ok(text) = item.cast::<PyString>() {
+        return Ok(values::wtf8(text)?.len());
+    }
+    item.cast::<Chunk>().map_or(Ok(0), |chunk| Ok(chunk.get().to_core(item.py())?.payload_bytes()))
+}
