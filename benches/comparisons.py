@@ -21,6 +21,7 @@ from .rivals.replies import Plan, whole_text
 # Each contender's module in `rivals/`, and the library that it needs besides `SHARED_LIBRARIES`.
 CONTENDERS = {
     "seqlane": ("sidecar", "seqlane"),
+    "seqlane, pushed": ("sidecar_push", "seqlane"),
     "ZeroMQ": ("zeromq_lists", "zmq"),
     "ZeroMQ with tasks": ("zeromq_tasks", "zmq"),
     "ZeroMQ as in vLLM": ("zeromq_steps", "zmq"),

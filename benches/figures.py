@@ -120,7 +120,15 @@ def _small_calls_lines(measured: Measured, folder: Path) -> Iterator[str]:
 
 
 _UNPACED = ["seqlane", "ZeroMQ", "gRPC", "SSE", "No transport"]
-_PACED = ["seqlane", "ZeroMQ with tasks", "ZeroMQ as in vLLM", "gRPC", "SSE", "No transport"]
+_PACED = [
+    "seqlane",
+    "ZeroMQ with tasks",
+    "seqlane, pushed",
+    "ZeroMQ as in vLLM",
+    "gRPC",
+    "SSE",
+    "No transport",
+]
 COMPARISONS = {
     "long-replies": Comparison(long_replies, _UNPACED, 5, _long_replies_lines),
     "texts-and-sizes": Comparison(

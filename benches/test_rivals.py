@@ -22,6 +22,7 @@ LONG_REPLY_FLOORS = {
     ("32 MB of code, 256 B pieces", "merged"): 1.5,
 }
 PACED_FLOOR = 1.3
+PUSHED_FLOORS = {"in step": 1.5, "spread": 1.4}
 SMALL_CALL_FLOOR = 2
 
 
@@ -65,6 +66,8 @@ def test_paced_streams(measure, report):
         case = f"1,000 streams at 50 tokens/s, {pace}"
         floors = {"ZeroMQ with tasks": PACED_FLOOR, "gRPC": None, "SSE": None}
         add_rows(report, case, results, "µs/token", floors)
+        floors = {"ZeroMQ as in vLLM": PUSHED_FLOORS[pace]}
+        add_rows(report, f"{case}, pushed", results, "µs/token", floors, ours="seqlane, pushed")
 
 
 def test_small_calls(measure, report):
