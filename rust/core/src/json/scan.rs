@@ -68,6 +68,35 @@ fn long_plain_len(input: &[u8]) -> usize {
     })
 }
 
+/// The number of bytes of a string before its closing quote, a control character, or an escape
+/// other than the common ones. `input` must not start inside an escape.
+///
+/// Code has an escape every few bytes, so the common ones are checked a block at a time.
+#[inline(never)]
+pub(super) fn common_len(input: &[u8]) -> usize {
+    const ODD_BITS: u64 = 0xAAAA_AAAA_AAAA_AAAA;
+    dispatch!(Level::new(), simd => {
+        let (mut len, mut carry) = (0, 0);
+        loop {
+            let block = block(simd, &input[len..]);
+            let (quotes, backslashes) = (block.simd_eq(b'"'), block.simd_eq(b'\\'));
+            let letters = block.simd_eq(b'n') | block.simd_eq(b't') | block.simd_eq(b'r');
+            let common = (quotes | backslashes | letters).to_bitmask();
+            // The subtraction borrows along each run of backslashes, and so marks every second
+            // byte after the run's start: those that are escaped.
+            let starts = backslashes.to_bitmask() & !carry;
+            let escaped = ((starts << 1 | ODD_BITS).wrapping_sub(starts) ^ ODD_BITS ^ starts) | carry;
+            let ends = (quotes | block.simd_lt(b' ')).to_bitmask() & !escaped;
+            let stops = (ends | escaped & !common) as u32;
+            if stops != 0 {
+                let stop = stops.trailing_zeros();
+                break len + stop as usize - (escaped >> stop & 1) as usize;
+            }
+            (len, carry) = (len + BLOCK, escaped >> BLOCK);
+        }
+    })
+}
+
 /// Splits off a number of at most 18 digits, which cannot overflow.
 #[inline(always)]
 pub(crate) fn positive_int(input: &[u8]) -> Option<(u64, &[u8])> {

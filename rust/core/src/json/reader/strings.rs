@@ -116,13 +116,14 @@ impl<'a> Reader<'a> {
 
     pub(super) fn skip_string(&mut self) -> Result<(), Malformed> {
         self.expect(b'"')?;
-        loop {
-            self.rest = &self.rest[scan::plain_len(self.rest)..];
-            if self.eat_any(b"\"") {
-                return Ok(());
-            }
+        self.rest = &self.rest[scan::plain_len(self.rest)..];
+        while !self.eat_any(b"\"") {
             self.rest = unescape::skip_escape(self.rest).ok_or(Malformed)?;
+            if !matches!(self.rest, [b'"', ..] | [b'\\', b'u', ..]) {
+                self.rest = &self.rest[scan::common_len(self.rest)..];
+            }
         }
+        Ok(())
     }
 }
 
