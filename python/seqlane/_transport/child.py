@@ -14,6 +14,7 @@ from contextvars import Context
 from .interface import Receiver
 from .pipes import CLOSED_INPUT, CLOSED_OUTPUT, PipeReader, PipeWriter
 from .process import ChildProcess, absolute, child_folder
+from .shortcut import GREETING
 from .sizes import unread_bytes
 
 _PIPE_CLOSED_GRACE = 0.25
@@ -153,7 +154,8 @@ class ChildTransport(PipeWriter):
         self._stdout.redirect(self._on_stderr)
         if (receiver := self._receiver) is not None:
             self._shortcut.redirect(receiver.received, lambda: self._pipe_closed(CLOSED_OUTPUT))
-            receiver.received(data)
+            if frames := data.removeprefix(GREETING):
+                receiver.received(frames)
 
     def _stdout_closed(self) -> None:
         if self._shortcut is not None:

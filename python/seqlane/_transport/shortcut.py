@@ -13,6 +13,8 @@ import sys
 from io import FileIO
 
 VARIABLE = "SEQLANE_OUTPUT"
+# The child's first write, which tells the host at once that the closing of stdout means nothing.
+GREETING = b"\n"
 # The kernel may allow less.
 _BUFFER_BYTES = 1 << 20
 
@@ -37,8 +39,7 @@ def take_offer() -> int | None:
         descriptor = int(offer.partition(":")[0])
         if offer == _describe(descriptor, 1):
             os.set_inheritable(descriptor, False)
-            # This tells the host at once that the closing of stdout means nothing.
-            os.write(descriptor, b"\n")
+            os.write(descriptor, GREETING)
             return descriptor
     return None
 

@@ -135,7 +135,8 @@ class Session:
                 reason, message = error.reason or "internal", self._errors.redactor.line(str(error))
                 self._outflow.answer(refusal(call_id, reason, message))
         # After the new generators' first steps, so that a short reply shares its answer's write.
-        self._outflow.write_after_turn()
+        if requests:
+            self._outflow.write_after_turn()
 
     def _notified(self, method: str | None, params: object) -> None:
         if method == CREDIT:
