@@ -40,7 +40,7 @@ macro_rules! interfaces {
     (@use $object:ident, $name:ident, $arguments:expr) => { $object.call_method1($name, $arguments) };
 }
 
-/// A member's name in Python, where `ref` is no keyword.
+/// A member's name in Python, which is its Rust name without any `r#`.
 const fn name(identifier: &'static str) -> &'static str {
     if let [b'r', b'#', ..] = identifier.as_bytes() { identifier.split_at(2).1 } else { identifier }
 }

@@ -17,7 +17,8 @@ mod store;
 mod stream;
 mod values;
 
-/// For the path that every chunk takes: moving a whole `PyResult` about was a fifth of its cost.
+/// A `PyResult` with a boxed error, for the path that every chunk takes. Moving a whole `PyResult`
+/// about was a fifth of that path's cost.
 type SlimResult<T> = Result<T, Box<PyErr>>;
 
 #[pymodule]

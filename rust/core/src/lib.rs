@@ -4,9 +4,12 @@
 //! replays in a plain test. Messages in an [`Outcome`] may hold a sidecar's own words; the caller
 //! redacts them.
 //!
-//! A [`wire::FrameReader`] turns reads into calls on a [`Router`], which keeps each stream's reorder
-//! window and delivery ring within the [`Limits`]. A [`host::Connection`] puts the host's calls
-//! around the two, and an [`serve::Outbox`] is the sidecar's half.
+//! A [`wire::FrameReader`] decodes received bytes and passes each frame to a [`Router`], which
+//! keeps every [`Stream`] in order and within the [`Limits`]. A [`host::Connection`] adds the
+//! host's JSON-RPC calls to those two, and a [`serve::Outbox`] is the sidecar's side.
+//!
+//! A chunk is *released* once every chunk before it has arrived. A stream's *backlog* is the bytes
+//! that it holds: chunks that came early, and released chunks that are not yet read.
 
 #![forbid(unsafe_code)]
 
@@ -37,13 +40,15 @@ pub use stream::{OpenState, Readiness, Stream, StreamStats};
 /// A moment, as the time since any origin that the caller keeps fixed.
 pub type Time = std::time::Duration;
 
-/// A moment by a loop's [`Clock`]. Deadlines use it, and statistics use [`Time`].
+/// A moment by an event loop's [`Clock`], which stops while the loop is blocked. Deadlines use it,
+/// and statistics use [`Time`].
 pub type LoopTime = std::time::Duration;
 
-/// The caller's name for a stream, used once. Unlike the id, it outlives the stream's finish.
+/// The caller's handle for a stream, which is never reused. Unlike the stream's id on the wire, it
+/// still finds the stream after that has finished.
 pub type Key = u64;
 
-/// The caller's name for an event loop that reads streams.
+/// The caller's handle for an event loop that reads streams.
 pub type LoopId = u64;
 
 /// The bounds that a router enforces.
@@ -51,18 +56,20 @@ pub type LoopId = u64;
 /// Defaults and validation belong to the caller; no value makes the router panic.
 #[derive(Clone, Debug)]
 pub struct Limits {
-    /// A seq at or past `next + window` interrupts its stream.
+    /// How far ahead a chunk may arrive. A seq at or past `next + window` interrupts its stream.
     pub window: u64,
-    /// The early and unread bytes of one stream.
+    /// The largest backlog of one stream.
     pub max_stream_bytes: usize,
-    /// Places in one delivery ring, of which the outcome takes one.
+    /// The capacity of one delivery ring. The outcome counts as one chunk.
     pub max_queued_chunks: Option<usize>,
-    /// The early and unread bytes of all streams, finished ones included.
+    /// The largest backlog of all streams together, finished ones included.
     pub max_total_bytes: usize,
-    /// The bytes of one frame. A line's LF counts.
+    /// The size of the largest frame. A line's LF counts.
     pub max_frame_bytes: usize,
-    /// The number of unfinished streams.
+    /// The most streams that may be unfinished at once.
     pub max_streams: usize,
+    /// How long to wait for missing chunks once the end has arrived.
     pub gap_timeout: Option<std::time::Duration>,
+    /// How long an accepted stream may go without a new chunk.
     pub idle_timeout: Option<std::time::Duration>,
 }

@@ -33,7 +33,7 @@ pub struct NativeConnection {
     transport: Py<PyAny>,
     #[pyo3(get)]
     pub scheduler: Py<Scheduler>,
-    /// Is called with `>` and the bytes that are sent, and with `<` and those that are received.
+    /// The callback for traffic. It gets `>` with bytes that are sent, and `<` with bytes received.
     tracer: OnceLock<Py<PyAny>>,
 }
 
@@ -113,11 +113,12 @@ impl NativeConnection {
         Scheduler::push(slf.get().scheduler.bind(slf.py()), Job::Call(flush))
     }
 
+    /// Runs the connection's deadlines and liveness checks, when the loop's timer fires.
     pub fn tick(slf: &Bound<'_, Self>, time: LoopTime) -> PyResult<()> {
         let (py, this) = (slf.py(), slf.get());
         let transport = this.transport.bind(py);
         let owner = this.scheduler.get().id;
-        // What is waiting may be the very answer that a deadline is about.
+        // Read waiting input first, as it may hold the answer that is about to time out.
         if this.inspect(|c, router| c.may_expire(time) || router.may_expire(owner, time)) {
             callbacks::transport::catch_up(transport)?;
         }
@@ -170,7 +171,7 @@ impl NativeConnection {
                         self.inspect(|c, router| c.open_encoded(key, size, router, now()))
                     },
                 );
-                // A frame that was too large to send was slow to encode as well.
+                // Stop for this turn, as a frame that was too large to send was slow to encode.
                 if !is_sent {
                     break;
                 }
@@ -225,6 +226,7 @@ impl NativeConnection {
         self.inspect(|connection, _| connection.fail_if_silent_for(seconds(timeout)));
     }
 
+    /// Begins to drain: running streams go on, and no new ones are opened.
     fn refuse_opens(&self, py: Python<'_>) -> PyResult<()> {
         self.update(py, |connection, _| {
             if connection.stage() == Stage::Ready {
@@ -233,7 +235,7 @@ impl NativeConnection {
         })
     }
 
-    /// The owner is about to end the transport itself, so the loss logs no warning.
+    /// Notes that the owner is about to end the transport, so that its loss logs no warning.
     fn expect_loss(&self, py: Python<'_>) -> PyResult<bool> {
         self.update(py, |connection, _| connection.enter(Stage::Closing))
     }
@@ -247,6 +249,7 @@ impl NativeConnection {
         })
     }
 
+    /// Notes that the transport has written all that it was given.
     fn drained(&self, py: Python<'_>) -> PyResult<()> {
         self.update(py, |connection, _| connection.set_room(true))
     }
@@ -300,7 +303,7 @@ impl NativeConnection {
         })
     }
 
-    /// Queues a request, for which `_answered` or `_failed` follows.
+    /// Queues a request, for which `call_answered` or `call_failed` follows.
     fn _request(
         &self,
         py: Python<'_>,
@@ -332,7 +335,8 @@ impl NativeConnection {
         self.update(detail.py(), |connection, router| connection.close(why, router, now()))
     }
 
-    /// The transport is gone for `cause`, of which `detail` is the streams' redacted version.
+    /// Notes that the transport is gone. Requests fail with `cause`, and streams with the redacted
+    /// `detail`.
     fn _lose(&self, cause: &Bound<'_, PyString>, detail: &Bound<'_, PyString>) -> PyResult<()> {
         let (py, cause) = (cause.py(), values::string(cause)?);
         let why = Interruption::Disconnected(values::string(detail)?.into());

@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 use seqlane_core::wire::trace;
 
-/// One direction of a connection that has agreed to binary frames.
+/// Turns one direction of a connection's traffic into lines of text, binary frames included.
 #[pyclass(module = "seqlane._core")]
 pub struct Transcript {
     core: trace::Transcript,

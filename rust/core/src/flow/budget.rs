@@ -1,8 +1,9 @@
-//! The memory budget that a router's streams share: what flow control has promised out of
-//! `max_total_bytes`, and which stream to evict when that is passed.
+//! The memory budget that a router's streams share: how much of `max_total_bytes` is reserved for
+//! credit, and which stream to evict when the total is exceeded.
 //!
-//! Credit cannot be taken back, so it counts against the budget from its grant. A stream's last
-//! chunk can be of any size, so room is set aside for one like its largest.
+//! Credit cannot be taken back, so it counts against the budget as soon as it is granted. A
+//! sender's last chunk may go past its credit, so room is also reserved for one as large as its
+//! largest.
 
 use std::collections::BTreeSet;
 
@@ -11,9 +12,9 @@ use crate::Key;
 /// One stream's entry in the [`Budget`].
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Reservation {
-    /// What its unused credit may still add to the backlog.
+    /// The bytes that the stream's unused credit may still add to the backlog.
     pub promised: usize,
-    /// What its backlog holds of chunks that went past their limit.
+    /// The bytes in its backlog from chunks that went past the sender's credit.
     pub overdraft: usize,
 }
 
@@ -23,17 +24,18 @@ pub(crate) struct Reservation {
 /// `reserved.overdraft`.
 #[derive(Debug, Default)]
 pub(crate) struct Budget {
-    /// The sum of all streams' reserved.
+    /// The sum of every stream's reservation.
     pub reserved: Reservation,
     /// The best guess at the cost of a new stream's chunks.
     pub recent_chunk: usize,
     /// The streams that were refused a grant because the budget is short.
     pub starved: BTreeSet<Key>,
-    /// The first of those can go on when the backlog is below this.
+    /// The first starved stream can be granted credit once the total backlog is below this.
     pub relief_below: usize,
 }
 
 impl Budget {
+    /// Sets one stream's reservation to `new`, and updates the sum.
     pub fn replace(&mut self, reservation: &mut Reservation, new: Reservation) {
         self.reserved.promised = self.reserved.promised - reservation.promised + new.promised;
         self.reserved.overdraft = self.reserved.overdraft - reservation.overdraft + new.overdraft;
@@ -41,17 +43,17 @@ impl Budget {
     }
 }
 
-/// Finds the stream with the largest backlog, at almost no cost for each chunk.
+/// An index for finding the stream with the largest backlog, at almost no cost for each chunk.
 ///
-/// Streams are ordered by an upper bound on their backlog. Each keeps its own bound, which is 0
-/// while it is not listed.
+/// Streams are ordered by an upper bound on their backlog. Each stream stores its own bound, which
+/// is 0 while it is not in the index.
 #[derive(Debug, Default)]
 pub(crate) struct Backlogs(BTreeSet<(usize, Key)>);
 
 impl Backlogs {
     const SMALLEST_BOUND: usize = 1 << 10;
 
-    /// To be called when a backlog has grown. The bound doubles, so it seldom has to move.
+    /// Raises a stream's bound if its backlog has outgrown it. The bound doubles, so this is rare.
     #[inline]
     pub fn cover(&mut self, key: Key, bound: &mut usize, backlog: usize) {
         if backlog > *bound {
@@ -68,8 +70,8 @@ impl Backlogs {
         }
     }
 
-    /// This stream's backlog is the largest if it equals its bound. If not, lower the bound to it
-    /// and ask again.
+    /// The stream with the highest bound. Its backlog is the largest if it equals that bound. If
+    /// not, the caller lowers the bound to the backlog and asks again.
     pub fn candidate(&self) -> Option<Key> {
         self.0.last().map(|(_, key)| *key)
     }

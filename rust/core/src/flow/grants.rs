@@ -1,4 +1,4 @@
-//! Shares the budgets out as credit, so that a sender is paused where it would have overflowed.
+//! Decides how much credit each stream gets, so that a sender pauses before a budget overflows.
 //!
 //! - A stream is granted only what fits its own budget and the total.
 //! - The last part of the total is kept for streams whose reader is waiting.
@@ -12,27 +12,29 @@ use crate::router::Event;
 use crate::router::Router;
 use crate::stream::Stream;
 
-/// What a byte of credit may add to a backlog: a tiny chunk that is more than text takes nearly
-/// three times its frame.
+/// The most that one byte of credit can add to a backlog. A tiny chunk with fields other than text
+/// takes nearly three times as much memory as its frame.
 const BACKLOG_PER_BYTE: usize = 3;
-/// No chunk costs less.
+/// The least credit that any chunk uses.
 const LEAST_COST: usize = 64;
-/// Far more than is ever under way, so that a quick reader never waits for a grant to travel.
+/// The most credit that a stream holds. It is far more than is ever in flight, so a fast reader
+/// never waits for a grant to reach the sender.
 const LARGEST_GRANT: usize = 8 << 20;
-/// Unused credit is kept to this part of the total, shared evenly, as most of it is never needed.
+/// All unused credit together reserves at most `1 / this` of the total, as most is never needed.
 const PROMISED_DIVISOR: usize = 4;
-/// A first grant is this part of an even share, as more streams may be about to open.
+/// A first grant is `1 / this` of an even share, as more streams may be about to open.
 const FIRST_GRANT_DIVISOR: usize = 8;
-/// No grant takes more than this part of what is free.
+/// No grant takes more than `1 / this` of the free budget.
 const FREE_DIVISOR: usize = 8;
-/// The part of the total that is kept for waiting readers.
+/// `1 / this` of the total is kept for streams whose reader is waiting.
 const RESERVE_DIVISOR: usize = 32;
-/// A stream with less than this part of its own budget left is paused.
+/// A stream with less than `1 / this` of its own budget left is paused.
 const NEARLY_FULL_DIVISOR: usize = 64;
 
 impl Router {
-    /// Puts a stream that has had no chunk under flow control. Returns its first limit, which is 0
-    /// if there is no room. With `read_ahead_bytes`, it also stays that close to its reader.
+    /// Puts a stream under flow control, before its first chunk. Returns its first credit limit,
+    /// which is 0 if there is no room. With `read_ahead_bytes`, the sender is also kept within that
+    /// many bytes of the reader.
     pub fn control_flow(&mut self, key: Key, read_ahead_bytes: Option<usize>) -> Option<u64> {
         let stream = self.streams.get_mut(&key).filter(|stream| stream.outcome().is_none())?;
         if stream.flow.credit.is_none() {
@@ -42,7 +44,7 @@ impl Router {
         Some(self.streams.get(&key)?.flow.credit.as_ref()?.limit())
     }
 
-    /// The limit to send after an [`Event::CreditDue`], if there is a higher one.
+    /// Answers an [`Event::CreditDue`]. Returns the new limit to send, if the limit has risen.
     pub fn grant(&mut self, key: Key) -> Option<u64> {
         let stream = self.streams.get_mut(&key)?;
         if stream.is_paused() {
@@ -51,7 +53,7 @@ impl Router {
         self.review(key, self.even_share())
     }
 
-    /// Lets every unfinished stream run on into the budgets without waiting for its reader.
+    /// Removes `read_ahead_bytes` from every unfinished stream, so that only the budgets pause it.
     pub fn lift_read_ahead(&mut self) {
         for key in self.unfinished() {
             if let Some(credit) = self.streams.get_mut(&key).and_then(|s| s.flow.credit.as_mut())
@@ -63,7 +65,8 @@ impl Router {
         }
     }
 
-    /// Tops a stream's credit up towards `wanted`, or notes what it has to wait for.
+    /// Raises a stream's unused credit towards `wanted` bytes, and returns the new limit. If there
+    /// is no room, it records what the stream is waiting for.
     fn review(&mut self, key: Key, wanted: usize) -> Option<u64> {
         let (free, reserve) = (self.free_bytes(), self.reserve_bytes());
         let stream = self.streams.get_mut(&key)?;
@@ -91,14 +94,14 @@ impl Router {
             0 => 0,
             unused => unused * BACKLOG_PER_BYTE + last_chunk,
         };
-        // Where the total has room, it has taken the overdraft in.
+        // Once the total has room again, the overdraft counts as ordinary backlog.
         let overdraft = if free > 0 { 0 } else { stream.flow.reservation.overdraft.min(backlog) };
         self.budget.replace(&mut stream.flow.reservation, Reservation { promised, overdraft });
         self.relieve();
         limit
     }
 
-    /// Gives back what a stream that has finished no longer needs.
+    /// Returns a finished stream's reserved bytes to the budget.
     pub(crate) fn release_reservation(&mut self, key: Key) {
         let Some(stream) = self.streams.get_mut(&key) else { return };
         let overdraft = stream.flow.reservation.overdraft.min(stream.backlog_bytes());
@@ -107,7 +110,8 @@ impl Router {
         self.relieve();
     }
 
-    /// Offers a grant to the first starved stream, if there is room. That grant offers the next.
+    /// Announces a grant for the first starved stream, if there is room. Making that grant calls
+    /// this again, for the next one.
     pub(crate) fn relieve(&mut self) {
         self.budget.relief_below = 0;
         let Some(&key) = self.budget.starved.first() else { return };
@@ -121,14 +125,14 @@ impl Router {
         }
     }
 
-    /// The backlog past which streams are evicted. Chunks that their senders had credit for may go
-    /// over the total, as long as they alone would fit it.
+    /// The total backlog past which streams are evicted. Chunks that were sent with credit may
+    /// exceed `max_total_bytes`, as long as that overdraft is itself within the limit.
     pub(crate) fn eviction_threshold(&self, had_credit: bool) -> usize {
         let (total, overdraft) = (self.limits.max_total_bytes, self.budget.reserved.overdraft);
         if had_credit && overdraft <= total { total.saturating_add(overdraft) } else { total }
     }
 
-    /// Negative while the total is overdrawn.
+    /// The part of the total that is neither used nor reserved. It is negative when overdrawn.
     fn free_bytes(&self) -> i128 {
         let committed = self.stats.backlog_bytes + self.budget.reserved.promised;
         self.limits.max_total_bytes as i128 - committed as i128
@@ -138,6 +142,7 @@ impl Router {
         self.limits.max_total_bytes / RESERVE_DIVISOR
     }
 
+    /// The unused credit that each unfinished stream may hold.
     fn even_share(&self) -> usize {
         let promised = self.limits.max_total_bytes / PROMISED_DIVISOR / BACKLOG_PER_BYTE;
         (promised / self.active().max(1)).min(LARGEST_GRANT)

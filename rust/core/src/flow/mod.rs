@@ -28,7 +28,7 @@ pub(crate) struct StreamFlow {
     /// Present while the stream is under flow control.
     pub credit: Option<RecvCredit>,
     pub reservation: Reservation,
-    /// The stream's entry in [`Backlogs`](budget::Backlogs).
+    /// The upper bound under which the stream is listed in [`Backlogs`](budget::Backlogs).
     pub backlog_bound: usize,
 }
 

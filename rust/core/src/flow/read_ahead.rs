@@ -1,10 +1,11 @@
-//! The window of a stream whose sender is to stay at most `read_ahead_bytes` ahead of its reader.
+//! Keeps a stream's sender at most `read_ahead_bytes` ahead of its reader. That distance is called
+//! the window here.
 
 use std::collections::VecDeque;
 
-/// Credit is granted once this part of the window has come back.
+/// Credit is granted once the reader has consumed `1 / this` of the window.
 const GRANT_DIVISOR: u64 = 4;
-/// The offset is noted this many times a window, so that no chunk has to carry its own cost.
+/// How many [`Mark`]s are made in each window. They spare storing a cost with every chunk.
 const MARKS_PER_WINDOW: u64 = 16;
 
 /// The sender's offset when it had sent this many distinct chunks.
@@ -14,8 +15,10 @@ struct Mark {
     offset: u64,
 }
 
+/// The reader's position in one stream, measured in the sender's offsets.
 #[derive(Debug, Default)]
 pub(crate) struct ReadAhead {
+    /// The size of the window.
     bytes: u64,
     /// The offset up to which the reader has taken everything.
     returned: u64,
@@ -51,15 +54,15 @@ impl ReadAhead {
         self.returned - self.counted >= self.least_grant()
     }
 
-    /// Notes that the reader has nothing left, which returns everything up to `offset`. Otherwise
-    /// early chunks could fill the window, and shut out the one that would release them.
+    /// Notes that the reader has nothing left to read, which frees the window up to `offset`.
+    /// Otherwise early chunks could fill the window, and shut out the one that would release them.
     #[inline]
     pub fn note_caught_up(&mut self, offset: u64) {
         self.marks.clear();
         self.returned = offset;
     }
 
-    /// From here on, only further reading earns a grant.
+    /// Marks the reading so far as considered, so that only further reading earns a grant.
     pub fn count_returned(&mut self) {
         self.counted = self.returned;
     }

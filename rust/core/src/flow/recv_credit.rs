@@ -66,13 +66,15 @@ impl RecvCredit {
         earned || backlog < self.resume_below
     }
 
-    /// True only the first time after each [`Self::begin_review`].
+    /// Records that a grant is due. Returns true only once after each [`Self::begin_review`], so
+    /// that the caller is told once.
     #[inline]
     pub fn announce(&mut self) -> bool {
         !mem::replace(&mut self.announced, true)
     }
 
-    /// Begins to decide on a grant. Without one, the next is due when the credit has run out.
+    /// Resets the triggers before a grant is decided. If none is made, the next is due when the
+    /// credit has run out.
     pub fn begin_review(&mut self) {
         (self.announced, self.resume_below, self.renew_at) = (false, 0, self.limit);
         self.read_ahead.iter_mut().for_each(|read_ahead| read_ahead.count_returned());
@@ -83,7 +85,8 @@ impl RecvCredit {
         self.resume_below = bytes;
     }
 
-    /// Brings the unused credit up to `bytes`, within the window. Returns any higher limit.
+    /// Raises the unused credit to `bytes`, or as far as `read_ahead` allows. Returns the limit if
+    /// it has risen.
     pub fn top_up(&mut self, bytes: u64) -> Option<u64> {
         let wanted = self.offset.saturating_add(bytes).min(MAX_INT);
         let limit = match &mut self.read_ahead {

@@ -33,7 +33,8 @@ impl SendCredit {
         self.held.push_back((frame, cost));
     }
 
-    /// Keeps the largest limit, and gives `send` the held frames that it allows.
+    /// Raises the limit, unless it is higher already, and passes `send` the held frames that now
+    /// fit.
     pub fn grant(&mut self, limit: u64, mut send: impl FnMut(&[u8])) {
         self.limit = self.limit.max(limit);
         while self.has_room()

@@ -1,4 +1,5 @@
-//! The host's calls, each from its queue to its answer: slots, ids, busy retries and deadlines.
+//! The host's JSON-RPC calls, from being queued to being answered: their ids, their timeouts, and
+//! their retries when the peer is busy. A call needs a slot in [`Lanes`] to be sent.
 
 use std::borrow::Cow;
 use std::collections::{BTreeSet, VecDeque};
@@ -11,10 +12,11 @@ use crate::{Key, LoopTime};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(5);
 const LONGEST_BACKOFF: Duration = Duration::from_millis(500);
-/// Only a peer that answers cancels and no opens gets this far.
+/// The most unanswered calls that are remembered without a slot. Only a peer that answers cancels
+/// and no opens reaches this.
 const MAX_SLOTLESS: usize = 4096;
 
-/// The host's name for a call. Its id on the wire changes if it is sent again.
+/// The host's handle for a call. The call's id on the wire changes if it is sent again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum CallKey {
     Open(Key),
@@ -26,23 +28,27 @@ pub(super) enum CallKey {
 pub(super) enum CallState {
     #[default]
     Queued,
-    /// `offset` is how many bytes were transmitted before it.
+    /// It awaits its answer. `offset` is how many bytes were transmitted before it.
     Sent { id: u64, at: LoopTime, offset: u64 },
-    /// The peer was busy. The call keeps its slot meanwhile, which slows the whole lane down.
+    /// The peer was busy, so it waits to be sent again. It keeps its slot, which slows its lane
+    /// down.
     BackingOff,
 }
 
+/// A call that has no final answer yet.
 #[derive(Debug, Default)]
 pub(super) struct PendingCall {
     pub method: Cow<'static, str>,
-    /// JSON text. An open has none here, as it is encoded only when it can be sent.
+    /// The parameters as JSON text. An open is encoded only when it can be sent, so here it has
+    /// none, or those of a cancel that has to be repeated.
     pub params: Vec<u8>,
     pub state: CallState,
     pub timeout: Option<Duration>,
     pub busy_answers: u32,
     /// How many busy answers the connection had had when this call was made.
     pub busy_before: u64,
-    /// For a cancel: it went ahead of its open's answer. For an open: such a cancel found nothing.
+    /// For a cancel, whether it was made before its open was answered. For an open, whether such a
+    /// cancel found no stream, and must be repeated once the open is accepted.
     pub cancel_was_early: bool,
     holds_slot: bool,
     expires_at: Option<LoopTime>,
@@ -59,6 +65,7 @@ impl PendingCall {
     }
 }
 
+/// Every call of one connection that has no final answer yet.
 #[derive(Debug, Default)]
 pub(super) struct PendingCalls {
     pub lanes: Lanes,
@@ -68,7 +75,7 @@ pub(super) struct PendingCalls {
     by_id: HashMap<u64, CallKey>,
     last_id: u64,
     expiries: BTreeSet<(LoopTime, CallKey)>,
-    /// PendingCalls that were turned away and have not been told the time since.
+    /// Calls that the peer refused as busy, and whose retry is not yet scheduled.
     turned_away: Vec<CallKey>,
     retries: BTreeSet<(LoopTime, CallKey)>,
     /// Sent calls that hold no slot any more, and whose answer may never come.
@@ -96,7 +103,7 @@ impl PendingCalls {
         !self.turned_away.is_empty() || self.lanes.peek().is_some()
     }
 
-    /// The next call that may go, and its id. It counts as sent from here on.
+    /// Picks the next call that may be sent, gives it an id, and marks it as sent.
     pub fn send_next(&mut self, offset: u64, now: LoopTime) -> Option<(CallKey, u64)> {
         self.schedule_retries(now);
         let key = match self.retries.first() {
@@ -122,7 +129,7 @@ impl PendingCalls {
         self.calls.get_mut(&key)
     }
 
-    /// In order.
+    /// The keys of all calls, sorted.
     pub fn keys(&self) -> Vec<CallKey> {
         let mut keys: Vec<_> = self.calls.keys().copied().collect();
         keys.sort_unstable();
@@ -139,7 +146,7 @@ impl PendingCalls {
         self.turned_away.push(key);
     }
 
-    /// Lets others have a sent call's slot, while its answer is still looked for.
+    /// Frees a sent call's slot for others, but still waits for its answer.
     pub fn give_up_slot(&mut self, key: CallKey) {
         if let Some(call) = self.calls.get_mut(&key).filter(|call| call.holds_slot) {
             call.holds_slot = false;
@@ -175,7 +182,7 @@ impl PendingCalls {
         self.expiries.first().filter(|(time, _)| *time <= now).map(|(_, key)| *key)
     }
 
-    /// Without room in the transport, only a timeout can change anything.
+    /// The next timeout or, if the transport `has_room`, the next time that a call may be sent.
     pub fn next_deadline(&self, has_room: bool) -> Option<LoopTime> {
         let retry = self.retries.first().map(|(time, _)| *time);
         let to_send = [retry, self.lanes.next_deadline()].map(|time| time.filter(|_| has_room));

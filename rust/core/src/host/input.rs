@@ -1,4 +1,5 @@
-//! What a connection does with the peer's lines that are no chunk or end.
+//! Reads the peer's bytes, and handles every line that is not a chunk or an end: answers, requests,
+//! notifications and stray output.
 
 use std::mem;
 
@@ -12,8 +13,10 @@ use crate::wire::rpc::{self, Answer};
 use crate::wire::{Buffers, Envelope, OtherLine};
 use crate::{Router, Time, json};
 
-/// Only a peer that sends requests and reads no answers gets this far.
+/// The most bytes of refusals that may wait. Only a peer that sends requests and reads no answers
+/// reaches this.
 const MAX_UNREAD_ANSWER_BYTES: usize = 16 << 20;
+/// The most places in a line of stray output at which a message is looked for.
 const MAX_STARTS_TRIED: usize = 8;
 
 impl Connection {
@@ -28,7 +31,8 @@ impl Connection {
         if data.is_some() {
             self.frames = frames;
         }
-        // Part of a long frame is a sign of life, and a peer's logging is none.
+        // Any bytes show that the peer is alive, even part of a frame, unless they are stray
+        // output.
         router.has_heard |= router.stats().noise_lines == noise_before;
         if let Some(hint) = router.stats().first_hint
             && !mem::replace(&mut self.has_warned, true)
@@ -84,6 +88,7 @@ impl Connection {
         }
     }
 
+    /// Handles a "busy" answer: the call is retried later, unless its stream has finished.
     fn turned_away(&mut self, call: CallKey, router: &mut Router, now: Time) {
         self.calls.busy_answers += 1;
         let CallKey::Open(key) = call else { return self.calls.back_off(call) };
@@ -101,7 +106,8 @@ impl Connection {
         }
     }
 
-    /// The Go SDK waits for ever, so every request is answered, though none is offered.
+    /// Answers a request from the peer with an error. The host offers no methods, but the Go SDK
+    /// would wait for ever for an answer.
     fn refuse_request(&mut self, id: &[u8], method: &str) {
         if self.unread_answer_bytes > MAX_UNREAD_ANSWER_BYTES {
             return self.fail(format!("left {MAX_UNREAD_ANSWER_BYTES} bytes of answers unread"));
@@ -114,7 +120,8 @@ impl Connection {
     }
 }
 
-/// Where a message may begin behind other text, which may itself be full of JSON.
+/// The offsets at which a message may begin in a line that starts with other text, which may itself
+/// be JSON.
 fn message_starts(line: &[u8]) -> impl Iterator<Item = usize> {
     let line = if line.ends_with(b"}") { line } else { &[] };
     let has_envelope_key = |start: &usize| {

@@ -1,6 +1,6 @@
 //! Queues that limit how many calls of one kind are unanswered.
 //!
-//! The Go SDK turns away more than 32 requests at once, and wedges if many streams start together.
+//! The Go SDK refuses more than 32 requests at once, and hangs if many streams start together.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
@@ -15,7 +15,7 @@ const REQUESTS: usize = 2;
 /// An open that takes longer than this is waiting for something other than the peer's CPU.
 const SLOW: Duration = Duration::from_millis(50);
 
-/// PendingCalls that share a number of slots, in the order of their keys.
+/// The calls of one kind, which share a number of slots and are sent in the order of their keys.
 #[derive(Debug)]
 struct Lane {
     queue: BTreeSet<CallKey>,
@@ -23,13 +23,14 @@ struct Lane {
     taken: usize,
 }
 
-/// Opens get few slots while answers are quick, and more while they are slow.
+/// One lane each for cancels, requests and opens. Few opens are in flight while their answers are
+/// quick, and more while they are slow.
 ///
-/// Only a tick finds an open slow. The time until its answer is read would include the host's own
-/// delay, which is longest in the very burst that wedges a peer.
+/// An open counts as slow only once a timer tick finds it unanswered. Timing its answer would
+/// include the host's own delay in reading, which is longest in the very burst that hangs a peer.
 #[derive(Debug)]
 pub(super) struct Lanes {
-    /// In the order in which they go: cancels, requests, opens.
+    /// The lanes, by priority: cancels, requests, opens.
     lanes: [Lane; 3],
     /// The opens in a slot that are not yet slow, each with the time at which it will be.
     recent: VecDeque<(CallKey, LoopTime)>,
@@ -46,6 +47,7 @@ impl Default for Lanes {
 }
 
 impl Lanes {
+    /// Removes every limit, for a peer that takes any number of calls.
     pub fn lift_limits(&mut self) {
         self.lanes.iter_mut().for_each(|lane| lane.slots = usize::MAX);
         self.most_recent = None;
@@ -66,7 +68,7 @@ impl Lanes {
         lanes.iter().filter(|lane| lane.taken < lane.slots).find_map(|l| l.queue.first().copied())
     }
 
-    /// Gives that call its slot.
+    /// Takes the call that [`Self::peek`] names out of its queue, and gives it a slot.
     pub fn take(&mut self, now: LoopTime) -> Option<CallKey> {
         let key = self.peek()?;
         self.dequeue(key);
@@ -77,7 +79,8 @@ impl Lanes {
         Some(key)
     }
 
-    /// Notes a result, before its call's slot is freed.
+    /// Lowers the limit on recent opens after a quick answer, and raises it after a slow one. Call
+    /// this before the slot is freed.
     pub fn note_answer(&mut self, key: CallKey) {
         if let (CallKey::Open(_), Some(most)) = (key, &mut self.most_recent) {
             let was_quick = self.recent.iter().any(|(recent, _)| *recent == key);
@@ -90,7 +93,7 @@ impl Lanes {
         self.recent.retain(|(recent, _)| *recent != key);
     }
 
-    /// The caller has read every answer that had come by `now`.
+    /// Marks overdue opens as slow. The caller must have read every answer that had come by `now`.
     pub fn on_timeout(&mut self, now: LoopTime) {
         self.recent.retain(|(_, slow_at)| *slow_at > now);
     }

@@ -6,19 +6,21 @@ use crate::LoopTime;
 
 const FIRST_PROBE: Duration = Duration::from_secs(2);
 
-/// How far the transport has got with what it was given.
+/// How much of the host's output the peer has read.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct TransportProgress {
     /// Bytes that the peer has read, in all.
     pub consumed: u64,
-    /// The peer could take more than it does. False while the way to it is down.
+    /// Whether output is waiting because the peer does not read it. False while the peer is
+    /// unreachable.
     pub is_blocked: bool,
 }
 
-/// How long a peer has shown no life while there was work for it, and when to probe it.
+/// How long a peer has been silent while it had work, and when to probe it.
 ///
-/// The Go SDK can wedge in a burst, and then exits only when it reads a line. A probe turns minutes
-/// of `idle` into seconds and `disconnected`. A healthy SDK logs each, hence the doubling.
+/// The Go SDK can hang in a burst, and then exits only when it reads a line. A probe sends that
+/// line, so streams fail as `disconnected` in seconds, and not as `idle` in minutes. A healthy SDK
+/// logs every probe, so the wait between probes doubles.
 #[derive(Debug, Default)]
 pub(super) struct Silence {
     pub timeout: Option<Duration>,
@@ -28,6 +30,8 @@ pub(super) struct Silence {
 }
 
 impl Silence {
+    /// Returns how long the peer has been silent. Hearing from it, or its having no work, resets
+    /// that.
     pub fn measure(&mut self, has_work: bool, has_heard: bool, now: LoopTime) -> Duration {
         match self.since {
             Some(since) if has_work && !has_heard => now.saturating_sub(since),
@@ -51,7 +55,7 @@ impl Silence {
     }
 }
 
-/// What the peer has read between ticks.
+/// Tracks, from one timer tick to the next, whether the peer reads its input.
 #[derive(Debug, Default)]
 pub(super) struct Intake {
     consumed: u64,
@@ -60,9 +64,10 @@ pub(super) struct Intake {
 }
 
 impl Intake {
-    /// Returns whether the peer has worked on a backlog, and for how long it has taken nothing.
+    /// Returns whether the peer has read input that was waiting at the last tick, and for how long
+    /// it has been blocked without reading.
     ///
-    /// Reading alone is no sign of life, as a wedged peer may still read each probe.
+    /// Reading alone is no sign of life, as a hung peer may still read each probe.
     pub fn measure(
         &mut self,
         now: LoopTime,

@@ -2,9 +2,9 @@
 //!
 //! Opens, requests and the peer's bytes go in. Frames come out of [`Connection::poll_transmit`] and
 //! events out of [`Connection::poll_event`], in the wire's order; poll both after any other call.
-//! The streams are a [`Router`]'s. To cancel one, abort it there, and the peer is told.
+//! The streams belong to a [`Router`]. To cancel one, abort it there, and the peer is told.
 //!
-//! This file has the connection's life and its timers. The handshake's content is the caller's.
+//! This file has the connection's stages and timers. The caller makes the handshake itself.
 
 mod calls;
 mod input;
@@ -28,7 +28,7 @@ use crate::stream::outcome::Interruption;
 use crate::wire::{Extensions, FrameReader, rpc};
 use crate::{Key, LoopTime, Router, Time};
 
-/// The caller's name for a request that is no open or cancel. It is above 0, and used once.
+/// The caller's handle for a request other than an open or a cancel. It is above 0, and used once.
 pub type RequestKey = u64;
 
 /// The key of the request that probes a silent peer.
@@ -37,28 +37,31 @@ const PROBE: RequestKey = 0;
 /// Something that the connection's owner has to act on.
 #[derive(Debug, PartialEq, Eq)]
 pub enum ConnectionEvent {
-    /// Any of the router's, but for credit, which is granted here.
+    /// An event of the router. `CreditDue` is not passed on, as the connection grants credit
+    /// itself.
     Stream(crate::Event),
-    /// A request has its result, which is the text of a JSON object, or will have none.
+    /// A request is over, with its result as JSON text or with a failure.
     Settled(RequestKey, Result<Box<[u8]>, Failure>),
     /// The connection has reached another [`Stage`].
     Changed,
     /// A connection that takes no more opens has no unfinished stream left.
     Drained,
-    /// The peer can no longer be talked to, for this fault. End the transport.
+    /// The connection is unusable, for the reason given. The owner must end the transport.
     Failed(String),
-    /// A line that came before the handshake's end and is no protocol.
+    /// A line of stray output that came before the handshake was over.
     Noise(Box<[u8]>),
-    /// What looked wrong with the first suspect frame.
+    /// A hint about the first frame that was legal but looked like a mistake.
     Suspect(&'static str),
-    /// Whether the peer has streams and cannot wait: the Go SDK dies if its writes block.
+    /// Whether the transport should keep a large buffer. It should while a peer without seqlane's
+    /// extensions has streams, because the Go SDK dies if its writes block.
     KeepBufferLarge(bool),
 }
 
+/// Something for the connection's owner to send.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Transmit {
     Frames(Vec<u8>),
-    /// The caller encodes the request, and passes the size to [`Connection::open_encoded`].
+    /// An open. The caller encodes it, and passes its size to [`Connection::open_encoded`].
     Open {
         key: Key,
         call_id: u64,
@@ -66,6 +69,7 @@ pub enum Transmit {
     },
 }
 
+/// The state of the host's side of one connection to a sidecar.
 #[derive(Debug)]
 pub struct Connection {
     stage: Stage,
@@ -75,7 +79,8 @@ pub struct Connection {
     read_ahead_bytes: Option<usize>,
     frames: FrameReader,
     calls: PendingCalls,
-    /// Frames that wait for no slot and no room: notifications and refusals.
+    /// Frames that are sent ahead of all calls, even to a full transport: notifications and
+    /// refusals.
     urgent: Vec<u8>,
     transmitted: u64,
     /// Whether the transport had taken everything when it was last given frames.
@@ -87,7 +92,7 @@ pub struct Connection {
     ticked_at: LoopTime,
     needs_large_buffer: bool,
     has_warned: bool,
-    /// Why requests fail, once they all do.
+    /// The failure that every request gets once the connection is lost.
     loss: Option<Failure>,
     events: VecDeque<ConnectionEvent>,
     spare_events: Vec<crate::Event>,
@@ -127,7 +132,8 @@ impl Connection {
         self.extensions
     }
 
-    /// Unfinished streams, and cancels until they are answered, or a wedged peer would look idle.
+    /// The number of unfinished streams and unanswered cancels. Without the cancels, a hung peer
+    /// would look idle.
     pub fn load(&self, router: &Router) -> usize {
         router.active() + self.calls.cancels
     }
@@ -166,7 +172,7 @@ impl Connection {
         is_ahead
     }
 
-    /// Notes that the peer finishes its streams, and begins no more.
+    /// Handles the peer's notice that it will finish its streams and begin no more.
     fn let_peer_leave(&mut self, router: &mut Router, now: Time) {
         self.peer_is_leaving = true;
         self.enter(Stage::Leaving);
@@ -174,7 +180,7 @@ impl Connection {
         router.lift_read_ahead();
     }
 
-    /// Interrupts the streams and drops every call, so that the next request goes at once.
+    /// Interrupts the streams and drops every call, so that a shutdown request waits behind none.
     pub fn close(&mut self, why: Interruption, router: &mut Router, now: Time) {
         self.enter(Stage::Closing);
         router.disconnect(why, now);
@@ -208,7 +214,7 @@ impl Connection {
         self.urgent = Vec::new();
     }
 
-    /// Queues a request whose `params` are JSON text. An [`ConnectionEvent::Settled`] follows.
+    /// Queues a request whose `params` are JSON text. A [`ConnectionEvent::Settled`] follows.
     pub fn request(
         &mut self,
         request: RequestKey,
@@ -226,7 +232,7 @@ impl Connection {
         self.tick_interval = self.tick_interval.min(tick_interval(timeout));
     }
 
-    /// Gives a request up: it frees its slot, or is never sent.
+    /// Abandons a request. Its slot is freed or, if it is still queued, it is never sent.
     pub fn withdraw(&mut self, request: RequestKey) {
         self.calls.remove(CallKey::Request(request));
     }
@@ -255,7 +261,7 @@ impl Connection {
         !self.urgent.is_empty() || self.has_room && self.calls.can_send()
     }
 
-    /// Notes whether the transport has written all that it was given. PendingCalls wait until it has, so
+    /// Notes whether the transport has written all that it was given. Calls wait until it has, so
     /// that a queue of opens holds no copies of their requests.
     pub fn set_room(&mut self, has_room: bool) {
         self.has_room = has_room;
@@ -282,7 +288,7 @@ impl Connection {
         (!frames.is_empty()).then_some(Transmit::Frames(frames))
     }
 
-    /// When to call [`Self::on_timeout`], if it is `now`.
+    /// When the caller should next call [`Self::on_timeout`].
     pub fn next_deadline(&self, router: &Router, now: LoopTime) -> Option<LoopTime> {
         let call = self.calls.next_deadline(self.has_room);
         let is_watchful = self.load(router) > 0 || !self.has_room || self.needs_large_buffer;
@@ -313,8 +319,8 @@ impl Connection {
 
     fn expire(&mut self, key: CallKey, call: PendingCall) {
         match key {
-            // The peer may have shown life once since, and then wedged. With no call left, it
-            // would look idle for ever.
+            // Probe again: the peer may have sent something since, and then hung. With no call
+            // left, it would look idle for ever.
             CallKey::Request(PROBE) => self.probe(self.ticked_at),
             CallKey::Request(request) => {
                 let fault =
@@ -329,6 +335,7 @@ impl Connection {
         }
     }
 
+    /// Fails a peer that has stopped reading or has been silent too long, and probes a quiet one.
     fn check_life(&mut self, progress: TransportProgress, router: &mut Router, now: LoopTime) {
         let (is_reading, blocked_for) = self.intake.measure(now, progress, self.transmitted);
         if blocked_for >= self.write_timeout {

@@ -11,7 +11,8 @@ use crate::stream::outcome::{Interruption, Outcome};
 use crate::wire::rpc;
 use crate::{Key, Router, SenderState, Time};
 
-/// From when it is sent. A cancel that expired in the queue would leave a model running.
+/// How long a cancel waits for its answer once it is sent. It never expires in the queue, which
+/// would leave a model running.
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Connection {
@@ -67,7 +68,7 @@ impl Connection {
     ) {
         let (state, outcome) = match answer {
             Ok(result) if rpc::flag(result, "accepted") == Some(true) => {
-                // Older SDKs know nothing of a stream until its open is answered, and then run it.
+                // Older Go SDKs ignore a cancel that comes before the open's answer, so repeat it.
                 if call.cancel_was_early {
                     self.cancel(key, call.params, false);
                 }
@@ -86,6 +87,7 @@ impl Connection {
         router.refuse(key, state, outcome, now);
     }
 
+    /// Handles the answer to a cancel, which is repeated if it came too early to find its stream.
     /// `result` is `None` if the cancel was refused, or got no answer.
     pub(super) fn cancel_settled(&mut self, key: Key, cancel: PendingCall, result: Option<&[u8]>) {
         let found_nothing = result.is_some_and(|r| rpc::flag(r, "cancelled") == Some(false));
@@ -100,7 +102,7 @@ impl Connection {
         }
     }
 
-    /// The peer will begin no more streams, so those that it was not sent can move at once.
+    /// Fails the opens that a leaving peer was not sent, so that they can go elsewhere at once.
     pub(super) fn give_up_unsent_opens(&mut self, router: &mut Router, now: Time) {
         for call in self.calls.keys() {
             if let CallKey::Open(key) = call
@@ -111,7 +113,8 @@ impl Connection {
         }
     }
 
-    /// Acts on what the router has done since it was last asked, and passes that on.
+    /// Handles the router's new events, by sending credit and cancels, and queues them for the
+    /// owner.
     pub(super) fn absorb(&mut self, router: &mut Router) {
         let mut events = mem::take(&mut self.spare_events);
         while router.has_events() {
@@ -141,6 +144,7 @@ impl Connection {
         }
     }
 
+    /// Cleans up after a finished stream: makes its outcome more exact, and cancels it at the peer.
     fn stream_finished(&mut self, key: Key, sender: SenderState, router: &mut Router) {
         let (open, busy_answers) = (CallKey::Open(key), self.calls.busy_answers);
         let is_connected = router.loss().is_none();
@@ -148,7 +152,8 @@ impl Connection {
         let is_unanswered = self.calls.get(open).is_some_and(|call| {
             match stream.outcome() {
                 Some(&Outcome::Interrupted(Interruption::NoAnswer(timeout))) => {
-                    // An open that spent its time in the queue waited behind those turned away.
+                    // An open that timed out mostly in the queue was held up by the calls that the
+                    // peer refused as busy.
                     let was_queued = match call.state {
                         CallState::Sent { at, .. } => self.ticked_at < at + timeout / 2,
                         _ => true,

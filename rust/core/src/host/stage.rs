@@ -1,6 +1,6 @@
 //! The stages of a connection's life.
 
-/// A connection only moves down this list, and may skip any step.
+/// How far a connection is in its life. It only moves down this list, and may skip any step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
     /// The handshake is under way.
@@ -8,12 +8,13 @@ pub enum Stage {
     Ready,
     /// The host lets its streams finish, and opens no more.
     Draining,
-    /// The peer has said that it does the same.
+    /// The peer has said that it finishes its streams, and begins no more.
     Leaving,
     /// The host has asked the peer to stop, or is ending the transport itself.
     Closing,
     /// The host has given up on the peer, and waits for the transport to report the loss.
     Failed,
+    /// The transport has been lost or closed.
     Gone,
 }
 
@@ -30,7 +31,7 @@ impl Stage {
         }
     }
 
-    /// Whether its streams go on.
+    /// Whether streams can run in this stage.
     pub fn is_up(self) -> bool {
         (Self::Ready..=Self::Leaving).contains(&self)
     }

@@ -1,5 +1,5 @@
-//! The time that deadlines run on: an event loop's own, less the time in which the loop was
-//! blocked. A blocked host is not a silent sidecar.
+//! The clock for deadlines: an event loop's time, less the time in which the loop was blocked. A
+//! host that blocks its own loop thus does not blame a sidecar for the silence.
 
 use std::time::Duration;
 
@@ -8,7 +8,8 @@ use crate::{LoopTime, Time};
 const SHORTEST_TICK: Duration = Duration::from_millis(10);
 const LONGEST_TICK: Duration = Duration::from_millis(250);
 
-/// How often the clock should tick under this timeout. A block can cost a timeout one interval.
+/// How often the clock should tick to enforce `timeout`. Blocking the loop can use up at most one
+/// interval of it.
 pub fn tick_interval(timeout: Duration) -> Duration {
     (timeout / 4).clamp(SHORTEST_TICK, LONGEST_TICK)
 }
@@ -22,14 +23,14 @@ pub struct Clock {
 }
 
 impl Clock {
-    /// `raw` is the loop's `time()`, here and below.
+    /// The time by this clock. `raw` is the loop's `time()`, here and below.
     pub fn read(&self, raw: Time) -> LoopTime {
         let (raw_then, then) = self.ticked_at;
         let now = then.saturating_add(raw.saturating_sub(raw_then));
         self.due.map_or(now, |due| now.min(due))
     }
 
-    /// Whether the timer rings by `deadline` as it is.
+    /// Whether the timer that is already set fires by `deadline`.
     pub fn ticks_by(&self, deadline: LoopTime) -> bool {
         self.due.is_some_and(|due| due <= deadline)
     }
@@ -42,7 +43,8 @@ impl Clock {
         delay
     }
 
-    /// Notes that the timer has rung. It is then the planned time, however late the timer was.
+    /// Notes that the timer has fired. The clock then shows the planned time, however late that
+    /// was.
     pub fn tick(&mut self, raw: Time) -> LoopTime {
         let now = self.due.take().unwrap_or_else(|| self.read(raw));
         self.ticked_at = (raw, now);

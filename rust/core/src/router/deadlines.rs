@@ -1,9 +1,9 @@
 //! The open, first-chunk, idle and gap deadlines of all streams, at no cost for each chunk.
 //!
-//! A chunk only stamps its stream's [`Timers`]. The entry in the queue stays where it was, and is
-//! moved if it comes due and turns out to be stale. Chunks come from any thread, which cannot read
-//! the loop's clock, so the stamp is the time of the next tick: a timeout is never early, and at
-//! most one tick late.
+//! A chunk only writes a timestamp in its stream's [`Timers`]. The stream's entry in the queue of
+//! deadlines stays where it was, and is moved if it comes due too early. Chunks may come from any
+//! thread, and other threads cannot read the loop's clock, so the timestamp is that of the next
+//! tick. A timeout is thus never early, and at most one tick late.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -12,7 +12,8 @@ use crate::Limits;
 use crate::router::clock::tick_interval;
 use crate::{Key, LoopId, LoopTime};
 
-/// Signs of life that give no chunk hold the idle timeout off for at most this many times its length.
+/// Heartbeats and other signs of life keep a stream with no chunks open for at most this many idle
+/// timeouts.
 const IDLE_TIMEOUTS_WITHOUT_CHUNK: u32 = 12;
 
 /// Which loop reads a new stream, and the timeouts that run from its open.
@@ -39,10 +40,11 @@ pub(crate) struct Timers {
     active_at: Option<LoopTime>,
     /// When the sender last showed life without sending a chunk.
     alive_at: LoopTime,
-    /// The sender may be silent for the open's timeout and the idle timeout together.
+    /// Whether the sender may be silent for the open timeout and the idle timeout together.
     is_patient: bool,
-    /// `None` unless its end has come ahead of a chunk.
+    /// When the end arrived, if chunks are still missing.
     pub ended_at: Option<LoopTime>,
+    /// The time of the stream's entry in its [`Timeline`]'s queue.
     queued_for: Option<LoopTime>,
 }
 
@@ -68,7 +70,7 @@ struct Timeline {
     streams: usize,
     /// The loop's clock does not pass this before the next tick.
     next_tick: LoopTime,
-    /// A shorter interval for a short `first_chunk` timeout, and when that is over.
+    /// A shorter tick interval that a short open or first-chunk timeout needs, and until when.
     hurry: Option<(Duration, LoopTime)>,
     queue: BTreeSet<(LoopTime, Key)>,
 }
@@ -176,7 +178,8 @@ impl Deadlines {
     pub fn tick(&mut self, owner: LoopId, now: LoopTime) {
         let Some(index) = self.index(owner) else { return };
         let timeline = &mut self.timelines[index];
-        // No longer than needed: on a loop whose turns outlast the ticks, every deadline is late.
+        // Stop ticking fast as soon as possible: if the loop's turns outlast the ticks, the clock
+        // falls behind and every deadline is late.
         timeline.hurry = timeline.hurry.filter(|(_, until)| now < *until);
         timeline.next_tick = now + timeline.hurry.map_or(self.interval, |(interval, _)| interval);
     }
@@ -204,6 +207,7 @@ impl Deadlines {
         self.timelines.iter().position(|timeline| timeline.owner == owner)
     }
 
+    /// The time to record for something that happens now, which is that of the next tick.
     #[inline]
     fn stamp(&self, timers: &Timers) -> Option<LoopTime> {
         Some(self.timelines[self.index(timers.owner)?].next_tick)

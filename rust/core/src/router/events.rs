@@ -5,13 +5,13 @@ use crate::Key;
 /// Something that has happened to a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
-    /// The sender has taken the stream's open.
+    /// The sender has accepted the stream's open.
     Accepted(Key),
     /// A stream has released its first chunk, and its opener asked to be told.
     Started(Key),
     /// A stream whose reader was told to wait has a chunk for it.
     Readable(Key),
-    /// Once for each stream.
+    /// The stream has its outcome. This comes once for each stream.
     Finished(Key, SenderState),
     /// The stream's sender may be due more credit: see [`Router::grant`](crate::Router::grant).
     CreditDue(Key),
@@ -22,7 +22,7 @@ pub enum Event {
 pub enum SenderState {
     /// Its end has come, and every chunk before it.
     Done,
-    /// No end has come, so it is owed a cancel.
+    /// No end has come, so it must be sent a cancel.
     Running,
     /// Its end does not fit its chunks, or the connection is lost.
     Unknown,
@@ -40,7 +40,9 @@ pub struct RouterStats {
     /// Frames for a stream that is unknown or finished.
     pub unknown_streams: u64,
     pub bad_frames: u64,
+    /// Lines that were not protocol messages, such as a sidecar's logging.
     pub noise_lines: u64,
+    /// Frames that were legal but looked like a mistake, such as a misspelt field.
     pub suspect_frames: u64,
     /// What looked wrong with the first suspect frame.
     pub first_hint: Option<&'static str>,

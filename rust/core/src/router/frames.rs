@@ -155,8 +155,8 @@ impl Router {
         key
     }
 
-    /// Finishes a stream because of a frame. Its sender has then taken the open, even if its
-    /// answer is still on the way.
+    /// Finishes a stream because of a frame. The frame shows that the sender has accepted the open,
+    /// even if that answer is still on the way.
     #[cold]
     fn finish_by_frame(&mut self, key: Key, outcome: Outcome, now: Time) {
         if let Some(stream) = self.streams.get_mut(&key) {

@@ -9,27 +9,30 @@ use foldhash::HashMap;
 use crate::router::SenderState;
 
 const PREFIX: &str = "es_";
-/// A made id has 72 random bits, and then a tag by which its maker knows it again.
+/// A generated id has 72 random bits, and then a keyed hash by which this router recognizes it.
 const RANDOM_DIGITS: usize = 18;
 const TAG_DIGITS: usize = 6;
 const FILTER_WORDS: usize = 1 << 15;
 const FILTER_PROBES: u32 = 3;
-/// Only a sender that sends no end after a cancel gets this far.
+/// The size of one generation of [`Ids::unended`]. Only a sender that sends no end after a cancel
+/// fills one.
 const UNENDED_A_GENERATION: usize = 1 << 16;
 
+/// Generates stream ids, and remembers in bounded memory which ones are unsafe to use again.
 #[derive(Debug, Default)]
 pub(crate) struct Ids {
     secret: RandomState,
     made: u64,
     /// A Bloom filter of the ids that callers have chosen. Empty until the first.
     chosen: Vec<u64>,
-    /// The hashes of the finished streams whose sender may go on: the newer ones and the older.
+    /// The hashed ids of finished streams whose sender may still send, in a newer and an older
+    /// generation. The older is forgotten when the newer is full.
     unended: [HashMap<u64, SenderState>; 2],
 }
 
 impl Ids {
-    /// An id that was never used: `wanted` if that is sure, and else one that begins with it.
-    /// `process` keeps forked copies of a router apart.
+    /// Returns an id that was never used: `wanted` if it is certainly new, and else one that begins
+    /// with it. `process` keeps forked copies of a router apart.
     pub fn fresh(&mut self, wanted: Option<&str>, process: u32) -> String {
         match wanted {
             None => self.make(process),
@@ -40,7 +43,8 @@ impl Ids {
         }
     }
 
-    /// Takes an id that has to stay as it is, unless its last stream never got its end.
+    /// Records an id that the caller needs unchanged. Returns false if an earlier stream with that
+    /// id never got its end.
     pub fn reuse(&mut self, id: &str) -> bool {
         self.remember(id);
         let hash = self.secret.hash_one(id.as_bytes());
@@ -58,7 +62,8 @@ impl Ids {
         newer.insert(self.secret.hash_one(id.as_bytes()), sender);
     }
 
-    /// Notes the end of a stream that had finished. If an earlier end left a gap, chunks may follow.
+    /// Notes an end that came after its stream had finished, which makes the id safe again. If it
+    /// is a second end, chunks may still follow, and the id stays unsafe.
     pub fn note_late_end(&mut self, id: &[u8]) {
         let hash = self.secret.hash_one(id);
         for generation in &mut self.unended {
@@ -79,7 +84,7 @@ impl Ids {
         id
     }
 
-    /// Whether `id` ends in a made one, as it does if a caller hands one back.
+    /// Whether `id` ends in one that this router generated, as it does if a caller passes one back.
     fn is_made_here(&self, id: &str) -> bool {
         const BYTES: usize = PREFIX.len() + RANDOM_DIGITS + TAG_DIGITS;
         id.as_bytes().last_chunk::<BYTES>().is_some_and(|made| {

@@ -35,7 +35,7 @@ pub use events::{Event, RouterStats, SenderState};
 /// How a new stream gets its id.
 #[derive(Clone, Copy, Debug)]
 pub enum IdChoice<'a> {
-    /// This one, for a caller who puts it on the wire.
+    /// Exactly this id, for a caller that sends the open itself.
     Exact(&'a str),
     /// One that was never used: `wanted`, with a suffix if need be. `process` is the process's id.
     Fresh { wanted: Option<&'a str>, process: u32 },
@@ -59,9 +59,9 @@ pub struct Router {
     pub(crate) streams: HashMap<Key, Box<Stream>>,
     /// The unfinished streams, by id.
     routes: HashMap<Box<[u8]>, Key>,
-    /// The stream that the last chunk went to.
+    /// The stream that the last chunk went to, which the next is likely to be for.
     recent: Key,
-    /// Set by every chunk and end, for whoever watches the sender for silence.
+    /// Whether a chunk or an end has come since the connection last checked for silence.
     pub(crate) has_heard: bool,
     ids: Ids,
     pub(crate) deadlines: Deadlines,
@@ -135,7 +135,7 @@ impl Router {
         }
     }
 
-    /// Notes that the sender has taken the open.
+    /// Notes that the sender has accepted the open, and starts the idle timeout.
     pub fn accept(&mut self, key: Key, now: Time) {
         let Some(stream) = self.streams.get_mut(&key).filter(|s| s.outcome().is_none()) else {
             return;
@@ -185,7 +185,8 @@ impl Router {
         }
     }
 
-    /// Finishes a stream and frees its backlog, unless its reader has had everything.
+    /// Finishes a stream and drops its unread chunks. If there were any, `why` replaces even an
+    /// earlier outcome, so that a cut reply never looks complete.
     pub fn abort(&mut self, key: Key, why: Outcome, now: Time) {
         self.finish(key, why.clone(), now);
         if let Some(stream) = self.streams.get_mut(&key).filter(|s| s.ring.chunks() > 0) {
@@ -221,7 +222,7 @@ impl Router {
         }
     }
 
-    /// The one way out of the unfinished state.
+    /// Gives a stream its outcome, unless it has one. Every stream finishes here.
     #[cold]
     fn finish(&mut self, key: Key, outcome: Outcome, now: Time) {
         let Some(stream) = self.streams.get_mut(&key).filter(|s| s.outcome().is_none()) else {

@@ -11,7 +11,7 @@ use crate::stream::slab::Spares;
 use crate::{Key, Time};
 
 impl Router {
-    /// Lends a stream's next chunk to `to`.
+    /// Removes a stream's next chunk, and passes it to `to`.
     #[inline(always)]
     pub fn pop<T>(&mut self, key: Key, to: impl FnOnce(Chunk<'_>) -> T) -> Option<T> {
         self.pop_noting_last(key, to).map(|(lent, _)| lent)
@@ -31,8 +31,8 @@ impl Router {
         )?
     }
 
-    /// Lends runs of text until `to` says that it has enough, and discards other chunks. It stops
-    /// early rather than take long.
+    /// Passes text to `to` until it returns true, and discards chunks of other kinds. The work in
+    /// one call is bounded, so it may stop sooner.
     pub fn pop_text(&mut self, key: Key, to: impl FnMut(&str) -> bool) {
         self.read(key, |ring, spares| ring.pop_text(spares, to));
     }
@@ -76,7 +76,8 @@ impl Router {
         readiness
     }
 
-    /// Gives what leaves the ring back to the budget and to flow control.
+    /// Runs `take` on a stream's ring, and returns the bytes that it frees to the budget and to
+    /// flow control.
     #[inline(always)]
     fn read<T>(&mut self, key: Key, take: impl FnOnce(&mut Ring, &mut Spares) -> T) -> Option<T> {
         let stream = self.streams.get_mut(&key)?;

@@ -6,8 +6,8 @@ use crate::stream::outcome::Interruption;
 use crate::{Key, LoopId, LoopTime, Time};
 
 impl Router {
-    /// When to call [`Self::expire`] for this loop. An open or a frame may bring it forward, but
-    /// only an open by more than a tick.
+    /// When to call [`Self::expire`] for this loop. Ask again after an open. A frame can also bring
+    /// it forward, but by no more than a tick.
     pub fn next_deadline(&self, owner: LoopId) -> Option<LoopTime> {
         self.deadlines.next(owner)
     }

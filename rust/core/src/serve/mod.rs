@@ -2,6 +2,9 @@
 //!
 //! A connection has one [`Outbox`], and each of its streams a [`Sender`]. Neither writes or waits:
 //! a call returns what its caller must do [`Next`].
+//!
+//! A *turn* is one iteration of the caller's event loop. The *pace* is the rate limit that a Go
+//! host needs.
 
 mod pacer;
 mod sender;
@@ -15,8 +18,9 @@ pub use sender::{MAX_SHARES, Next, OutgoingChunk, QueueLimits, Sender, TooLarge,
 
 /// Frames are gathered until the caller's loop turns, or up to this size.
 const WRITE_BYTES: usize = 128 << 10;
-/// The buffer keeps this much room after a large frame.
+/// The capacity that the buffer shrinks back to after a large frame.
 const KEPT_BYTES: usize = 512 << 10;
+
 /// The frames of one connection that are not yet written.
 #[derive(Debug)]
 pub struct Outbox {
@@ -26,14 +30,14 @@ pub struct Outbox {
     max_frame_bytes: usize,
     /// `None` for a host that has none of seqlane's extensions, such as the Go host.
     host: Option<Extensions>,
-    /// Writes the frame of runs that the buffer may end with.
+    /// Writes runs of text chunks into a binary frame, which stays open at the end of the buffer.
     runs: RunWriter,
     pacer: Option<Pacer>,
     /// The bytes of the answers that wait to be written.
     answer_bytes: usize,
-    /// What all streams that push have queued while they were blocked.
+    /// The bytes that push providers have queued, for all streams, while they could not send.
     queued_bytes: usize,
-    /// The peer has not taken all of the last write.
+    /// Whether the peer has yet to take some of the last write.
     congested: bool,
     /// Counts the turns of the caller's event loop in which something was sent.
     turn: u64,
@@ -57,7 +61,7 @@ impl Outbox {
         }
     }
 
-    /// Takes on a host that has seqlane's extensions.
+    /// Records the extensions that were agreed with a seqlane host.
     pub fn agree(&mut self, host: Extensions) {
         (self.max_frame_bytes, self.host) = (host.max_frame_bytes, Some(host));
     }
@@ -95,7 +99,8 @@ impl Outbox {
         self.take_buffered(write);
     }
 
-    /// Like [`Self::take`], but leaves what waits for the pace, whose streams have to be woken.
+    /// Like [`Self::take`], but leaves the frames that wait for the pace, as releasing those means
+    /// waking their streams.
     pub fn take_buffered(&mut self, write: impl FnOnce(&[u8]) -> usize) {
         if !self.sealed().is_empty() {
             let count = write(&self.buffer);
@@ -135,7 +140,7 @@ impl Outbox {
         self.watching_turn = false;
     }
 
-    /// Every frame with a lower ticket has been taken.
+    /// The ticket of the first frame that still waits for the pace. All lower ones have been taken.
     pub fn next_ticket(&self) -> Ticket {
         self.pacer.as_ref().map_or(0, Pacer::next_ticket)
     }
@@ -145,7 +150,7 @@ impl Outbox {
         self.pacer.as_ref()?.next_release()
     }
 
-    /// The buffer, for whole frames to be added to it.
+    /// Closes any open binary frame, and returns the buffer for whole frames to be added.
     #[inline]
     fn sealed(&mut self) -> &mut Vec<u8> {
         self.runs.seal(&mut self.buffer);

@@ -10,18 +10,19 @@ use crate::json::write_string;
 
 const PERIOD: Time = Time::from_millis(8);
 const FRAMES_A_PERIOD: u64 = 32;
-/// Each run of this many bytes in a frame counts as one more frame.
+/// A frame counts as one more for each this many bytes that it has.
 const BYTES_A_FRAME: usize = 4 << 10;
 
 /// A stream frame's place in the queue, counted from the start of the connection.
 pub type Ticket = u64;
 
+/// A rate limiter, with a queue of the frames that it holds back.
 #[derive(Debug, Default)]
 pub(super) struct Pacer {
     period_began: Time,
-    /// A large frame overspends, and the following periods pay for it.
+    /// The frames charged in this period. A large frame overspends, and later periods pay for it.
     spent: u64,
-    /// These go first, so that no call waits behind the streams.
+    /// Held answers to requests. They go first, so that no call waits behind the streams.
     answers: VecDeque<Vec<u8>>,
     answer_bytes: usize,
     frames: VecDeque<Vec<u8>>,
@@ -29,7 +30,7 @@ pub(super) struct Pacer {
 }
 
 impl Pacer {
-    /// Charges for an answer, or keeps it for later.
+    /// Returns false if the pace allows an answer now. Otherwise it queues the answer.
     pub fn holds_answer(&mut self, frame: &[u8], now: Time) -> bool {
         let held = !(self.answers.is_empty() && self.spend(frame.len(), now));
         if held {
@@ -39,7 +40,8 @@ impl Pacer {
         held
     }
 
-    /// Charges for the stream frame at `buffer[start..]`, or moves it to the queue.
+    /// Returns `None` if the pace allows the frame at `buffer[start..]` now. Otherwise it moves the
+    /// frame to the queue, and returns its ticket.
     pub fn holds(&mut self, buffer: &mut Vec<u8>, start: usize, now: Time) -> Option<Ticket> {
         if self.is_empty() && self.spend(buffer.len() - start, now) {
             return None;
@@ -49,7 +51,7 @@ impl Pacer {
         Some(ticket)
     }
 
-    /// Adds to a queued chunk, whose last field must be its text.
+    /// Appends text to a queued chunk, whose last field must be its text.
     pub fn merge(&mut self, ticket: Ticket, text: &[u8]) {
         const CLOSING: &[u8] = b"\"}}}\n";
         let frame = &mut self.frames[(ticket - self.next_ticket) as usize];

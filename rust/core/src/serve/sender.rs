@@ -12,7 +12,7 @@ use crate::wire::encode::{self, ChunkHead};
 use crate::wire::runs::{CHUNK_COST, RunWriter};
 use crate::{Key, Time};
 
-/// What the streams that were waiting may use between them in one turn of the loop.
+/// The time and the bytes that resumed streams may use between them in one turn of the loop.
 const TURN_TIME: Time = Time::from_millis(1);
 const TURN_BYTES: usize = 256 << 10;
 /// The most streams that share a turn. A stream that has not waited gets the smallest share.
@@ -23,11 +23,11 @@ const MERGED_BYTES: usize = 64 << 10;
 /// past its credit, so pieces as large as a frame would soon overdraw the host's budget.
 const PIECE_BYTES: usize = 256 << 10;
 
-/// A chunk of any type but error and unknown.
+/// A chunk to be sent, of any type but error and unknown.
 #[derive(Clone, Copy, Debug)]
 pub struct OutgoingChunk<'a> {
     pub kind: Kind,
-    /// WTF-8.
+    /// The text as WTF-8, which is UTF-8 that may also hold lone surrogates.
     pub text: &'a [u8],
     /// Whether `text` is known to be UTF-8, and so has no half of a surrogate pair.
     pub is_utf8: bool,
@@ -39,8 +39,9 @@ pub struct OutgoingChunk<'a> {
 pub struct Next {
     /// Take from the outbox and write now.
     pub write: bool,
-    /// Do so when the loop turns: see [`Outbox::watch_turn`].
+    /// Arrange to write when the loop next turns: see [`Outbox::watch_turn`].
     pub watch_turn: bool,
+    /// Suspend the stream for this.
     pub wait: Option<Wait>,
 }
 
@@ -61,7 +62,7 @@ pub struct TooLarge {
     pub max_frame_bytes: usize,
 }
 
-/// The most that streams which push may queue: each, and all of one connection together.
+/// The most bytes that push providers may queue: for one stream, and for one connection.
 #[derive(Clone, Copy, Debug)]
 pub struct QueueLimits {
     pub max_stream_bytes: usize,
@@ -91,14 +92,14 @@ pub struct Sender {
     stream_id: Vec<u8>,
     /// The number that names the stream in a run, if its host takes runs.
     number: Option<Key>,
-    /// Rendered for the first chunk that goes as JSON.
+    /// The JSON that begins each of its chunk frames. It is rendered when first needed.
     head: Option<ChunkHead>,
     last_seq: u64,
     credit: SendCredit,
     slice: Slice,
     queued: Option<Queued>,
     awaited_ticket: Option<Ticket>,
-    /// What its provider has pushed while it was blocked, and is still to be sent.
+    /// The bytes that its provider has pushed while it could not send, and that are still queued.
     queued_bytes: usize,
 }
 
@@ -197,13 +198,13 @@ impl Sender {
         Ok(())
     }
 
-    /// Takes back what [`Self::queue`] has counted. The stream's end takes back the rest.
+    /// Uncounts bytes that [`Self::queue`] counted. [`Self::end`] uncounts whatever is left.
     pub fn unqueue(&mut self, outbox: &mut Outbox, bytes: usize) {
         self.queued_bytes -= bytes;
         outbox.queued_bytes -= bytes;
     }
 
-    /// Begins a slice of the loop's turn, which `shares` streams divide.
+    /// Starts the stream's slice of this turn, as one of `shares` equal parts.
     pub fn resume(&mut self, outbox: &Outbox, shares: u32, now: Time) {
         let (until, bytes) = (now + TURN_TIME / shares, TURN_BYTES / shares as usize);
         self.slice = Slice { turn: outbox.turn, until, bytes };
@@ -219,8 +220,7 @@ impl Sender {
         self.awaited_ticket
     }
 
-    /// Sends the end, which needs no credit. Chunks that are still
-    /// waiting for credit are dropped.
+    /// Sends the end, which needs no credit. Chunks that are still waiting for credit are dropped.
     pub fn end(&mut self, outbox: &mut Outbox, failure: Option<Failure>, now: Time) -> Next {
         self.unqueue(outbox, self.queued_bytes);
         self.last_seq -= self.credit.discard();

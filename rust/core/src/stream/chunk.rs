@@ -8,7 +8,7 @@ use crate::json::wtf8::{Halves, repair};
 /// The protocol's integers are signed 64-bit and never negative.
 pub const MAX_INT: u64 = i64::MAX as u64;
 
-/// Copying a text of over this size costs more in page faults than an allocation of its own does.
+/// The size above which a text keeps its own allocation, as a copy would cost more in page faults.
 pub(crate) const LARGE_TEXT_BYTES: usize = 64 << 10;
 
 /// Whether a name or an id counts as missing. Whitespace is what Python's `str.strip` removes.
@@ -16,7 +16,8 @@ pub fn is_blank(text: &str) -> bool {
     text.chars().all(|c| c.is_whitespace() || matches!(c, '\x1c'..='\x1f'))
 }
 
-// Word-sized, so that moving a chunk copies no padding, which stalled the read path.
+// The type of a chunk. It is word-sized so that a chunk has no padding: copying that stalled the
+// read path.
 #[repr(usize)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -34,7 +35,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// In the order of their discriminants.
+    /// Every kind, in the order of their discriminants.
     pub const ALL: [Self; 10] = [
         Self::Text,
         Self::Reasoning,
@@ -84,16 +85,18 @@ impl Kind {
     }
 }
 
+/// One piece of a reply. Its text may borrow from the bytes that it was decoded from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Chunk<'a> {
     pub kind: Kind,
-    /// For an event, its name, a line feed and its data: one string, which is stored as any text
-    /// is. See [`Self::event`] and [`Self::name_and_text`].
+    /// The text. For an event, this is its name, a line feed and its data, so that it is stored
+    /// like any other text. See [`Self::event`] and [`Self::name_and_text`].
     pub text: Cow<'a, str>,
-    /// Absent from nearly every chunk of a reply, so kept out of line.
+    /// The other fields. They are boxed, because nearly every chunk has none.
     pub extras: Option<Box<Extras>>,
 }
 
+/// A chunk's fields other than its kind and text.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Extras {
     pub signature: String,
@@ -103,10 +106,12 @@ pub struct Extras {
     pub error: Option<ChunkError>,
     /// The JSON text of a chunk of unknown type.
     pub raw: String,
-    /// Surrogates cut from the ends of the text; gone by the time a chunk is released.
+    /// Lone surrogates that were cut from the ends of the text. They are joined to their partners
+    /// before the chunk is released.
     pub halves: Halves,
 }
 
+/// A model's request to call a tool, or the part of one that a chunk carries.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ToolCall {
     pub id: String,
@@ -115,6 +120,7 @@ pub struct ToolCall {
     pub thought_signature: String,
 }
 
+/// A reply's token counts and finish reason, as its provider reports them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     pub prompt_tokens: u64,
@@ -128,13 +134,14 @@ pub struct Usage {
     pub finish_reason: String,
 }
 
+/// What an error chunk carries.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ChunkError {
     pub code: String,
     pub message: String,
 }
 
-/// A sender's last word on a stream.
+/// The frame that ends a stream: how many chunks were sent, and whether the reply failed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct End {
     /// The seq of the last chunk, or 0 if there was none.
@@ -156,7 +163,7 @@ impl<'a> Chunk<'a> {
         Self { kind, text, extras: None }
     }
 
-    /// `name` must have no line break.
+    /// A chunk that holds one event. `name` must have no line break.
     pub fn event(name: &str, data: &str) -> Chunk<'static> {
         debug_assert!(!name.contains(['\r', '\n']));
         Chunk::plain(Kind::Event, [name, data].join("\n"))
@@ -169,7 +176,7 @@ impl<'a> Chunk<'a> {
         parts.unwrap_or(("", &self.text))
     }
 
-    /// A chunk whose text may hold surrogates, encoded as UTF-8 would encode any code point.
+    /// Builds a chunk from WTF-8, which is UTF-8 that may also hold lone surrogates.
     pub fn from_wtf8(kind: Kind, text: &[u8], mut extras: Extras) -> Chunk<'static> {
         let text =
             if kind.has_running_text() { extras.halves.cut_from(text) } else { repair(text) };

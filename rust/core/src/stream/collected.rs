@@ -12,7 +12,7 @@ const HEAP_BYTES: usize = 64 << 10;
 pub struct Collected<C = ToolCall, E = Chunk<'static>> {
     pub text: LongText,
     pub reasoning: LongText,
-    /// Each signature, after the offset in `reasoning` at which the block that it signs ends.
+    /// Each signature, paired with the offset in `reasoning` at which the signed block ends.
     pub signatures: Vec<(usize, String)>,
     /// The calls that are complete.
     pub tool_calls: Vec<C>,
@@ -90,7 +90,7 @@ impl LongText {
         self.head.runs().chain([self.tail.as_bytes()])
     }
 
-    /// Lends each piece in turn, and frees it before the next.
+    /// Passes each piece to `to`, and frees it before the next.
     pub fn drain(self, mut to: impl FnMut(&str)) {
         self.head.drain(|run| to(simdutf8::basic::from_utf8(run).expect("it was a string")));
         to(&self.tail);

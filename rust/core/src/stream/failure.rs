@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use super::chunk::ChunkError;
 
-/// How much of a message is kept. Users are shown less, because redaction has to see what follows
-/// the place where it cuts.
+/// The most characters of a message that are kept. Users are shown fewer, because redaction has to
+/// see past the cut to recognize a secret that spans it.
 pub const MAX_ERROR_CHARS: usize = 32 << 10;
-/// The same for a code, a type or a parameter's name.
+/// The most characters that are kept of a code, a type or a parameter's name.
 const MAX_LABEL_CHARS: usize = 2 << 10;
-/// A larger error object is dropped, as part of one would not be JSON.
+/// The largest error object that is kept. A larger one is dropped, as part of it would not be JSON.
 const MAX_BODY_BYTES: usize = 64 << 10;
 
 /// Why a stream or a call failed. Its texts may quote a peer, and are not yet redacted.
@@ -36,9 +36,9 @@ pub struct Failure {
 }
 
 impl Failure {
-    /// The reason of a provider that says no, and would say so again.
+    /// The `reason` when a provider refuses a request, and would refuse it again.
     pub const PROVIDER_FAILED: &str = "provider_failed";
-    /// The reason of a provider that was cut off or overloaded, and may be asked again.
+    /// The `reason` when a provider was cut off or overloaded, and may be asked again.
     pub const PROVIDER_INTERRUPTED: &str = "provider_interrupted";
 
     pub fn new(reason: impl Into<Cow<'static, str>>, message: impl Into<String>) -> Self {
@@ -52,7 +52,7 @@ impl Failure {
         Self::new(reason, message)
     }
 
-    /// The failure of an open that was answered with no.
+    /// The failure of an open that was answered with `accepted: false`.
     pub fn declined() -> Self {
         Self::new("declined", "the provider declined the request")
     }

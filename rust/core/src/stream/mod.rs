@@ -1,8 +1,8 @@
 //! One stream, from its open to its outcome.
 //!
 //! A chunk passes the [`window`], which puts it in order, and then waits in the [`ring`] for the
-//! reader. Methods that can finish the stream return the outcome, and the router records it. That
-//! keeps every way out in one place.
+//! reader. A method that can finish the stream only returns the outcome. The router records it, so
+//! every stream finishes in one place.
 
 pub(crate) mod chunk;
 pub(crate) mod collected;
@@ -33,7 +33,7 @@ use crate::store::cursor::{Cursor, ReaderStart};
 use crate::wire::runs::Run;
 use crate::{Limits, LoopTime, Time};
 
-/// The stream goes on, or finishes with this outcome.
+/// The result of a step: `Continue` if the stream goes on, or `Break` with its outcome.
 pub(crate) type Progress<T = ()> = ControlFlow<Outcome, T>;
 
 /// What a reader should do next.
@@ -46,23 +46,23 @@ pub enum Readiness {
     Over,
 }
 
-/// What has become of a stream's open.
+/// The state of the request that opens a stream.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum OpenState {
-    /// It has no answer. The stream can fail, but cannot end complete.
+    /// No answer has come. The stream can fail, but cannot yet complete.
     #[default]
     Pending,
-    /// The sender said so, or its own frames have failed the stream.
+    /// The sender accepted it, or has sent frames that finished the stream.
     Accepted,
-    /// It was answered with no.
+    /// It was answered with `accepted: false`.
     Declined,
     /// It was answered with an error, or could not be sent.
     Refused,
-    /// The connection went before its peer could begin the stream, so another may be asked.
+    /// The peer cannot have begun the stream, so the request may go to another target.
     Unsent,
 }
 
-/// What one stream has counted.
+/// The statistics of one stream.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct StreamStats {
     /// Chunks released in order, read or not.
@@ -73,8 +73,9 @@ pub struct StreamStats {
     /// Chunks that arrived ahead of their turn.
     pub reordered: u64,
     pub peak_backlog_bytes: usize,
+    /// The time from the open to the first released chunk.
     pub first_chunk: Option<Duration>,
-    /// Set when the stream finishes.
+    /// The time from the open to the outcome, once there is one.
     pub duration: Option<Duration>,
 }
 
@@ -94,17 +95,17 @@ pub struct Stream {
     stats: StreamStats,
     opened_at: Time,
     pub(crate) open: OpenState,
-    /// A connection has sent its open, so the peer is owed a cancel if it finishes early.
+    /// Whether a connection has sent the open. If so, finishing early sends the peer a cancel.
     pub(crate) was_sent: bool,
-    /// An end has come, even one that was refused, so its sender needs no cancel.
+    /// Whether any end has arrived, even an invalid one. If so, the sender needs no cancel.
     heard_end: bool,
-    /// Its first chunk is still to cause an [`Event::Started`](crate::Event::Started).
+    /// Whether the first chunk is still to cause an [`Event::Started`](crate::Event::Started).
     pub(crate) announces_start: bool,
-    /// Its next chunk is to cause an [`Event::Readable`](crate::Event::Readable).
+    /// Whether the next chunk is to cause an [`Event::Readable`](crate::Event::Readable).
     pub(crate) reader_waits: bool,
-    /// It is supplied from this process, and has not been given all that there is.
+    /// Whether a source in this process, such as a stored reply, has more chunks ready for it.
     pub(crate) has_more: bool,
-    /// Present if it reads a kept reply.
+    /// Where its reader began, if the stream reads a stored reply.
     pub(crate) bookmark: Option<Box<ReaderStart>>,
 }
 
@@ -183,7 +184,7 @@ impl Stream {
     #[inline]
     pub(crate) fn check_end(&self) -> Progress {
         match self.window.reached_end().map(Outcome::from) {
-            // The open may yet be refused.
+            // A clean end waits for the open's answer, which may still be a refusal.
             Some(Outcome::Complete) if self.open == OpenState::Pending => Continue(()),
             outcome => outcome.map_or(Continue(()), Break),
         }
@@ -237,7 +238,8 @@ impl Stream {
         self.stats.peak_backlog_bytes = self.stats.peak_backlog_bytes.max(self.backlog_bytes());
     }
 
-    /// Tells flow control how far the reader is. Says, once, that a grant is due: also if `is_due`.
+    /// Tells flow control how far the reader is. Returns true, once for each grant, if the reading
+    /// has earned one or the caller says that one `is_due`.
     #[inline]
     pub(crate) fn announce_credit(&mut self, is_due: bool) -> bool {
         let backlog = self.backlog_bytes();
@@ -252,7 +254,7 @@ impl Stream {
         self.flow.is_paused()
     }
 
-    /// The interruption that an end with chunks still missing amounts to.
+    /// The interruption to report if the end has arrived and chunks are still missing.
     pub(crate) fn gap(&self) -> Option<Interruption> {
         let end = self.window.end().filter(|_| self.window.reached_end().is_none())?.clone();
         Some(Interruption::Gap { missing: self.window.next(), end })
@@ -281,7 +283,7 @@ impl Stream {
         self.outcome = Some(outcome);
     }
 
-    /// Gives a finished stream a more exact reason.
+    /// Replaces a finished stream's outcome with a more exact reason.
     pub(crate) fn explain(&mut self, why: Interruption) {
         self.outcome = Some(why.into());
     }
@@ -318,7 +320,7 @@ impl Stream {
         &self.id
     }
 
-    /// When its open's timeouts began to run.
+    /// The moment from which the open and first-chunk timeouts are counted.
     pub fn timed_from(&self) -> LoopTime {
         self.timers.opened_at
     }
@@ -345,12 +347,13 @@ impl Stream {
         self.stats.duration.unwrap_or_else(|| now.saturating_sub(self.opened_at))
     }
 
-    /// How far its reader is in a kept reply. `saw_outcome` says that it has had the outcome too.
+    /// The reader's position in a stored reply. `saw_outcome` says that it has read the outcome
+    /// too.
     pub fn cursor(&self, saw_outcome: bool) -> Option<Cursor> {
         Some(self.bookmark.as_ref()?.cursor(self.ring.passed(), saw_outcome))
     }
 
-    /// Whether it was attached to a kept reply that had nothing left to tell it.
+    /// Whether it reads a stored reply that its reader had already read to the end.
     pub fn had_everything(&self) -> bool {
         self.bookmark.as_ref().is_some_and(|bookmark| bookmark.had_everything)
     }

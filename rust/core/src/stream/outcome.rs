@@ -7,15 +7,15 @@ use std::time::Duration;
 use super::chunk::{End, Usage};
 use super::failure::{Failure, cut};
 
-/// A stream's copy of its finish reason is outside every memory budget, so it is cut to this.
+/// The most that is kept of a finish reason, which no memory budget counts.
 const MAX_FINISH_REASON_CHARS: usize = 1024;
 
-/// The one way in which a stream finishes.
+/// How a stream finished. Every stream gets exactly one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     /// Chunks `1..=last_seq` and a clean end have arrived.
     Complete,
-    /// The provider said no.
+    /// The provider reported an error that a retry would not mend.
     Failed(Box<Failure>),
     /// The reply was cut short, or never began.
     Interrupted(Interruption),
@@ -26,7 +26,7 @@ pub enum Outcome {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Accounting {
     usage: Usage,
-    /// The seq of the chunk that brought it, or 0 if it came in no chunk.
+    /// The seq of the chunk that carried the usage, or 0 if it came in no chunk.
     seq: u64,
 }
 
@@ -49,7 +49,8 @@ impl Accounting {
         &self.usage.finish_reason
     }
 
-    /// Both as one value, whose counts may all be 0, to be given to another stream or stored.
+    /// The counts and the finish reason as one value, to store or to give to another stream. The
+    /// counts may all be 0.
     pub fn as_usage(&self) -> &Usage {
         &self.usage
     }
@@ -58,54 +59,63 @@ impl Accounting {
 /// Why a reply was cut short, or never began.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Interruption {
+    /// The end arrived, and the chunk `missing` did not follow in time.
     Gap {
         missing: u64,
         end: End,
     },
+    /// A chunk arrived too far ahead of the next one due.
     Window {
         seq: u64,
         next: u64,
         window: u64,
     },
+    /// A chunk's seq is above the end's `last_seq`.
     PastEnd {
         seq: u64,
         last_seq: u64,
     },
+    /// A second end differs from the first.
     SecondEnd {
         first: u64,
         second: u64,
     },
+    /// The stream's backlog would exceed the named limit.
     Overflow {
         limit: &'static str,
         value: usize,
     },
+    /// All streams together exceeded the budget, and this one had the largest backlog.
     Evicted {
         max_total_bytes: usize,
     },
-    /// A kept reply cannot grow.
+    /// A stored reply would exceed the named limit.
     TooLarge {
         limit: &'static str,
         value: usize,
     },
-    /// No other kept reply can make room for a new one.
+    /// The store has no room for a new reply, and none that it may drop.
     StoreFull {
         max_total_bytes: usize,
     },
-    /// A chunk left the queue, and the reader could not be given it.
+    /// A chunk left the ring, and the reader could not be given it.
     ChunkLost,
     Idle(Duration),
     NoFirstChunk(Duration),
+    /// The open was not answered within this timeout.
     NoAnswer(Duration),
     /// The open ran out of time while the peer turned calls away as busy.
     PeerBusy(Duration),
     BadFrame(&'static str),
-    /// Holds the caller's detail, shared by every stream of the connection.
+    /// The connection was lost. The text is the caller's explanation, which all its streams share.
     Disconnected(Arc<str>),
     FrameTooLarge {
         max_frame_bytes: usize,
     },
     Cancelled,
+    /// The provider was cut off or overloaded, and may be asked again.
     Provider(Box<Failure>),
+    /// The router already has its most unfinished streams.
     Busy {
         max_streams: usize,
     },

@@ -1,4 +1,4 @@
-//! A queue of bytes in pages of its own, which go back to the system as soon as they are read.
+//! A queue of bytes in anonymous memory maps, which go back to the system as soon as they are read.
 //!
 //! On the heap, any small allocation above a drained backlog would keep all of it resident.
 
@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 
 use memmap2::MmapMut;
 
-/// Large, because a process may have only about 65,000 mappings.
+/// The least size of a mapping. It is large, because a process may have only about 65,000 of them.
 const BLOCK_BYTES: usize = 1 << 20;
 
 #[derive(Debug)]
@@ -16,12 +16,13 @@ struct Mapping {
     read: usize,
 }
 
-/// Holds records, each in one piece. Every block has at least one that is unread.
+/// A queue of records, each stored in one piece. Every mapping holds at least one unread record.
 #[derive(Debug, Default)]
 pub(crate) struct Pages(VecDeque<Mapping>);
 
 impl Pages {
-    /// Room for a record that is not empty. `None` if the system has no mapping to give.
+    /// Adds a record of `len` bytes, above 0, for the caller to fill. Returns `None` if the system
+    /// has no mapping to give.
     pub fn append(&mut self, len: usize) -> Option<&mut [u8]> {
         if self.0.back().is_none_or(|block| block.map.len() - block.written < len) {
             let map = MmapMut::map_anon(len.max(BLOCK_BYTES)).ok()?;
@@ -32,7 +33,7 @@ impl Pages {
         Some(&mut block.map[block.written - len..block.written])
     }
 
-    /// Lends the oldest record, whose length the caller has kept, and then drops it.
+    /// Passes the oldest record to `to`, and then drops it. The caller has remembered its length.
     pub fn take<T>(&mut self, len: usize, to: impl FnOnce(&[u8]) -> T) -> T {
         let block = self.0.front_mut().expect("a record was appended");
         let taken = to(&block.map[block.read..][..len]);
@@ -43,12 +44,12 @@ impl Pages {
         taken
     }
 
-    /// The unread records, in runs.
+    /// The unread bytes, as one slice for each mapping.
     pub fn runs(&self) -> impl Iterator<Item = &[u8]> {
         self.0.iter().map(|block| &block.map[block.read..block.written])
     }
 
-    /// Lends each run in turn, and frees it before the next.
+    /// Passes each mapping's unread bytes to `to`, and frees them before the next.
     pub fn drain(self, mut to: impl FnMut(&[u8])) {
         self.0.into_iter().for_each(|block| to(&block.map[block.read..block.written]));
     }

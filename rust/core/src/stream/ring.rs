@@ -30,7 +30,8 @@ pub(crate) struct Bounds<'a> {
     pub has_credit: bool,
 }
 
-/// A part of the ring. It holds at least one chunk, and none of it has been read.
+/// A part of the ring that holds at least one chunk, none of them read: a slab, a slab that was
+/// moved to pages, or one chunk that no slab can hold.
 #[derive(Debug)]
 enum Segment {
     Slab(Slab),
@@ -38,7 +39,7 @@ enum Segment {
     Single(Chunk<'static>),
 }
 
-/// How many chunks have left a ring, and how many of those a read of text passed over.
+/// How many chunks have left a ring, and how many of those were skipped by a reader of text only.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ReadCounts {
     pub taken: u64,
@@ -57,11 +58,12 @@ impl ReadCounts {
     }
 }
 
+/// One stream's released and unread chunks, oldest first.
 #[derive(Debug, Default)]
 pub(crate) struct Ring {
     /// The slab that is being read. It is held inline: with many streams, a pointer is a cache miss.
     front: Slab,
-    /// What follows it.
+    /// The chunks that follow `front`.
     segments: VecDeque<Segment>,
     pages: Pages,
     chunks: usize,
@@ -69,7 +71,8 @@ pub(crate) struct Ring {
     counts: ReadCounts,
     /// What `collect()` has taken so far. It counts against no bound.
     collected: Option<Box<Collected>>,
-    /// The ring is empty, and chunks go straight to `collected`, so its reader need not wake.
+    /// Whether chunks go straight to `collected`, so that the reader need not wake. The ring is
+    /// then empty.
     is_bypassed: bool,
 }
 
@@ -158,7 +161,8 @@ impl Ring {
         }
     }
 
-    /// The slab to which a chunk of `text_bytes` is to be added. `due_bytes` are on their way in all.
+    /// The slab to which a chunk of `text_bytes` is to be added. `due_bytes` is the text of that
+    /// chunk and of those that will follow it at once.
     #[inline(always)]
     fn slab_for(&mut self, text_bytes: usize, due_bytes: usize, spares: &mut Spares) -> &mut Slab {
         if self.segments.is_empty() && self.front.is_read() {
@@ -192,7 +196,7 @@ impl Ring {
         self.segments.push_back(Segment::Slab(slab));
     }
 
-    /// Moves the last segment, which is a full slab, to pages.
+    /// Moves the last segment, which is a full slab, to pages if the backlog is deep.
     fn page_out_if_deep(&mut self, spares: &mut Spares) {
         if self.bytes > DEEP_BACKLOG_BYTES
             && let Some(last) = self.segments.back_mut()
@@ -207,7 +211,7 @@ impl Ring {
 
 /// Taking chunks.
 impl Ring {
-    /// Lends the oldest chunk to `deliver`.
+    /// Removes the oldest chunk, and passes it to `deliver`.
     #[inline(always)]
     pub fn pop<T>(
         &mut self,
@@ -217,7 +221,8 @@ impl Ring {
         Some(self.pop_merged(false, spares, deliver)?.0)
     }
 
-    /// Lends runs of text until `deliver` says that it has enough. Other chunks are discarded.
+    /// Passes text to `deliver`, with neighbouring chunks joined, until it returns true. Chunks of
+    /// other kinds are discarded.
     pub fn pop_text(&mut self, spares: &mut Spares, mut deliver: impl FnMut(&str) -> bool) {
         let mut lend = |chunk: Chunk<'_>| (chunk.kind == Kind::Text).then(|| deliver(&chunk.text));
         for _ in 0..MAX_POPS {
@@ -229,7 +234,8 @@ impl Ring {
         }
     }
 
-    /// Moves part of the backlog to the [`Collected`]. Once it is all there, later chunks follow it.
+    /// Moves part of the backlog to the [`Collected`]. Once the ring is empty, later chunks go
+    /// straight there.
     pub fn collect(&mut self, spares: &mut Spares) {
         let mut collected = self.collected.take().unwrap_or_default();
         let stop_at = self.bytes.saturating_sub(MAX_COLLECTED_BYTES);
@@ -260,13 +266,14 @@ impl Ring {
         *self = Self { counts, collected, is_bypassed: self.is_bypassed, ..Self::default() };
     }
 
-    /// Takes a read that was lost out of the counts, so that a cursor stays before it.
+    /// Takes chunks that never reached the reader out of the counts, so its cursor stays before
+    /// them.
     pub fn uncount(&mut self, lost: ReadCounts) {
         self.counts = self.counts.without(lost);
     }
 
-    /// Lends the oldest chunk, or with `merge` a run of plain text or reasoning as one chunk.
-    /// Also gives the number of chunks that it was.
+    /// Passes the oldest chunk to `deliver`. With `merge`, plain text or reasoning is joined with
+    /// its neighbours of the same kind. Also returns how many chunks were removed.
     #[inline(always)]
     fn pop_merged<T>(
         &mut self,
@@ -325,7 +332,8 @@ impl Ring {
         self.counts
     }
 
-    /// The chunks that the reader is past. It has none of a reply that is still being collected.
+    /// How many chunks the reader is past. That is 0 during `collect()`, which has returned nothing
+    /// yet.
     pub fn passed(&self) -> u64 {
         if self.collected.is_some() { 0 } else { self.counts.taken }
     }

@@ -1,7 +1,7 @@
 //! Slabs: the buffers in which a ring stores plain text, reasoning and event chunks. Their texts lie
 //! end to end, and each chunk has four bytes of header.
 //!
-//! A reply of tiny deltas thus costs little more than its text, and a run of it is one string.
+//! A reply of tiny deltas thus costs little more than its text, and neighbours read as one string.
 
 use std::iter::Peekable;
 
@@ -13,6 +13,7 @@ use crate::stream::pages::Pages;
 const SLAB_BYTES: usize = 24 << 10;
 /// The most that a small slab holds: a few dozen tokens.
 const SMALL_BYTES: usize = 512;
+/// How many small slabs are kept for reuse.
 const SMALL_SPARES: usize = 1024;
 /// How many large slabs are kept: enough for one read from a fast sender.
 const LARGE_SPARES: usize = 24;
@@ -29,7 +30,7 @@ impl ChunkHeader {
     const MAX_LEN: u32 = Self::EVENT - 1;
     pub const MAX_TEXT_BYTES: usize = Self::MAX_LEN as usize;
 
-    /// `None` for a chunk that is more than plain text, reasoning or an event.
+    /// The header for `chunk`, or `None` if it is not plain text, reasoning or an event.
     #[inline]
     pub fn of(chunk: &Chunk<'_>) -> Option<Self> {
         let is_plain = chunk.extras.is_none() && chunk.text.len() <= Self::MAX_TEXT_BYTES;
@@ -107,7 +108,8 @@ impl Slab {
         (self.headers.len() - before, bytes)
     }
 
-    /// Reads one chunk or, to `merge`, running text up to a change of kind; says how many.
+    /// Reads one chunk or, with `merge`, all text up to a change of kind. Also returns how many
+    /// chunks that was.
     #[inline(always)]
     pub fn read(&mut self, merge: bool) -> Option<(Chunk<'_>, usize)> {
         let (first, others) = self.headers[self.headers_read..].split_first()?;
@@ -175,8 +177,8 @@ pub(crate) struct Spares {
 }
 
 impl Spares {
-    /// A slab for a stream that has little waiting. Its first chunk has `text_bytes`, and that and
-    /// the ones which follow at once have `due_bytes`.
+    /// A slab for a stream that has little waiting. `text_bytes` is the size of its first chunk,
+    /// and `due_bytes` includes the chunks that will follow at once.
     #[inline]
     pub fn first(&mut self, text_bytes: usize, due_bytes: usize) -> Slab {
         match due_bytes >= SLAB_BYTES / 8 {
@@ -192,10 +194,11 @@ impl Spares {
             return self.large.pop().unwrap_or_else(|| new(SLAB_BYTES));
         }
         let fits = |slab: &Slab| (text_bytes..2 * text_bytes).contains(&slab.text.capacity());
-        // A little to spare, as a sender's next chunk is seldom of just the same size.
+        // A new slab gets some extra room, as the next chunk is seldom of just the same size.
         self.oversized.pop().filter(fits).unwrap_or_else(|| new(text_bytes + text_bytes / 16))
     }
 
+    /// Keeps a drained slab for reuse, unless there are enough of its size.
     pub fn keep(&mut self, mut slab: Slab) {
         let bytes = slab.capacity();
         let (has_room, spares) = match slab.text.capacity() {

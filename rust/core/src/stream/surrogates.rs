@@ -51,7 +51,7 @@ impl SurrogateJoiner {
         }
     }
 
-    /// One last chunk for each half that no partner can follow any more.
+    /// Ends the stream's text: returns a U+FFFD chunk for each half that is still waiting.
     pub fn orphans(&mut self) -> impl Iterator<Item = Chunk<'static>> + use<> {
         [(Kind::Reasoning, self.reasoning.take()), (Kind::Text, self.text.take())]
             .into_iter()

@@ -26,14 +26,15 @@ pub(crate) enum Arrival {
 #[derive(Debug, Default)]
 pub(crate) struct Window {
     released: u64,
-    /// A map, so that memory follows what is held and not the width of the window.
+    /// The early chunks, by seq. It is a map so that its memory depends on what is held, and not on
+    /// the width of the window.
     pending: HashMap<u64, Chunk<'static>>,
     pending_bytes: usize,
     end: Option<End>,
 }
 
 impl Window {
-    /// Where `seq` stands, unless it is past the end or `window` or more ahead.
+    /// Classifies a chunk by its seq. It is an error to be past the end, or `window` or more ahead.
     #[inline]
     pub fn arrival(&self, seq: u64, window: u64) -> Result<Arrival, Interruption> {
         let next = self.next();
@@ -71,7 +72,8 @@ impl Window {
         if self.pending_bytes == 0 { None } else { self.take_next() }
     }
 
-    /// Whether `seq` is the next, with no pending chunk or end for its successors to run into.
+    /// Whether `seq` is the next one due, and there is no pending chunk and no end. Any number of
+    /// chunks from `seq` on can then be released unchecked.
     #[inline]
     pub fn is_open_at(&self, seq: u64) -> bool {
         seq == self.next() && self.pending.is_empty() && self.end.is_none()
@@ -86,7 +88,7 @@ impl Window {
     fn take_next(&mut self) -> Option<Chunk<'static>> {
         let chunk = self.pending.remove(&self.next());
         self.pending_bytes -= chunk.as_ref().map_or(0, Self::cost);
-        // Empty slots are outside the budgets, so they go back once a run has been released.
+        // No budget counts the map's empty slots, so it shrinks once no more can be released.
         let run_is_over = chunk.is_none() || self.pending.is_empty();
         if run_is_over && self.pending.capacity() > 2 * GROWTH * (self.pending.len() + 1) {
             self.pending.shrink_to_fit();
