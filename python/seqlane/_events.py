@@ -1,4 +1,4 @@
-"""What every stream of server-sent events has: a heartbeat, events for a failure, and a close."""
+"""Turns a stream into server-sent events, with heartbeats and with events for a failure."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,8 @@ from ._errors import SeqlaneError, describe, error_response
 from ._stream import Stream
 from ._values.checks import check_seconds
 
-# It has no blank line. After an `id:`, OpenAI's client would take one for an event with no data.
+# This SSE comment has no blank line after it. Following an `id:`, OpenAI's client would take a
+# blank line for an event with no data.
 HEARTBEAT = b": heartbeat\n"
 
 
@@ -22,11 +23,12 @@ def event_stream(
     ending: Callable[[], bytes] = bytes,
     catches: type[Exception] = SeqlaneError,
 ) -> AsyncGenerator[bytes, None]:
-    """Yields each of a stream's `reads`, and then `ending()` or the events for its failure.
+    """Make a response body: each of `reads`, and then `ending()` or the events for a failure.
 
-    `encode` makes bytes of a read that is not events already, and may give none. A comment follows
-    each `heartbeat` seconds in which nothing was sent. An exception that it `catches` and that is
-    not seqlane's is raised after its events. Closing the result cancels the stream.
+    `encode` turns a read into bytes, possibly empty; without it, the reads are bytes already. An
+    SSE comment is sent after every `heartbeat` seconds of silence. `catches` is the kind of
+    exception that is reported in events; one that is not seqlane's is then raised too. Closing the
+    generator cancels the stream.
     """
     check_seconds("heartbeat", heartbeat)
     return started(_pieces(stream, reads, heartbeat, encode, ending, catches))
@@ -50,10 +52,11 @@ def events_for(error: Exception, stream: Stream | None, dialect: str | None = No
     return failure_events(dumps(body["error"]).decode(), stream, dialect)
 
 
-class _Heart:
-    """Makes `reads` give `None` when `sent_at` is `seconds` old. A read costs it no timer.
+class _HeartbeatTimer:
+    """A timer that makes `reads` yield `None` when `sent_at` is `seconds` old.
 
-    It uses the loop's own clock, as a blocked loop is silent to its clients too.
+    A read only updates `sent_at`, and sets no new timer. This uses the loop's own time and not the
+    clock for deadlines, as a blocked loop is silent to its clients too.
     """
 
     def __init__(self, reads: "StreamIterator[Any]", seconds: float | None) -> None:
@@ -85,13 +88,13 @@ async def _pieces(
     ending: Callable[[], bytes],
     catches: type[Exception],
 ) -> AsyncGenerator[bytes]:
-    heart = None
+    timer = None
     try:
         yield b""
-        heart = _Heart(reads, heartbeat)
+        timer = _HeartbeatTimer(reads, heartbeat)
         async for read in reads:
             if piece := HEARTBEAT if read is None else encode(read) if encode else read:
-                heart.sent_at = heart.now()
+                timer.sent_at = timer.now()
                 if isinstance(piece, bytes):
                     yield piece
                 else:  # A large event comes in slices.
@@ -106,6 +109,6 @@ async def _pieces(
         if not isinstance(error, SeqlaneError):
             raise
     finally:
-        if heart is not None:
-            heart.stop()
+        if timer is not None:
+            timer.stop()
         stream.cancel()

@@ -25,7 +25,7 @@ _Piece = str | Chunk
 
 
 class FakeClient:
-    """Plays one script for each open, in order, through a real `Router`.
+    """A `Client` whose replies are scripted. Each open plays the next script through a `Router`.
 
     `providers` are names such as `fake/x`, or descriptors. `opens` and `cancels` record what the
     host asked for.
@@ -113,7 +113,7 @@ class FakeClient:
         self._script(after, lambda id, last_seq: None)
 
     def decline(self) -> None:
-        """Script an open that is answered with no."""
+        """Script an open that the provider declines."""
         self._scripts.append(lambda stream_id: False)
 
     def refuse(self, error: Exception) -> None:

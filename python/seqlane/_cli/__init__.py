@@ -50,7 +50,7 @@ def main() -> int:
 
 
 def _details(error: Exception) -> Iterator[str]:
-    """What a host's code would find on the error, besides its message."""
+    """Yield lines for what the error holds besides its message: its codes, and any stderr."""
     if isinstance(error, StreamError):
         fields = {"code": error.code, "status": error.status, "retry_after": error.retry_after}
         if given := [f"{key}={value}" for key, value in fields.items() if value not in ("", None)]:
@@ -61,12 +61,12 @@ def _details(error: Exception) -> Iterator[str]:
 
 
 def _show_warnings() -> None:
-    """Such as the one for a sidecar's first suspect frame, which may explain a long wait."""
+    """Print seqlane's warnings on stderr. One about a suspect frame may explain a long wait."""
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("seqlane: warning: %(message)s"))
     log.addHandler(handler)
 
 
 def _discard_stdout() -> None:
-    """Or Python would try to flush it again at exit, and complain."""
+    """Point stdout at the null device, so that Python's flush at exit cannot fail."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

@@ -51,6 +51,7 @@ def _running(options: argparse.Namespace) -> AbstractAsyncContextManager[Sidecar
 
 
 async def _choose_ref(plugin: Sidecar | BasePool, resolver: Resolver, model: str | None) -> str:
+    """Turn `--model` into a ref. The catalog is asked only if no declared provider matches."""
     wanted = model if model is None or plugin_of(model) else plugin_ref(plugin.plugin_id, model)
 
     def first_match(providers: Iterable[Descriptor]) -> str | None:

@@ -15,7 +15,7 @@ from .._values import Message, Request
 from .._values.limits import DEFAULT_LIMITS
 
 _UNITS = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
-# The sender keeps every frame in memory.
+# These bound the demo sidecar's memory, as it renders every frame in advance.
 _MAX_REPLY_BYTES = 2 * 10**9
 _MAX_CHUNKS = 50_000_000
 _MAX_CHUNK_BYTES = 4 << 20

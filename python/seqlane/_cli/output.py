@@ -10,10 +10,10 @@ _STDOUT = 1
 
 
 async def write(data: bytes) -> None:
-    """A slow reader of stdout must not keep the loop from draining the sidecar.
+    """Write to stdout without blocking the loop, which has to keep reading the sidecar.
 
-    Making stdout non-blocking would do the same to whoever shares it, as stderr does after `2>&1`.
-    So this writes only as much as a ready pipe is sure to take.
+    Making stdout non-blocking would affect whoever shares it, as stderr does after `2>&1`. So this
+    writes only as much at a time as a ready pipe is sure to take.
     """
     rest = memoryview(data)
     while rest:
@@ -23,7 +23,7 @@ async def write(data: bytes) -> None:
 
 
 def say(line: str) -> None:
-    """A closed stderr costs only the diagnostics."""
+    """Print a line on stderr, and ignore it if stderr is closed."""
     with contextlib.suppress(OSError):
         print(line, file=sys.stderr, flush=True)
 

@@ -1,10 +1,10 @@
-"""The NATS workers that `seqlane ask --nats` tries. This module needs `seqlane[nats]`."""
+"""Connects `seqlane ask --nats` to a plugin's workers. This module needs `seqlane[nats]`."""
 
 import argparse
 import contextlib
 from collections.abc import AsyncIterator
 
-# First, because its error says what to install.
+# This import comes first, because its error says what to install.
 from ..nats import Remote
 
 # isort: split
@@ -54,6 +54,6 @@ async def _connect(nc: Client, url: str) -> None:
             reconnect_time_wait=0,
         )
     except (NatsError, OSError, ValueError) as error:
-        # Never the URL, which may hold a password.
+        # The message leaves out the URL, which may hold a password.
         fault = faults[-1] if faults else error
         raise SidecarError(f"cannot connect to NATS: {str(fault) or 'no answer'}") from None

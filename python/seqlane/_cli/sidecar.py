@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 @contextlib.asynccontextmanager
 async def running(options: argparse.Namespace) -> AsyncIterator[Sidecar]:
-    """A started sidecar. A failure gets a note on the flags that would show more of it."""
+    """Run the sidecar for the block. A failure gets a note on the flags that would show more."""
     sidecar = _describe(options)
     try:
         async with sidecar:

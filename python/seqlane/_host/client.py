@@ -15,8 +15,8 @@ from .._stream import Stream
 from .._values import Descriptor, Failure, OpenParams
 from .target import check_supported, not_running
 
-# Once its stream has failed, a client gets this long to hand over an answer that it already has,
-# or to fail with a more exact error.
+# Once its stream has failed, a client gets this many seconds to hand over an answer that it already
+# has, or to fail with a more exact error.
 _GRACE = 0.1
 _DECLINED = Failure("declined", "the provider declined the request")
 
@@ -25,8 +25,8 @@ _DECLINED = Failure("declined", "the provider declined the request")
 class Client(Protocol):
     """A connection to one plugin. `Sidecar` is one, and a host can write its own.
 
-    A failed RPC raises `SidecarError`. Cancels leave through the router's `on_cancel` alone.
-    A client that passes on `Request.options` says so with a true attribute `accepts_options`.
+    A failed RPC raises `SidecarError`. The client sends cancels from its router's `on_cancel`. A
+    client that passes on `Request.options` says so with a true attribute `accepts_options`.
     """
 
     @property
@@ -93,12 +93,16 @@ class ClientTarget:
             raise listener.open_error
         except BaseException:
             stream.cancel()
-            # The error's traceback holds this frame, so this would be a cycle with the request.
+            # The error's traceback holds this frame, so keeping the error would make a reference
+            # cycle that holds the request.
             listener.open_error = None
             raise
 
     async def _ask(self, call: Call, stream: Stream, listener: _OpenListener) -> None:
-        """Accept the stream or give it an open error, in bounded time whatever the client does."""
+        """Have the client open the stream, and then accept it or set `listener.open_error`.
+
+        This takes a bounded time whatever the client does.
+        """
         table = self._table
         params = OpenParams(
             stream_id=table.snapshot(stream).wire_id,

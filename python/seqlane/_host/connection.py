@@ -1,8 +1,8 @@
 """The host's side of the protocol, over any transport.
 
-The core has the calls in flight and the connection's stages. This has the handshake, and turns what
-the core reports into errors and log records. It runs on callbacks and has no task: if `shake_hands`
-or `aclose` is cancelled, its owner ends the transport.
+The Rust core tracks the calls in flight and the connection's stage. This module makes the
+handshake, and turns what the core reports into errors and log records. It runs on callbacks and has
+no task, so if `shake_hands` or `aclose` is cancelled, the caller must end the transport.
 """
 
 import asyncio
@@ -61,14 +61,14 @@ class Connection(NativeConnection):
         self.cause = ""
         # Whether its owner ended it.
         self.is_closed = False
-        # Both of these tell of each new stage. The signal also tells of a drain that is done.
+        # Both of these fire at each new stage. The signal also fires when a drain is done.
         self.changed = Signal()
         self.on_change: Callable[[Connection], None] | None = None
         self._output = output or Output(table.errors.redactor)
         self._request_keys = itertools.count(1)
         self._requests: dict[int, asyncio.Future[Json | Failure]] = {}
         self._tracer = on_frame and Tracer(self.errors.redactor, on_frame)
-        # A drain may come during the handshake.
+        # Whether `drain` was called, which may happen before the handshake is over.
         self._was_drained = False
         self._attach(self._tracer)
         transport.start(self)
@@ -168,6 +168,7 @@ class Connection(NativeConnection):
             self._lose(self.cause, self._about(self.cause))
 
     def lost(self, cause: str) -> None:
+        """Handle the transport's end, for whatever `cause`: log it, and fail what is unfinished."""
         self._output.flush()
         if self._tracer:
             self._tracer.flush()

@@ -1,4 +1,4 @@
-"""What the host says first, and what it checks in the answer."""
+"""The host's `initialize` request, and the checks on the sidecar's answer."""
 
 import os
 
@@ -10,7 +10,7 @@ from .._wire.protocol import Json, protocol_id, version_fault
 
 
 def initialize_params(version: int, workspace: str, declared: Json | None = None) -> Json:
-    """`declared` is what the plugin's manifest says of it, if it has one."""
+    """The params of `initialize`. `declared` is from the plugin's manifest, if it has one."""
     manifest = {"capabilities": ["providers"]} | (declared or {})
     # A v1 sidecar refuses the whole request if it sees a v2 field.
     v2_only = {"dependencySchemaVersion": 1} if version >= 2 else {}
@@ -36,7 +36,7 @@ def initialize_params(version: int, workspace: str, declared: Json | None = None
 def declared_providers(
     result: Json | Failure, version: int, plugin_id: str
 ) -> tuple[Descriptor, ...] | Failure:
-    """Check the answer to `initialize`."""
+    """The providers in the answer to `initialize`, or why that answer is unacceptable."""
     if isinstance(result, Failure):
         return result
     theirs = result.get("protocolVersion")
@@ -54,6 +54,7 @@ def declared_providers(
 
 
 def listed_providers(result: Json | Failure) -> tuple[Descriptor, ...] | Failure:
+    """The providers in the answer to `initialize` or a catalog request, or why it has none."""
     if isinstance(result, Failure):
         return result
     try:
@@ -73,7 +74,10 @@ def with_hint(failure: Failure, version: int) -> Failure:
 
 
 def version_to_try(reason: str | None, version: int) -> int | None:
-    """The other version, if a refusal suggests it. A v1 sidecar finds a v2 hello invalid."""
+    """The other protocol version, if a refusal suggests that the sidecar speaks it.
+
+    A v1 sidecar refuses a v2 `initialize` as `invalid_params`.
+    """
     if reason == "unsupported_version" or (reason == "invalid_params" and version == 2):
         return 1 if version == 2 else 2
     return None

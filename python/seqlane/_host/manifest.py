@@ -29,16 +29,17 @@ _JSON_TYPES: dict[type, str] = {
 
 @dataclass(frozen=True, slots=True)
 class Manifest:
+    """What a plugin's manifest says about how to start it."""
     name: str
     protocol_version: int
     argv: list[str]
     env: dict[str, str]
     declared: Json
-    """The hello's `manifest`, as the Go host sends it in this protocol version."""
+    """The `manifest` param of `initialize`, as the Go host sends it in this protocol version."""
 
 
 class _Node:
-    """A value with its place in the file, for messages. Null counts as absent."""
+    """A JSON value and its path in the manifest, for error messages. Null counts as absent."""
 
     def __init__(self, file: Path, key: str, value: Any) -> None:
         self._file = file
@@ -80,7 +81,7 @@ class _Node:
 
 
 def load_manifest(path: str | os.PathLike[str], protocol_version: int | None = None) -> Manifest:
-    """`protocol_version` overrides the one that the file's `apiVersion` implies."""
+    """Read and check a manifest. `protocol_version` overrides the file's `apiVersion`."""
     file = Path(absolute(path))
     if os.path.isdir(file):  # `Path.is_dir` raises where it may not look.
         file /= _FILE_NAME
@@ -132,7 +133,7 @@ def _declared(root: _Node, version: int) -> Json:
         "uiActions": [each["id"] for each in provides if each["kind"].lower() == "uiaction"],
         "capabilities": runtime["capabilities"].texts(),
     }
-    # A v1 sidecar refuses the whole hello if it sees a v2 field.
+    # A v1 sidecar refuses the whole request if it sees a v2 field.
     v2_only = {} if version == 1 else {"requires": requires, "provides": provides}
     return _without_empty({**declared, **v2_only})
 
@@ -155,7 +156,7 @@ def _required(entry: _Node) -> Json:
 
 
 def _capability(entry: _Node) -> Json:
-    """Only the fields that the protocol knows, as a strict sidecar refuses any other."""
+    """An entry of `provides` or `requires`, without the fields that a strict sidecar refuses."""
     required = {key: entry[key].trimmed() for key in ("namespace", "kind", "id")}
     optional = {key: entry[key].get(str, "").strip() for key in ("version", "schemaHash")}
     return required | _without_empty(optional)
@@ -185,7 +186,7 @@ def _environment(node: _Node) -> dict[str, str]:
 
 
 def _for_os(text: str) -> str:
-    """The child gets the manifest's own UTF-8, whatever the host's locale."""
+    """Convert an argument or a variable so that the child gets UTF-8, whatever the locale."""
     return os.fsdecode(text.encode())
 
 

@@ -10,6 +10,7 @@ _QUOTED_BYTES = 4 << 10
 
 
 class Output:
+    """The latest part of a sidecar's stderr, and of the stray lines (noise) on its stdout."""
     def __init__(
         self, redactor: Redactor, on_stderr: Callable[[str], object] | None = None
     ) -> None:
@@ -22,7 +23,7 @@ class Output:
         self._lines: StderrLines | None = None
 
     def follow(self, catch_up: Callable[[], None]) -> None:
-        """`catch_up` reads the stderr that is waiting, and only this thread may call it."""
+        """Set the function that reads any waiting stderr. Only the calling thread will use it."""
         self._catch_up, self._reader = catch_up, _this_thread()
 
     def add_stderr(self, data: bytes) -> None:
@@ -38,7 +39,7 @@ class Output:
         self._noise = Tail(self._redactor)
 
     def flush(self) -> None:
-        """Nothing more will come."""
+        """Pass an unfinished last line to `on_stderr`, as the sidecar is gone."""
         self._catch_up = None
         if self._lines is not None:
             self._lines.flush()
@@ -47,13 +48,16 @@ class Output:
         return self._stderr.text()
 
     def latest_stderr(self) -> str:
-        """The tail for an error, whose cause may still be in the pipe."""
+        """The tail of stderr for an error. It reads the pipe first, which may hold the cause."""
         if self._catch_up is not None and self._reader == _this_thread():
             self._catch_up()
         return self._stderr.text()
 
     def quote(self) -> str:
-        """The last of it, redacted, for a failed handshake's message. It can hold no prompt yet."""
+        """The tails of stdout and stderr, redacted, to append to a failed handshake's message.
+
+        They are safe to quote there, as the sidecar has not yet seen a prompt.
+        """
         if self._catch_up is not None:
             self._catch_up()
         tails = {"stdout": self._noise, "stderr": self._stderr}

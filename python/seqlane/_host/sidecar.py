@@ -70,7 +70,7 @@ class Sidecar:
         self._table.errors.read_stderr = self._output.latest_stderr
         self._declared: protocol.Json | None = None
         self._child: ChildTransport | None = None
-        # For seqlane's own use: what streams are opened on, once the sidecar is started.
+        # The connection that streams are opened on, once started. It is for seqlane's own use.
         self.connection: Connection | None = None
 
     @classmethod
@@ -149,7 +149,7 @@ class Sidecar:
         return await self._started().catalog()
 
     async def open(self, params: OpenParams) -> bool:
-        """For a `Client` that wraps this one: send an open for a stream that `router` has."""
+        """Send the open for a stream that `router` has. A `Client` that wraps this one calls it."""
         return await self._started().open_registered(params)
 
     async def drain(self, timeout: float | None = None) -> bool:
@@ -199,10 +199,11 @@ class Sidecar:
 
     @property
     def _inherited(self) -> bool:
+        """Whether this process is a fork of the one that started the child."""
         return self.connection is not None and self.connection.affinity.is_inherited
 
     def _started(self) -> Connection:
-        """The connection, for a caller that may use it."""
+        """The connection. Raises if there is none, or if the caller is on another loop."""
         connection = self.connection
         if connection is None:
             raise RuntimeError("the sidecar has not been started")

@@ -7,12 +7,12 @@ from .._core import Transcript
 from .._redaction import Redactor
 from .._router.callbacks import call_back
 
-# This is more than the redactor shows of a line, even in four-byte characters.
+# How much of a frame is kept: more than the redactor shows, even in four-byte characters.
 _KEPT_BYTES = 128 << 10
 
 
 class Tracer:
-    """Gives `on_frame` each frame as a redacted line, behind `>` if it was sent and `<` if not."""
+    """Calls `on_frame` with each frame as a redacted line, after `>` if sent or `<` if received."""
 
     def __init__(self, redactor: Redactor, on_frame: Callable[[str], object]) -> None:
         self._redactor = redactor

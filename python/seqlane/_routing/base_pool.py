@@ -11,16 +11,16 @@ from .members import Members
 
 
 class BasePool(ABC):
-    """Several connections to one plugin. A `Resolver` takes it in place of a `Client`.
+    """Several connections (members) to one plugin. A `Resolver` takes it in place of a `Client`.
 
-    `Pool` and `seqlane.nats.Remote` are its kinds. It is not for subclassing elsewhere.
+    `Pool` and `seqlane.nats.Remote` are its subclasses, and it is not meant to have others.
     """
 
     def __init__(self, health_timeout: float | None) -> None:
         self._health_timeout = check_seconds("health_timeout", health_timeout)
-        # For seqlane's own use, and no part of the public interface.
+        # This attribute is for seqlane's own use, and no part of the public interface.
         self.members = Members(self._next_start_here)
-        # Where it was started.
+        # The process and event loop on which the pool was started.
         self._affinity: Affinity | None = None
 
     @property
@@ -83,7 +83,7 @@ class BasePool(ABC):
         return self._affinity is not None and self._affinity.is_current
 
     def _next_start_here(self) -> float | None:
-        """An open on any other loop must not wait for a member, as nothing would wake it."""
+        """`_next_start`, but `None` on any other loop, where nothing would wake a waiting open."""
         return self._next_start() if self._is_here() else None
 
     def _bind_to_loop(self) -> None:

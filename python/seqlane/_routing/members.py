@@ -1,4 +1,4 @@
-"""The connections of a pool, and what they offer. The pool adds them; they leave by themselves."""
+"""A pool's connections, and what they offer. The pool adds each, and a lost one is dropped."""
 
 import functools
 import math
@@ -17,9 +17,9 @@ from .breaker import CircuitBreaker
 from .catalog import CatalogCache
 from .choice import Candidate
 
-# An open waits for a member that is due this soon, and otherwise fails at once.
+# An open waits for a member that starts within this many seconds, and otherwise fails at once.
 _LONGEST_WAIT_FOR_START = 1.0
-# Once one member has given its catalog, the others get this long: one may be frozen.
+# Once one member has given its catalog, the others get this many seconds, as one may be frozen.
 _CATALOG_GRACE = 1.0
 
 
@@ -42,7 +42,7 @@ class Members:
         # Whether members with the same load get opens in turn. If not, the oldest gets them.
         self.take_turns = False
         self.changed = Signal()
-        # This includes the members that are draining.
+        # Every member, including those that are draining.
         self.connections: dict[Connection, Candidate] = {}
         self._by_ref: dict[str, deque[Candidate]] = {}
         self._catalogs: dict[Connection, CatalogCache] = {}
@@ -84,12 +84,12 @@ class Members:
         return members
 
     async def catalog(self, *, afresh: bool) -> list[Descriptor]:
-        """What the members list. From now on, each new member is asked when it joins."""
+        """The members' merged catalogs. From now on, each new member is asked when it joins."""
         self._wants_catalogs = True
         catalogs = [self._catalogs[each] for each in self._ready() or self.up()]
         asked = [each for each in catalogs if afresh or each.listed is None]
         if len(asked) < len(catalogs):
-            # There is an answer to give, so no member that is fetching already is awaited.
+            # Some member has answered before, so do not wait for one that is still fetching.
             asked = [each for each in asked if not each.is_fetching]
         for each in asked:
             each.fetch()
@@ -99,7 +99,10 @@ class Members:
         return list(self.listed)
 
     async def open(self, call: Call) -> Stream:
-        """Wait for a member that has the call's ref. The wait comes off the call's timeouts."""
+        """Wait for a member that has the call's ref, and raise `Unsent` so that it is chosen.
+
+        The wait counts against the call's timeouts. If no member came, `Unsent` holds the error.
+        """
         timeout = min(call.first_chunk_timeout or math.inf, self._open_timeout)
         clock = Scheduler.running()
         began = clock.now() - call.spent
@@ -134,7 +137,7 @@ class Members:
     def _note_offers(self, members: list[Connection]) -> None:
         """Merge what `members` offer. The newest comes first, and wins where refs are equal."""
         declared = {each.ref for each in self.providers}
-        # A new member may yet list what its predecessor did.
+        # Keep the old catalog while a new member is being asked, as it may list the same.
         is_asked = any(self._catalogs[each].is_awaited for each in members)
         carried = [each for each in self.listed if is_asked and each.ref not in declared]
         self.providers = _distinct(member.providers for member in members)

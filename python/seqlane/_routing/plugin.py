@@ -1,4 +1,4 @@
-"""One of a resolver's clients: what it offers, and the candidates for an open."""
+"""A resolver's view of one plugin: its providers, and the targets that an open may go to."""
 
 from collections.abc import Iterable, Sequence
 
@@ -41,7 +41,7 @@ class LonePlugin:
 
     def __init__(self, client: Client) -> None:
         self.client = client
-        # A sidecar's own connection, or else an adapter for the router that the client has now.
+        # The one candidate is a sidecar's connection, or else an adapter for the client's router.
         self._connected: Sequence[Candidate] = ()
         self._adapted: tuple[Router, Sequence[Candidate]] | None = None
         self._fetched = Signal()

@@ -39,12 +39,12 @@ class Pool(BasePool):
         self._size = size
         self._plugin_id: str | None = None
         self._made: weakref.WeakSet[Sidecar] = weakref.WeakSet()
-        # Made only to learn the plugin id, and kept for the start.
+        # A sidecar that was made only to learn the plugin id, and is kept for the start.
         self._spare: Sidecar | None = None
         self._serving: list[Sidecar] = []
-        # Those, and the ones that a reload is starting or draining; each with its task.
+        # Every sidecar, including those that a reload is starting or draining, with its task.
         self._owned: dict[Sidecar, asyncio.Task[object]] = {}
-        # When each place in `_serving` whose member is down will next be filled.
+        # For each index in `_serving` whose member is down, when its replacement will start.
         self._start_at: dict[int, float] = {}
         self._starting = asyncio.Lock()
         self._restarts = 0
@@ -184,7 +184,7 @@ class Pool(BasePool):
                 failures = 0
             connection = sidecar.connection
             assert connection is not None
-            # The cause is for the log, and so quotes no message of a sidecar's. An error may.
+            # `cause` is logged, so it never quotes the sidecar. `detail` is for errors, and may.
             cause, detail = f"its sidecar {connection.cause}", connection.table.loss
             del sidecar, connection
             while cause and not members.is_closed:
@@ -202,7 +202,7 @@ class Pool(BasePool):
                 return
 
     async def _restart(self, place: int) -> str:
-        """Returns why the new member did not start, if it did not."""
+        """Start a new member in `place`. Returns why it did not start, or "" if it did."""
         redact = self.members.errors.redactor.line
         try:
             sidecar = self._make(self._factory)
@@ -224,7 +224,7 @@ class Pool(BasePool):
         return ""
 
     def _retire(self, sidecars: list[Sidecar]) -> None:
-        """From now on these are given no open, and are not replaced."""
+        """Stop giving opens to these sidecars, and stop replacing them."""
         for sidecar in sidecars:
             if (task := self._owned.get(sidecar)) and not task.get_loop().is_closed():
                 task.cancel()
@@ -239,7 +239,7 @@ class Pool(BasePool):
             await self._kill(sidecars)
 
     async def _kill(self, sidecars: list[Sidecar]) -> None:
-        """The children are gone before the first await, so a cancellation cannot leave one."""
+        """Kill these sidecars. That is done before the first await, so cancelling leaves none."""
         self._retire(sidecars)
         for sidecar in sidecars:
             sidecar.kill()
@@ -253,7 +253,7 @@ def restart_delay(failures: int) -> float:
 
 
 def _takes_opens(sidecar: Sidecar) -> bool:
-    """A member that is leaving is about to be replaced, as one that is down is."""
+    """Whether a member takes opens. One that is leaving does not, and is about to be replaced."""
     return (connection := sidecar.connection) is not None and connection.available
 
 

@@ -20,7 +20,7 @@ from .provider import Provider
 
 
 class BaseResolver(Protocol):
-    """The host's own resolver."""
+    """A host's own resolver, which `Resolver` asks for the refs outside `plugin/…`."""
 
     def resolve(self, ref: str, *, effort: str | None = None) -> Any: ...
 
@@ -136,7 +136,10 @@ class _Removed:
 
 @functools.lru_cache
 def _removed(plugin_id: str) -> Sequence[Candidate]:
-    """The same each time, so that a retry waits as it does for any target that it has tried."""
+    """The candidates for a removed plugin.
+
+    They are cached, so that a retry sees a target that it has tried, and backs off.
+    """
     return [Candidate(_Removed(plugin_id))]
 
 

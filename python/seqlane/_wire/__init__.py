@@ -1,1 +1,1 @@
-"""The protocol without I/O: frames, the handshake and the calls in flight."""
+"""The protocol's names and extensions, which the host and `serve` share."""

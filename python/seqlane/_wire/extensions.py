@@ -26,17 +26,17 @@ class Extensions:
 
     @property
     def is_complete(self) -> bool:
-        """Whether the peer has every extension but the one that only saves time."""
+        """Whether the peer has every extension, not counting `runs`, which only adds speed."""
         return self.options and self.metadata and self.errors and self.credit and self.events
 
 
 def announce(max_frame_bytes: int) -> Json:
-    """Our own `seqlane` object."""
+    """The `seqlane` object by which this side announces its extensions in the handshake."""
     return {"extensions": list(_NAMES), "maxFrameBytes": max_frame_bytes}
 
 
 def read_extensions(announced: object) -> Extensions | None:
-    """A peer's `seqlane` object. A malformed one counts as none."""
+    """Read the `seqlane` object that a peer announced. A malformed one counts as none."""
     match announced:
         case {"extensions": list(names), "maxFrameBytes": int(limit)} if limit > 1:
             limit = min(limit, sys.maxsize)

@@ -35,5 +35,5 @@ def notification(method: str, params: Json) -> bytes:
 
 
 def answer(call_id: bytes, result: Json) -> bytes:
-    """`call_id` is JSON text."""
+    """The frame that answers a request with `result`. `call_id` is JSON text."""
     return b'{"jsonrpc":"2.0","id":%b,"result":%b}\n' % (call_id, dumps(result))
