@@ -20,10 +20,10 @@ def event_stream(
     reads: "StreamIterator[Any]",
     heartbeat: float | None,
     encode: Callable[[Any], bytes] | None = None,
-    ending: Callable[[], bytes] = bytes,
+    last_events: Callable[[], bytes] = bytes,
     catches: type[Exception] = SeqlaneError,
 ) -> AsyncGenerator[bytes, None]:
-    """Make a response body: each of `reads`, and then `ending()` or the events for a failure.
+    """Make a response body: each of `reads`, and then `last_events()` or the events for a failure.
 
     `encode` turns a read into bytes, possibly empty; without it, the reads are bytes already. An
     SSE comment is sent after every `heartbeat` seconds of silence. `catches` is the kind of
@@ -31,7 +31,7 @@ def event_stream(
     generator cancels the stream.
     """
     check_seconds("heartbeat", heartbeat)
-    return started(_pieces(stream, reads, heartbeat, encode, ending, catches))
+    return started(_pieces(stream, reads, heartbeat, encode, last_events, catches))
 
 
 def started(generator: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:
@@ -85,7 +85,7 @@ async def _pieces(
     reads: "StreamIterator[Any]",
     heartbeat: float | None,
     encode: Callable[[Any], bytes] | None,
-    ending: Callable[[], bytes],
+    last_events: Callable[[], bytes],
     catches: type[Exception],
 ) -> AsyncGenerator[bytes]:
     timer = None
@@ -100,7 +100,7 @@ async def _pieces(
                 else:  # A large event comes in slices.
                     for each in piece:
                         yield each
-        if last := ending():
+        if last := last_events():
             yield last
     except catches as error:
         stream.cancel()

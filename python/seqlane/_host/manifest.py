@@ -30,6 +30,7 @@ _JSON_TYPES: dict[type, str] = {
 @dataclass(frozen=True, slots=True)
 class Manifest:
     """What a plugin's manifest says about how to start it."""
+
     name: str
     protocol_version: int
     argv: list[str]

@@ -11,6 +11,7 @@ _QUOTED_BYTES = 4 << 10
 
 class Output:
     """The latest part of a sidecar's stderr, and of the stray lines (noise) on its stdout."""
+
     def __init__(
         self, redactor: Redactor, on_stderr: Callable[[str], object] | None = None
     ) -> None:

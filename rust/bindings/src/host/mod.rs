@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
 use seqlane_core::host::{
-    Connection, ConnectionEvent, RequestKey, Stage, Transmit, TransportProgress,
+    Connection, ConnectionEvent, ConnectionStage, RequestKey, Transmit, TransportProgress,
 };
 use seqlane_core::wire::Extensions;
 use seqlane_core::{Interruption, Key, LoopTime, Router};
@@ -213,7 +213,7 @@ impl NativeConnection {
     /// Whether it takes opens.
     #[getter]
     fn available(&self) -> bool {
-        self.inspect(|connection, _| connection.stage() == Stage::Ready)
+        self.inspect(|connection, _| connection.stage() == ConnectionStage::Ready)
     }
 
     /// Unfinished streams, and unanswered cancels.
@@ -229,15 +229,15 @@ impl NativeConnection {
     /// Begins to drain: running streams go on, and no new ones are opened.
     fn refuse_opens(&self, py: Python<'_>) -> PyResult<()> {
         self.update(py, |connection, _| {
-            if connection.stage() == Stage::Ready {
-                connection.enter(Stage::Draining);
+            if connection.stage() == ConnectionStage::Ready {
+                connection.enter(ConnectionStage::Draining);
             }
         })
     }
 
     /// Notes that the owner is about to end the transport, so that its loss logs no warning.
     fn expect_loss(&self, py: Python<'_>) -> PyResult<bool> {
-        self.update(py, |connection, _| connection.enter(Stage::Closing))
+        self.update(py, |connection, _| connection.enter(ConnectionStage::Closing))
     }
 
     /// Takes the peer's bytes, and runs the readers that they wake.

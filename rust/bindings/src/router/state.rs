@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use pyo3::prelude::*;
 use pyo3::types::{PyCFunction, PyString};
 use pyo3::{PyTraverseError, PyVisit};
-use seqlane_core::host::{Connection, ConnectionEvent, Stage};
+use seqlane_core::host::{Connection, ConnectionEvent, ConnectionStage};
 use seqlane_core::store::ReplyLogs;
 use seqlane_core::wire::FrameReader;
 use seqlane_core::{Event, Key, Router, SenderState};
@@ -107,7 +107,7 @@ impl State {
             }
         }
         if let (Some(connection), Some(owner)) = (&self.connection, &self.owner) {
-            if connection.stage() == Stage::Gone {
+            if connection.stage() == ConnectionStage::Gone {
                 effects.extend(self.owner.take().map(|owner| Effect::Release(owner.into_any())));
             } else if connection.wants_to_transmit() && !mem::replace(&mut self.will_flush, true) {
                 effects.push(Effect::Flush(owner.clone_ref(py)));

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use seqlane_core::serve::{self, Ticket};
+use seqlane_core::serve::{self, PaceTicket};
 
 use crate::asyncio::time::now;
 use crate::host::extensions_from_python;
@@ -97,7 +97,7 @@ impl Outbox {
         self.lock().core.turned();
     }
 
-    fn next_ticket(&self) -> Ticket {
+    fn next_ticket(&self) -> PaceTicket {
         self.lock().core.next_ticket()
     }
 

@@ -7,7 +7,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
-use seqlane_core::serve::{self, Next, OutgoingChunk, Ticket, TooLarge, Wait};
+use seqlane_core::serve::{self, Next, OutgoingChunk, PaceTicket, TooLarge, Wait};
 use seqlane_core::{self as core, Extras, Kind};
 
 use super::outbox::Outbox;
@@ -72,7 +72,7 @@ impl Sender {
     }
 
     /// The frame that the stream waits for, after the flag `WAIT_PACE`.
-    fn awaited_ticket(&self) -> Ticket {
+    fn awaited_ticket(&self) -> PaceTicket {
         self.core.awaited_ticket().unwrap_or_default()
     }
 

@@ -7,7 +7,7 @@ use memchr::{memchr_iter, memmem};
 
 use super::calls::CallKey;
 use super::opens::set_sent;
-use super::{Connection, ConnectionEvent, Stage};
+use super::{Connection, ConnectionEvent, ConnectionStage};
 use crate::wire::general::{self, Frame};
 use crate::wire::rpc::{self, Answer};
 use crate::wire::{Buffers, Envelope, OtherLine};
@@ -45,7 +45,7 @@ impl Connection {
         if let Some(envelope) = other.envelope {
             return self.take_message(&envelope, router, now);
         }
-        if self.stage != Stage::Starting {
+        if self.stage != ConnectionStage::Starting {
             return;
         }
         self.events.push_back(ConnectionEvent::Noise(other.line.into()));

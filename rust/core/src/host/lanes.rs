@@ -17,7 +17,7 @@ const SLOW: Duration = Duration::from_millis(50);
 
 /// The calls of one kind, which share a number of slots and are sent in the order of their keys.
 #[derive(Debug)]
-struct Lane {
+struct CallLane {
     queue: BTreeSet<CallKey>,
     slots: usize,
     taken: usize,
@@ -31,7 +31,7 @@ struct Lane {
 #[derive(Debug)]
 pub(super) struct Lanes {
     /// The lanes, by priority: cancels, requests, opens.
-    lanes: [Lane; 3],
+    lanes: [CallLane; 3],
     /// The opens in a slot that are not yet slow, each with the time at which it will be.
     recent: VecDeque<(CallKey, LoopTime)>,
     /// How many of those there may be. `None` if the peer takes any number of calls.
@@ -40,7 +40,7 @@ pub(super) struct Lanes {
 
 impl Default for Lanes {
     fn default() -> Self {
-        let lane = |slots| Lane { queue: BTreeSet::new(), slots, taken: 0 };
+        let lane = |slots| CallLane { queue: BTreeSet::new(), slots, taken: 0 };
         let lanes = [CANCELS, REQUESTS, MOST_OPENS].map(lane);
         Self { lanes, recent: VecDeque::new(), most_recent: Some(FEWEST_OPENS) }
     }
@@ -108,7 +108,7 @@ impl Lanes {
         self.lanes.iter().map(|lane| lane.taken).sum()
     }
 
-    fn lane(&mut self, key: CallKey) -> &mut Lane {
+    fn lane(&mut self, key: CallKey) -> &mut CallLane {
         let [cancels, requests, opens] = &mut self.lanes;
         match key {
             CallKey::Request(_) => requests,

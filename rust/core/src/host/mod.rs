@@ -20,7 +20,7 @@ use std::time::Duration;
 use calls::{CallKey, CallState, PendingCall, PendingCalls};
 pub use liveness::TransportProgress;
 use liveness::{Intake, Silence};
-pub use stage::Stage;
+pub use stage::ConnectionStage;
 
 use crate::router::clock::tick_interval;
 use crate::stream::failure::Failure;
@@ -42,7 +42,7 @@ pub enum ConnectionEvent {
     Stream(crate::Event),
     /// A request is over, with its result as JSON text or with a failure.
     Settled(RequestKey, Result<Box<[u8]>, Failure>),
-    /// The connection has reached another [`Stage`].
+    /// The connection has reached another [`ConnectionStage`].
     Changed,
     /// A connection that takes no more opens has no unfinished stream left.
     Drained,
@@ -72,7 +72,7 @@ pub enum Transmit {
 /// The state of the host's side of one connection to a sidecar.
 #[derive(Debug)]
 pub struct Connection {
-    stage: Stage,
+    stage: ConnectionStage,
     extensions: Option<Extensions>,
     peer_is_leaving: bool,
     write_timeout: Duration,
@@ -101,7 +101,7 @@ pub struct Connection {
 impl Connection {
     pub fn new(write_timeout: Duration, read_ahead_bytes: Option<usize>) -> Self {
         Self {
-            stage: Stage::Starting,
+            stage: ConnectionStage::Starting,
             extensions: None,
             peer_is_leaving: false,
             write_timeout,
@@ -124,7 +124,7 @@ impl Connection {
         }
     }
 
-    pub fn stage(&self) -> Stage {
+    pub fn stage(&self) -> ConnectionStage {
         self.stage
     }
 
@@ -152,7 +152,7 @@ impl Connection {
         if extensions.is_some_and(|peer| peer.runs) {
             self.frames.accept_runs();
         }
-        self.enter(Stage::Ready);
+        self.enter(ConnectionStage::Ready);
     }
 
     /// Fails a peer that has work and shows no life for this long, even when asked for its catalog.
@@ -163,7 +163,7 @@ impl Connection {
     }
 
     /// Moves on to `stage`, unless the connection is there or past it. Says whether it did.
-    pub fn enter(&mut self, stage: Stage) -> bool {
+    pub fn enter(&mut self, stage: ConnectionStage) -> bool {
         let is_ahead = stage > self.stage;
         if is_ahead {
             self.stage = stage;
@@ -175,14 +175,14 @@ impl Connection {
     /// Handles the peer's notice that it will finish its streams and begin no more.
     fn let_peer_leave(&mut self, router: &mut Router, now: Time) {
         self.peer_is_leaving = true;
-        self.enter(Stage::Leaving);
+        self.enter(ConnectionStage::Leaving);
         self.give_up_unsent_opens(router, now);
         router.lift_read_ahead();
     }
 
     /// Interrupts the streams and drops every call, so that a shutdown request waits behind none.
     pub fn close(&mut self, why: Interruption, router: &mut Router, now: Time) {
-        self.enter(Stage::Closing);
+        self.enter(ConnectionStage::Closing);
         router.disconnect(why, now);
         self.drop_calls(&Failure::new("", "was closed"), router);
     }
@@ -207,7 +207,7 @@ impl Connection {
                 opens::set_sent(router, stream, false);
             }
         }
-        self.enter(Stage::Gone);
+        self.enter(ConnectionStage::Gone);
         router.disconnect(why, now);
         let loss = self.loss.get_or_insert(Failure::new("", fault)).clone();
         self.drop_calls(&loss, router);
@@ -238,7 +238,7 @@ impl Connection {
     }
 
     pub fn notify(&mut self, method: &str, params: &[u8]) {
-        if self.stage < Stage::Failed {
+        if self.stage < ConnectionStage::Failed {
             rpc::write_call(&mut self.urgent, None, method, params);
         }
     }
@@ -248,7 +248,7 @@ impl Connection {
             self.absorb(router);
         }
         // The router disconnects by itself on an oversized frame, and its user may tell it to.
-        if let Some(loss) = router.loss().filter(|_| self.stage < Stage::Closing) {
+        if let Some(loss) = router.loss().filter(|_| self.stage < ConnectionStage::Closing) {
             let loss = self.loss.insert(Failure::new("", loss.to_string())).clone();
             self.fail("was disconnected".into());
             self.drop_calls(&loss, router);
@@ -294,7 +294,7 @@ impl Connection {
         let is_watchful = self.load(router) > 0 || !self.has_room || self.needs_large_buffer;
         let tick = now + self.tick_interval;
         let deadline = call.map(|time| time.min(tick)).or(is_watchful.then_some(tick));
-        deadline.filter(|_| self.stage != Stage::Gone)
+        deadline.filter(|_| self.stage != ConnectionStage::Gone)
     }
 
     /// Whether [`Self::on_timeout`] might act on a call, so that the input is worth reading first.
@@ -371,7 +371,7 @@ impl Connection {
     }
 
     fn fail(&mut self, fault: String) {
-        if self.enter(Stage::Failed) {
+        if self.enter(ConnectionStage::Failed) {
             self.events.push_back(ConnectionEvent::Failed(fault));
         }
     }

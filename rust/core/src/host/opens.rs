@@ -4,7 +4,7 @@ use std::mem;
 use std::time::Duration;
 
 use super::calls::{CallKey, CallState, PendingCall};
-use super::{Connection, ConnectionEvent, Stage};
+use super::{Connection, ConnectionEvent, ConnectionStage};
 use crate::stream::OpenState;
 use crate::stream::failure::Failure;
 use crate::stream::outcome::{Interruption, Outcome};
@@ -125,7 +125,7 @@ impl Connection {
                     crate::Event::Finished(key, sender) => {
                         self.stream_finished(key, sender, router);
                         self.events.push_back(ConnectionEvent::Stream(event));
-                        if self.stage > Stage::Ready && router.active() == 0 {
+                        if self.stage > ConnectionStage::Ready && router.active() == 0 {
                             self.events.push_back(ConnectionEvent::Drained);
                         }
                     }

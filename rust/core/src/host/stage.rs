@@ -2,7 +2,7 @@
 
 /// How far a connection is in its life. It only moves down this list, and may skip any step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Stage {
+pub enum ConnectionStage {
     /// The handshake is under way.
     Starting,
     Ready,
@@ -18,7 +18,7 @@ pub enum Stage {
     Gone,
 }
 
-impl Stage {
+impl ConnectionStage {
     pub fn name(self) -> &'static str {
         match self {
             Self::Starting => "starting",

@@ -12,8 +12,8 @@ mod sender;
 use crate::Time;
 use crate::wire::Extensions;
 use crate::wire::runs::RunWriter;
+pub use pacer::PaceTicket;
 use pacer::Pacer;
-pub use pacer::Ticket;
 pub use sender::{MAX_SHARES, Next, OutgoingChunk, QueueLimits, Sender, TooLarge, Wait};
 
 /// Frames are gathered until the caller's loop turns, or up to this size.
@@ -141,7 +141,7 @@ impl Outbox {
     }
 
     /// The ticket of the first frame that still waits for the pace. All lower ones have been taken.
-    pub fn next_ticket(&self) -> Ticket {
+    pub fn next_ticket(&self) -> PaceTicket {
         self.pacer.as_ref().map_or(0, Pacer::next_ticket)
     }
 

@@ -14,7 +14,7 @@ const FRAMES_A_PERIOD: u64 = 32;
 const BYTES_A_FRAME: usize = 4 << 10;
 
 /// A stream frame's place in the queue, counted from the start of the connection.
-pub type Ticket = u64;
+pub type PaceTicket = u64;
 
 /// A rate limiter, with a queue of the frames that it holds back.
 #[derive(Debug, Default)]
@@ -26,7 +26,7 @@ pub(super) struct Pacer {
     answers: VecDeque<Vec<u8>>,
     answer_bytes: usize,
     frames: VecDeque<Vec<u8>>,
-    next_ticket: Ticket,
+    next_ticket: PaceTicket,
 }
 
 impl Pacer {
@@ -42,7 +42,7 @@ impl Pacer {
 
     /// Returns `None` if the pace allows the frame at `buffer[start..]` now. Otherwise it moves the
     /// frame to the queue, and returns its ticket.
-    pub fn holds(&mut self, buffer: &mut Vec<u8>, start: usize, now: Time) -> Option<Ticket> {
+    pub fn holds(&mut self, buffer: &mut Vec<u8>, start: usize, now: Time) -> Option<PaceTicket> {
         if self.is_empty() && self.spend(buffer.len() - start, now) {
             return None;
         }
@@ -52,7 +52,7 @@ impl Pacer {
     }
 
     /// Appends text to a queued chunk, whose last field must be its text.
-    pub fn merge(&mut self, ticket: Ticket, text: &[u8]) {
+    pub fn merge(&mut self, ticket: PaceTicket, text: &[u8]) {
         const CLOSING: &[u8] = b"\"}}}\n";
         let frame = &mut self.frames[(ticket - self.next_ticket) as usize];
         debug_assert!(frame.ends_with(CLOSING));
@@ -82,7 +82,7 @@ impl Pacer {
         self.answer_bytes
     }
 
-    pub fn next_ticket(&self) -> Ticket {
+    pub fn next_ticket(&self) -> PaceTicket {
         self.next_ticket
     }
 

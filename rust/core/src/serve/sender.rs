@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::mem;
 
-use super::{Outbox, Ticket};
+use super::{Outbox, PaceTicket};
 use crate::flow::send_credit::SendCredit;
 use crate::stream::chunk::{End, Extras, Kind};
 use crate::stream::failure::Failure;
@@ -80,7 +80,7 @@ struct Slice {
 /// A stream's last frame in the pacer's queue.
 #[derive(Clone, Copy, Debug)]
 struct Queued {
-    ticket: Ticket,
+    ticket: PaceTicket,
     /// The chunk's type, if more text of that type can be added to it.
     running: Option<Kind>,
     text_bytes: usize,
@@ -98,7 +98,7 @@ pub struct Sender {
     credit: SendCredit,
     slice: Slice,
     queued: Option<Queued>,
-    awaited_ticket: Option<Ticket>,
+    awaited_ticket: Option<PaceTicket>,
     /// The bytes that its provider has pushed while it could not send, and that are still queued.
     queued_bytes: usize,
 }
@@ -216,7 +216,7 @@ impl Sender {
         !self.credit.is_holding()
     }
 
-    pub fn awaited_ticket(&self) -> Option<Ticket> {
+    pub fn awaited_ticket(&self) -> Option<PaceTicket> {
         self.awaited_ticket
     }
 

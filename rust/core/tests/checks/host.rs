@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use seqlane_core::host::{Connection, ConnectionEvent, Stage, Transmit, TransportProgress};
+use seqlane_core::host::{
+    Connection, ConnectionEvent, ConnectionStage, Transmit, TransportProgress,
+};
 use seqlane_core::wire::Extensions;
 use seqlane_core::{
     self as core, IdChoice, Interruption, Key, Limits, OpenState, Outcome, Router, Time, Timing,
@@ -140,7 +142,7 @@ impl Model {
     }
 
     fn open(&mut self) {
-        if self.connection.stage() == Stage::Ready {
+        if self.connection.stage() == ConnectionStage::Ready {
             let key = self.ledgers.len() as Key;
             let timing = Timing { now: self.now, answer: Some(OPEN_TIMEOUT), ..Timing::default() };
             self.router.open(key, IdChoice::Exact(&key.to_string()), timing, self.now).unwrap();
