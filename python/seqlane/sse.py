@@ -23,7 +23,7 @@ _EVENT_HEADERS = {
     "x-accel-buffering": "no",
 }
 
-_Response = tuple[int, dict[str, str], AsyncGenerator[bytes, None]]
+_HttpResponse = tuple[int, dict[str, str], AsyncGenerator[bytes, None]]
 
 
 def events(
@@ -41,7 +41,7 @@ async def respond(
     source: Stream | Awaitable[Stream],
     *,
     encode: Callable[[Stream], AsyncIterable[bytes]] = events,
-) -> _Response:
+) -> _HttpResponse:
     """The status, headers and body of a response that sends `source`, a `Stream` or its `Opening`.
 
     A failure within 15 s and before the first chunk is an HTTP error. After that, the status is 200
@@ -163,7 +163,7 @@ async def _each(pieces: Iterable[bytes]) -> AsyncGenerator[bytes]:
         yield piece
 
 
-def _error(error: SeqlaneError) -> _Response:
+def _error(error: SeqlaneError) -> _HttpResponse:
     status, headers, document = error_response(error)
     body, headers = dumps(document), {name.lower(): value for name, value in headers.items()}
     return status, headers | _json_headers(len(body)), _each([body])

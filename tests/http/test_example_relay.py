@@ -90,6 +90,24 @@ async def test_the_official_clients_get_a_reply_a_fallbacks_reply_or_an_error():
             await exchange.closed.wait()
 
 
+async def test_openais_stream_helper_raises_the_apis_error_when_a_response_is_cut():
+    async def read():
+        async with client.responses.stream(model="m", input="Hello") as stream:
+            kinds.extend([(await anext(stream)).type for _ in range(len(quiet) + 2)])
+            await stream.until_done()
+
+    (quiet, content, _), kinds = REPLIES["responses"], []
+    async with (
+        relay() as (address, _, server),
+        openai.AsyncOpenAI(base_url=f"{address}/v1", api_key="unused") as client,
+    ):
+        reading = asyncio.create_task(read())
+        (await server.request()).break_off(*quiet, content)
+        with pytest.raises(openai.APIError, match="the reply was interrupted"):
+            await reading
+    assert kinds[-1] == "response.failed"
+
+
 async def test_a_request_that_should_not_be_relayed_reaches_no_endpoint():
     async def endless():
         for _ in range(33):

@@ -27,7 +27,7 @@ class ChatWriter:
     def take(self) -> bytes: ...
 
 @final
-class RequestBody:
+class CheckedBody:
     def __new__(cls, json: bytes) -> Self: ...
     @property
     def is_streamed(self) -> bool: ...
@@ -38,7 +38,7 @@ class RequestBody:
 @final
 class Feed:
     def __new__(
-        cls, stream: Stream, dialect: str, body: RequestBody, max_bytes: int, read_ahead_bytes: int
+        cls, stream: Stream, dialect: str, body: CheckedBody, max_bytes: int, read_ahead_bytes: int
     ) -> Self: ...
     @staticmethod
     def accepted(stream: Stream) -> Read[Stream]: ...

@@ -19,7 +19,7 @@ _MAX_PIECES = 16
 # macOS's socket option for the bytes that the peer has not acknowledged.
 _SO_NWRITE = 0x1024
 
-Pieces = list[bytes | memoryview]
+Buffers = list[bytes | memoryview]
 
 
 class ResponseListener(Protocol):
@@ -53,7 +53,7 @@ class HttpConnection(asyncio.Protocol):
         self._forget = forget
         self._transport: asyncio.Transport | None = None
         self._listener: ResponseListener | None = None
-        self._unsent: Pieces = []
+        self._unsent: Buffers = []
         # While a request waits for room, this is a copy of the socket that the loop can watch.
         self._writer: socket.socket | None = None
         self._is_closed = self._is_paused = self._was_unread = self._has_sent_fin = False
@@ -68,7 +68,7 @@ class HttpConnection(asyncio.Protocol):
         is_spent = self._unsent or self._was_unread or any(each.has_ended for each in self._layers)
         return self.is_open and not is_spent
 
-    def send(self, request: Pieces, listener: ResponseListener) -> None:
+    def send(self, request: Buffers, listener: ResponseListener) -> None:
         self._listener, self._unsent = listener, request
         if self._layers or len(request) > _MAX_PIECES:
             self._unsent = [encrypt(self._layers, b"".join(request))]

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from ssl import SSLContext
 from typing import Any, NamedTuple, Self
 
-from .._core import Feed, Opening, RequestBody, dumps
+from .._core import CheckedBody, Feed, Opening, dumps
 from .._errors import BadRequestError, ErrorFactory, StreamError
 from .._router.call import Call, Unsent
 from .._router.table import StreamTable
@@ -28,7 +28,7 @@ _FRAMES_IN_AN_EVENT = 8
 class _HttpRequest(NamedTuple):
     """A call's request, as it was when the call was made."""
 
-    body: RequestBody
+    body: CheckedBody
     headers: dict[str, str]
     has_own_key: bool
 
@@ -125,7 +125,7 @@ def _open(
     """The opening of a call to `routes`, which are endpoints of one dialect."""
     first, metadata = next(iter(routes)), _check_metadata(metadata)
     try:
-        checked_body, headers = RequestBody(_encode(body)), check_headers(headers)
+        checked_body, headers = CheckedBody(_encode(body)), check_headers(headers)
     except ValueError as error:
         # The open raises a client's bad input, so that a response can answer it with 400.
         return Opening(_refuse(str(error)))

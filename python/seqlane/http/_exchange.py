@@ -14,7 +14,7 @@ from .._router.waits import Deadline
 from .._values import Failure
 from .._values.checks import check_type
 from ._address import Address, check_headers, secrets_in_headers
-from ._connection import HttpConnection, Pieces
+from ._connection import Buffers, HttpConnection
 from ._pool import ConnectionPool
 
 Prepare = Callable[[dict[str, str], bytes], Awaitable[tuple[Mapping[str, str], bytes]]]
@@ -49,7 +49,7 @@ class Exchange(StreamListener):
         self._tasks: list[asyncio.Task[None]] = []
         self._connection: HttpConnection | None = None
         # The body and the last moment for sending it again, while it is on a reused connection.
-        self._resend: tuple[Pieces, float] | None = None
+        self._resend: tuple[Buffers, float] | None = None
         self._deadline: Deadline | None = None
         self._is_paused = self._is_finished = False
         self._why_closed = ""
@@ -58,7 +58,7 @@ class Exchange(StreamListener):
     def headers(self) -> dict[str, str]:
         return self.feed.headers
 
-    def start(self, body: Pieces, prepare: Prepare | None) -> None:
+    def start(self, body: Buffers, prepare: Prepare | None) -> None:
         if prepare is not None:
             self._tasks.append(asyncio.create_task(self._prepare(body, prepare)))
         elif (connection := self._connections.take_idle()) is not None:
@@ -68,7 +68,7 @@ class Exchange(StreamListener):
         else:
             self._connect_anew(body)
 
-    async def _prepare(self, body: Pieces, prepare: Prepare) -> None:
+    async def _prepare(self, body: Buffers, prepare: Prepare) -> None:
         try:
             given = dict(self._headers or self._address.headers_with({}))
             headers, prepared = await prepare(given, b"".join(body))
@@ -84,18 +84,18 @@ class Exchange(StreamListener):
             if not self._is_finished:
                 self.start([prepared], None)
 
-    def _connect_anew(self, body: Pieces) -> None:
+    def _connect_anew(self, body: Buffers) -> None:
         # A connection outlives its first request, and must not keep that one's context.
         context = contextvars.Context()
         self._tasks.append(asyncio.create_task(self._send_on_new_connection(body), context=context))
 
-    async def _send_on_new_connection(self, body: Pieces) -> None:
+    async def _send_on_new_connection(self, body: Buffers) -> None:
         if isinstance(connection := await self._connections.connect(), Failure):
             self._fail(connection)
         else:
             self._send(connection, body)
 
-    def _send(self, connection: HttpConnection, body: Pieces) -> None:
+    def _send(self, connection: HttpConnection, body: Buffers) -> None:
         self._connection = connection
         connection.send([self._address.head(self._headers, sum(map(len, body))), *body], self)
 

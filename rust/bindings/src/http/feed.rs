@@ -9,7 +9,7 @@ use seqlane_core::Key;
 use seqlane_core::http::{self, BodyEnd, BodyOutcome, FeedSettings, FeedState, Head};
 
 use super::dialect_named;
-use super::request::RequestBody;
+use super::request::CheckedBody;
 use crate::asyncio::Scheduler;
 use crate::asyncio::time::now;
 use crate::router::NativeTable;
@@ -96,11 +96,11 @@ impl Feed {
         py: Python<'_>,
         stream: &NativeStream,
         dialect: &str,
-        body: &RequestBody,
+        body: &CheckedBody,
         max_bytes: usize,
         read_ahead_bytes: usize,
     ) -> PyResult<Self> {
-        let http::RequestBody { is_streamed, is_background, .. } = body.facts;
+        let http::CheckedBody { is_streamed, is_background, .. } = body.facts;
         let dialect = dialect_named(dialect)?;
         let settings =
             FeedSettings { dialect, is_streamed, is_background, max_bytes, read_ahead_bytes };

@@ -17,7 +17,7 @@ pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<chat::ContentReader>()?;
     module.add_class::<events::Slices>()?;
     module.add_class::<feed::Feed>()?;
-    module.add_class::<request::RequestBody>()?;
+    module.add_class::<request::CheckedBody>()?;
     module.add_function(wrap_pyfunction!(chat::finish_kind, module)?)?;
     module.add_function(wrap_pyfunction!(events::event_reads, module)?)?;
     module.add_function(wrap_pyfunction!(events::failure_events, module)?)?;

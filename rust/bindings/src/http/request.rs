@@ -12,16 +12,16 @@ const COPIED_BYTES: usize = 8 << 10;
 
 /// A JSON object in bytes. Making one raises a `ValueError` that says what is wrong, and where.
 #[pyclass(frozen, module = "seqlane._core")]
-pub struct RequestBody {
+pub struct CheckedBody {
     bytes: Py<PyBytes>,
-    pub facts: http::RequestBody,
+    pub facts: http::CheckedBody,
 }
 
 #[pymethods]
-impl RequestBody {
+impl CheckedBody {
     #[new]
     fn new(json: Bound<'_, PyBytes>) -> PyResult<Self> {
-        let facts = http::RequestBody::read(json.as_bytes());
+        let facts = http::CheckedBody::read(json.as_bytes());
         let facts = facts.map_err(|mistake| PyValueError::new_err(mistake.to_string()))?;
         Ok(Self { bytes: json.unbind(), facts })
     }

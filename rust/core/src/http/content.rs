@@ -4,7 +4,7 @@ use std::mem;
 
 use super::calls::{CallAssembler, CallLabels, arguments_of};
 use super::dialect::Dialect;
-use super::dialect::event::{EventReader, Part, Role};
+use super::dialect::event::{EventReader, Part, PartRole};
 use super::finish::Finish;
 use super::loose::Value;
 use crate::Key;
@@ -152,26 +152,26 @@ impl Findings {
     #[inline]
     fn add(&mut self, Part { role, value }: Part<'_>) {
         match role {
-            Role::Choice(_) | Role::Output(_) => {}
-            Role::Text => self.text.extend_from_slice(value.wtf8(&mut self.scratch)),
-            Role::Refusal if !self.keeps_refusals_apart => {
+            PartRole::Choice(_) | PartRole::Output(_) => {}
+            PartRole::Text => self.text.extend_from_slice(value.wtf8(&mut self.scratch)),
+            PartRole::Refusal if !self.keeps_refusals_apart => {
                 self.text.extend_from_slice(value.wtf8(&mut self.scratch));
             }
             _ => self.add_other(role, value),
         }
     }
 
-    fn add_other(&mut self, role: Role, value: Value<'_>) {
+    fn add_other(&mut self, role: PartRole, value: Value<'_>) {
         let Self { calls: Some(calls), labels, scratch, .. } = self else { return };
         let label = || Some(value.text().trim().to_owned()).filter(|label| !is_blank(label));
         match role {
-            Role::Reasoning => self.reasoning.extend_from_slice(value.wtf8(scratch)),
-            Role::Signature => self.signature = value.text().into(),
-            Role::CallId => labels.id = label().unwrap_or_default(),
-            Role::CallName => labels.name = label().unwrap_or_default(),
-            Role::CallSignature => labels.signature = value.text().into(),
-            Role::CallType => labels.has_type = true,
-            Role::Call(position) => {
+            PartRole::Reasoning => self.reasoning.extend_from_slice(value.wtf8(scratch)),
+            PartRole::Signature => self.signature = value.text().into(),
+            PartRole::CallId => labels.id = label().unwrap_or_default(),
+            PartRole::CallName => labels.name = label().unwrap_or_default(),
+            PartRole::CallSignature => labels.signature = value.text().into(),
+            PartRole::CallType => labels.has_type = true,
+            PartRole::Call(position) => {
                 // Messages begins every call with an empty object, which its deltas replace.
                 let arguments = arguments_of(value, scratch);
                 let is_placeholder = value.is_object() && *arguments == *b"{}";
@@ -181,8 +181,8 @@ impl Findings {
                     if is_placeholder { b"" } else { &arguments },
                 );
             }
-            Role::Arguments(position) => calls.extend(position, value.wtf8(scratch)),
-            Role::CallDelta(position) => {
+            PartRole::Arguments(position) => calls.extend(position, value.wtf8(scratch)),
+            PartRole::CallDelta(position) => {
                 calls.merge(position, &mem::take(labels), &arguments_of(value, scratch));
             }
             _ => self.has_leftovers = true,

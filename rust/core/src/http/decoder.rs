@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::mem;
 
 use super::dialect::Dialect;
-use super::dialect::event::{EventReader, Meaning};
+use super::dialect::event::{EventMeaning, EventReader};
 use super::loose::{Value, abridge};
 use super::progress::ReplyProgress;
 use super::sse::{BadStream, Parser, whole_chars};
@@ -248,30 +248,30 @@ impl BodyDecoder {
         let Input::Events(parser) = &self.input else { return false };
         let (name, data) = parser.name_and_data();
         let meaning = self.events.read(name, data, |part| self.progress.note(part));
-        let is_usual = meaning == Meaning::Content && self.progress.bad_finish.is_none();
+        let is_usual = meaning == EventMeaning::Content && self.progress.bad_finish.is_none();
         is_usual && !self.is_holding || self.take_unusual_event(meaning)
     }
 
     #[inline(never)]
-    fn take_unusual_event(&mut self, meaning: Meaning) -> bool {
+    fn take_unusual_event(&mut self, meaning: EventMeaning) -> bool {
         self.outcome = self.failure_at(meaning);
-        if meaning == Meaning::Done && self.outcome.is_none() {
+        if meaning == EventMeaning::Done && self.outcome.is_none() {
             self.outcome = Some(self.judge_end(BodyEnd::Orderly));
         }
-        if meaning == Meaning::Filler || self.outcome.is_some() {
+        if meaning == EventMeaning::Filler || self.outcome.is_some() {
             return false;
         }
-        self.is_recognised |= meaning != Meaning::Unknown;
-        self.has_started |= meaning == Meaning::Start;
-        self.outcome = (meaning == Meaning::End).then_some(BodyOutcome::Complete);
+        self.is_recognised |= meaning != EventMeaning::Unknown;
+        self.has_started |= meaning == EventMeaning::Start;
+        self.outcome = (meaning == EventMeaning::End).then_some(BodyOutcome::Complete);
         let (true, Input::Events(parser)) = (self.is_holding, &mut self.input) else { return true };
         let event = parser.take_event().into_owned();
         self.held_bytes += size_of::<Chunk>() + event.text.len();
         self.held.push_back(event);
         match meaning {
-            Meaning::Content | Meaning::End => self.is_holding = false,
-            Meaning::Start if self.start_is_content => self.is_holding = false,
-            Meaning::Unlisted if self.has_started => self.is_holding = false,
+            EventMeaning::Content | EventMeaning::End => self.is_holding = false,
+            EventMeaning::Start if self.start_is_content => self.is_holding = false,
+            EventMeaning::Unlisted if self.has_started => self.is_holding = false,
             _ if self.held_bytes > MAX_HELD_BYTES => {
                 self.outcome = self.foreign();
                 self.is_holding = self.outcome.is_some();
@@ -282,25 +282,27 @@ impl BodyDecoder {
     }
 
     /// How the reply fails at the parser's event, if it does.
-    fn failure_at(&self, meaning: Meaning) -> Option<BodyOutcome> {
+    fn failure_at(&self, meaning: EventMeaning) -> Option<BodyOutcome> {
         let Input::Events(parser) = &self.input else { return None };
         let (_, data) = parser.name_and_data();
         Some(match meaning {
             // The event had no blank line, and is not whole in itself.
-            Meaning::Invalid | Meaning::Unknown | Meaning::Filler if self.is_flushed => {
+            EventMeaning::Invalid | EventMeaning::Unknown | EventMeaning::Filler
+                if self.is_flushed =>
+            {
                 BodyOutcome::Cut
             }
-            Meaning::Error if self.is_flushed && is_cut_object(data) => BodyOutcome::Cut,
-            Meaning::Error => BodyOutcome::Error(abridge(data, MAX_ERROR_BYTES)),
-            Meaning::Invalid => BodyOutcome::Invalid(cut(data, MAX_ERROR_BYTES)),
+            EventMeaning::Error if self.is_flushed && is_cut_object(data) => BodyOutcome::Cut,
+            EventMeaning::Error => BodyOutcome::Error(abridge(data, MAX_ERROR_BYTES)),
+            EventMeaning::Invalid => BodyOutcome::Invalid(cut(data, MAX_ERROR_BYTES)),
             // A proxy has begun again, so what follows is another reply.
-            Meaning::Start if !self.is_holding => BodyOutcome::Cut,
+            EventMeaning::Start if !self.is_holding => BodyOutcome::Cut,
             // After deltas, it only repeats them.
-            Meaning::Foreign if !self.progress.has_output => {
+            EventMeaning::Foreign if !self.progress.has_output => {
                 BodyOutcome::Foreign(cut(data, MAX_ERROR_BYTES))
             }
             _ if self.progress.bad_finish.is_some() => return self.bad_finish(),
-            Meaning::End if !self.progress.is_whole_at_last_event(self.dialect) => {
+            EventMeaning::End if !self.progress.is_whole_at_last_event(self.dialect) => {
                 self.foreign().unwrap_or(BodyOutcome::Cut)
             }
             _ => return None,
@@ -333,9 +335,11 @@ impl BodyDecoder {
             BodyEnd::Broken => true,
         };
         match (meaning, self.bad_finish()) {
-            (Meaning::Error, _) => BodyOutcome::Error(abridge(&answer, MAX_ERROR_BYTES)),
-            (Meaning::Invalid, _) if may_be_cut || answer.trim().is_empty() => BodyOutcome::Cut,
-            (Meaning::Invalid, _) => BodyOutcome::Invalid(cut(&answer, MAX_ERROR_BYTES)),
+            (EventMeaning::Error, _) => BodyOutcome::Error(abridge(&answer, MAX_ERROR_BYTES)),
+            (EventMeaning::Invalid, _) if may_be_cut || answer.trim().is_empty() => {
+                BodyOutcome::Cut
+            }
+            (EventMeaning::Invalid, _) => BodyOutcome::Invalid(cut(&answer, MAX_ERROR_BYTES)),
             (_, Some(bad_finish)) => bad_finish,
             _ if !self.progress.is_whole_at_last_event(self.dialect) => BodyOutcome::Cut,
             _ => {

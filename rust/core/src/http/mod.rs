@@ -23,5 +23,5 @@ pub use decoder::{BodyDecoder, BodyEnd, BodyOutcome, Decoded, MAX_ERROR_BYTES};
 pub use dialect::{Dialect, FailureReport, SentEvents};
 pub use feed::{Feed, FeedSettings, FeedState};
 pub use finish::Finish;
-pub use request::{BadBody, RequestBody};
+pub use request::{BadBody, CheckedBody};
 pub use response::{BadResponse, Head, ResponseParser, ResponsePart};

@@ -2,7 +2,7 @@
 
 use super::calls::{Nesting, arguments_of};
 use super::dialect::Dialect;
-use super::dialect::event::{Part, Role};
+use super::dialect::event::{Part, PartRole};
 use super::finish::Finish;
 use super::usage::UsageCounter;
 use crate::json::Scratch;
@@ -31,15 +31,15 @@ impl ReplyProgress {
     #[inline]
     pub fn note(&mut self, part: Part<'_>) {
         match part.role {
-            Role::Output(choice) => {
+            PartRole::Output(choice) => {
                 self.stops_early |= self.stopped & bit(choice) != 0;
                 (self.running, self.has_output) = (self.running | bit(choice), true);
             }
-            Role::Choice(choice) => self.running |= bit(choice) & !self.stopped,
-            Role::StopReason(choice) => self.note_stop(choice, &part.value.text()),
-            Role::FinishLabel => self.usage.note_finish_reason(&part.value.text()),
-            Role::Counts => self.usage.note_counts(part.value),
-            Role::CallDelta(position) => self.note_arguments(position, part),
+            PartRole::Choice(choice) => self.running |= bit(choice) & !self.stopped,
+            PartRole::StopReason(choice) => self.note_stop(choice, &part.value.text()),
+            PartRole::FinishLabel => self.usage.note_finish_reason(&part.value.text()),
+            PartRole::Counts => self.usage.note_counts(part.value),
+            PartRole::CallDelta(position) => self.note_arguments(position, part),
             _ => {}
         }
     }

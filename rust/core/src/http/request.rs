@@ -9,7 +9,7 @@ use crate::json::{Malformed, Reader, Type, lossy, write_string};
 
 /// What seqlane has to know of a request's body, which is valid.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct RequestBody {
+pub struct CheckedBody {
     pub is_streamed: bool,
     /// It asks for a job that runs on without its connection.
     pub is_background: bool,
@@ -46,7 +46,7 @@ impl fmt::Display for BadBody {
     }
 }
 
-impl RequestBody {
+impl CheckedBody {
     pub fn read(body: &[u8]) -> Result<Self, BadBody> {
         let text = simdutf8::compat::from_utf8(body)
             .map_err(|error| not_json(body, error.valid_up_to(), "a byte that is not UTF-8"))?;

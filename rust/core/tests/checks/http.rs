@@ -2,7 +2,7 @@
 
 use seqlane_core::http::sse::{BadStream, Parser, write_chunk, write_event};
 use seqlane_core::http::{
-    BadBody, BodyDecoder, BodyEnd, BodyOutcome, ContentReader, Decoded, Dialect, RequestBody,
+    BadBody, BodyDecoder, BodyEnd, BodyOutcome, CheckedBody, ContentReader, Decoded, Dialect,
     ResponseParser, ResponsePart,
 };
 use seqlane_core::{Chunk, Kind, Usage};
@@ -149,7 +149,7 @@ pub fn decoder_gives_a_prefix_however_it_is_fed(body: &[u8]) {
 }
 
 pub fn a_request_changes_only_in_its_model(body: &[u8]) {
-    let read = RequestBody::read(body);
+    let read = CheckedBody::read(body);
     // serde_json refuses some valid JSON, such as a lone surrogate.
     let Ok(mut expected) = serde_json::from_slice::<serde_json::Value>(body) else { return };
     let Some(members) = expected.as_object_mut() else {

@@ -1,6 +1,6 @@
 //! OpenAI's chat completions, whose events have no types, with the variants that other servers send.
 
-use super::event::{Event, Meaning, Parts, Role};
+use super::event::{EventMeaning, JsonEvent, PartRole, Parts};
 use super::{Rules, write_error_event};
 use crate::http::loose::{Value, Walk};
 
@@ -20,7 +20,7 @@ pub(super) const RULES: Rules = Rules {
 const THOUGHT_PARTS: [&str; 3] = ["thinking", "reasoning", "redacted_thinking"];
 
 #[derive(Default)]
-struct Choice<'a> {
+struct ChatChoice<'a> {
     index: u64,
     delta: Delta<'a>,
     /// Any member of the delta but the role counts, so that images and audio do too.
@@ -41,56 +41,56 @@ struct Delta<'a> {
     function_call: Value<'a>,
 }
 
-fn read_event<'a>(event: &Event<'a>, parts: &mut Parts<'a>) -> Meaning {
+fn read_event<'a>(event: &JsonEvent<'a>, parts: &mut Parts<'a>) -> EventMeaning {
     let is_ours = event.get("choices").is_array()
         || event.get("usage").is_object() && event.get("type").is_blank();
     let (mut has_output, mut is_whole) = (false, false);
     let is_error = read_choices(event, parts, |choice, parts| {
         (has_output, is_whole) = (has_output || choice.has_output, is_whole || choice.is_whole);
-        let role = if choice.has_output { Role::Output } else { Role::Choice };
+        let role = if choice.has_output { PartRole::Output } else { PartRole::Choice };
         parts.mark(role(choice.index));
         if choice.index == 0 {
             choice.delta.read_content(parts);
         }
     });
     match () {
-        () if is_error => Meaning::Error,
-        () if has_output => Meaning::Content,
-        () if is_whole => Meaning::Foreign,
-        () if is_ours => Meaning::Preamble,
-        () => Meaning::Unknown,
+        () if is_error => EventMeaning::Error,
+        () if has_output => EventMeaning::Content,
+        () if is_whole => EventMeaning::Foreign,
+        () if is_ours => EventMeaning::Preamble,
+        () => EventMeaning::Unknown,
     }
 }
 
-fn read_answer<'a>(answer: &Event<'a>, parts: &mut Parts<'a>) -> Meaning {
+fn read_answer<'a>(answer: &JsonEvent<'a>, parts: &mut Parts<'a>) -> EventMeaning {
     let is_error = read_choices(answer, parts, |choice, parts| {
         if choice.is_whole || choice.has_output {
-            parts.mark(Role::Output(choice.index));
+            parts.mark(PartRole::Output(choice.index));
         }
     });
-    if is_error { Meaning::Error } else { Meaning::End }
+    if is_error { EventMeaning::Error } else { EventMeaning::End }
 }
 
 /// Adds the counts and the stop reasons, and says whether the event is an error.
 fn read_choices<'a>(
-    event: &Event<'a>,
+    event: &JsonEvent<'a>,
     parts: &mut Parts<'a>,
-    mut each: impl FnMut(&Choice<'a>, &mut Parts<'a>),
+    mut each: impl FnMut(&ChatChoice<'a>, &mut Parts<'a>),
 ) -> bool {
     parts.add_counts(event.get("x_groq").get("usage"));
     parts.add_counts(event.get("usage"));
     let mut is_error = event.is_api_error();
     event.get("choices").walk().items(|item| {
-        if let Some(choice) = Choice::read(item, parts) {
+        if let Some(choice) = ChatChoice::read(item, parts) {
             each(&choice, parts);
-            parts.add_text(Role::StopReason(choice.index), choice.finish_reason);
+            parts.add_text(PartRole::StopReason(choice.index), choice.finish_reason);
             is_error |= choice.has_error;
         }
     });
     is_error
 }
 
-impl<'a> Choice<'a> {
+impl<'a> ChatChoice<'a> {
     fn read(item: &mut Walk<'a>, parts: &mut Parts<'a>) -> Option<Self> {
         let mut choice = Self::default();
         let no_object = item.members(|key, member| {
@@ -106,7 +106,7 @@ impl<'a> Choice<'a> {
                 (b"error", _) => choice.has_error = true,
                 (key, value) => {
                     choice.is_whole |= matches!(key, b"message" | b"text");
-                    parts.add(Role::Extra, value);
+                    parts.add(PartRole::Extra, value);
                 }
             }
         });
@@ -131,12 +131,12 @@ impl<'a> Choice<'a> {
                 b"function_call" => delta.function_call = value,
                 // Groq's channel only tells reasoning from text.
                 b"channel" => {}
-                _ => parts.add(Role::Extra, value),
+                _ => parts.add(PartRole::Extra, value),
             }
         });
         if let Some(value) = no_object.filter(|value| !value.is_blank()) {
             *has_output = true;
-            parts.add(Role::Extra, value);
+            parts.add(PartRole::Extra, value);
         }
     }
 }
@@ -144,29 +144,29 @@ impl<'a> Choice<'a> {
 impl<'a> Delta<'a> {
     fn read_content(&self, parts: &mut Parts<'a>) {
         // Some servers send the same reasoning under several names, and only the first counts.
-        let mut role = Role::Reasoning;
+        let mut role = PartRole::Reasoning;
         for spelling in self.reasoning {
             if parts.add_text(role, spelling) {
-                role = Role::Extra;
+                role = PartRole::Extra;
             }
         }
         if self.reasoning_details.is_array() || self.content.is_array() {
-            parts.mark(Role::Extra);
+            parts.mark(PartRole::Extra);
         }
         for block in self.reasoning_details.items() {
             read_thought(block, role, parts, true);
         }
-        parts.add_text(Role::Text, self.content);
+        parts.add_text(PartRole::Text, self.content);
         for part in self.content.items() {
             let [kind, text, refusal] = part.pick(["type", "text", "refusal"]);
             if !THOUGHT_PARTS.contains(&&*kind.text()) {
-                parts.add_text(Role::Text, text);
-                parts.add_text(Role::Refusal, refusal);
+                parts.add_text(PartRole::Text, text);
+                parts.add_text(PartRole::Refusal, refusal);
             } else if self.reasoning_details.is_missing() {
                 read_thought(part, role, parts, true);
             }
         }
-        parts.add_text(Role::Refusal, self.refusal);
+        parts.add_text(PartRole::Refusal, self.refusal);
         self.read_calls(parts);
     }
 
@@ -175,13 +175,13 @@ impl<'a> Delta<'a> {
             let [index, id, kind, function, custom, extra] =
                 call.pick(["index", "id", "type", "function", "custom", "extra_content"]);
             if !custom.is_blank() {
-                parts.add(Role::Extra, custom);
+                parts.add(PartRole::Extra, custom);
                 continue;
             }
-            parts.add_text(Role::CallId, id);
-            parts.add_text(Role::CallType, kind);
+            parts.add_text(PartRole::CallId, id);
+            parts.add_text(PartRole::CallType, kind);
             for vendor in extra.pick(["google", "vertex"]) {
-                parts.add_text(Role::CallSignature, vendor.get("thought_signature"));
+                parts.add_text(PartRole::CallSignature, vendor.get("thought_signature"));
             }
             read_function(function, index.count(), parts);
         }
@@ -194,14 +194,14 @@ impl<'a> Delta<'a> {
 
 fn read_function<'a>(function: Value<'a>, position: Option<u64>, parts: &mut Parts<'a>) {
     let [name, arguments] = function.pick(["name", "arguments"]);
-    parts.add_text(Role::CallName, name);
-    parts.add(Role::CallDelta(position), arguments);
+    parts.add_text(PartRole::CallName, name);
+    parts.add(PartRole::CallDelta(position), arguments);
 }
 
 /// Reads a block of reasoning. Mistral and Databricks put a list of blocks where others put text.
-fn read_thought<'a>(block: Value<'a>, role: Role, parts: &mut Parts<'a>, may_nest: bool) {
+fn read_thought<'a>(block: Value<'a>, role: PartRole, parts: &mut Parts<'a>, may_nest: bool) {
     let [signature, texts @ ..] = block.pick(["signature", "text", "thinking", "summary"]);
-    parts.add_text(Role::Signature, signature);
+    parts.add_text(PartRole::Signature, signature);
     for text in texts {
         parts.add_text(role, text);
         for inner in text.items().filter(|_| may_nest) {

@@ -1,4 +1,4 @@
-//! Reads one event by its dialect's rules, as a [`Meaning`] and a list of [`Part`]s.
+//! Reads one event by its dialect's rules, as a [`EventMeaning`] and a list of [`Part`]s.
 
 use std::borrow::Cow;
 use std::cell::Cell;
@@ -13,7 +13,7 @@ const MAX_INDEXED: usize = u64::BITS as usize;
 
 /// What an event means for its reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Meaning {
+pub enum EventMeaning {
     /// It only keeps the connection alive, and a client might crash on it, so it is dropped.
     Filler,
     /// The dialect does not define it.
@@ -38,7 +38,7 @@ pub enum Meaning {
 
 /// What a value in an event is. Numbers are the index of a choice, or the position of a tool call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum PartRole {
     /// This choice is part of the reply. It has no value.
     Choice(u64),
     /// This choice has said something. It has no value.
@@ -73,7 +73,7 @@ pub enum Role {
 /// One thing that an event holds.
 #[derive(Clone, Copy, Debug)]
 pub struct Part<'a> {
-    pub role: Role,
+    pub role: PartRole,
     pub value: Value<'a>,
 }
 
@@ -85,29 +85,29 @@ pub struct Part<'a> {
 pub struct Parts<'a>(pub(super) Vec<Part<'a>>);
 
 impl<'a> Parts<'a> {
-    pub(super) fn add(&mut self, role: Role, value: Value<'a>) {
+    pub(super) fn add(&mut self, role: PartRole, value: Value<'a>) {
         self.0.push(Part { role, value });
     }
 
-    pub(super) fn mark(&mut self, role: Role) {
+    pub(super) fn mark(&mut self, role: PartRole) {
         self.add(role, Value::default());
     }
 
     /// Adds `value` if it is a string that is not empty, and says whether it was.
-    pub(super) fn add_text(&mut self, role: Role, value: Value<'a>) -> bool {
+    pub(super) fn add_text(&mut self, role: PartRole, value: Value<'a>) -> bool {
         self.0.extend(value.has_text().then_some(Part { role, value }));
         value.has_text()
     }
 
     pub(super) fn add_counts(&mut self, counts: Value<'a>) {
         if counts.is_object() {
-            self.add(Role::Counts, counts);
+            self.add(PartRole::Counts, counts);
         }
     }
 }
 
 /// An event whose data is a JSON object. It notes which members its dialect has asked for.
-pub struct Event<'a> {
+pub struct JsonEvent<'a> {
     pub(super) name: &'a str,
     pub(super) data: &'a str,
     members: Vec<(Cow<'a, [u8]>, Value<'a>)>,
@@ -115,7 +115,7 @@ pub struct Event<'a> {
     asked_for: Cell<u64>,
 }
 
-impl<'a> Event<'a> {
+impl<'a> JsonEvent<'a> {
     fn parse(name: &'a str, data: &'a str) -> Result<Self, Malformed> {
         let mut members = Vec::with_capacity(12);
         Value::read_object(data, |key, value| {
@@ -191,59 +191,68 @@ impl EventReader {
 
     /// Gives each part of the event to `take`. An error has parts too, as it may be billed.
     #[inline]
-    pub fn read(&mut self, name: &str, data: &str, mut take: impl FnMut(Part<'_>)) -> Meaning {
+    pub fn read(&mut self, name: &str, data: &str, mut take: impl FnMut(Part<'_>)) -> EventMeaning {
         self.was_familiar = self.shape.replay(name, data, &mut take);
-        if self.was_familiar { Meaning::Content } else { self.read_anew(name, data, &mut take) }
+        if self.was_familiar {
+            EventMeaning::Content
+        } else {
+            self.read_anew(name, data, &mut take)
+        }
     }
 
     /// Reads an answer that was not streamed.
-    pub fn read_answer(&self, text: &str, mut take: impl FnMut(Part<'_>)) -> Meaning {
-        let read = |answer: &Event<'_>| {
+    pub fn read_answer(&self, text: &str, mut take: impl FnMut(Part<'_>)) -> EventMeaning {
+        let read = |answer: &JsonEvent<'_>| {
             let mut parts = Parts::default();
             let meaning = (self.dialect.rules().read_answer)(answer, &mut parts);
             parts.0.into_iter().for_each(&mut take);
             meaning
         };
-        with_event("", text, read).unwrap_or(Meaning::Invalid)
+        with_event("", text, read).unwrap_or(EventMeaning::Invalid)
     }
 
     #[inline(never)]
-    fn read_anew(&mut self, name: &str, data: &str, take: &mut dyn FnMut(Part<'_>)) -> Meaning {
+    fn read_anew(
+        &mut self,
+        name: &str,
+        data: &str,
+        take: &mut dyn FnMut(Part<'_>),
+    ) -> EventMeaning {
         let rules = self.dialect.rules();
         let meaning = with_event(name, data, |event| {
             let mut parts = Parts(Vec::with_capacity(6));
             let meaning = (rules.read_event)(event, &mut parts);
-            if meaning == Meaning::Content && name != "error" {
+            if meaning == EventMeaning::Content && name != "error" {
                 self.shape.learn(event, &parts, self.may_vary);
             }
             parts.0.into_iter().for_each(take);
             meaning
         });
         match meaning {
-            _ if name == "error" => Meaning::Error,
+            _ if name == "error" => EventMeaning::Error,
             Some(meaning) => meaning,
             None => meaning_of_words(rules, name, data.trim()),
         }
     }
 }
 
-fn with_event<T>(name: &str, data: &str, read: impl FnOnce(&Event<'_>) -> T) -> Option<T> {
-    match Event::parse(name, data) {
+fn with_event<T>(name: &str, data: &str, read: impl FnOnce(&JsonEvent<'_>) -> T) -> Option<T> {
+    match JsonEvent::parse(name, data) {
         Ok(event) => Some(read(&event)),
-        Err(Malformed) => Event::parse(name, &without_nan(data)?).ok().as_ref().map(read),
+        Err(Malformed) => JsonEvent::parse(name, &without_nan(data)?).ok().as_ref().map(read),
     }
 }
 
 /// The meaning of an event whose data is not a JSON object.
-fn meaning_of_words(rules: &Rules, name: &str, data: &str) -> Meaning {
+fn meaning_of_words(rules: &Rules, name: &str, data: &str) -> EventMeaning {
     match data {
-        "[DONE]" if rules.ends_at_done => Meaning::End,
-        "[DONE]" => Meaning::Done,
-        "" | "null" => Meaning::Filler,
+        "[DONE]" if rules.ends_at_done => EventMeaning::End,
+        "[DONE]" => EventMeaning::Done,
+        "" | "null" => EventMeaning::Filler,
         // A proxy has wrapped a comment as data.
-        _ if data.starts_with(':') => Meaning::Filler,
+        _ if data.starts_with(':') => EventMeaning::Filler,
         // An example is a ping that tells the time.
-        _ if !matches!(name, "" | "message") && !data.starts_with('{') => Meaning::Unknown,
-        _ => Meaning::Invalid,
+        _ if !matches!(name, "" | "message") && !data.starts_with('{') => EventMeaning::Unknown,
+        _ => EventMeaning::Invalid,
     }
 }

@@ -1,6 +1,6 @@
 //! Anthropic's Messages.
 
-use super::event::{Event, Meaning, Parts, Role};
+use super::event::{EventMeaning, JsonEvent, PartRole, Parts};
 use super::{Rules, write_error_event};
 use crate::http::loose::Value;
 
@@ -20,7 +20,7 @@ pub(super) const RULES: Rules = Rules {
 /// Far more blocks than a message has. It bounds the parts of one event.
 const MAX_BLOCKS: u64 = 4096;
 
-fn read_event<'a>(event: &Event<'a>, parts: &mut Parts<'a>) -> Meaning {
+fn read_event<'a>(event: &JsonEvent<'a>, parts: &mut Parts<'a>) -> EventMeaning {
     let position = || event.get("index").count().unwrap_or_default();
     let meaning = match &*event.kind() {
         // A short reply may be here whole.
@@ -31,61 +31,61 @@ fn read_event<'a>(event: &Event<'a>, parts: &mut Parts<'a>) -> Meaning {
             for (position, block) in (0..MAX_BLOCKS).zip(content.items()) {
                 read_block(block, position, parts);
             }
-            parts.add_text(Role::StopReason(0), reason);
-            Meaning::Start
+            parts.add_text(PartRole::StopReason(0), reason);
+            EventMeaning::Start
         }
         "content_block_start" => read_block(event.get("content_block"), position(), parts),
         "content_block_delta" => {
             let [text, thinking, signature, arguments] =
                 event.get("delta").pick(["text", "thinking", "signature", "partial_json"]);
-            parts.mark(Role::Output(0));
-            parts.add_text(Role::Text, text);
-            parts.add_text(Role::Reasoning, thinking);
-            parts.add_text(Role::Signature, signature);
-            parts.add_text(Role::Arguments(position()), arguments);
-            Meaning::Content
+            parts.mark(PartRole::Output(0));
+            parts.add_text(PartRole::Text, text);
+            parts.add_text(PartRole::Reasoning, thinking);
+            parts.add_text(PartRole::Signature, signature);
+            parts.add_text(PartRole::Arguments(position()), arguments);
+            EventMeaning::Content
         }
         "message_delta" => {
             parts.add_counts(event.get("usage"));
-            match parts.add_text(Role::StopReason(0), event.get("delta").get("stop_reason")) {
-                true => Meaning::Content,
-                false => Meaning::Preamble,
+            match parts.add_text(PartRole::StopReason(0), event.get("delta").get("stop_reason")) {
+                true => EventMeaning::Content,
+                false => EventMeaning::Preamble,
             }
         }
-        "message_stop" => Meaning::End,
-        "content_block_stop" | "ping" => Meaning::Preamble,
-        _ => Meaning::Unknown,
+        "message_stop" => EventMeaning::End,
+        "content_block_stop" | "ping" => EventMeaning::Preamble,
+        _ => EventMeaning::Unknown,
     };
-    if event.is_api_error() { Meaning::Error } else { meaning }
+    if event.is_api_error() { EventMeaning::Error } else { meaning }
 }
 
-fn read_answer<'a>(answer: &Event<'a>, parts: &mut Parts<'a>) -> Meaning {
+fn read_answer<'a>(answer: &JsonEvent<'a>, parts: &mut Parts<'a>) -> EventMeaning {
     parts.add_counts(answer.get("usage"));
-    parts.add_text(Role::StopReason(0), answer.get("stop_reason"));
-    if answer.is_api_error() { Meaning::Error } else { Meaning::End }
+    parts.add_text(PartRole::StopReason(0), answer.get("stop_reason"));
+    if answer.is_api_error() { EventMeaning::Error } else { EventMeaning::End }
 }
 
 /// Reads a block as it begins. One of text or of thinking says nothing while it is empty.
-fn read_block<'a>(block: Value<'a>, position: u64, parts: &mut Parts<'a>) -> Meaning {
+fn read_block<'a>(block: Value<'a>, position: u64, parts: &mut Parts<'a>) -> EventMeaning {
     let [kind, text, thinking, signature, id, name, input] =
         block.pick(["type", "text", "thinking", "signature", "id", "name", "input"]);
     match &*kind.text() {
         "text" | "thinking" if [text, thinking, signature].iter().all(|each| each.is_blank()) => {
-            return Meaning::Preamble;
+            return EventMeaning::Preamble;
         }
         "text" | "thinking" => {
-            parts.add_text(Role::Text, text);
-            parts.add_text(Role::Reasoning, thinking);
-            parts.add_text(Role::Signature, signature);
+            parts.add_text(PartRole::Text, text);
+            parts.add_text(PartRole::Reasoning, thinking);
+            parts.add_text(PartRole::Signature, signature);
         }
         // The endpoint itself runs the tools of any other type, such as `server_tool_use`.
         "tool_use" => {
-            parts.add_text(Role::CallId, id);
-            parts.add_text(Role::CallName, name);
-            parts.add(Role::Call(position), input);
+            parts.add_text(PartRole::CallId, id);
+            parts.add_text(PartRole::CallName, name);
+            parts.add(PartRole::Call(position), input);
         }
         _ => {}
     }
-    parts.mark(Role::Output(0));
-    Meaning::Content
+    parts.mark(PartRole::Output(0));
+    EventMeaning::Content
 }

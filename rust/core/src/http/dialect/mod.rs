@@ -8,7 +8,7 @@ mod messages;
 mod responses;
 mod shape;
 
-use event::{Event, EventReader, Meaning, Parts};
+use event::{EventMeaning, EventReader, JsonEvent, Parts};
 
 use super::sse::write_event;
 use crate::stream::chunk::{Chunk, Kind};
@@ -28,9 +28,9 @@ pub enum Dialect {
 pub(super) struct Rules {
     name: &'static str,
     /// Finds what an event holds, and says what it means for the reply.
-    read_event: for<'a> fn(&Event<'a>, &mut Parts<'a>) -> Meaning,
+    read_event: for<'a> fn(&JsonEvent<'a>, &mut Parts<'a>) -> EventMeaning,
     /// The same for an answer that was not streamed.
-    read_answer: for<'a> fn(&Event<'a>, &mut Parts<'a>) -> Meaning,
+    read_answer: for<'a> fn(&JsonEvent<'a>, &mut Parts<'a>) -> EventMeaning,
     /// Whether the dialect's end is an event whose data is `[DONE]`.
     ends_at_done: bool,
     /// The types of its other last events. Only an event that has one of these words can be one.
@@ -92,7 +92,7 @@ impl Dialect {
             || self.rules().last_types.iter().any(|word| chunk.text.contains(word));
         chunk.kind == Kind::Event
             && may_be
-            && EventReader::new(self).read(name, data, |_| {}) == Meaning::End
+            && EventReader::new(self).read(name, data, |_| {}) == EventMeaning::End
     }
 
     /// The function to call with the events that a client is sent, if this dialect has one.

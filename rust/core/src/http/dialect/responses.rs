@@ -2,7 +2,7 @@
 
 use memchr::memmem;
 
-use super::event::{Event, Meaning, Parts, Role};
+use super::event::{EventMeaning, JsonEvent, PartRole, Parts};
 use super::{FailureReport, Rules, SentEvents};
 use crate::http::finish::Finish;
 use crate::http::loose::Value;
@@ -26,91 +26,96 @@ const ENDING: [&str; 5] = ["status", "incomplete_details", "output", "usage", "e
 /// The types of the items and parts that say nothing while they are empty.
 const PROSE: [&str; 5] = ["message", "reasoning", "output_text", "reasoning_text", "summary_text"];
 
-fn read_event<'a>(event: &Event<'a>, parts: &mut Parts<'a>) -> Meaning {
+fn read_event<'a>(event: &JsonEvent<'a>, parts: &mut Parts<'a>) -> EventMeaning {
     let meaning = match event.kind().strip_prefix("response.") {
-        None => Meaning::Unknown,
-        Some("created") => Meaning::Start,
-        Some("queued" | "in_progress") => Meaning::Preamble,
+        None => EventMeaning::Unknown,
+        Some("created") => EventMeaning::Start,
+        Some("queued" | "in_progress") => EventMeaning::Preamble,
         Some(kind @ ("completed" | "incomplete" | "failed" | "error" | "cancelled")) => {
             read_ending(kind, event.get("response").pick(ENDING), parts)
         }
         Some(kind) => read_output(kind, event, parts),
     };
-    if meaning == Meaning::Content {
-        parts.mark(Role::Output(0));
+    if meaning == EventMeaning::Content {
+        parts.mark(PartRole::Output(0));
     }
-    if event.is_api_error() { Meaning::Error } else { meaning }
+    if event.is_api_error() { EventMeaning::Error } else { meaning }
 }
 
-fn read_output<'a>(kind: &str, event: &Event<'a>, parts: &mut Parts<'a>) -> Meaning {
+fn read_output<'a>(kind: &str, event: &JsonEvent<'a>, parts: &mut Parts<'a>) -> EventMeaning {
     let position = || event.get("output_index").count().unwrap_or_default();
     let role = match kind {
-        "output_text.delta" => Role::Text,
-        "refusal.delta" => Role::Refusal,
+        "output_text.delta" => PartRole::Text,
+        "refusal.delta" => PartRole::Refusal,
         "reasoning_text.delta" | "reasoning_summary_text.delta" | "reasoning.delta" => {
-            Role::Reasoning
+            PartRole::Reasoning
         }
-        "function_call_arguments.delta" => Role::Arguments(position()),
+        "function_call_arguments.delta" => PartRole::Arguments(position()),
         "output_item.added" | "output_item.done" => {
             return read_item(event.get("item"), position(), kind.ends_with("added"), parts);
         }
         "content_part.added" | "reasoning_summary_part.added" => {
             return read_item(event.get("part"), position(), true, parts);
         }
-        _ if kind.ends_with(".delta") || kind.ends_with(".done") => return Meaning::Content,
-        _ => return Meaning::Unlisted,
+        _ if kind.ends_with(".delta") || kind.ends_with(".done") => return EventMeaning::Content,
+        _ => return EventMeaning::Unlisted,
     };
     parts.add_text(role, event.get("delta"));
-    Meaning::Content
+    EventMeaning::Content
 }
 
 /// Reads an item of the output, or a part of one.
-fn read_item<'a>(item: Value<'a>, position: u64, is_new: bool, parts: &mut Parts<'a>) -> Meaning {
+fn read_item<'a>(
+    item: Value<'a>,
+    position: u64,
+    is_new: bool,
+    parts: &mut Parts<'a>,
+) -> EventMeaning {
     let [kind, id, name, arguments, contents @ ..] =
         item.pick(["type", "call_id", "name", "arguments", "text", "content", "summary"]);
     let kind = kind.text();
     // The endpoint itself runs other tools, or their input is not JSON.
     if kind == "function_call" {
-        parts.add_text(Role::CallId, id);
-        parts.add_text(Role::CallName, name);
-        parts.add(Role::Call(position), arguments);
+        parts.add_text(PartRole::CallId, id);
+        parts.add_text(PartRole::CallName, name);
+        parts.add(PartRole::Call(position), arguments);
     }
     let is_empty = PROSE.contains(&&*kind) && contents.iter().all(|content| content.is_blank());
-    if is_new && is_empty { Meaning::Preamble } else { Meaning::Content }
+    if is_new && is_empty { EventMeaning::Preamble } else { EventMeaning::Content }
 }
 
-fn read_answer<'a>(answer: &Event<'a>, parts: &mut Parts<'a>) -> Meaning {
+fn read_answer<'a>(answer: &JsonEvent<'a>, parts: &mut Parts<'a>) -> EventMeaning {
     let meaning = match &*answer.get("status").text() {
         // A background request is answered at once, with the id of its job.
         "queued" | "in_progress" => {
-            parts.mark(Role::Output(0));
-            Meaning::End
+            parts.mark(PartRole::Output(0));
+            EventMeaning::End
         }
         "incomplete" => read_ending("incomplete", ENDING.map(|name| answer.get(name)), parts),
         _ => read_ending("completed", ENDING.map(|name| answer.get(name)), parts),
     };
-    if answer.is_api_error() { Meaning::Error } else { meaning }
+    if answer.is_api_error() { EventMeaning::Error } else { meaning }
 }
 
-fn read_ending<'a>(kind: &str, ending: [Value<'a>; 5], parts: &mut Parts<'a>) -> Meaning {
+fn read_ending<'a>(kind: &str, ending: [Value<'a>; 5], parts: &mut Parts<'a>) -> EventMeaning {
     let [status, details, output, usage, error] = ending;
     parts.add_counts(usage);
     if output.has_items() {
-        parts.mark(Role::Output(0));
+        parts.mark(PartRole::Output(0));
     }
-    let (stop, reason) = (Role::StopReason(0), details.get("reason"));
+    let (stop, reason) = (PartRole::StopReason(0), details.get("reason"));
     match kind {
         "cancelled" => parts.add(stop, Value(r#""cancelled""#)),
-        "failed" | "error" => return Meaning::Error,
-        _ if !error.is_blank() => return Meaning::Error,
+        "failed" | "error" => return EventMeaning::Error,
+        _ if !error.is_blank() => return EventMeaning::Error,
         // A server that translates from chat puts a finish reason such as `aborted` in the status.
         _ if Finish::of(&status.text()).is_error() => parts.add(stop, status),
         _ if reason.has_text() => parts.add(stop, reason),
         "incomplete" => parts.add(stop, Value(r#""incomplete""#)),
         // Proxies also send `response.completed` after a reply that has died.
-        _ => parts.add(Role::FinishLabel, Value(r#""stop""#)),
+        _ => parts.add(PartRole::FinishLabel, Value(r#""stop""#)),
     }
-    Meaning::End
+    EventMeaning::End
 }
 
 /// Notes the id in `response.created`, which is among the first events if it comes at all, and the

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use super::event::{Event, Part, Parts, Role};
+use super::event::{JsonEvent, Part, PartRole, Parts};
 use crate::http::loose::Value;
 use crate::json::Reader;
 
@@ -22,7 +22,7 @@ pub(super) struct Shape {
     /// The event's name, and then the text around the gaps, end to end. It is empty while no shape is known.
     fixed: Vec<u8>,
     gaps: Vec<Gap>,
-    roles: Vec<Role>,
+    roles: Vec<PartRole>,
 }
 
 #[derive(Debug)]
@@ -36,7 +36,7 @@ struct Gap {
 
 impl Shape {
     /// Becomes the shape of `event`, in which its dialect has found `parts`, if it can have one.
-    pub fn learn(&mut self, event: &Event<'_>, parts: &Parts<'_>, may_vary: fn(&[u8]) -> bool) {
+    pub fn learn(&mut self, event: &JsonEvent<'_>, parts: &Parts<'_>, may_vary: fn(&[u8]) -> bool) {
         if self.try_to_learn(event, &parts.0, may_vary).is_none() {
             self.fixed.clear();
         }
@@ -44,7 +44,7 @@ impl Shape {
 
     fn try_to_learn(
         &mut self,
-        event: &Event<'_>,
+        event: &JsonEvent<'_>,
         parts: &[Part<'_>],
         may_vary: fn(&[u8]) -> bool,
     ) -> Option<()> {
@@ -116,6 +116,6 @@ impl Shape {
 
 /// Whether a dialect may have passed `value` over as blank. It takes any object as counts.
 #[inline]
-fn is_blank(role: Role, value: Value<'_>) -> bool {
-    role != Role::Counts && value.is_blank()
+fn is_blank(role: PartRole, value: Value<'_>) -> bool {
+    role != PartRole::Counts && value.is_blank()
 }
