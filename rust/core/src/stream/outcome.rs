@@ -15,7 +15,7 @@ const MAX_FINISH_REASON_CHARS: usize = 1024;
 pub enum Outcome {
     /// Chunks `1..=last_seq` and a clean end have arrived.
     Complete,
-    /// The provider reported an error that a retry would not mend.
+    /// The request was refused, or the provider reported an error.
     Failed(Box<Failure>),
     /// The reply was cut short, or never began.
     Interrupted(Interruption),
