@@ -1,47 +1,31 @@
 """The example chat, under uvicorn and in Chromium. `make test-browser` runs it."""
 
+import asyncio
 import contextlib
 import os
-import re
 import shutil
 import signal
-import subprocess
-import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ..store.server import RedisServer
-from ..support import ROOT
+from ..store.apps import CHAT, serving
+from ..store.runner import counting, token
+from ..store.server import RedisServer, host, wait_until
 
 if not os.getenv("SEQLANE_BROWSER"):
     pytest.skip("only `make test-browser` runs it", allow_module_level=True)
 
 from playwright.sync_api import expect, sync_playwright
 
-# The example says the prompt back first, and takes minutes over this one.
-LONG = " ".join(f"w{n}" for n in range(1500))
+LONG = "Count to 1500"
+COUNTED = ", ".join(str(n + 1) for n in range(1500))
 PATIENCE_MS = 60_000
 
 
-@contextlib.contextmanager
-def serving(workers=1, **settings):
-    """Gives the page's address, and the ids of the workers' processes."""
-    command = [sys.executable, "-m", "uvicorn", "--app-dir=docs/examples/chat", "app:app"]
-    command += ["--host=127.0.0.1", "--port=0", f"--workers={workers}", "--no-access-log"]
-    command += ["--timeout-graceful-shutdown=5", "--timeout-worker-healthcheck=60"]
-    env = os.environ | {"REDIS_URL": ""} | settings
-    with subprocess.Popen(command, cwd=ROOT, env=env, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            log = ""
-            while log.count("startup complete") < workers or "running on" not in log:
-                log += (line := process.stderr.readline())
-                assert line, log
-            pids = re.findall(r"Started server process \[(\d+)\]", log)
-            yield re.search(r"running on (http://[\d.:]+)", log)[1], [int(pid) for pid in pids]
-        finally:
-            process.terminate()
-        log = process.stderr.read()
-        assert "Traceback" not in log, log
+def serving_chat(**options):
+    return serving(CHAT, "app:app", "--timeout-graceful-shutdown=5", **options)
 
 
 @pytest.fixture(scope="module", params=["memory", "redis"])
@@ -50,7 +34,7 @@ def url(request):
         options = {}
         if request.param == "redis":
             options = {"workers": 2, "REDIS_URL": stack.enter_context(RedisServer()).url}
-        yield stack.enter_context(serving(**options))[0]
+        yield stack.enter_context(serving_chat(**options)).url
 
 
 @pytest.fixture(scope="module")
@@ -73,25 +57,29 @@ def page(browser):
         yield context.new_page()
 
 
-def ask(page, url, prompt):
-    page.goto(url)
+def ask(page, prompt):
     page.fill("#prompt", prompt)
     page.click("#send")
 
 
+def last_reply(page):
+    return page.locator(".assistant").last
+
+
 def reply_at(page, status):
     expect(page.locator("#status")).to_have_text(status)
-    return page.text_content("#reply")
+    return last_reply(page).text_content()
 
 
 def wait_for_more(page):
-    """Returns once the page shows words that it did not show before."""
-    count = len(page.text_content("#reply").split())
-    expect(page.locator("#reply")).to_contain_text(f"w{count + 3} ")
+    """Returns once the page shows numbers that it did not show before."""
+    count = len(last_reply(page).text_content().split())
+    expect(last_reply(page)).to_contain_text(f" {count + 3},")
 
 
-def test_a_reply_survives_a_reload_and_stops_from_a_second_tab(page, url):
-    ask(page, url, LONG)
+def test_a_reload_finds_the_running_reply_and_a_second_tab_stops_it(page, url):
+    page.goto(url)
+    ask(page, LONG)
     wait_for_more(page)
     page.reload()
     wait_for_more(page)
@@ -102,31 +90,90 @@ def test_a_reply_survives_a_reload_and_stops_from_a_second_tab(page, url):
     first, second = (
         reply_at(each, "Cut short: the request was cancelled.") for each in (page, tab)
     )
-    assert first == second == LONG[: len(first)]
+    assert first == second == COUNTED[: len(first)]
     page.reload()
     assert reply_at(page, "Cut short: the request was cancelled.") == first
 
 
-def test_a_whole_reply_stays_text_and_is_its_owners_alone(browser, page, url):
-    prompt = "<b>bold</b> <img src=x onerror=document.title=1> &amp; data: id:"
-    ask(page, url, prompt)
-    reply = reply_at(page, "Complete.")
-    assert re.fullmatch(rf"{re.escape(prompt)} \n\n([A-Z][a-z ]+\. ?){{3}}", reply)
-    assert (page.locator("#reply *").count(), page.title()) == (0, "seqlane chat")
+def test_a_conversation_has_turns_stays_text_and_is_its_owners_alone(browser, page, url):
+    markup = "Count to 2 <b>bold</b> <img src=x onerror=document.title=1> &amp; data: id:"
+    turns = [
+        markup,
+        "1, 2.",
+        "And?",
+        f"That is message 2 of this chat. Before it you wrote “{markup}”.",
+    ]
+    page.goto(url)
+    for prompt, reply in (turns[:2], turns[2:]):
+        ask(page, prompt)
+        expect(last_reply(page)).to_have_text(reply)
+        assert reply_at(page, "Complete.") == reply
+    assert (page.locator("#messages p *").count(), page.title()) == (0, "seqlane chat")
     page.reload()
-    assert reply_at(page, "Complete.") == reply
+    expect(page.locator("#messages p")).to_have_text(turns)
     with browser.new_context() as stranger:
         (other := stranger.new_page()).goto(page.url)
-        assert reply_at(other, "The reply is not available.") == ""
+        expect(other.locator("#send")).to_be_enabled()
+        assert other.locator("#messages p").count() == 0
+
+
+def test_a_tab_that_sends_during_another_tabs_reply_joins_it(page, url):
+    page.goto(url)
+    (tab := page.context.new_page()).goto(page.url)
+    expect(tab.locator("#send")).to_be_enabled()
+    ask(page, LONG)
+    wait_for_more(page)
+    ask(tab, "Me too")
+    wait_for_more(tab)
+    expect(tab.locator(".user")).to_have_text([LONG])
+    tab.click("#stop")
+    reply_at(page, "Cut short: the request was cancelled.")
 
 
 def test_the_page_resumes_and_learns_that_its_worker_was_killed(page):
-    with RedisServer() as redis, serving(2, REDIS_URL=redis.url) as (url, workers):
-        ask(page, url, LONG)
+    with RedisServer() as redis, serving_chat(workers=2, REDIS_URL=redis.url) as served:
+        page.goto(served.url)
+        ask(page, LONG)
         wait_for_more(page)
-        for pid in workers:  # uvicorn starts others.
+        for pid in served.workers:  # uvicorn starts others.
             os.kill(pid, signal.SIGKILL)
         reply = reply_at(page, "Cut short: the provider is unavailable.")
-        assert reply == LONG[: len(reply)]
+        assert reply == COUNTED[: len(reply)]
         page.reload()
         assert reply_at(page, "Cut short: the provider is unavailable.") == reply
+
+
+def test_the_page_reconnects_until_redis_is_back(page):
+    async def reply_from_another_host(user):
+        async with host(redis.url) as store:
+            await store.start("r", lambda: counting("r", 0, 0.05), owner=user, conversation="c")
+            await asyncio.to_thread(is_done.wait)
+
+    is_done = threading.Event()
+    with (
+        RedisServer() as redis,
+        serving_chat(REDIS_URL=redis.url) as served,
+        ThreadPoolExecutor() as pool,
+    ):
+        page.goto(f"{served.url}/#c")
+        [cookie] = page.context.cookies()
+        pool.submit(asyncio.run, reply_from_another_host(cookie["value"]))
+        try:
+            wait_until(redis.heads)
+            page.reload()
+            expect(last_reply(page)).to_contain_text("r:3 ")
+            redis.kill()
+            with page.expect_response(
+                lambda response: "/replies/" in response.url, timeout=PATIENCE_MS
+            ) as retry:
+                expect(page.locator("#status")).to_have_text("Reconnecting…")
+            assert retry.value.status == 200
+            redis.start()
+            expect(last_reply(page)).to_contain_text("r:300 ")
+            assert (
+                last_reply(page)
+                .text_content()
+                .startswith("".join(token("r", n) for n in range(300)))
+            )
+        finally:
+            is_done.set()

@@ -9,10 +9,11 @@ import random
 import pytest
 
 from seqlane import StreamInterruptedError, UnknownReplyError
+from seqlane._core import RedisSync
 
 from ..store.runner import counting, running, token
-from ..store.server import RedisServer, frozen, host, needs_redis
-from ..store.sources import ANN
+from ..store.server import Cluster, RedisServer, frozen, host, needs_redis
+from ..support import until
 from .harness import LONG_STREAMS, run_streams, run_without_leaks
 
 pytestmark = needs_redis
@@ -22,6 +23,10 @@ REPLIES = LONG_STREAMS // 4 or 600
 AT_ONCE = 150
 HEALTH_TIMEOUT = 1
 PAUSE = 0.004
+
+
+def owner_of(id):
+    return f"user{int(id[1:]) % 40}"
 
 
 class World:
@@ -45,15 +50,27 @@ class World:
 
     async def do_harm(self, rng):
         faults = ["flush", "kill runner", "restart", "freeze runner", "drop", "freeze redis"]
+        if isinstance(self.server, Cluster):
+            faults = ["move slot", "kill primary", "move slot", "kill runner", "freeze runner"]
         for fault in itertools.cycle(faults):
             await asyncio.sleep(rng.uniform(0.2, 1.5 if LONG_STREAMS else 0.4))
             self.faults[fault] += 1
             child = self._child and self._child.process
             with contextlib.suppress(ProcessLookupError):
-                await self._inflict(fault, child, rng.choice([0.1, 0.5, 3 if LONG_STREAMS else 0]))
+                await self._inflict(
+                    fault, child, rng.choice([0.1, 0.5, 3 if LONG_STREAMS else 0]), rng
+                )
+            if fault in ("flush", "restart", "drop"):
+                await asyncio.sleep(2)  # No reply can start until the stores trust Redis again.
 
-    async def _inflict(self, fault, child, seconds):
+    async def _inflict(self, fault, child, seconds, rng):
         match fault:
+            case "move slot":
+                slot = self.server.slot_of(rng.choice(RedisSync.hash_tags()))
+                with self.server.migrating(slot):
+                    await asyncio.sleep(seconds)
+            case "kill primary":
+                await self._replace_primary()
             case "flush":
                 self.server.command("FLUSHALL")
             case "drop":
@@ -75,6 +92,16 @@ class World:
                 with frozen(child):
                     await asyncio.sleep(seconds)
 
+    async def _replace_primary(self):
+        """The first primary and its replica take turns."""
+        cluster = self.server
+        pair = cluster.nodes[0], cluster.nodes[3]
+        primary, replica = pair if pair[0] in cluster.primaries() else pair[::-1]
+        primary.kill()
+        await until(lambda: replica in cluster.primaries() and cluster.is_whole())
+        primary.start()
+        await until(lambda: primary.is_in_sync() and cluster.is_whole())
+
     async def one_reply(self, seed):
         rng, id = random.Random(seed), f"r{seed}"
         count = rng.randrange(1, 150)
@@ -88,20 +115,22 @@ class World:
     async def _start(self, store, id, count):
         if store is not None:
             try:
-                await store.start(id, lambda: counting(id, count, PAUSE), **ANN)
+                await store.start(
+                    id, lambda: counting(id, count, PAUSE), owner=owner_of(id), conversation=id
+                )
             except StreamInterruptedError as error:
                 assert error.reason == "disconnected"
                 await asyncio.sleep(0.3)
         elif self._child is not None:
             self._starts[id] = answered = asyncio.Event()
-            self._child.order(id, count, PAUSE)
+            self._child.order(id, count, PAUSE, owner_of(id), conversation=id)
             await answered.wait()
 
     async def _stop(self, id, rng):
         await asyncio.sleep(rng.uniform(0, 0.3))
         store = rng.choice(self.stores)
         with contextlib.suppress(StreamInterruptedError):
-            await rng.choice([store.cancel, store.delete])(id, **ANN)
+            await rng.choice([store.cancel, store.delete])(id, owner=owner_of(id))
 
     async def _read(self, id, count, rng):
         """Each visit goes on from a cursor that an earlier one had. Returns the outcome."""
@@ -109,7 +138,9 @@ class World:
         while True:
             del cursors[rng.choice([len(cursors)] * 3 + [rng.randint(1, len(cursors))]) :]
             try:
-                async with rng.choice(self.stores).attach(id, after=cursors[-1], **ANN) as stream:
+                async with rng.choice(self.stores).attach(
+                    id, after=cursors[-1], owner=owner_of(id)
+                ) as stream:
                     async for chunk in stream:
                         assert chunk.text == token(id, len(cursors) - 1)
                         cursors.append(stream.cursor)
@@ -127,12 +158,15 @@ class World:
 
 @pytest.mark.one_loop
 @pytest.mark.hang_seconds(3000)
-async def test_every_reader_has_an_exact_prefix_and_one_outcome(caplog):
+@pytest.mark.parametrize(
+    "deploy", [RedisServer, lambda: Cluster(replicas=1)], ids=["primary", "cluster"]
+)
+async def test_every_reader_has_an_exact_prefix_and_one_outcome(caplog, deploy):
     caplog.set_level("ERROR", "seqlane")
 
     async def chaos(seeds):
         options = {"health_timeout": HEALTH_TIMEOUT, "keep": 20}
-        with RedisServer() as server:
+        with deploy() as server:
             async with host(server.url, **options) as one, host(server.url, **options) as other:
                 world = World(server, [one, other])
                 async with asyncio.TaskGroup() as tasks:
@@ -146,5 +180,6 @@ async def test_every_reader_has_an_exact_prefix_and_one_outcome(caplog):
 
     outcomes = await run_without_leaks(chaos, REPLIES)
     assert set(outcomes) <= {"complete", "cancelled", "disconnected", "unknown"}
-    assert outcomes["complete"] and outcomes["cancelled"]
+    assert outcomes["complete"] > REPLIES / 4
+    assert outcomes["cancelled"]
     assert not [record for record in caplog.records if record.name == "seqlane"]

@@ -1,7 +1,8 @@
 """A host in a process of its own: `python -m tests.store.runner URL HEALTH_TIMEOUT`.
 
-It reads lines of `ID COUNT PAUSE`. For each it starts a reply of COUNT tokens, or with 0 an endless
-one, and prints whether it did. It also prints each reply's end.
+It reads lines of `ID COUNT PAUSE OWNER [CONVERSATION]`. For each it starts a reply of COUNT tokens,
+or with 0 an endless one, and prints whether it did.
+It also prints each reply's end.
 """
 
 import asyncio
@@ -12,7 +13,6 @@ import sys
 
 from ..support import ROOT
 from .server import host
-from .sources import ANN
 
 
 def token(id, n):
@@ -31,14 +31,14 @@ class Runner:
     def __init__(self, process):
         self.process = process
 
-    def order(self, id, count=0, pause=0.01):
-        self.process.stdin.write(f"{id} {count} {pause}\n".encode())
+    def order(self, id, count=0, pause=0.01, owner="ann", conversation=""):
+        self.process.stdin.write(f"{id} {count} {pause} {owner} {conversation}\n".encode())
 
     async def said(self):
         return (await self.process.stdout.readline()).decode().split()
 
-    async def start(self, id, count=0, pause=0.01):
-        self.order(id, count, pause)
+    async def start(self, id, count=0, pause=0.01, **names):
+        self.order(id, count, pause, **names)
         assert await self.said() == ["start", id, "True"]
 
 
@@ -59,13 +59,14 @@ async def running(url, health_timeout):
 
 
 async def main(url, health_timeout):
-    async def start(id, count, pause):
+    async def start(id, count, pause, owner, conversation=None):
         async def on_end(reply, error):
             print("end", id, error.reason if error else "complete", flush=True)
 
         source = functools.partial(counting, id, int(count), float(pause))
         try:
-            print("start", id, await store.start(id, source, on_end=on_end, **ANN), flush=True)
+            names = {"owner": owner, "conversation": conversation}
+            print("start", id, await store.start(id, source, on_end=on_end, **names), flush=True)
         except Exception as error:
             print("start", id, type(error).__name__, flush=True)
 

@@ -9,7 +9,7 @@ from seqlane import Limits, UnknownReplyError
 
 from ..support import assert_interrupted, interrupted, read_all, until, waiting
 from .runner import running, token
-from .server import RedisServer, frozen, host, needs_redis
+from .server import frozen, host, needs_redis
 from .sources import ANN, Live, finished, giving, read, take
 
 pytestmark = [needs_redis, pytest.mark.one_loop]
@@ -25,7 +25,7 @@ async def assert_cut(stream, reason, id="r", start=0):
 
 
 def logs(server):
-    return [server.command("GET", key) for key in server.keys("*:log")]
+    return [server.command("GET", key) for key in server.segments()]
 
 
 async def test_readers_of_a_killed_runner_get_what_was_written(server):
@@ -50,10 +50,10 @@ async def test_a_runner_that_was_frozen_past_its_lease_is_refused(server, has_ex
         await stream.ready()
         with frozen(runner.process):
             await assert_cut(stream, "disconnected")
-            await until(lambda: not (has_expired and logs(server)))
-            before = logs(server)
+            await until(lambda: not (has_expired and server.heads()))
+            before = logs(server), server.heads()
         assert await runner.said() == ["end", "r", "disconnected"]
-        assert logs(server) == before
+        assert (logs(server), server.heads()) == before
 
 
 async def test_of_starts_in_three_processes_one_wins(server):
@@ -76,7 +76,9 @@ async def test_a_cancel_reaches_another_process(server, loses_news):
         with frozen(runner.process):
             if loses_news:
                 server.command("CLIENT", "KILL", "TYPE", "pubsub")
-            assert await store.cancel("r", **ANN)
+            cancelling = await waiting(store.cancel("r", **ANN))
+            await until(lambda: server.command("HGET", *server.heads(), "stop"))
+        assert await cancelling
         assert await runner.said() == ["end", "r", "cancelled"]
         await assert_cut(stream, "cancelled")
 
@@ -91,11 +93,11 @@ def restart(server):
 
 
 def lose_logs(server):
-    server.command("DEL", *server.keys("*:log"))
+    server.command("DEL", *server.segments())
 
 
 def lose_heads(server):
-    server.command("DEL", *(key.removesuffix(":log") for key in server.keys("*:log")))
+    server.command("DEL", *server.heads())
 
 
 def drop_clients(server):
@@ -179,7 +181,7 @@ async def test_history_that_nobody_writes_again_raises(server):
         await assert_cut(stream, "disconnected")
 
 
-@pytest.mark.parametrize("fault", [flush, lose_logs, lose_heads])
+@pytest.mark.parametrize("fault", [flush, lose_heads])
 async def test_a_finished_reply_that_redis_lost_is_unknown(server, fault):
     async with host(server.url) as runner, host(server.url) as reader:
         await finished(runner, reader, "a")
@@ -188,25 +190,34 @@ async def test_a_finished_reply_that_redis_lost_is_unknown(server, fault):
             await reader.attach("r", **ANN)
 
 
+async def test_a_finished_reply_whose_chunks_redis_lost_raises_and_is_then_unknown(server):
+    async with host(server.url) as runner, host(server.url) as reader:
+        await finished(runner, reader, "a")
+        lose_logs(server)
+        await assert_interrupted(await reader.attach("r", **ANN), "disconnected", saying="lost")
+        with pytest.raises(UnknownReplyError):
+            await reader.attach("r", **ANN)
+
+
 async def test_a_runner_that_missed_a_delete_does_not_write_again(server):
-    async with running(server.url, 30) as runner, host(server.url) as store:
+    async with running(server.url, SHORT) as runner, host(server.url) as store:
         await runner.start("r")
         with frozen(runner.process):
             drop_clients(server)
-            while True:
-                with contextlib.suppress(Exception):  # Its own connection was dropped too.
-                    await store.delete("r", **ANN)
-                    break
+            await store.delete("r", **ANN)
         assert await runner.said() == ["end", "r", "cancelled"]
-        assert [key.split(":")[1] for key in server.keys("*")] == ["gone"]
+        await until(lambda: {key.split(":")[-1] for key in server.keys("*")} == {"gone", "epoch"})
 
 
-async def test_what_another_host_deleted_is_gone_before_the_news_of_it(server):
-    async with host(server.url) as runner, host(server.url) as other:
+async def test_what_another_host_deleted_is_gone_even_without_news(server, caplog):
+    server.command("ACL", "SETUSER", "default", "-subscribe")
+    async with (
+        host(server.url, health_timeout=2) as runner,
+        host(server.url, health_timeout=2) as other,
+    ):
 
         async def delete_unheard(id):
             await runner.start(id, Live("old"), **ANN)
-            server.command("CLIENT", "KILL", "TYPE", "pubsub")
             await other.delete(id, **ANN)
 
         await delete_unheard("started")
@@ -220,6 +231,7 @@ async def test_what_another_host_deleted_is_gone_before_the_news_of_it(server):
         await other.start("cancelled", Live(), **ANN)
         assert await runner.cancel("cancelled", **ANN)
         await assert_interrupted(await other.attach("cancelled", **ANN), "cancelled", [])
+    assert "Redis sends no news" in caplog.text
 
 
 async def test_a_full_redis_refuses_starts_and_later_gets_what_it_missed(server):
@@ -243,30 +255,6 @@ async def test_a_remote_reader_gives_up_on_a_redis_that_refuses_writes(server, s
             await stream.ready()
             server.command("CONFIG", "SET", setting, "1")
         await assert_cut(stream, "disconnected")
-
-
-async def test_a_store_follows_its_address_to_a_new_primary(server):
-    import redis.asyncio
-
-    class ToPrimary(redis.asyncio.Connection):
-        """Stands in for a host name that moves."""
-
-        async def _connect(self):
-            self.port = primary.port
-            await super()._connect()
-
-    primary = server
-    with RedisServer() as promoted:
-        async with (
-            host(server.url, {"connection_class": ToPrimary}) as runner,
-            host(promoted.url) as reader,
-        ):
-            await runner.start("r", source := Live("a"), **ANN)
-            primary = promoted
-            server.command("REPLICAOF", "127.0.0.1", promoted.port)
-            source.give("b", None)
-            assert await runner.drain()
-            assert await read(reader) == (["a", "b"], None)
 
 
 async def test_closing_gives_up_on_a_redis_that_is_away(server):

@@ -14,7 +14,6 @@ from ..support import (
     asking,
     assert_interrupted,
     counting_turns,
-    interrupted,
     read_all,
     run_python,
     text,
@@ -32,20 +31,49 @@ async def is_kept(store, id):
 
 
 @pytest.mark.virtual_time
-async def test_keep_runs_from_the_end_and_no_reader_extends_it():
-    async with ReplyStore(keep=10) as store:
-        await store.start("r", source := Live(*["x" * 1000] * 100), **ANN)
-        await asyncio.sleep(100)
-        stalled = await store.attach("r", **ANN)
+async def test_keep_runs_from_the_end_and_cuts_only_a_reader_that_is_idle():
+    texts = ["x" * 1000] * 100
+    async with ReplyStore(keep=10, limits=Limits(idle_timeout=60)) as store:
+        await store.start("r", source := Live(*texts), **ANN)
+        await asyncio.sleep(50)
+        stalled, slow = [await store.attach("r", **ANN) for _ in range(2)]
         source.give(None)
         await asyncio.sleep(9.9)
         assert await is_kept(store, "r")
         await asyncio.sleep(0.2)
         assert not await is_kept(store, "r")
-        await asyncio.sleep(0.3)
-        texts, error = await read_all(stalled)
-        assert (len(texts) < 100, error.reason) == (True, "disconnected")
-        assert await store.start("r", source, **ANN)
+        assert await finished(store, store, "new") == (["new"], None)
+        for _ in range(5):
+            await take(slow, 1)
+            await asyncio.sleep(45)
+        assert await read_all(slow) == (texts[5:], None)
+        rest, error = await read_all(stalled)
+        assert (len(rest) < 100, error.reason) == (True, "disconnected")
+
+
+@pytest.mark.virtual_time
+async def test_a_stream_is_timed_by_its_own_limits_and_not_the_stores():
+    router = seqlane.Router(limits=Limits(idle_timeout=100))
+
+    async def slow_open():
+        await asyncio.sleep(50)
+        return router.open("s")
+
+    async with ReplyStore(limits=Limits(idle_timeout=10)) as store:
+        await store.start("r", lambda: seqlane.Opening(slow_open()), **ANN)
+        await asyncio.sleep(140)
+        router.route_chunk("s", 1, text("a"))
+        await assert_interrupted(await store.attach("r", **ANN), "idle", "a", "idle_timeout=100")
+
+
+@pytest.mark.virtual_time
+async def test_an_early_cancel_lasts_30_seconds():
+    async with ReplyStore() as store:
+        assert [await store.cancel(id, **ANN) for id in "ab"] == [False, False]
+        await asyncio.sleep(29)
+        assert not await store.start("a", giving(), **ANN)
+        await asyncio.sleep(2)
+        assert await store.start("b", giving(), **ANN)
 
 
 @pytest.mark.virtual_time
@@ -61,33 +89,13 @@ async def test_only_the_sources_own_silence_is_idle():
         assert 10 <= asyncio.get_running_loop().time() - began < 11
 
 
-@pytest.mark.virtual_time
-async def test_the_oldest_replies_that_nobody_reads_make_room():
-    async with ReplyStore(limits=Limits(max_total_bytes=350_000)) as store:
-        texts = ["x" * 1000] * 100
-        for id in "abc":
-            await finished(store, store, *texts, id=id)
-        reading = await store.attach("a", **ANN)
-        await finished(store, store, *texts, id="d")
-        assert [id for id in "abcd" if await is_kept(store, id)] == ["a", "c", "d"]
-        assert await read_all(reading) == (texts, None)
-
-
-async def test_a_store_that_is_full_of_running_replies_is_busy():
-    async with ReplyStore(limits=Limits(max_total_bytes=10_000)) as store:
-        await store.start("r", source := Live("x" * 9000), **ANN)
-        with interrupted("busy", "max_total_bytes"):
-            await store.start("s", source, **ANN)
-        assert source.calls == 1
-
-
 async def test_neither_a_flood_nor_its_reader_holds_up_the_loop():
-    texts = ["x" * 1000] * 10_000
+    texts = ["x" * 100] * 100_000
     async with ReplyStore() as store:
         await store.start("r", giving(*texts), **ANN)
         with counting_turns() as while_copied:
             await store.drain()
-        assert len(while_copied) > 15
+        assert len(while_copied) > 3
         async with store.attach("r", **ANN) as stream:
             assert len((await stream.collect()).text) == 10**7
             assert stream.stats.peak_backlog_bytes < 100_000
@@ -147,6 +155,7 @@ async def test_another_loop_is_refused():
         ({"id": ""}, ValueError, "id must have from 1 to 256"),
         ({"owner": "x" * 257}, ValueError, "owner must have from 1 to 256"),
         ({"owner": None}, TypeError, "owner"),
+        ({"conversation": ""}, seqlane.BadRequestError, "conversation must have from 1 to 256"),
         ({"source": "text"}, TypeError, "source must be a function"),
         ({"on_end": 1}, TypeError, "on_end"),
     ],

@@ -1,71 +1,38 @@
-"""The store's use of Redis: its clients, its connections, its keys and what it stores there."""
+"""The store's use of Redis: its clients, its connections, its keys, damage to those."""
 
 import asyncio
-import contextlib
-import json
-from pathlib import Path
+import re
 
 import pytest
 
 import seqlane
-from seqlane import ProviderFailedError, UnknownReplyError
+from seqlane import UnknownReplyError
 
-from ..support import assert_interrupted, interrupted, read_all, run_python, turns, until
-from .server import host, needs_redis
-from .sources import ANN, EVERY_KIND, USAGE, Live, finished, giving, read, take
+from ..support import ROOT, assert_interrupted, interrupted, read_all, run_python, turns, until
+from .server import client_for, host, needs_redis
+from .sources import ANN, Live, finished, giving, take
 
 pytestmark = needs_redis
-
-# What version 1 of the format wrote for the replies below. It must never be written again.
-STORED = json.loads((Path(__file__).parent / "stored-1.json").read_text())
-FAILURE = {"reason": "provider", "code": "quota", "status": 429, "retry_after": 2.5}
-
-
-def load(server):
-    for key, value in STORED["keys"].items():
-        if isinstance(value, str):
-            server.command("SET", key, bytes.fromhex(value))
-        else:
-            fields = [(name, bytes.fromhex(each)) for name, each in value.items()]
-            server.command("HSET", key, *(word for field in fields for word in field))
-        server.command("EXPIRE", key, 300)
-
-
-@pytest.mark.one_loop
-async def test_what_version_1_stored_is_still_read(server):
-    load(server)
-    async with host(server.url) as store:
-        async with store.attach("complete", **ANN) as stream:
-            assert ([chunk async for chunk in stream], stream.usage) == (EVERY_KIND, USAGE)
-        rest, _ = await read(store, "complete", STORED["cursor after 3"])
-        assert rest == [chunk.text for chunk in EVERY_KIND[3:]]
-        texts, error = await read(store, "failed")
-        assert (texts, type(error), str(error)) == (["a"], ProviderFailedError, "no more")
-        assert {name: getattr(error, name) for name in FAILURE} == FAILURE
-        assert error.public_message == "the provider is busy"
-        await assert_interrupted(await store.attach("cancelled", **ANN), "cancelled", ["a"])
-        for id in ("given up", "running"):
-            await assert_interrupted(await store.attach(id, **ANN), "disconnected", ["a"])
 
 
 @pytest.mark.one_loop
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda head: ("HSET", head, "version", "2"),
-        lambda head: ("SET", head, "something else"),
-        lambda head: ("HSET", head, "ending", "C"),
-        lambda head: ("HSET", head, "ending", b"C\x03\x00\x00"),
-        lambda head: ("HSET", head, "ending", b"F\x02\x02{}\x00"),
-        lambda head: ("SETRANGE", f"{head}:log", 3, b"\x7f"),
-        lambda head: ("SETRANGE", f"{head}:log", 4, b"\x02"),
-        lambda head: ("SETRANGE", f"{head}:log", 5, b"\xff"),
+        lambda head, log: ("HSET", head, "version", "3"),
+        lambda head, log: ("SET", head, "something else"),
+        lambda head, log: ("HSET", head, "outcome", "C"),
+        lambda head, log: ("HSET", head, "outcome", b"C\x03\x00\x00"),
+        lambda head, log: ("HSET", head, "outcome", b"F\x02\x02{}\x00"),
+        lambda head, log: ("SETRANGE", log, 3, b"\x7f"),
+        lambda head, log: ("SETRANGE", log, 4, b"\x02"),
+        lambda head, log: ("SETRANGE", log, 5, b"\xff"),
     ],
 )
 async def test_a_damaged_reply_raises_and_harms_no_other(server, damage):
     async with host(server.url) as runner, host(server.url) as reader:
         await finished(runner, reader, "a", "b")
-        server.command(*damage(server.keys("*")[0]))
+        server.command(*damage(*server.heads(), *server.segments()))
         texts, other = [], asyncio.create_task(finished(reader, runner, "c", id="other"))
         with interrupted("bad_frame"):
             async for chunk in await reader.attach("r", **ANN):
@@ -78,7 +45,7 @@ async def test_a_damaged_reply_raises_and_harms_no_other(server, damage):
     [
         {"protocol": 2, "decode_responses": True},
         {"protocol": 3, "decode_responses": True},
-        {"max_connections": 2, "health_check_interval": 1, "socket_timeout": None},
+        {"db": 1, "health_check_interval": 1, "socket_timeout": 0.001},
     ],
 )
 async def test_any_client_gets_news_on_two_connections(server, options):
@@ -93,85 +60,34 @@ async def test_any_client_gets_news_on_two_connections(server, options):
             assert [await take(stream, 1) for stream in streams] == [[f"é{turn}"]] * 200
         assert server.command("INFO", "clients")["connected_clients"] == 1 + 2 * 2
         stats = server.command("INFO", "commandstats")
-        assert (stats["cmdstat_subscribe"]["calls"], stats["cmdstat_append"]["calls"]) == (2, 2000)
+        assert (stats["cmdstat_subscribe"]["calls"], stats["cmdstat_append"]["calls"]) == (2, 1800)
         assert stats["cmdstat_evalsha"]["calls"] < 500
-
-
-@pytest.mark.one_loop
-async def test_a_store_holds_its_connections_while_the_app_takes_all_others(server):
-    import redis.asyncio
-
-    async def take_all():
-        taken = []
-        with contextlib.suppress(redis.ConnectionError):
-            while True:
-                taken.append(await app.enter_async_context(client.client()))
-        return len(taken)
-
-    client = redis.asyncio.from_url(server.url, max_connections=5)
-    async with client, contextlib.AsyncExitStack() as app, host(server.url) as reader:
-        async with seqlane.redis.ReplyStore(client) as runner:
-            await runner.start("r", source := Live("a"), **ANN)
-            await until(lambda: len(server.command("PUBSUB", "CHANNELS")) == 2)
-            assert await take_all() == 3
-            source.give("b", None)
-            assert await read(reader) == (["a", "b"], None)
-            assert await finished(runner, reader, "c", id="next") == (["c"], None)
-        assert await take_all() == 2
 
 
 @pytest.mark.one_loop
 async def test_a_connection_that_redis_closed_while_idle_fails_no_start(server):
     async with host(server.url) as store:
-        assert not await store.cancel("r", **ANN)
+        assert not await store.cancel("other", **ANN)
         server.command("CLIENT", "KILL", "TYPE", "normal")
         await turns(3)
         assert await finished(store, store, "a") == (["a"], None)
 
 
 @pytest.mark.one_loop
-async def test_every_call_is_safe_to_repeat(server, monkeypatch):
-    import redis.asyncio
-
-    async def twice(client, *words, **options):
-        await once(client, *words, **options)
-        return await once(client, *words, **options)
-
-    once = redis.asyncio.Redis.execute_command
-    monkeypatch.setattr(redis.asyncio.Redis, "execute_command", twice)
-    async with host(server.url) as runner, host(server.url) as reader:
-        assert await finished(runner, reader, "a", "b", id="done") == (["a", "b"], None)
-        assert await runner.start("r", Live("a"), **ANN)
-        assert await reader.cancel("r", **ANN)
-        await assert_interrupted(await reader.attach("r", **ANN), "cancelled", ["a"])
-
-
-@pytest.mark.one_loop
 async def test_keys_are_under_the_prefix_and_go_after_keep(server):
     async with host(server.url, prefix="app", keep=0.3) as store, host(server.url) as stranger:
         await store.start("r", source := Live("a"), **ANN)
-        await until(lambda: len(server.keys("app:*")) == 2)
+        await until(lambda: server.segments())
         with pytest.raises(UnknownReplyError):
             await stranger.attach("r", **ANN)
         async with store.attach("r", **ANN) as stream:
             source.give(None)
             assert await read_all(stream) == (["a"], None)
-        await until(lambda: not server.keys("*"))
+        await until(lambda: not server.heads() + server.segments())
+        assert all(key.endswith(":epoch") for key in server.keys("*"))
         with pytest.raises(UnknownReplyError):
             await store.attach("r", **ANN)
         assert await store.start("r", giving(), **ANN)
-
-
-def test_only_an_asyncio_client_of_one_primary_with_two_connections_is_taken(server):
-    import redis.asyncio
-
-    address = {"host": "127.0.0.1", "port": server.port}
-    with pytest.raises(TypeError, match="Cluster"):
-        seqlane.redis.ReplyStore(redis.asyncio.RedisCluster(**address))
-    with pytest.raises(TypeError, match=r"must be a redis\.asyncio\.Redis"):
-        seqlane.redis.ReplyStore(redis.Redis(**address))
-    with pytest.raises(ValueError, match="max_connections must be 2 or more"):
-        seqlane.redis.ReplyStore(redis.asyncio.Redis(**address, max_connections=1))
 
 
 WITHOUT_HIREDIS = """
@@ -193,3 +109,70 @@ asyncio.run(main({!r}))
 
 def test_a_store_subscribes_on_resp2_without_hiredis(server):
     assert run_python(WITHOUT_HIREDIS.format(server.url)).stdout == "1\n"
+
+
+@pytest.mark.one_loop
+async def test_a_store_takes_nothing_from_the_clients_pool(server):
+    async with (
+        host(server.url, {"max_connections": 1}) as reader,
+        client_for(server.url, max_connections=1) as client,
+        client.client(),
+        seqlane.redis.ReplyStore(client) as runner,
+    ):
+        assert await finished(runner, reader, "a") == (["a"], None)
+
+
+@pytest.mark.one_loop
+async def test_every_call_is_safe_to_repeat(server, monkeypatch):
+    import redis.asyncio
+
+    async def twice(connection, packed, **options):
+        """The first answers are lost."""
+        if isinstance(packed, bytes):
+            await once(connection, packed + b"ECHO repeat\r\n", **options)
+            while await connection.read_response() != b"repeat":
+                pass
+        await once(connection, packed, **options)
+
+    once = redis.asyncio.Connection.send_packed_command
+    monkeypatch.setattr(redis.asyncio.Connection, "send_packed_command", twice)
+    async with host(server.url) as runner, host(server.url) as reader:
+        texts = ["a", "b" * 700_000, "c"]
+        assert await finished(runner, reader, *texts, id="done") == (texts, None)
+        assert await runner.start("r", Live("a"), conversation="c", **ANN)
+        assert await reader.cancel("r", **ANN)
+        await assert_interrupted(await reader.attach("r", **ANN), "cancelled", ["a"])
+        await reader.delete("r", **ANN)
+        assert await reader.start("r", giving(), conversation="c", **ANN)
+
+
+@pytest.mark.one_loop
+async def test_the_manuals_acl_allows_all_that_a_store_does(server, caplog):
+    [rule] = re.findall(r"^ACL SETUSER .*(?:\n  .*)*", (ROOT / "docs/store.md").read_text(), re.M)
+    server.command(*rule.split())
+    login = {"username": "seqlane", "password": "PASSWORD"}
+    async with host(server.url, login) as runner, host(server.url, login) as reader:
+        await runner.start("r", source := Live("a"), conversation="c", **ANN)
+        stream = await reader.attach("r", **ANN)
+        await take(stream, 1)
+        source.give("b")
+        await take(stream, 1)
+        source.give("c" * 700_000)
+        await take(stream, 1)
+        assert await reader.running("c", **ANN) == "r"
+        await reader.delete("r", **ANN)
+    assert caplog.records == []
+    script = (ROOT / "python/seqlane/redis/store.lua").read_text()
+    assert {f"+{name.lower()}" for name in re.findall(r"call\('(\w+)'", script)} <= set(
+        rule.split()
+    )
+
+
+def test_only_an_asyncio_client_is_taken_and_on_a_cluster_no_hash_tag(server):
+    import redis.asyncio
+
+    address = {"host": "127.0.0.1", "port": server.port}
+    with pytest.raises(TypeError, match=r"must be a redis\.asyncio\.Redis"):
+        seqlane.redis.ReplyStore(redis.Redis(**address))
+    with pytest.raises(ValueError, match="prefix"):
+        seqlane.redis.ReplyStore(redis.asyncio.RedisCluster(**address), prefix="{app}")

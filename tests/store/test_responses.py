@@ -1,13 +1,16 @@
 """A kept reply as a browser's `EventSource` meets it."""
 
 import asyncio
+import itertools
 import re
 
 import pytest
 
 from seqlane import ProviderFailedError
 
-from .sources import ANN, finished
+from ..support import waiting
+from .server import host, needs_redis
+from .sources import ANN, Live, finished
 
 pytest.importorskip("starlette")
 pytestmark = pytest.mark.one_loop
@@ -22,7 +25,7 @@ async def get(store, id="r", after=None):
     start, *rest = (sent.get_nowait() for _ in range(sent.qsize()))
     body = b"".join(message["body"] for message in rest).decode()
     names, ids = (re.findall(rf"^{field}: (.*)", body, re.M) for field in ("event", "id"))
-    return start["status"], list(zip(names, ids, strict=True))
+    return start["status"], list(itertools.zip_longest(names, ids))
 
 
 @pytest.mark.parametrize("last", ["c", ProviderFailedError("no")])
@@ -49,3 +52,21 @@ async def test_what_cannot_be_read_gets_its_status(stores):
         await finished(runner, reader, ProviderFailedError("no", status=400))
         asked = [("r", None), ("other", None), ("r", "nonsense"), ("x" * 257, None)]
         assert [(await get(reader, *each))[0] for each in asked] == [400, 404, 400, 400]
+
+
+async def test_an_empty_complete_reply_gets_204(stores):
+    async with stores() as (runner, reader):
+        await runner.start("r", source := Live(), **ANN)
+        waiting_for_the_end = await waiting(get(reader))
+        source.give(None)
+        assert (await waiting_for_the_end, await get(reader)) == ((204, []), (204, []))
+
+
+@needs_redis
+async def test_a_resume_while_redis_is_away_gets_200_with_an_error_and_no_id(server):
+    async with host(server.url) as runner, host(server.url) as reader:
+        await finished(runner, reader, "a", "b")
+        _, [(_, cursor), _] = await get(reader)
+        server.kill()
+        assert await get(reader, after=cursor) == (200, [("error", None)])
+        assert (await get(reader))[0] == 503

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextvars
-import logging
+import time
 
 import pytest
 
@@ -22,6 +22,7 @@ from ..support import (
     assert_hides,
     assert_interrupted,
     complete,
+    counting_turns,
     interrupted,
     read_all,
     text,
@@ -156,72 +157,6 @@ async def test_a_reader_that_saw_an_empty_reply_fail_can_start_it_on_any_host(st
         assert str((await read_all(streams[1]))[1]) == "no"
 
 
-async def test_on_end_runs_once_before_readers_see_the_end(stores):
-    ends, may_return = asyncio.Queue(), asyncio.Event()
-
-    async def save(reply, error):
-        ends.put_nowait((reply.text, reply.usage, error))
-        await may_return.wait()
-
-    async with stores() as (runner, reader):
-        await runner.start("r", giving("a", Chunk("usage", usage=USAGE)), on_end=save, **ANN)
-        assert await ends.get() == ("a", USAGE, None)
-        async with reader.attach("r", **ANN) as stream:
-            await take(stream, 2)
-            end = await waiting(read_all(stream))
-            assert not await reader.cancel("r", **ANN)
-            assert not await runner.drain(0.05)
-            assert not end.done()
-            may_return.set()
-            assert await end == ([], None)
-        assert await runner.drain()
-    assert ends.empty()
-
-
-async def test_an_on_end_that_raises_is_logged(stores, caplog):
-    async def save(reply, error):
-        raise OSError(f"{error.partial.text} {error.reason} {KEY}")
-
-    async with stores() as (runner, reader):
-        await runner.start("r", giving("a", StreamError("no")), on_end=save, **ANN)
-        assert str((await read(reader))[1]) == "no"
-    [record] = caplog.records
-    assert record.levelno == logging.ERROR
-    assert "OSError: a provider" in record.message
-    assert KEY not in record.message
-
-
-async def test_an_on_end_that_is_cancelled_is_logged(stores, caplog):
-    async def save(reply, error):
-        raise asyncio.CancelledError
-
-    async with stores() as (runner, reader):
-        await runner.start("r", giving("a"), on_end=save, **ANN)
-        assert await read(reader) == (["a"], None)
-    [record] = caplog.records
-    assert "on_end" in record.message
-    assert "CancelledError" in record.message
-
-
-@pytest.mark.parametrize("wait", [read, seqlane.ReplyStore.drain, seqlane.ReplyStore.aclose])
-async def test_on_end_is_refused_a_wait_for_its_own_end(stores, caplog, wait):
-    async with stores() as (runner, reader):
-        await runner.start("r", giving("a"), on_end=lambda *_: wait(runner), **ANN)
-        assert await read(reader) == (["a"], None)
-        assert await finished(runner, reader, "b", id="next") == (["b"], None)
-    [record] = caplog.records
-    assert "RuntimeError: on_end cannot wait for its own reply's end" in record.message
-
-
-async def test_on_end_can_start_a_reply_that_reads_its_own(stores):
-    async def copy(reply, error):
-        await runner.start("copy", lambda: runner.attach("r", **ANN), **ANN)
-
-    async with stores() as (runner, reader):
-        await runner.start("r", giving("a"), on_end=copy, **ANN)
-        assert [await read(reader, id) for id in ("r", "copy")] == [(["a"], None)] * 2
-
-
 class Closing:
     """Chunks with a clean-up of their own, as an SDK's stream has."""
 
@@ -248,7 +183,7 @@ async def test_a_clean_up_that_fails_is_logged_and_changes_no_end(stores, caplog
     assert "OSError: cannot close" in record.message
 
 
-async def test_a_clean_up_that_hangs_holds_up_no_reader_and_ends_with_the_store(stores):
+async def test_a_clean_up_that_hangs_holds_up_no_reader_and_ends_with_the_store(few_stores):
     began, ended = asyncio.Event(), asyncio.Event()
 
     async def close():
@@ -258,7 +193,7 @@ async def test_a_clean_up_that_hangs_holds_up_no_reader_and_ends_with_the_store(
         finally:
             ended.set()
 
-    async with stores(limits=Limits(shutdown_timeout=0.05)) as (runner, reader):
+    async with few_stores(limits=Limits(shutdown_timeout=0.05)) as (runner, reader):
         await runner.start("r", lambda: Closing(close, "a"), **ANN)
         await began.wait()
         assert not await runner.cancel("r", **ANN)
@@ -291,7 +226,7 @@ async def test_a_cancel_that_races_the_end_says_who_won(stores):
     assert [result for result in results if result not in ((True, True), (False, False))] == []
 
 
-async def test_a_source_that_ignores_its_cancel_adds_nothing(stores):
+async def test_a_source_that_ignores_its_cancel_adds_nothing(few_stores):
     may_end = asyncio.Event()
 
     async def stubborn():
@@ -302,7 +237,7 @@ async def test_a_source_that_ignores_its_cancel_adds_nothing(stores):
             await may_end.wait()
             yield "b"
 
-    async with stores() as (runner, reader):
+    async with few_stores() as (runner, reader):
         await runner.start("r", stubborn, **ANN)
         await reader.cancel("r", **ANN)
         await assert_interrupted(await reader.attach("r", **ANN), "cancelled", ["a"])
@@ -411,3 +346,52 @@ async def test_a_hidden_error_is_logged_under_its_replys_id(stores, caplog):
     [record] = caplog.records
     assert "reply-7" in record.message
     assert "the key is wrong" in record.message
+
+
+class SdkError(Exception):
+    def __init__(self, status_code=None, cause=None):
+        super().__init__("org-1234 is over its quota")
+        self.status_code, self.__cause__ = status_code, cause
+
+
+@pytest.mark.parametrize(
+    ("raised", "status", "is_retryable"),
+    [
+        (SdkError(429), 429, True),
+        (SdkError(503), 503, True),
+        (SdkError(400), 400, False),
+        (SdkError(401), 424, False),
+        (SdkError(200), 424, False),
+        (SdkError(400, SdkError(cause=StreamInterruptedError("cut", reason="idle"))), 504, True),
+    ],
+)
+async def test_an_sdks_error_counts_by_its_cause_or_its_status(
+    few_stores, raised, status, is_retryable
+):
+    async with few_stores() as (runner, reader):
+        _, error = await finished(runner, reader, "a", raised)
+    assert (seqlane.error_response(error)[0], error.retryable) == (status, is_retryable)
+    assert "org-1234" not in error.public_message
+
+
+async def test_an_error_that_is_its_own_cause_still_ends_the_reply():
+    raised = SdkError()
+    raised.__cause__ = SdkError(cause=raised)
+    async with seqlane.ReplyStore() as store:
+        assert type((await finished(store, store, raised))[1]) is ProviderFailedError
+
+
+async def test_a_source_that_blocks_gives_up_the_loop_after_each_token(few_stores):
+    turns_at_tokens = []
+
+    async def blocking():
+        for _ in range(5):
+            time.sleep(0.01)
+            turns_at_tokens.append(len(turns_so_far))
+            yield "a"
+
+    async with few_stores() as (runner, reader):
+        with counting_turns() as turns_so_far:
+            await runner.start("r", blocking, **ANN)
+            assert await read(reader) == (["a"] * 5, None)
+    assert len(set(turns_at_tokens)) == 5

@@ -1,6 +1,7 @@
 """A reply's error as it is stored, and the same error for each reader. All of it is redacted."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import traceback
@@ -15,6 +16,7 @@ from .._errors import (
     StreamInterruptedError,
     cause_of,
     describe,
+    failure_for_status,
     json_object,
 )
 from .._log import log
@@ -35,7 +37,7 @@ _LATER_TEXTS = ("type", "param")
 _NUMBERS = ("status", "retry_after")
 
 
-class Readers(StreamTable):
+class ReaderTable(StreamTable):
     """The streams that read a store's replies. To the core, a stored error is a provider's."""
 
     def error_for(self, snapshot: StreamSnapshot) -> SeqlaneError:
@@ -49,17 +51,20 @@ class Readers(StreamTable):
 
 
 def errors_hiding(secrets: Iterable[str]) -> ErrorFactory:
-    """A source runs in this process, so its errors can quote the environment's secrets too."""
+    """A store's factory of errors. A source runs here, so it can quote secrets of `os.environ`."""
     return ErrorFactory("", [*check_items("secrets", secrets, check_str), *secrets_in(os.environ)])
 
 
-def to_record(error: StreamError, redactor: Redactor) -> str:
+def to_record(error: StreamError, reply_id: str, redactor: Redactor) -> str:
+    """An error as JSON. Later releases must read it, so it may only gain keys."""
     record: dict[str, object] = {
         "class": next(name for name, kind in _CLASSES.items() if isinstance(error, kind)),
         "message": redactor.line(str(error)),
         "public_message": redactor.line(error.public_message),
     }
     record |= {name: redactor.line(getattr(error, name)) for name in _TEXTS}
+    # A log of the error has to name the reply, and not only the source's own stream.
+    record["stream_id"] = redactor.line(reply_id)
     record |= {name: getattr(error, name) for name in _NUMBERS}
     record |= {name: redactor.line(getattr(error, name)) for name in _LATER_TEXTS}
     record["body"] = redactor.text(json.dumps(error.body)) if error.body else ""
@@ -77,27 +82,33 @@ def from_record(text: str, delivered: int = 0) -> StreamError:
 
 
 def record_of(raised: BaseException, reply_id: str, errors: ErrorFactory) -> str:
-    """What is stored of whatever a source has raised. An unexpected error is also logged."""
-    if (found := cause_of(raised)) is None:
-        stopped = Failure("provider_interrupted", "the source was stopped")
-        error = errors.stream_error(stopped, reply_id)
-        return to_record(error, errors.redactor)
-    cause, is_unexpected = found
-    if is_unexpected:
-        log_failure("source", raised, errors)
-    if isinstance(cause, StreamError):
+    """The record of whatever a source has raised. An unexpected error is also logged."""
+    failure = Failure("provider_interrupted", "the source was stopped")
+    if found := cause_of(raised):
+        failure = Failure("provider_failed", f"the source failed: {describe(found.error)}")
         with contextlib.suppress(Exception):  # A broken subclass must not cost the reply its end.
-            # A log of the error has to name the reply, and not only the source's own stream.
-            named = json.loads(to_record(cause, errors.redactor)) | {
-                "stream_id": errors.redactor.line(reply_id)
-            }
-            from_record(record := json.dumps(named))
-            return record
-    failure = Failure("provider_failed", f"the source failed: {describe(cause)}")
-    error = errors.stream_error(failure, reply_id)
-    return to_record(error, errors.redactor)
+            if cause := _stream_error_behind(found.error):
+                from_record(record := to_record(cause, reply_id, errors.redactor))
+                if found.is_unexpected and isinstance(raised, BaseExceptionGroup):
+                    log_failure("source", reply_id, raised, errors)
+                return record
+            if (status := getattr(found.error, "status_code", 0)) in range(400, 600):
+                meant = failure_for_status(int(status))
+                failure = dataclasses.replace(meant, message=failure.message, is_public=False)
+        if failure.status is None:
+            log_failure("source", reply_id, raised, errors)
+    return to_record(errors.stream_error(failure, reply_id), reply_id, errors.redactor)
 
 
-def log_failure(what: str, error: BaseException, errors: ErrorFactory) -> None:
+def log_failure(what: str, reply_id: str, error: BaseException, errors: ErrorFactory) -> None:
     shown = errors.redactor.text("".join(traceback.format_exception(error)))
-    log.error("the %s of a reply raised:\n%s", what, shown)
+    log.error("the %s of reply %r raised:\n%s", what, reply_id, shown)
+
+
+def _stream_error_behind(error: BaseException | None) -> StreamError | None:
+    """The first `StreamError` in a chain of causes, as an SDK wraps its transport's errors."""
+    seen = set()
+    while error is not None and not isinstance(error, StreamError):
+        seen.add(id(error))
+        error = None if id(error.__cause__) in seen else error.__cause__
+    return error

@@ -2,34 +2,38 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextvars import Context
 
 from .._core import ParsedCursor, ReplyLogs, Scheduler
-from .._errors import ErrorFactory, UnknownReplyError
-from .._router.waits import Signal, resolve
+from .._errors import ErrorFactory, StreamError, UnknownReplyError
+from .._router.waits import Signal
 from .._stream import Stream
-from .._values import Limits
-from .failures import Readers
+from .._values import Failure, Limits
+from .failures import ReaderTable
 from .producer import OnEnd, Producer
-from .source import Source
 
-CANCELLED = "cancelled", "cancelled by the host"
 CLOSED = "the store is closed"
 
 
 class LocalStore:
-    """Keeps replies in this process. One that shares them overrides what needs other hosts."""
+    """Keeps replies in this process. A store that shares them overrides what needs other hosts.
+
+    A `name` stands for an owner together with the id of a reply or of a conversation.
+    """
+
+    _is_shared = False
 
     def __init__(self, keep: float, limits: Limits, errors: ErrorFactory) -> None:
         self.loop = asyncio.get_running_loop()
-        self._keep = keep
-        self._limits = limits
-        self._errors = errors
+        self.limits = limits
+        self.readers = ReaderTable(limits, errors)
         self._scheduler = Scheduler.running()
-        self._readers = Readers(limits, errors)
-        self._shelf = ReplyLogs(self._readers, self._scheduler)
-        self._shortest_timeout = min(keep, limits.idle_timeout or keep)
-        self._runs: dict[int, Producer] = {}
+        self.logs = ReplyLogs(self.readers, self._scheduler, keep)
+        self._errors = errors
+        self._tick_seconds = min(keep, limits.idle_timeout or keep)
+        self._is_watched = False
+        self._producers: dict[int, Producer] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._changed = Signal()
         # Why starts are refused, if they are.
@@ -41,147 +45,156 @@ class LocalStore:
         return self._closing is not None
 
     async def start(
-        self, name: str, reply_id: str, source: Callable[[], object], on_end: OnEnd | None
+        self,
+        name: str,
+        reply_id: str,
+        conversation: tuple[str, bytes] | None,
+        source: Callable[[], object],
+        on_end: OnEnd | None,
     ) -> bool:
         if self._refusal:
             raise self._errors.disconnected(self._refusal, reply_id)
-        run_id = os.urandom(8).hex()
-        if (sink := self._shelf.begin(name, run_id)) is None:
-            return False
+        run = os.urandom(8).hex()
+        sink = self.logs.admit(name, run, conversation, self._is_shared)
         self._watch()
-        run = self._runs[sink.key] = Producer(
-            reply_id, sink, Source(source), self._shelf, self._readers
-        )
-        claim = self._claim(run.key, name, run_id)
-        # Other starts are told that the reply runs, so it must even if this caller is cancelled.
-        started: asyncio.Future[bool] = self.loop.create_future()
-        self._spawn(self._supervise(run, run_id, claim, started, on_end))
-        return await started
+        if isinstance(sink, str):
+            if sink == "conflict":
+                raise self._conflict(reply_id)
+            return False
+        producer = self._producers[sink.key] = Producer(self, reply_id, run, sink, source, on_end)
+        return await self._launch(producer)
 
-    async def attach(self, name: str, after: ParsedCursor | None) -> Stream:
+    async def attach(self, name: str, after: ParsedCursor | None) -> Stream | None:
+        """Return `None` if no reply has the name."""
         self._check_open()
-        if (found := self._shelf.find(name)) is None:
-            raise unknown()
-        if run := self._runs.get(found[0]):
-            run.refuse_own_on_end("attach")
-        return self._reader(lambda stream: self._shelf.attach(found[0], stream, after))
+        if (key := self.logs.find(name)) is None:
+            return None
+        if producer := self._producers.get(key):
+            producer.refuse_own_on_end("attach")
+        stream = self.readers.register(None, None, None)
+        return checked(stream, self.logs.attach(key, stream, after))
+
+    async def running(self, conversation: str) -> bytes | None:
+        return self.logs.running_in(conversation)
 
     async def cancel(self, name: str) -> bool:
-        found = self._shelf.find(name)
-        run = found and self._runs.get(found[0])
-        return run is not None and run.interrupt(*CANCELLED)
+        if (key := self.logs.find(name)) is None:
+            self.logs.note_early_cancel(name, True)
+            self._watch()
+        return key is not None and await self._cancel_here(key)
 
     async def delete(self, name: str) -> None:
-        if found := self._shelf.find(name):
-            await LocalStore.cancel(self, name)
-            self._shelf.erase(found[0])
+        self.logs.note_early_cancel(name, False)
+        if (key := self.logs.find(name)) is not None:
+            self.logs.delete(key)
+            await self._cancel_here(key)
 
     async def drain(self, timeout: float | None) -> bool:
-        for run in self._runs.values():
-            run.refuse_own_on_end("drain")
+        for producer in self._producers.values():
+            producer.refuse_own_on_end("drain")
         self._refusal = self._refusal or "the store is draining"
-        return await self._changed.until(lambda: not self._runs and self._is_written(), timeout)
+        return await self._changed.until(
+            lambda: not self._producers and self._is_written(), timeout
+        )
 
     async def aclose(self) -> None:
-        for run in self._runs.values():
-            run.refuse_own_on_end("aclose")
+        for producer in self._producers.values():
+            producer.refuse_own_on_end("aclose")
         if self._closing is None:
             self._refusal = CLOSED
-            for run in self._runs.values():
-                run.interrupt("disconnected", f"disconnected: {CLOSED}")
+            for producer in list(self._producers.values()):
+                producer.limit_on_end("shutdown_timeout")
+                producer.interrupt("disconnected", f"disconnected: {CLOSED}")
             self._closing = self.loop.create_task(self._close())
         if not self._closing.done():
             await asyncio.shield(self._closing)
 
     def tick(self, scheduler: Scheduler, now: float) -> None:
-        for key, why in self._shelf.tick():
-            self._runs[key].interrupt(*why)
-        if not self._shelf.is_empty:
+        self._is_watched = False
+        for key, why in self.logs.tick():
+            self._producers[key].interrupt(*why)
+        if not self.logs.is_empty:
             self._watch()
 
-    def _claim(self, key: int, name: str, run_id: str) -> asyncio.Future[bool]:
-        """Whether a reply that has begun gets its name."""
-        self._shelf.list(key)
-        resolve(claim := self.loop.create_future(), True)
-        return claim
+    def barrier(self, key: int) -> Awaitable[object] | None:
+        """What to await until other hosts know how far a reply has got, and this one their news."""
+        return None
 
-    async def _seal(self, run_id: str) -> None:
-        """Gives other hosts' ends their last chance to have come first."""
+    def forget(self, producer: Producer) -> None:
+        del self._producers[producer.key]
+        self._note_change()
 
-    async def _free_name(self, run: Producer, run_id: str) -> None:
-        """If the reply can start again, tells other hosts so before it tells any reader."""
+    def spawn(self, work: Coroutine[object, None, None], context: Context) -> asyncio.Task[None]:
+        self.keep_until_done(task := self.loop.create_task(work, context=context.copy()))
+        return task
+
+    def keep_until_done(self, task: asyncio.Task[None]) -> None:
+        """Have `aclose` wait for a task, and cancel it if it takes too long."""
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(self._note_change)
+
+    async def _launch(self, producer: Producer) -> bool:
+        """Run an admitted reply if it gets its name, even if the caller is cancelled."""
+        producer.launch()
+        await asyncio.sleep(0)  # The source has been called when `start` returns.
+        return True
+
+    async def _cancel_here(self, key: int) -> bool:
+        if (producer := self._producers.get(key)) is None:
+            return False
+        was_running = producer.interrupt("cancelled", "cancelled by the host")
+        await producer.wait_for_end()
+        return was_running
 
     def _is_written(self) -> bool:
         return True
 
-    async def _supervise(
-        self,
-        run: Producer,
-        run_id: str,
-        claim: asyncio.Future[bool],
-        started: asyncio.Future[bool],
-        on_end: OnEnd | None,
-    ) -> None:
-        is_ours = False
-        try:
-            try:
-                is_ours = await claim
-            except Exception as error:
-                if not started.done():
-                    started.set_exception(error)
-            if not is_ours:
-                return
-            copying = self._spawn(run.copy())
-            resolve(started, True)
-            await run.wait_for_stop(copying)
-            await self._seal(run_id)
-            await run.settle(on_end)
-            await self._free_name(run, run_id)
-        finally:
-            resolve(started, False)
-            if is_ours:
-                run.finish(self._keep)
-            else:
-                self._shelf.discard(run.key)
-            del self._runs[run.key]
-            self._changed.fire()
-
     async def _close(self) -> None:
-        await self._changed.until(lambda: not self._runs)
-        patience = self._limits.shutdown_timeout
+        await self._changed.until(lambda: not self._producers)
+        patience = self.limits.shutdown_timeout
         await self._changed.until(lambda: not self._tasks and self._is_written(), patience)
-        for task in self._tasks:  # Sources that are still cleaning up.
+        for task in self._tasks:  # These are sources that are still cleaning up.
             task.cancel()
-        self._shelf.close()
+        self.logs.close()
 
-    def _reader(self, attach: Callable[[Stream], bool]) -> Stream:
-        stream, is_attached = self._readers.register(None, None, None), False
-        try:
-            if is_attached := attach(stream):
-                return stream
-            raise unknown()
-        finally:
-            if not is_attached:
-                stream.cancel()
+    def _note_change(self, _: object = None) -> None:
+        if self._refusal:  # Only `drain` and `aclose` wait for changes.
+            self._changed.fire()
 
     def _check_open(self) -> None:
         if self.is_closed:
             raise self._errors.disconnected(CLOSED, None)
 
+    def _conflict(self, reply_id: str) -> StreamError:
+        words = "another reply is running in this conversation"
+        return self._errors.stream_error(
+            Failure("busy", words, status=409, is_public=True), reply_id
+        )
+
     def _watch(self) -> None:
-        timeout = self._shortest_timeout
-        self._scheduler.watch(self, self._scheduler.now() + timeout, timeout)
+        if not self._is_watched:
+            self._is_watched, seconds = True, self._tick_seconds
+            self._scheduler.watch(self, self._scheduler.now() + seconds, seconds)
 
-    def _spawn(self, work: Coroutine[object, None, None]) -> asyncio.Task[None]:
-        self._tasks.add(task := self.loop.create_task(work))
-        task.add_done_callback(self._forget)
-        return task
 
-    def _forget(self, task: asyncio.Task[None]) -> None:
-        self._tasks.remove(task)
-        self._changed.fire()
+def checked(stream: Stream, is_attached: bool) -> Stream:
+    """Return a new reader, unless its cursor did not fit the reply."""
+    if not is_attached:
+        stream.cancel()
+        raise unknown()
+    return stream
 
 
 def unknown() -> UnknownReplyError:
-    """It does not say why, so that nobody learns of another owner's replies."""
+    """The error does not say why, so that nobody learns of another owner's replies."""
     return UnknownReplyError("the reply is unknown or has expired")
+
+
+def pauses(seconds: float) -> Iterator[float]:
+    """The growing pauses between looks at something that is awaited for `seconds` in all."""
+    loop, pause = asyncio.get_running_loop(), 0.002
+    end = loop.time() + seconds
+    while (left := end - loop.time()) > 0:
+        yield min(pause, left)
+        pause = min(1.5 * pause, 0.25)

@@ -1,127 +1,220 @@
-"""One reply that runs in this process, from its source to its end."""
+"""One reply that this process is producing."""
 
 import asyncio
-import dataclasses
+import contextlib
+import contextvars
 import inspect
 from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
-from .._core import ReplyLogs, Sink
-from .._errors import StreamError, cause_of
-from .._router.waits import resolve
-from .._values import Failure, Reply, Usage
-from .failures import Readers, from_record, log_failure, record_of, to_record
-from .source import Source
+from .._core import Sink
+from .._errors import StreamError, cause_of, describe
+from .._log import log
+from .._router.waits import Deadline, resolve
+from .._values import Failure, Reply
+from .failures import from_record, log_failure, record_of, to_record
+from .source import copy_source
+
+if TYPE_CHECKING:
+    from .local import LocalStore
 
 # A source that takes longer to close does not hold up the readers.
 _CLOSING_SECONDS = 0.5
+# The run whose source or `on_end` the current task belongs to.
+_RUN = contextvars.ContextVar("seqlane_run", default="")
 
 OnEnd = Callable[[Reply, StreamError | None], object]
 
 
 class Producer:
-    """It stops at the first end, is settled before `on_end`, and then finishes for its readers."""
+    """Runs a source to its end, and then `on_end`.
+
+    The first of completion, failure and cancellation stops the reply. Only a failure of `on_end`
+    can change its outcome after that, and readers see the outcome last.
+    """
+
+    # The record of its error, or "" for a clean end. It is `None` until the reply stops.
+    _record: str | None = None
+    _task: asyncio.Task[None] | None = None
+    _is_ending = False
+    # No other host can end it any more.
+    _is_sealed = False
+    _on_end_task: asyncio.Task[None] | None = None
+    _ended: asyncio.Event | None = None
 
     def __init__(
-        self, reply_id: str, sink: Sink, source: Source, shelf: ReplyLogs, readers: Readers
+        self,
+        store: "LocalStore",
+        reply_id: str,
+        run: str,
+        sink: Sink,
+        source: Callable[[], object],
+        on_end: OnEnd | None,
     ) -> None:
-        self.key = sink.key
-        self._id = reply_id
-        self._sink = sink
-        self._source = source
-        self._shelf = shelf
-        self._readers = readers
-        self._stopped: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        # The error's record, or empty for a clean end.
-        self._record = ""
-        self._is_closing = False
-        # The task that runs `on_end`, from when the end can no longer change.
-        self._settler: asyncio.Task[object] | None = None
+        self.key, self.id = sink.key, reply_id
+        self._store, self._run, self._sink = store, run, sink
+        self._source, self._on_end = source, on_end
+        self._context = contextvars.copy_context()
+        self._context.run(_RUN.set, run)
+        # Gets "" when `on_end` has returned, or else what went wrong with it.
+        self._saved: asyncio.Future[str] | None = None
+        self._on_end_limit = "idle_timeout"
+        self._deadlines: list[Deadline] = []
+
+    @property
+    def is_caller(self) -> bool:
+        """Whether the current task is this reply's source or `on_end`, or was started by them."""
+        return _RUN.get() == self._run
+
+    def launch(self) -> None:
+        self._task = self._store.loop.create_task(self._produce(), context=self._context)
+
+    def retire(self) -> None:
+        """Leave the store, after the reply's end or in place of its launch."""
+        self._store.forget(self)
+        if self._ended is not None:
+            self._ended.set()
 
     def interrupt(self, reason: str, detail: str) -> bool:
-        """End it so, unless it has stopped. Returns whether it was running."""
-        return not self._stopped.done() and self._stop(self._interruption(reason, detail))
+        """Stop the reply with this failure if it is running, and return whether it was."""
+        if not self._stop(self._record_for(Failure(reason, detail))):
+            return False
+        if self._task is not None:
+            self._task.cancel()
+            self._end_in_another_task()
+        return True
 
     def overrule(self, reason: str, detail: str) -> None:
-        """Redis has an end that came before any here."""
-        if not self.interrupt(reason, detail) and self._settler is None:
-            self._record = self._interruption(reason, detail)
+        """End the reply with a failure that reached Redis before its own end did."""
+        if not self.interrupt(reason, detail) and not self._is_sealed:
+            self._record = self._record_for(Failure(reason, detail))
+
+    def limit_on_end(self, limit: str) -> None:
+        """Give `on_end` no longer than this member of `Limits`, from now or from when it begins."""
+        self._on_end_limit, saved = limit, self._saved
+        if saved is not None and (seconds := getattr(self._store.limits, limit)) is not None:
+            fault = f"took longer than Limits.{limit}={seconds} s"
+            self._deadlines.append(Deadline(seconds, lambda: resolve(saved, fault)))
+
+    async def wait_for_end(self) -> None:
+        """Wait until readers have been told. Its own source and `on_end` would wait for ever."""
+        if not self.is_caller:
+            self._ended = self._ended or asyncio.Event()
+            await self._ended.wait()
 
     def refuse_own_on_end(self, method: str) -> None:
-        """For a call that waits for this reply's end, which in turn waits for `on_end`."""
-        if self._settler is asyncio.current_task():
+        """Raise if `on_end` is calling a method that waits for this reply's end."""
+        if self._on_end_task is not None and self._on_end_task is asyncio.current_task():
             raise RuntimeError(f"on_end cannot wait for its own reply's end, as {method}() would")
 
-    async def copy(self) -> None:
-        """The source's own task. The end comes first, so that no clean-up can change it."""
+    async def _produce(self) -> None:
+        """The source's task. The reply stops first, so that no clean-up can change its end."""
+        to_close: list[Any] = []
         try:
-            await self._source.copy_to(self._sink)
+            if self._record is None:
+                await copy_source(self._source, self._sink, to_close)
+        except GeneratorExit:  # The loop has gone.
+            raise
         except BaseException as error:
             self._fail(error)
-        else:
-            self._stop("")
-        finally:
-            self._is_closing = True
+        self._stop("")
+        if to_close:
+            self._end_in_another_task()
             try:
-                await self._source.aclose()
+                async with contextlib.AsyncExitStack() as stack:
+                    for each in to_close:
+                        stack.push_async_callback(each.aclose)
             except BaseException as error:
                 self._fail(error)
+        elif not self._is_ending:
+            self._is_ending = True
+            await self._end(None)
 
-    async def wait_for_stop(self, copying: asyncio.Task[None]) -> None:
+    def _end_in_another_task(self) -> None:
+        """The source's task may hang in its clean-up, or ignore its cancel."""
+        if not self._is_ending:
+            self._is_ending = True
+            self._store.spawn(self._end(self._task), self._context)
+
+    async def _end(self, source_task: asyncio.Task[None] | None) -> None:
+        store = self._store
         try:
-            await asyncio.wait([self._stopped, copying], return_when=asyncio.FIRST_COMPLETED)
+            if source_task is not None and not source_task.done():
+                store.keep_until_done(source_task)
+                await asyncio.wait([source_task], timeout=_CLOSING_SECONDS)
+            if (barrier := store.barrier(self.key)) is not None:
+                await barrier
+            self._is_sealed = True
+            if self._on_end is not None and (fault := await self._run_on_end(self._on_end)):
+                failure = Failure("provider_failed", f"on_end {fault}", code="on_end_failed")
+                self._record = self._record or self._record_for(failure)
+            if self._settle() and (barrier := store.barrier(self.key)) is not None:
+                await barrier
+        except asyncio.CancelledError:
+            cancelled = Failure("disconnected", "disconnected: the reply's task was cancelled")
+            self._record = self._record or self._record_for(cancelled)
+            self._settle()
+            raise
         finally:
-            self.interrupt("disconnected", "disconnected: the reply's task was cancelled")
-            if not self._is_closing:
-                copying.cancel()
-        if not copying.done():
-            await asyncio.wait([copying], timeout=_CLOSING_SECONDS)
+            store.logs.finish(self.key)
+            self.retire()
 
-    async def settle(self, on_end: OnEnd | None) -> None:
-        self._settler = asyncio.current_task()
-        if on_end is None:
-            return
+    def _settle(self) -> bool:
+        record = self._record or ""
+        is_cancelled = bool(record) and from_record(record).reason == "cancelled"
+        return self._store.logs.settle(self.key, record, is_cancelled)
+
+    async def _run_on_end(self, on_end: OnEnd) -> str:
+        """Return what went wrong with it, if anything. It has a task of its own, as it may hang."""
+        saved: asyncio.Future[str] = self._store.loop.create_future()
+        self._saved = saved
+        self.limit_on_end(self._on_end_limit)
+        task = self._store.spawn(self._call_on_end(on_end, saved), self._context)
         try:
-            stream = self._readers.register(None, None, None)
-            self._shelf.read_back(self.key, stream)
-            reply, error = await stream.collect(), None
-            if usage := self._source.usage:
-                reply = dataclasses.replace(reply, usage=usage)
-            if self._record:
-                error = from_record(self._record, stream.stats.chunks)
-                error.partial = reply
+            fault = await saved
+        finally:
+            for deadline in self._deadlines:
+                deadline.cancel()
+        if task.cancel():
+            log.error("the on_end of reply %r %s, and was cancelled", self.id, fault)
+        return fault
+
+    async def _call_on_end(self, on_end: OnEnd, saved: asyncio.Future[str]) -> None:
+        self._on_end_task, readers = asyncio.current_task(), self._store.readers
+        try:
+            stream = readers.register(None, None, None)
+            self._store.logs.read_back(self.key, stream, self._record or "")
+            try:
+                reply, error = await stream.collect(), None
+            except StreamError as failed:
+                reply, error = failed.partial or Reply(), failed
             if inspect.isawaitable(saving := on_end(reply, error)):
                 await saving
-        except BaseException as failure:  # A save that was cancelled is lost like any other.
-            log_failure("on_end", failure, self._readers.errors)
-            if isinstance(failure, SystemExit | KeyboardInterrupt):
+        except BaseException as raised:  # A save that was cancelled is lost like any other.
+            if not saved.done():
+                log_failure("on_end", self.id, raised, readers.errors)
+            resolve(saved, f"raised {describe(raised)}")
+            if isinstance(raised, SystemExit | KeyboardInterrupt):
                 raise
-
-    def ending(self) -> tuple[str, bool, Usage | None]:
-        """Its error's record, whether that is a cancel, and its usage."""
-        is_cancelled = bool(self._record) and from_record(self._record).reason == "cancelled"
-        return self._record, is_cancelled, self._source.usage
-
-    def finish(self, keep: float) -> None:
-        self._shelf.finish(self.key, *self.ending(), keep)
+        resolve(saved, "")
 
     def _fail(self, error: BaseException) -> None:
-        errors = self._readers.errors
-        if not self._stopped.done():
-            self._stop(record_of(error, self._id, errors))
+        errors = self._store.readers.errors
+        if self._record is None:
+            self._stop(record_of(error, self.id, errors))
         elif (cause := cause_of(error)) and cause.is_unexpected:
-            log_failure("source", error, errors)
+            log_failure("source", self.id, error, errors)
         if isinstance(error, SystemExit | KeyboardInterrupt):
+            self._end_in_another_task()
             raise error
 
     def _stop(self, record: str) -> bool:
-        if self._stopped.done():
+        if self._record is not None:
             return False
         self._record = record
-        self._shelf.stop(self.key)
-        resolve(self._stopped, None)
+        self._store.logs.stop(self.key)
         return True
 
-    def _interruption(self, reason: str, detail: str) -> str:
-        errors = self._readers.errors
-        error = errors.stream_error(Failure(reason, detail), self._id)
-        return to_record(error, errors.redactor)
+    def _record_for(self, failure: Failure) -> str:
+        errors = self._store.readers.errors
+        return to_record(errors.stream_error(failure, self.id), self.id, errors.redactor)

@@ -1,56 +1,52 @@
-"""Calls a source, and copies what it gives to a reply's log."""
+"""Calls a reply's source, and copies what it gives to the reply's log."""
 
 import asyncio
-import contextlib
 import inspect
 import types
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Generator
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Generator
+from typing import Any
 
-from .._core import Chunk, Sink
+from .._core import Chunk, Opening, Sink
 from .._errors import exception_for
 from .._stream import Stream
-from .._values import Usage
 
 
-class Source:
-    """What `start` was given. It is called once."""
-
-    def __init__(self, make: Callable[[], object]) -> None:
-        self._make = make
-        self._stream: Stream | None = None
-        self._open = contextlib.AsyncExitStack()
-
-    @property
-    def usage(self) -> Usage | None:
-        """An endpoint's stream has one that came in no chunk."""
-        return None if self._stream is None else self._stream.usage
-
-    async def copy_to(self, sink: Sink) -> None:
-        """Return at the source's clean end. However it ends, `aclose` must follow."""
-        chunks = self._make()
-        while not isinstance(chunks, AsyncIterable):
-            if not inspect.isawaitable(chunks):
-                raise TypeError(f"a source gives an async iterable, not {type(chunks).__name__}")
-            chunks = await chunks
-        self._close_later(chunks)
-        if isinstance(chunks, Stream):
-            self._stream = chunks
-            if sink.tap(chunks):
-                return await _copy_stream(chunks, sink)
+async def copy_source(source: Callable[[], object], sink: Sink, to_close: list[Any]) -> None:
+    """Return at the source's clean end. What has a clean-up left to run is added to `to_close`."""
+    chunks = source()
+    while not hasattr(chunks, "__aiter__"):
+        if isinstance(chunks, Opening):
+            sink.expect_stream(chunks.dialect if chunks.is_streamed else None)
+        elif not inspect.isawaitable(chunks):
+            raise TypeError(f"a source gives an async iterable, not {type(chunks).__name__}")
+        chunks = await chunks
+    if isinstance(chunks, Stream):
+        return await _copy_stream(chunks, sink)
+    opened: list[AsyncIterable[object]] = [chunks]
+    try:
         if (iterator := aiter(chunks)) is not chunks:
-            self._close_later(iterator)
-        await _copy_items(iterator, sink)
+            opened.append(iterator)
+        await _in_slices(_copy_items(iterator, sink), sink.resume)
+    finally:
+        # A generator that has ended has no frame, and nothing left to close.
+        to_close += [it for it in opened if getattr(it, "ag_frame", True) and hasattr(it, "aclose")]
 
-    async def aclose(self) -> None:
-        await self._open.aclose()
 
-    def _close_later(self, items: object) -> None:
-        if close := getattr(items, "aclose", None):
-            self._open.push_async_callback(close)
+async def _copy_stream(stream: Stream, sink: Sink) -> None:
+    sink.expect_stream(None)
+    try:
+        if sink.tap(stream):
+            return await _wait_for_tap(stream, sink)
+        await stream.ready()  # A kept reply may learn its dialect only with its first chunk.
+        sink.copy_details()
+        await _in_slices(_copy_items(stream, sink), sink.resume)
+    finally:
+        stream.cancel()
+        sink.copy_details()
 
 
 @types.coroutine
-def _copy_stream(stream: Stream, sink: Sink) -> Generator[object, None, None]:
+def _wait_for_tap(stream: Stream, sink: Sink) -> Generator[object, None, None]:
     """The sink takes chunks as they arrive, so this wakes only for a backlog and for the end."""
     while (waiter := sink.copy(stream)) is not None:
         yield waiter
@@ -63,3 +59,22 @@ async def _copy_items(items: AsyncIterator[object], sink: Sink) -> None:
             if isinstance(item, Chunk) and item.error is not None:
                 raise exception_for(item.error)
             await asyncio.sleep(0)
+
+
+@types.coroutine
+def _in_slices(
+    work: Coroutine[Any, Any, None], resume: Callable[[], None]
+) -> Generator[object, object, None]:
+    """Await `work`, and call `resume` before each step, so that the sink can time the steps."""
+    step: Callable[[Any], object] = work.send
+    given: object = None
+    while True:
+        resume()
+        try:
+            awaited = step(given)
+        except StopIteration:
+            return
+        try:
+            step, given = work.send, (yield awaited)
+        except BaseException as thrown:
+            step, given = work.throw, thrown

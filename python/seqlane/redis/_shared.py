@@ -1,227 +1,211 @@
-"""Shares a keeper's replies: makes the calls that the core's relay asks for, and tells it all."""
+"""A store whose replies every host of one Redis can find."""
 
 import asyncio
 import contextlib
-from collections.abc import Callable
-from contextvars import Context
+import math
+from collections.abc import Awaitable, Callable
 from typing import Any
 
-from .._core import Found, ParsedCursor, RedisSync, Scheduler
+from .._core import FoundReply, ParsedCursor, Scheduler
 from .._errors import ErrorFactory, StreamError
 from .._log import log
 from .._router.waits import Deadline, resolve
-from .._store.local import CLOSED, LocalStore, unknown
+from .._store.local import CLOSED, LocalStore, checked, pauses
 from .._store.producer import OnEnd, Producer
 from .._stream import Stream
 from .._values import Failure, Limits
-from ._script_client import ScriptClient, is_cancelled
+from ._links import Links
+from ._servers import Servers
 
-# Chunks wait this long for others to join their call.
-_BATCH_SECONDS = 0.03
-_RETRY_SECONDS = 0.1
-# A Redis that hangs holds up the end of a reply for no longer.
-_SEAL_SECONDS = 1.0
+# A Redis that hangs holds up each step of a reply's end for no longer.
+_BARRIER_SECONDS = 1.0
 
 
 class SharedStore(LocalStore):
-    """A reply is on its shelf while it runs here or is read here. Redis answers for the others."""
+    """A reply is found here while it runs or is being written. Redis answers for the others."""
+
+    _is_shared = True
 
     def __init__(
         self,
-        server: ScriptClient,
+        servers: Servers,
+        prefix: bytes,
         keep: float,
         limits: Limits,
         errors: ErrorFactory,
         health_timeout: float,
     ) -> None:
-        # `keep` runs from when Redis has the end. Until then, this bounds the wait for Redis.
-        super().__init__(max(keep, health_timeout), limits, errors)
-        self._shortest_timeout = min(self._shortest_timeout, health_timeout / 2, keep)
-        self._server = server
-        self._relay = RedisSync(self._shelf, health_timeout)
-        self._questions: dict[int, asyncio.Future[Any]] = {}
-        self._failure = ""
-        self._pause: asyncio.Future[None] = self.loop.create_future()
-        self._links = [
-            self.loop.create_task(work(), context=Context()) for work in (self._call, self._listen)
-        ]
+        super().__init__(keep, limits, errors)
+        # What takes the result of each open query. A `str` is the kind of error that it has met.
+        self._waiting: dict[int, Callable[[object], None]] = {}
+        self._links = Links(
+            servers, self.logs, prefix, health_timeout, errors.redactor.line, self._act
+        )
+        self._sync = self._links.sync
+        self._tick_seconds = min(self._tick_seconds, self._sync.check_interval)
+        self._keep = keep
+        # When the last reply was given up that Redis did not have all of.
+        self._gave_up_at = -math.inf
 
     async def start(
-        self, name: str, reply_id: str, source: Callable[[], object], on_end: OnEnd | None
+        self,
+        name: str,
+        reply_id: str,
+        conversation: tuple[str, bytes] | None,
+        source: Callable[[], object],
+        on_end: OnEnd | None,
     ) -> bool:
-        await self._catch_up(name)
+        await self._is_here(name)
         try:
-            return await super().start(name, reply_id, source, on_end)
+            return await super().start(name, reply_id, conversation, source, on_end)
         except StreamError as error:
-            # A start that is only repeated needs no room here.
-            if error.reason == "busy" and await self._is_taken(name):
-                return False
+            if error.reason == "busy" and error.status is None:
+                # A start that is only repeated needs no room here.
+                with contextlib.suppress(StreamError):
+                    if (found := await self._find(name)) and found.is_taken:
+                        return False
             raise
 
-    async def attach(self, name: str, after: ParsedCursor | None) -> Stream:
-        await self._catch_up(name)
-        if self._shelf.find(name):
+    async def attach(self, name: str, after: ParsedCursor | None) -> Stream | None:
+        if await self._is_here(name):
             return await super().attach(name, after)
         found = await self._find(name)
         self._check_open()
         if found is None:
-            raise unknown()
-        stream = self._reader(lambda stream: self._relay.attach(name, found, stream, after))
+            return None
+        stream = self.readers.register(None, None, None)
+        is_attached = self._sync.attach(name, found, stream, after)
         self._watch()
-        self._act()
-        return stream
+        self._links.wake()
+        return checked(stream, is_attached)
+
+    async def running(self, conversation: str) -> bytes | None:
+        return await super().running(conversation) or await self._ask(
+            self._sync.running(conversation)
+        )
 
     async def cancel(self, name: str) -> bool:
-        was_running = await super().cancel(name)  # It does not wait for Redis.
-        await self._catch_up(name)
-        if self._shelf.find(name):
-            return was_running
-        found = await self._find(name)
-        return found is not None and await self._answer(self._relay.cancel(name, found.run))
+        return await (
+            super().cancel(name) if await self._is_here(name) else self._cancel_elsewhere(name)
+        )
 
     async def delete(self, name: str) -> None:
-        if here := self._shelf.find(name):
-            await super().delete(name)
-            await self._answer(self._relay.delete(name, here[1]))
-        # If Redis had lost the one that ran here, it can have another.
-        if found := await self._find(name):
-            await self._answer(self._relay.delete(name, found.run))
+        producer = self._producers.get(self.logs.find(name) or 0)
+        await super().delete(name)
+        if producer and producer.is_caller:
+            return
+        if (found := await self._find(name)) and found.unfinished_run:
+            await self._cancel_elsewhere(name)
+            found = await self._find(name)
+        await self._ask(self._sync.erase(name, found))
+
+    async def drain(self, timeout: float | None) -> bool:
+        still_kept_from = self.loop.time() - self._keep
+        return await super().drain(timeout) and self._gave_up_at < still_kept_from
 
     def tick(self, scheduler: Scheduler, now: float) -> None:
         super().tick(scheduler, now)
-        self._relay.tick()
+        self._sync.tick()
         self._act()
+        if not self._sync.is_idle:
+            self._watch()
 
-    def _claim(self, key: int, name: str, run_id: str) -> asyncio.Future[bool]:
-        return self._answer(self._relay.claim(key, name, run_id))
+    def barrier(self, key: int) -> Awaitable[object] | None:
+        if (query := self._sync.barrier(key)) is None:
+            return None
+        passed: asyncio.Future[object] = self.loop.create_future()
+        deadline = Deadline(_BARRIER_SECONDS, lambda: resolve(passed, None))
 
-    async def _seal(self, run_id: str) -> None:
-        if self._relay.is_away:
-            return
-        answer = self._answer(self._relay.seal(run_id))
-        deadline = Deadline(_SEAL_SECONDS, lambda: resolve(answer, False))
-        try:
-            with contextlib.suppress(StreamError):
-                await answer
-        finally:
+        def take_result(result: object) -> None:
             deadline.cancel()
+            resolve(passed, result)
 
-    async def _free_name(self, run: Producer, run_id: str) -> None:
-        if self._relay.end_early(run.key, *run.ending()):
-            await self._seal(run_id)
+        self._expect(query, take_result)
+        return passed
+
+    async def _launch(self, producer: Producer) -> bool:
+        started: asyncio.Future[object] = self.loop.create_future()
+
+        def take_claim(result: object) -> None:
+            if result is True:
+                producer.launch()
+            else:
+                self.logs.discard(producer.key)
+                producer.retire()
+            resolve(started, result)
+
+        self._expect(self._sync.claim(producer.key), take_claim)
+        return bool(self._unless_failed(await started, producer.id))
+
+    async def _is_here(self, name: str) -> bool:
+        """Whether this process answers for a name, which Redis may just have taken over."""
+        if (key := self.logs.find(name)) is None:
+            return False
+        if key not in self._producers and (barrier := self.barrier(key)) is not None:
+            await barrier
+        return self.logs.find(name) is not None
+
+    async def _cancel_elsewhere(self, name: str) -> bool:
+        first = found = await self._ask(self._sync.cancel(name))
+        for pause in pauses(math.inf):
+            if not (
+                found and found.unfinished_run and found.unfinished_run == first.unfinished_run
+            ):
+                break
+            await asyncio.sleep(pause)
+            found = await self._find(name)
+        return bool(first and first.is_stopping)
 
     def _is_written(self) -> bool:
-        return self._relay.is_written
+        return self._sync.is_written
 
     async def _close(self) -> None:
         await super()._close()
-        self._relay.close(CLOSED)
-        # One cancel may not be enough: see `is_cancelled`.
-        while running := [link for link in self._links if link.cancel()]:
-            await asyncio.wait(running, timeout=_RETRY_SECONDS)
-        self._failure = CLOSED
-        for ticket in list(self._questions):
-            self._settle(ticket, "disconnected")
-        self._changed.fire()
+        await self._links.aclose()
+        self._fail_all()
 
-    async def _catch_up(self, name: str) -> None:
-        """Another host may have deleted the reply that is here, and the news be on its way."""
-        if here := self._shelf.find(name):
-            await self._seal(here[1])
+    def _fail_all(self) -> None:
+        self._links.failure = CLOSED
+        self._sync.close(CLOSED)
+        self._act()
 
-    async def _is_taken(self, name: str) -> bool:
-        """False also if Redis cannot say."""
-        with contextlib.suppress(StreamError):
-            return (found := await self._find(name)) is not None and found.is_taken
-        return False
+    def _find(self, name: str) -> Awaitable[FoundReply | None]:
+        return self._ask(self._sync.find(name))
 
-    async def _find(self, name: str) -> Found | None:
-        self._check_open()
-        return await self._answer(self._relay.find(name)) or None
+    async def _ask(self, query: int) -> Any:
+        answer: asyncio.Future[object] = self.loop.create_future()
+        self._expect(query, lambda result: resolve(answer, result))
+        return self._unless_failed(await answer, None)
 
-    def _answer(self, ticket: int) -> asyncio.Future[Any]:
-        answer = self._questions[ticket] = self.loop.create_future()
+    def _expect(self, query: int, take_result: Callable[[object], None]) -> None:
+        self._waiting[query] = take_result
+        self._watch()
+        self._links.wake()
         if self._closing is not None and self._closing.done():
-            self._settle(ticket, "disconnected")
-        self._wake()
-        return answer
+            self._fail_all()
 
-    async def _call(self) -> None:
-        async with contextlib.aclosing(self._server):
-            await self._call_as_asked()
-
-    async def _call_as_asked(self) -> None:
-        relay, server, loop = self._relay, self._server, self.loop
-        while not is_cancelled():
-            if (request := relay.request()) is None:
-                self._pause = loop.create_future()
-                self._shelf.on_next_change(self._wake)
-                await self._pause
-                continue
-            began, (orders, may_judge) = loop.time(), request
-            try:
-                reports = await server.call(orders, may_judge)
-            except Exception as error:
-                self._note_failure(error)
-            else:
-                relay.answered(reports)
-                if self._failure and orders:
-                    self._failure = ""
-                    log.info("Redis is back")
-            self._act()
-            if not relay.is_urgent:
-                self._pause = loop.create_future()
-                delay = _RETRY_SECONDS if relay.is_away else _BATCH_SECONDS
-                timer = loop.call_at(began + delay, self._wake)
-                await self._pause
-                timer.cancel()
-
-    async def _listen(self) -> None:
-        while not is_cancelled():
-            try:
-                await self._server.listen(self._subscribed, self._hear)
-            except Exception as error:
-                log.debug("no news from Redis: %s", type(error).__name__)
-            await asyncio.sleep(_RETRY_SECONDS)
-
-    def _note_failure(self, error: Exception) -> None:
-        is_news = not self._failure
-        self._failure = f"{type(error).__name__}: {error}".removesuffix(": ")
-        self._relay.failed()
-        if is_news:
-            log.warning("Redis is away: %s", self._errors.redactor.line(self._failure))
-
-    def _subscribed(self) -> None:
-        self._relay.recheck()
-        self._act()
-
-    def _hear(self, news: bytes) -> None:
-        self._relay.hear(news)
-        self._act()
-
-    def _wake(self) -> None:
-        resolve(self._pause, None)
+    def _unless_failed(self, result: object, reply_id: str | None) -> object:
+        if not isinstance(result, str):
+            return result
+        if result == "conflict":
+            raise self._conflict(reply_id or "")
+        if result == "damaged":
+            detail = "Redis holds something under the reply's key that this release cannot read"
+            raise self._errors.stream_error(Failure("bad_frame", detail), reply_id)
+        raise self._errors.disconnected(f"Redis gave no answer ({self._links.failure})", reply_id)
 
     def _act(self) -> None:
-        """Follows whatever the relay has just learnt."""
-        stops, answers = self._relay.take_notices()
+        """Follow up whatever the core has just learnt."""
+        stops, results, has_given_up = self._sync.take_notices()
         for key, why in stops:
-            if run := self._runs.get(key):
-                run.overrule(*why)
-        for ticket, answer in answers:
-            self._settle(ticket, answer)
-        if self._relay.is_urgent:
-            self._wake()
-        if self._refusal:
-            self._changed.fire()
-
-    def _settle(self, ticket: int, answer: bool | Found | str) -> None:
-        """A `str` is the reason why there is no answer."""
-        if (question := self._questions.pop(ticket)).done():
-            return
-        if not isinstance(answer, str):
-            return question.set_result(answer)
-        detail = f"disconnected: Redis gave no answer ({self._failure})"
-        if answer == "bad_frame":
-            detail = "Redis holds something under the reply's key that this release cannot read"
-        question.set_exception(self._errors.stream_error(Failure(answer, detail), None))
+            if producer := self._producers.get(key):
+                producer.overrule(*why)
+        for query, result in results:
+            self._waiting.pop(query)(result)
+        if has_given_up:
+            self._gave_up_at = self.loop.time()
+            log.warning(
+                "a reply was given up, as Redis has no room for it or has been away too long"
+            )
+        self._links.wake()
+        self._note_change()

@@ -21,12 +21,17 @@ proptest! {
     }
 
     #[test]
-    fn a_follower_gets_the_log_however_news_comes(script in vec(any::<u8>(), 0..300)) {
-        store::a_follower_gets_the_log(&script);
+    fn followers_get_the_log_however_news_comes(script in vec(any::<u8>(), 0..300)) {
+        store::redis::followers_get_the_log(&script);
+    }
+
+    #[test]
+    fn a_runner_writes_the_log_whatever_redis_loses(script in vec(any::<u8>(), 0..300)) {
+        store::redis::a_runner_writes_the_log(&script);
     }
 
     #[test]
     fn any_report_is_survived(input in vec(prop_oneof![0..4u8, any::<u8>()], 0..200)) {
-        store::any_report_is_survived(&input);
+        store::redis::any_report_is_survived(&input);
     }
 }

@@ -12,7 +12,6 @@ use pyo3::prelude::*;
 use pyo3::types::{PyCFunction, PyString};
 use pyo3::{PyTraverseError, PyVisit};
 use seqlane_core::host::{Connection, ConnectionEvent, ConnectionStage};
-use seqlane_core::store::ReplyLogs;
 use seqlane_core::wire::FrameReader;
 use seqlane_core::{Event, Key, Router, SenderState};
 
@@ -20,7 +19,7 @@ use crate::asyncio::Waiter;
 use crate::asyncio::time::now;
 use crate::callbacks;
 use crate::host::NativeConnection;
-use crate::store::Sink;
+use crate::store::{Sink, StoreState, StoreWaker};
 use crate::stream::StreamSnapshot;
 
 /// The Python objects of an unfinished stream. The `Stream` is not among them, so that dropping
@@ -47,7 +46,7 @@ pub struct State {
     pub entries: HashMap<Key, Entry>,
     pub connection: Option<Box<Connection>>,
     /// The kept replies that its streams read, if it is a store's.
-    pub shelf: Option<Box<ReplyLogs>>,
+    pub store: Option<Box<StoreState>>,
     /// The connection's Python half, until it is gone.
     pub owner: Option<Py<NativeConnection>>,
     /// A write is planned, or under way.
@@ -63,6 +62,7 @@ pub enum Effect {
     Release(Py<PyAny>),
     Owner(Py<NativeConnection>, Box<ConnectionEvent>),
     Flush(Py<NativeConnection>),
+    WakeStore(StoreWaker),
 }
 
 /// What a stream's listener is told.
@@ -81,7 +81,7 @@ impl State {
             frames,
             entries,
             connection: None,
-            shelf: None,
+            store: None,
             owner: None,
             will_flush: false,
         }
@@ -95,6 +95,7 @@ impl State {
                 self.stream_event(py, event, &mut effects);
             }
         }
+        effects.extend(self.store.as_mut().and_then(|s| s.take_wake(py)).map(Effect::WakeStore));
         while let Some(event) =
             self.connection.as_mut().and_then(|c| c.poll_event(&mut self.router))
         {
@@ -126,8 +127,8 @@ impl State {
                 }));
             }
             Event::Started(key) => effects.extend(self.tell_listener(py, key, News::Started)),
-            Event::CreditDue(key) => match &mut self.shelf {
-                Some(shelf) => shelf.refill(key, &mut self.router, now()),
+            Event::CreditDue(key) => match &mut self.store {
+                Some(store) => store.logs.refill(key, &mut self.router, now()),
                 None => {
                     let granted = self.router.grant(key).map(News::Granted);
                     effects.extend(granted.and_then(|news| self.tell_listener(py, key, news)));
@@ -157,8 +158,8 @@ impl State {
     }
 
     fn finished(&mut self, py: Python<'_>, key: Key, sender: SenderState, out: &mut Vec<Effect>) {
-        if let Some(shelf) = &mut self.shelf {
-            shelf.detach(key);
+        if let Some(store) = &mut self.store {
+            store.logs.detach(key);
         }
         // Its listener goes first, so that `on_done` has run when the reader sees the outcome.
         if let (Some(entry), Some(stream)) = (self.entries.get_mut(&key), self.router.stream(key))
@@ -187,6 +188,7 @@ impl State {
             visit.call(waiter)?;
             [listener, call, on_answer].into_iter().try_for_each(|object| visit.call(object))?;
         }
+        self.store.iter().try_for_each(|store| store.traverse(visit))?;
         visit.call(&self.owner)
     }
 }
@@ -206,6 +208,7 @@ impl Effect {
                 Self::Owner(owner, event) => NativeConnection::pass_on(owner.bind(py), *event),
                 Self::Copy(sink) => sink.into_bound(py).get().source_is_readable(py),
                 Self::Flush(owner) => NativeConnection::flush_soon(owner.bind(py)),
+                Self::WakeStore(waker) => waker.wake(py),
                 Self::Wake(_) | Self::Release(_) => Ok(()),
             }),
         }

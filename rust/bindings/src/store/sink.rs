@@ -1,55 +1,60 @@
 //! Where a source's chunks go: one by one from Python, or straight from a stream.
 
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 use pyo3::{PyTraverseError, PyVisit};
+use seqlane_core::http::Dialect;
 use seqlane_core::store::{self, ReplyKey};
-use seqlane_core::{self as core, Extras, Interruption, Key, Kind, Readiness};
+use seqlane_core::{self as core, Extras, Interruption, Key, Kind, Readiness, Router, Time};
 
-use super::logs::{ReplyLogs, with_shelf};
-use crate::asyncio::Waiter;
-use crate::asyncio::time::now;
+use super::logs::{ReplyLogs, change_logs};
+use crate::asyncio::time::{now, now_nanos};
+use crate::asyncio::{ClockStride, Waiter};
 use crate::router::NativeTable;
 use crate::stream::NativeStream;
 use crate::values::{self, Chunk};
 
-/// A source gets this much work done before the loop has a turn, with each chunk as [`work`].
-const WORK_A_TURN: usize = 512 << 10;
+/// A source that never waits gives up the loop after this long.
+const SLICE_NANOS: u64 = 1_000_000;
+/// The backlog of a stream is copied in steps of this size, with a turn of the loop after each.
+const STEP_BYTES: usize = 512 << 10;
+/// What a chunk counts towards a step besides its payload.
+const CHUNK_WORK_BYTES: usize = 256;
 
-fn work(chunk: &core::Chunk<'_>) -> usize {
-    chunk.payload_bytes() + 256
-}
-
-/// A stream that is copied to the log as its chunks arrive, without waking a task.
-struct Source {
+/// The stream that a source has given.
+struct SourceStream {
     table: Py<NativeTable>,
     key: Key,
     waiter: Py<Waiter>,
 }
 
+/// The end of a reply's log to which its source adds.
 #[pyclass(frozen, module = "seqlane._core")]
 pub struct Sink {
-    shelf: Py<ReplyLogs>,
+    logs: Py<ReplyLogs>,
     #[pyo3(get)]
     key: ReplyKey,
-    source: OnceLock<Source>,
+    source: OnceLock<SourceStream>,
     /// Why the log takes no more.
     refusal: OnceLock<Interruption>,
-    work: AtomicUsize,
+    /// When the loop last resumed the source, in nanoseconds.
+    resumed_at: AtomicU64,
+    stride: ClockStride,
 }
 
 impl Sink {
-    pub fn new(shelf: Py<ReplyLogs>, key: ReplyKey) -> Self {
-        let (source, refusal, work) = Default::default();
-        Self { shelf, key, source, refusal, work }
+    pub fn new(logs: Py<ReplyLogs>, key: ReplyKey) -> Self {
+        let (source, refusal, resumed_at, stride) = Default::default();
+        Self { logs, key, source, refusal, resumed_at, stride }
     }
 
-    /// For a source whose reader would have been woken. Its task is woken only if it is needed.
+    /// Copies what a stream has got, in place of waking its reader. The source's task is woken only
+    /// for a backlog, and for the end.
     pub fn source_is_readable(&self, py: Python<'_>) -> PyResult<()> {
         let Some(source) = self.source.get() else { return Ok(()) };
         match self.copy_from(py, source) {
@@ -58,24 +63,23 @@ impl Sink {
         }
     }
 
-    /// Copies one turn's worth. A source's table never has a shelf, so its lock is always first.
-    fn copy_from(&self, py: Python<'_>, source: &Source) -> PyResult<Readiness> {
-        let (shelf, table) = (self.shelf.get(), source.table.get());
+    /// Copies one step's worth. A tapped stream is never a store's, so its lock is always first.
+    fn copy_from(&self, py: Python<'_>, source: &SourceStream) -> PyResult<Readiness> {
+        let (table, now) = (source.table.get(), now());
         let mut from = table.lock();
-        let mut to = shelf.table.get().lock();
-        let has_changes = with_shelf(&mut to, |shelf, readers| {
+        let mut to = self.logs.get().table.get().lock();
+        let ((), waker) = change_logs(py, &mut to, |logs, readers| {
             let mut done = 0;
-            while done < WORK_A_TURN && self.refusal.get().is_none() {
+            while done < STEP_BYTES && self.refusal.get().is_none() {
                 let add = |chunk: core::Chunk<'_>| {
-                    done += work(&chunk);
-                    self.add(shelf, chunk);
+                    done += chunk.payload_bytes() + CHUNK_WORK_BYTES;
+                    self.add(logs, chunk, readers, now);
                 };
                 if from.router.pop(source.key, add).is_none() {
                     break;
                 }
             }
-            shelf.deliver(self.key, readers, now());
-            shelf.has_changes()
+            logs.deliver(self.key, readers, now);
         });
         let (readiness, owes_credit) = (from.router.poll(source.key), from.router.has_events());
         drop(from);
@@ -83,29 +87,40 @@ impl Sink {
         if owes_credit {
             table._dispatch(py)?;
         }
-        if has_changes {
-            shelf.announce_change(py)?;
-        }
-        Ok(readiness)
+        waker.map_or(Ok(()), |waker| waker.wake(py)).map(|()| readiness)
     }
 
     #[inline(always)]
-    fn add(&self, shelf: &mut store::ReplyLogs, chunk: core::Chunk<'_>) {
-        if let Err(why) = shelf.append(self.key, chunk) {
+    fn add(
+        &self,
+        logs: &mut store::ReplyLogs,
+        chunk: core::Chunk<'_>,
+        readers: &mut Router,
+        now: Time,
+    ) {
+        if let Err(why) = logs.append(self.key, chunk, readers, now) {
             // A smaller chunk might still fit, and would leave a hole.
-            shelf.stop(self.key);
+            logs.stop(self.key);
             self.refusal.get_or_init(|| why);
         }
     }
 
+    #[inline]
     fn check(&self, py: Python<'_>) -> PyResult<()> {
-        self.refusal.get().map_or(Ok(()), |why| Err(self.shelf.get().refusal(py, why)))
+        self.refusal.get().map_or(Ok(()), |why| Err(self.logs.get().refusal(py, why)))
     }
 }
 
 #[pymethods]
 impl Sink {
-    /// Keeps a `str` or a `Chunk`. True if the caller has to let the loop run, and for an error
+    /// Begins a slice of time, as the loop has resumed the source.
+    fn resume(&self) {
+        self.resumed_at.store(now_nanos(), Relaxed);
+        self.stride.begin();
+        self.stride.look_next_time();
+    }
+
+    /// Keeps a `str` or a `Chunk`. Returns true if the source's slice is over, and for an error
     /// chunk, which is not kept.
     fn append(&self, py: Python<'_>, item: &Bound<'_, PyAny>) -> PyResult<bool> {
         let chunk = if let Ok(text) = item.cast::<PyString>() {
@@ -124,32 +139,53 @@ impl Sink {
         if chunk.kind == Kind::Error {
             return Ok(true);
         }
-        let done = self.work.load(Relaxed) + work(&chunk);
-        self.work.store(if done < WORK_A_TURN { done } else { 0 }, Relaxed);
-        let has_changes = self.shelf.get().update(py, |shelf, readers| {
-            self.add(shelf, chunk);
-            shelf.deliver(self.key, readers, now());
-            shelf.has_changes()
+        let resumed_at = self.resumed_at.load(Relaxed);
+        self.logs.get().update(py, |logs, readers| {
+            // Only statistics use this time, so the start of the slice is near enough.
+            let now = Time::from_nanos(resumed_at);
+            self.add(logs, chunk, readers, now);
+            logs.deliver(self.key, readers, now);
         })?;
-        if has_changes {
-            self.shelf.get().announce_change(py)?;
-        }
-        self.check(py).map(|()| done >= WORK_A_TURN)
+        self.check(py)?;
+        Ok(!self.stride.allows_read(|now| Ok(now < resumed_at + SLICE_NANOS))?)
     }
 
-    /// Becomes the reader of `stream`. False for one that reads a kept reply itself.
+    /// Says that the source is a stream, which has timeouts of its own, and perhaps this dialect.
+    fn expect_stream(&self, py: Python<'_>, dialect: Option<&str>) -> PyResult<()> {
+        self.logs.get().update(py, |logs, readers| {
+            logs.stop_timing(self.key);
+            dialect.and_then(Dialect::named).inspect(|it| logs.set_dialect(self.key, *it, readers));
+        })
+    }
+
+    /// Takes `stream` as the source, and becomes its reader. Returns false, and leaves the reading
+    /// to the caller, if the stream reads a kept reply itself.
     fn tap(slf: &Bound<'_, Self>, stream: &NativeStream) -> PyResult<bool> {
         let (py, key) = (slf.py(), stream.key);
-        if stream.table().lock().shelf.is_some() {
+        let (table, waiter) = (stream.table.clone_ref(py), stream.waiter.clone_ref(py));
+        drop(slf.get().source.set(SourceStream { table, key, waiter }));
+        slf.get().copy_details(py)?;
+        if stream.table().lock().store.is_some() {
             return Ok(false);
         }
         stream.access.enter(true).map_err(|error| *error)?;
-        let (table, waiter) = (stream.table.clone_ref(py), stream.waiter.clone_ref(py));
-        drop(slf.get().source.set(Source { table, key, waiter }));
         if let Some(entry) = stream.table().lock().entries.get_mut(&key) {
             entry.sink = Some(slf.clone().unbind());
         }
         Ok(true)
+    }
+
+    /// Gives the reply the dialect, the usage and the finish reason that its stream has by now.
+    fn copy_details(&self, py: Python<'_>) -> PyResult<()> {
+        let Some(SourceStream { table, key, .. }) = self.source.get() else { return Ok(()) };
+        let details = table.get().lock().router.stream(*key).map(|stream| {
+            (stream.dialect(), stream.accounting().map(|known| known.as_usage().clone()))
+        });
+        let (dialect, usage) = details.unwrap_or_default();
+        self.logs.get().update(py, |logs, readers| {
+            dialect.inspect(|dialect| logs.set_dialect(self.key, *dialect, readers));
+            usage.into_iter().for_each(|usage| logs.set_usage(self.key, usage));
+        })
     }
 
     /// Copies from the stream that it has tapped. Returns what to wait on, or `None` at a clean end.
@@ -169,7 +205,7 @@ impl Sink {
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-        visit.call(&self.shelf)?;
+        visit.call(&self.logs)?;
         visit.call(self.source.get().map(|source| &source.table))?;
         visit.call(self.source.get().map(|source| &source.waiter))
     }

@@ -24,7 +24,7 @@ use seqlane_core::repair;
 
 pub use checks::{check_not_blank, int};
 pub use chunk::{Chunk, Popped};
-pub use convert::{reply_to_python, tool_call_to_python, usage_from_python, usage_to_python};
+pub use convert::{reply_to_python, tool_call_to_python, usage_to_python};
 pub use dump::JsonWriter;
 pub use encode::{OpenHead, write_open};
 pub use failure::{failure_from_python, failure_to_python};

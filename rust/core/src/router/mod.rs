@@ -9,7 +9,7 @@ mod events;
 mod frames;
 mod ids;
 mod reads;
-mod supply;
+pub(crate) mod supply;
 mod timers;
 
 use std::ops::ControlFlow::Break;

@@ -8,7 +8,8 @@ pub type RunId = [u8; 16];
 
 const PAST_FAILURE: &str = "-end";
 
-/// As text it is `RUN-CHUNKS`, and `RUN-CHUNKS-end` once the reader has had the failure.
+/// A reader's place in one run of a reply. As text it is `RUN-CHUNKS`, and
+/// `RUN-CHUNKS-end` once the reader has had the failure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cursor {
     pub run: RunId,
@@ -32,19 +33,19 @@ impl FromStr for Cursor {
     type Err = MalformedCursor;
 
     fn from_str(text: &str) -> Result<Self, MalformedCursor> {
-        let place = text.strip_suffix(PAST_FAILURE);
-        let (run, chunks) = place.unwrap_or(text).split_once('-').ok_or(MalformedCursor)?;
+        let before_end = text.strip_suffix(PAST_FAILURE);
+        let (run, chunks) = before_end.unwrap_or(text).split_once('-').ok_or(MalformedCursor)?;
         let cursor = Self {
             run: run.as_bytes().try_into().map_err(|_| MalformedCursor)?,
             chunks: chunks.parse().map_err(|_| MalformedCursor)?,
-            is_past_failure: place.is_some(),
+            is_past_failure: before_end.is_some(),
         };
         let is_ours = cursor.run.iter().all(u8::is_ascii_hexdigit) && cursor.to_string() == text;
         is_ours.then_some(cursor).ok_or(MalformedCursor)
     }
 }
 
-/// What an attached stream knows of its place. It outlives the reply's stay on the shelf.
+/// Where an attached stream began. It still gives the stream's cursor when the reply has gone.
 #[derive(Debug)]
 pub struct ReaderStart {
     pub start: Cursor,
@@ -52,6 +53,8 @@ pub struct ReaderStart {
     pub had_everything: bool,
     /// The number of chunks before the reply's own failure, once that is the stream's outcome.
     pub fails_after: Option<u64>,
+    /// A chunk has been there for it that is too large to be copied before it is read.
+    pub has_large_chunk: bool,
 }
 
 impl ReaderStart {

@@ -1,41 +1,40 @@
-//! One reply's chunks, packed end to end. It only grows.
-
-use std::mem;
+//! A reply's packed chunks, in blocks.
+//!
+//! The log of a reply that runs here has every block. Once Redis holds a reply, its log is a cache,
+//! and any block may be missing.
 
 use super::packed::{self, MAX_HEADER_BYTES};
 use crate::stream::chunk::Chunk;
 
-/// Growing a log never copies more than this, and finding a chunk never scans more.
+/// Growing a log never copies more than this.
 const BLOCK_BYTES: usize = 32 << 10;
 
-/// Whole chunks.
-#[derive(Debug, Default)]
+/// A place between two chunks, given by what comes before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Position {
+    pub chunks: u64,
+    pub bytes: usize,
+}
+
+/// Whole chunks, end to end.
+#[derive(Debug)]
 struct Block {
-    chunks_before: u64,
-    bytes_before: usize,
-    bytes: String,
+    start: Position,
+    packed: String,
 }
 
 impl Block {
     #[inline]
     fn end(&self) -> usize {
-        self.bytes_before + self.bytes.len()
+        self.start.bytes + self.packed.len()
     }
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Log {
-    full: Vec<Block>,
-    last: Block,
-    chunks: u64,
-}
-
-/// The place between two chunks.
-#[derive(Debug)]
-pub(super) struct Position {
-    block: usize,
+    /// They are in order, and none overlaps another.
+    blocks: Vec<Block>,
     bytes: usize,
-    pub chunks: u64,
 }
 
 impl Log {
@@ -45,83 +44,123 @@ impl Log {
         chunk.payload_bytes() + MAX_HEADER_BYTES
     }
 
-    /// Returns the bytes that it added.
+    /// Adds a chunk at `end`, the end of the log, which moves past it. Returns the bytes added.
     #[inline(always)]
-    pub fn push(&mut self, chunk: &Chunk<'_>) -> usize {
-        let (before, cost) = (self.bytes(), Self::cost(chunk));
-        if self.last.bytes.len() + cost > BLOCK_BYTES && self.chunks > 0 {
-            self.add_block(cost);
-        }
-        packed::pack(chunk, &mut self.last.bytes);
-        self.chunks += 1;
-        self.bytes() - before
+    pub fn push(&mut self, chunk: &Chunk<'_>, end: &mut Position) -> usize {
+        let cost = Self::cost(chunk);
+        let block = match self.blocks.last_mut() {
+            Some(last) if last.packed.len() + cost <= BLOCK_BYTES => last,
+            _ => self.add_block(*end, cost),
+        };
+        packed::pack(chunk, &mut block.packed);
+        let added = block.end() - end.bytes;
+        *end = Position { chunks: end.chunks + 1, bytes: end.bytes + added };
+        self.bytes += added;
+        added
     }
 
     /// Most replies never fill their first block, so only the later ones start at their full size.
     #[cold]
-    fn add_block(&mut self, cost: usize) {
+    fn add_block(&mut self, start: Position, cost: usize) -> &mut Block {
         self.trim();
-        let bytes = String::with_capacity(cost.max(BLOCK_BYTES));
-        let next = Block { chunks_before: self.chunks, bytes_before: self.bytes(), bytes };
-        self.full.push(mem::replace(&mut self.last, next));
+        let capacity = cost.max(if self.blocks.is_empty() { 256 } else { BLOCK_BYTES });
+        self.blocks.reserve_exact(usize::from(self.blocks.is_empty()));
+        self.blocks.push(Block { start, packed: String::with_capacity(capacity) });
+        self.blocks.last_mut().expect("it was just added")
     }
 
     /// Gives back the room that was kept for more chunks.
     pub fn trim(&mut self) {
-        self.last.bytes.shrink_to_fit();
-    }
-
-    #[inline(always)]
-    fn block(&self, index: usize) -> &Block {
-        self.full.get(index).unwrap_or(&self.last)
-    }
-
-    /// The index of the last block for which `is_reached` holds, as it must for the first.
-    fn last_reached(&self, is_reached: impl Fn(&Block) -> bool) -> usize {
-        match is_reached(&self.last) {
-            true => self.full.len(),
-            false => self.full.partition_point(is_reached) - 1,
+        if let Some(last) = self.blocks.last_mut() {
+            last.packed.shrink_to_fit();
         }
     }
 
-    /// A position with no more than `chunks` before it, and less than a block short of that.
+    /// Adds whole chunks that the log lacks. Says whether they became a new block.
+    pub fn insert(&mut self, start: Position, packed: &str) -> bool {
+        let index = self.blocks_up_to(start.bytes);
+        self.bytes += packed.len();
+        if let Some(before) = self.blocks[..index].last_mut()
+            && before.end() == start.bytes
+            && before.packed.len() + packed.len() <= BLOCK_BYTES
+        {
+            before.packed.push_str(packed);
+            return false;
+        }
+        self.blocks.insert(index, Block { start, packed: packed.into() });
+        true
+    }
+
+    /// Drops the blocks for whose first and last offsets `is_wanted` is false.
+    pub fn retain(&mut self, is_wanted: impl Fn(usize, usize) -> bool) {
+        self.blocks.retain(|block| is_wanted(block.start.bytes, block.end() - 1));
+        self.bytes = self.blocks.iter().map(|block| block.packed.len()).sum();
+    }
+
+    /// Drops every chunk from this offset on.
+    pub fn truncate(&mut self, offset: usize) {
+        if let Some(index) = self.blocks_up_to(offset).checked_sub(1) {
+            let block = &mut self.blocks[index];
+            block.packed.truncate(offset - block.start.bytes);
+        }
+        self.blocks.retain(|block| block.start.bytes < offset);
+        self.retain(|_, _| true);
+    }
+
+    /// How many blocks start at or before an offset.
+    #[inline]
+    fn blocks_up_to(&self, offset: usize) -> usize {
+        match self.blocks.last() {
+            Some(last) if last.start.bytes <= offset => self.blocks.len(),
+            _ => self.blocks.partition_point(|block| block.start.bytes <= offset),
+        }
+    }
+
+    /// The chunks from an offset to the end of its block. It is empty if the log lacks them.
+    #[inline]
+    pub fn chunks_at(&self, offset: usize) -> &str {
+        let block = self.blocks[..self.blocks_up_to(offset)].last();
+        block.and_then(|block| block.packed.get(offset - block.start.bytes..)).unwrap_or_default()
+    }
+
+    /// Where the first block after an offset starts.
+    pub fn next_block_after(&self, offset: usize) -> Option<usize> {
+        self.blocks.get(self.blocks_up_to(offset)).map(|block| block.start.bytes)
+    }
+
+    /// The first offset from which the log has every byte up to `end`.
+    pub fn whole_from(&self, end: usize) -> usize {
+        let extend = |from, block: &Block| {
+            if block.end() >= from { block.start.bytes.min(from) } else { from }
+        };
+        self.blocks.iter().rev().fold(end, extend)
+    }
+
+    /// The start of the last block that has no more than `chunks` before it.
     pub fn position_near(&self, chunks: u64) -> Position {
-        let block = self.last_reached(|block| block.chunks_before <= chunks);
-        let Block { chunks_before, bytes_before, .. } = *self.block(block);
-        Position { block, chunks: chunks_before, bytes: bytes_before }
+        let count = self.blocks.partition_point(|block| block.start.chunks <= chunks);
+        self.blocks[..count].last().map_or_else(Position::default, |block| block.start)
     }
 
-    /// The chunk after `position`, which moves past it.
-    #[inline(always)]
-    pub fn next(&self, position: &mut Position) -> Option<Chunk<'_>> {
-        if position.chunks == self.chunks {
-            return None;
-        }
-        position.block += usize::from(position.bytes == self.block(position.block).end());
-        let block = self.block(position.block);
-        let unread = &block.bytes[position.bytes - block.bytes_before..];
-        let (chunk, size) = packed::unpack(unread).expect("it was packed here");
-        position.chunks += 1;
-        position.bytes += size;
-        Some(chunk)
+    /// The starts of at most `most` blocks, evenly spread, without the first.
+    pub fn sample_positions(&self, most: usize) -> impl Iterator<Item = Position> {
+        let stride = self.blocks.len().div_ceil(most).max(1);
+        self.blocks.iter().step_by(stride).skip(1).map(|block| block.start)
     }
 
-    /// Adds `len` of the packed bytes to `out`, from `start` on. A chunk may be cut.
-    pub fn copy(&self, start: usize, len: usize, out: &mut Vec<u8>) {
-        let (first, end) = (self.last_reached(|block| block.bytes_before <= start), start + len);
-        let blocks = self.full[first..].iter().chain([&self.last]);
-        for Block { bytes_before, bytes, .. } in blocks.take_while(|b| b.bytes_before < end) {
-            let from = start.saturating_sub(*bytes_before);
-            out.extend_from_slice(&bytes.as_bytes()[from..bytes.len().min(end - bytes_before)]);
+    /// Adds the bytes from `start` to `end` to `out`. A chunk may be cut at either side.
+    pub fn copy(&self, start: usize, end: usize, out: &mut Vec<u8>) {
+        let blocks = &self.blocks[self.blocks_up_to(start).saturating_sub(1)..];
+        for block in blocks.iter().take_while(|block| block.start.bytes < end) {
+            let (from, to) = (start.max(block.start.bytes), end.min(block.end()));
+            let offset = block.start.bytes;
+            out.extend_from_slice(&block.packed.as_bytes()[from - offset..to - offset]);
         }
     }
 
-    pub fn chunks(&self) -> u64 {
-        self.chunks
-    }
-
+    /// The bytes that it has in memory.
     #[inline]
     pub fn bytes(&self) -> usize {
-        self.last.end()
+        self.bytes
     }
 }

@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use crate::stream::chunk::{Chunk, Extras, Kind, MAX_INT, ToolCall, Usage};
 
-/// It may only grow at its end. An error is never kept as a chunk.
+/// The kinds that can be kept. The list may only grow at its end.
 const KINDS: [Kind; 9] = [
     Kind::Text,
     Kind::Reasoning,
@@ -23,13 +23,15 @@ const KINDS: [Kind; 9] = [
     Kind::Unknown,
 ];
 const HAS_EXTRAS: u8 = 0x40;
-/// In each byte of a number but its last.
+/// This bit is set in each byte of a number but its last.
 const GOES_ON: u8 = 0x40;
+/// A usage starts with this, or with 0 if there is none. Form 1 lacks `cache_write_tokens`.
+const USAGE_FORM: u64 = 2;
 /// The most that packing adds to a chunk's payload.
 pub(super) const MAX_HEADER_BYTES: usize = 8;
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Fault {
+pub enum UnpackError {
     /// More bytes may complete the chunk.
     Cut,
     Malformed,
@@ -52,53 +54,73 @@ pub fn pack(chunk: &Chunk<'_>, out: &mut String) {
 
 /// The first chunk of `packed`, and its size.
 #[inline(always)]
-pub fn unpack(packed: &str) -> Result<(Chunk<'_>, usize), Fault> {
+pub fn unpack(packed: &str) -> Result<(Chunk<'_>, usize), UnpackError> {
     let (tag, body) = split(packed.as_bytes())?;
     let size = body.end;
-    Ok((chunk_of(tag, packed.get(body).ok_or(Fault::Malformed)?)?, size))
+    Ok((chunk_of(tag, packed.get(body).ok_or(UnpackError::Malformed)?)?, size))
 }
 
-/// The same, for bytes that come from outside.
-pub fn unpack_bytes(packed: &[u8]) -> Result<(Chunk<'_>, usize), Fault> {
-    let (tag, body) = split(packed)?;
-    let size = body.end;
-    let body = simdutf8::basic::from_utf8(&packed[body]).map_err(|_| Fault::Malformed)?;
-    Ok((chunk_of(tag, body)?, size))
+/// Checks bytes that come from outside. Returns the whole chunks that they start with, and how many
+/// those are.
+pub fn whole_chunks(bytes: &[u8]) -> Result<(&str, u64), UnpackError> {
+    let (mut end, mut count) = (0, 0);
+    loop {
+        match split(&bytes[end..]) {
+            Ok((_, body)) => (end, count) = (end + body.end, count + 1),
+            Err(UnpackError::Cut) => break,
+            Err(error) => return Err(error),
+        }
+    }
+    // A chunk's fields are checked when a reader unpacks it.
+    let packed = simdutf8::basic::from_utf8(&bytes[..end]).map_err(|_| UnpackError::Malformed)?;
+    Ok((packed, count))
+}
+
+/// The size of the first chunk, of which `packed` need only have the header.
+pub(super) fn size_of_first(packed: &[u8]) -> Result<usize, UnpackError> {
+    let (len, digits) = number(packed.get(1..).ok_or(UnpackError::Cut)?)?;
+    usize::try_from(len)
+        .map(|len| len.saturating_add(1 + digits))
+        .map_err(|_| UnpackError::Malformed)
 }
 
 /// The first chunk's tag, and where its body is.
 #[inline(always)]
-fn split(packed: &[u8]) -> Result<(u8, Range<usize>), Fault> {
-    let (tag, rest) = packed.split_first().ok_or(Fault::Cut)?;
+fn split(packed: &[u8]) -> Result<(u8, Range<usize>), UnpackError> {
+    let (tag, rest) = packed.split_first().ok_or(UnpackError::Cut)?;
     let (len, digits) = number(rest)?;
     let is_there = len <= (rest.len() - digits) as u64;
-    is_there.then(|| (*tag, 1 + digits..1 + digits + len as usize)).ok_or(Fault::Cut)
+    is_there.then(|| (*tag, 1 + digits..1 + digits + len as usize)).ok_or(UnpackError::Cut)
 }
 
 /// The number that `packed` starts with, and its size.
 #[inline(always)]
-fn number(packed: &[u8]) -> Result<(u64, usize), Fault> {
+fn number(packed: &[u8]) -> Result<(u64, usize), UnpackError> {
     let mut number = 0;
     for (place, &byte) in packed.iter().enumerate() {
         if !byte.is_ascii() || place >= 10 && u64::from(byte) > MAX_INT >> 60 {
-            return Err(Fault::Malformed);
+            return Err(UnpackError::Malformed);
         }
         number |= u64::from(byte & !GOES_ON) << (6 * place);
         if byte < GOES_ON {
             return Ok((number, place + 1));
         }
     }
-    Err(Fault::Cut)
+    Err(UnpackError::Cut)
 }
 
 #[inline(always)]
-fn chunk_of(tag: u8, body: &str) -> Result<Chunk<'_>, Fault> {
-    let kind = *KINDS.get(usize::from(tag & !HAS_EXTRAS)).ok_or(Fault::Malformed)?;
+fn chunk_of(tag: u8, body: &str) -> Result<Chunk<'_>, UnpackError> {
+    let kind = *KINDS.get(usize::from(tag & !HAS_EXTRAS)).ok_or(UnpackError::Malformed)?;
     let chunk = match tag & HAS_EXTRAS {
         0 => Chunk::plain(kind, body),
-        _ => with_fields(kind, Fields(body)).ok_or(Fault::Malformed)?,
+        _ => with_fields(kind, Unpacker(body)).ok_or(UnpackError::Malformed)?,
     };
-    if kind.has_running_text() || is_valid(&chunk) { Ok(chunk) } else { Err(Fault::Malformed) }
+    if kind.has_running_text() || is_valid(&chunk) {
+        Ok(chunk)
+    } else {
+        Err(UnpackError::Malformed)
+    }
 }
 
 fn is_valid(chunk: &Chunk<'_>) -> bool {
@@ -127,7 +149,7 @@ fn fields_of(text: &str, extras: &Extras) -> String {
 }
 
 #[cold]
-fn with_fields(kind: Kind, mut fields: Fields<'_>) -> Option<Chunk<'_>> {
+fn with_fields(kind: Kind, mut fields: Unpacker<'_>) -> Option<Chunk<'_>> {
     let text = fields.text()?.into();
     let extras = Extras {
         signature: fields.text()?.into(),
@@ -168,8 +190,8 @@ pub(super) fn put_text(text: &str, out: &mut String) {
 }
 
 pub(super) fn put_usage(usage: Option<&Usage>, out: &mut String) {
-    put_number(usage.is_some().into(), out);
-    let Some(usage) = usage else { return };
+    let Some(usage) = usage else { return put_number(0, out) };
+    put_number(USAGE_FORM, out);
     let counts = [
         usage.prompt_tokens,
         usage.completion_tokens,
@@ -177,15 +199,16 @@ pub(super) fn put_usage(usage: Option<&Usage>, out: &mut String) {
         usage.cache_hit_tokens,
         usage.cache_miss_tokens,
         usage.reasoning_tokens,
+        usage.cache_write_tokens,
     ];
     counts.into_iter().for_each(|count| put_number(count, out));
     put_text(&usage.finish_reason, out);
 }
 
 /// Packed fields that are still to be read. Each method gives `None` if they are malformed.
-pub(super) struct Fields<'a>(pub &'a str);
+pub(super) struct Unpacker<'a>(pub &'a str);
 
-impl<'a> Fields<'a> {
+impl<'a> Unpacker<'a> {
     pub fn number(&mut self) -> Option<u64> {
         let (number, size) = number(self.0.as_bytes()).ok()?;
         self.0 = &self.0[size..];
@@ -207,17 +230,19 @@ impl<'a> Fields<'a> {
     }
 
     pub fn usage(&mut self) -> Option<Option<Usage>> {
-        self.option(|fields| {
-            Some(Usage {
-                prompt_tokens: fields.number()?,
-                completion_tokens: fields.number()?,
-                total_tokens: fields.number()?,
-                cache_hit_tokens: fields.number()?,
-                cache_miss_tokens: fields.number()?,
-                cache_write_tokens: 0,
-                reasoning_tokens: fields.number()?,
-                finish_reason: fields.text()?.into(),
-            })
-        })
+        let form = self.number().filter(|form| *form <= USAGE_FORM)?;
+        if form == 0 {
+            return Some(None);
+        }
+        Some(Some(Usage {
+            prompt_tokens: self.number()?,
+            completion_tokens: self.number()?,
+            total_tokens: self.number()?,
+            cache_hit_tokens: self.number()?,
+            cache_miss_tokens: self.number()?,
+            reasoning_tokens: self.number()?,
+            cache_write_tokens: if form == USAGE_FORM { self.number()? } else { 0 },
+            finish_reason: self.text()?.into(),
+        }))
     }
 }

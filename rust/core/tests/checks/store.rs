@@ -1,10 +1,12 @@
-//! A model of a shelf and its readers, and a Redis that says anything at all to a relay.
+//! A model of a store and its readers. `store_redis.rs` has the checks that need a Redis.
+
+#[path = "store_redis.rs"]
+pub mod redis;
 
 use std::time::Duration;
 
 use seqlane_core::store::{
-    Found, Notice, OutcomeTag, Query, QueryResult, RedisSync, ReplyKey, ReplyLogs, StoredOutcome,
-    packed, reader_limits,
+    Admission, Conversation, NewReply, OutcomeTag, OwnedName, ReplyKey, ReplyLogs, reader_limits,
 };
 use seqlane_core::{
     Chunk, Cursor, Event, Extras, IdChoice, Key, Kind, Limits, Outcome, Readiness, Router, RunId,
@@ -13,12 +15,13 @@ use seqlane_core::{
 
 const NOW: Time = Time::ZERO;
 const KEEP: Duration = Duration::from_secs(100);
-/// The most by which the ends of replies can overdraw the budget here.
-const ENDINGS_BYTES: usize = 1024;
+const IDLE_TIMEOUT: Duration = Duration::from_secs(150);
+/// The most by which the outcomes of replies can overdraw the budget here.
+const OUTCOMES_BYTES: usize = 1024;
 
-/// A shelf, with the router of its readers.
+/// A store's replies, with the router of its readers.
 struct Store {
-    shelf: ReplyLogs,
+    logs: ReplyLogs,
     router: Router,
     clock: Duration,
     streams: Key,
@@ -32,10 +35,14 @@ struct Reading {
 
 impl Store {
     fn new(max_stream_bytes: usize, max_total_bytes: usize) -> Self {
-        let limits =
-            Limits { max_stream_bytes, max_total_bytes, idle_timeout: None, ..reader_limits() };
-        let (shelf, router) = (ReplyLogs::new(limits), Router::new(reader_limits()));
-        Self { shelf, router, clock: Duration::ZERO, streams: 0 }
+        let limits = Limits {
+            max_stream_bytes,
+            max_total_bytes,
+            idle_timeout: Some(IDLE_TIMEOUT),
+            ..reader_limits()
+        };
+        let (logs, router) = (ReplyLogs::new(limits), Router::new(reader_limits()));
+        Self { logs, router, clock: Duration::ZERO, streams: 0 }
     }
 
     fn open(&mut self) -> Key {
@@ -50,8 +57,8 @@ impl Store {
         while self.router.has_events() {
             for event in self.router.take_events().collect::<Vec<_>>() {
                 match event {
-                    Event::CreditDue(stream) => self.shelf.refill(stream, &mut self.router, NOW),
-                    Event::Finished(stream, _) => self.shelf.detach(stream),
+                    Event::CreditDue(stream) => self.logs.refill(stream, &mut self.router, NOW),
+                    Event::Finished(stream, _) => self.logs.detach(stream),
                     _ => {}
                 }
             }
@@ -109,106 +116,109 @@ fn run_of(number: usize) -> RunId {
     format!("{number:016x}").into_bytes().try_into().unwrap()
 }
 
+/// One of two owners has each name.
+fn name_of(number: u8) -> OwnedName {
+    OwnedName { owner: u64::from(number % 2) << 60, digest: [b'a' + number; 32] }
+}
+
 /// All that was ever accepted of one run.
 struct Modelled {
     key: ReplyKey,
-    name: [u8; 32],
+    name: OwnedName,
+    conversation: Option<OwnedName>,
     chunks: Vec<Chunk<'static>>,
     end: Option<(OutcomeTag, Duration)>,
-    is_erased: bool,
+    is_deleted: bool,
+    /// It has had a reader, which may have had its end.
+    has_reader: bool,
+    /// Its owner may have held the most when a reply needed room.
+    may_be_evicted: bool,
 }
 
 impl Modelled {
     fn is_gone(&self, clock: Duration) -> bool {
-        self.is_erased || self.end.is_some_and(|(_, expires)| expires <= clock)
+        self.end.is_some_and(|(_, expires)| self.is_deleted || expires <= clock)
     }
 
     fn check(&self, outcome: &Outcome, reading: &Reading, clock: Duration) {
-        let fate = self.end.map(|(fate, _)| fate);
-        match outcome {
-            Outcome::Complete => {
-                assert_eq!((fate, reading.chunks), (Some(OutcomeTag::Complete), self.chunks.len()));
+        let tag = self.end.map(|(tag, _)| tag);
+        match outcome.failure().as_ref().map(|failure| &*failure.reason) {
+            None => {
+                assert_eq!((tag, reading.chunks), (Some(OutcomeTag::Complete), self.chunks.len()))
             }
-            Outcome::Failed(_) => {
-                assert!(fate == Some(OutcomeTag::Failed) && reading.chunks >= self.chunks.len());
+            Some("provider_failed") => {
+                assert!(tag == Some(OutcomeTag::Failed) && reading.chunks >= self.chunks.len());
             }
-            Outcome::Interrupted(_) => {
-                assert!(self.is_gone(clock) || reading.chunks > self.chunks.len())
-            }
+            Some("overflow") => assert!(self.may_be_evicted),
+            Some("cancelled") => assert!(self.is_deleted),
+            Some("disconnected") => assert!(self.is_gone(clock) && clock >= IDLE_TIMEOUT),
+            Some(_) => assert!(reading.chunks > self.chunks.len()),
+        }
+    }
+}
+
+/// Notes whose replies may be evicted if `bytes` more do not fit. An owner of next to nothing is safe.
+fn note_pressure(runs: &mut [Modelled], logs: &ReplyLogs, bytes: usize, max_total_bytes: usize) {
+    if logs.bytes() + bytes <= max_total_bytes {
+        return;
+    }
+    for owner in [0, 1 << 60] {
+        let is_held = |run: &Modelled| run.name.owner == owner && logs.run_of(run.key).is_some();
+        let cost =
+            |run: &Modelled| 600 + run.chunks.iter().map(|c| c.payload_bytes() + 8).sum::<usize>();
+        let held: usize = runs.iter().filter(|run| is_held(run)).map(cost).sum();
+        if 2 * (held + bytes) >= max_total_bytes {
+            runs.iter_mut().filter(|run| is_held(run)).for_each(|run| run.may_be_evicted = true);
         }
     }
 }
 
 /// Plays `script` as starts, chunks, ends, deletes, readers and waits in any order. Each reader
-/// gets exactly what follows its cursor, no reply that runs or is read is evicted, the budget
-/// holds, and in the end all of it is free again.
+/// gets exactly what follows its cursor, and one reply runs in a conversation. A reply that nobody
+/// has read stays until it expires, and only an owner who holds half of the budget loses chunks.
+/// The budget holds, and in the end all of it is free again.
 pub fn readers_get_what_was_kept(script: &[u8]) {
     let Some((&[per_reply, total], script)) = script.split_first_chunk() else { return };
-    let max_total_bytes = 2000 + 2000 * usize::from(total);
+    let max_total_bytes = 2000 + 1000 * usize::from(total);
     let mut store = Store::new(100 + 1000 * usize::from(per_reply), max_total_bytes);
     let mut runs: Vec<Modelled> = Vec::new();
     let mut readings: Vec<(usize, Reading)> = Vec::new();
     for &[operation, which, argument] in script.as_chunks().0 {
-        let Store { shelf, router, clock, .. } = &mut store;
+        let Store { logs, router, clock, .. } = &mut store;
         let number = runs.len().saturating_sub(1 + usize::from(which % 4));
         let reading = usize::from(which) % readings.len().max(1);
+        let next = chunk(argument, runs.get(number).map_or(0, |run| run.chunks.len()));
+        if operation % 16 <= 6 {
+            note_pressure(&mut runs, logs, next.payload_bytes() + 520, max_total_bytes);
+        }
         match (operation % 16, runs.get_mut(number)) {
-            (0, _) | (_, None) => {
-                let name = [b'a' + which % 6; 32];
-                let last =
-                    runs.iter().rfind(|run| run.name == name).filter(|run| !run.is_gone(*clock));
-                let is_taken = shelf.is_taken(&name, *clock);
-                match last.map(|run| (run.end, run.chunks.len())) {
-                    Some((None, _)) => assert!(is_taken),
-                    None | Some((Some((OutcomeTag::Failed, _)), 0)) => assert!(!is_taken),
-                    Some(_) => assert_eq!(is_taken, shelf.find(&name, *clock).is_some()),
-                }
-                if !is_taken && let Ok(key) = shelf.begin(name, run_of(runs.len()), *clock) {
-                    shelf.list(key);
-                    runs.push(Modelled {
-                        key,
-                        name,
-                        chunks: Vec::new(),
-                        end: None,
-                        is_erased: false,
-                    });
-                }
-            }
+            (0, _) | (_, None) => start(&mut store, &mut runs, name_of(which % 6), argument),
             (1..=6, Some(run)) => {
-                let chunk = chunk(argument, run.chunks.len());
-                if shelf.append(run.key, chunk.clone()).is_ok() {
+                if logs.append(run.key, next.clone(), router, NOW).is_ok() {
                     assert!(run.end.is_none());
-                    run.chunks.push(chunk);
+                    run.chunks.push(next);
                 }
-                shelf.deliver(run.key, router, NOW);
+                logs.deliver(run.key, router, NOW);
             }
             (7, Some(run)) => {
                 if argument % 4 == 0 {
-                    shelf.erase(run.key, router, NOW);
-                    run.is_erased = true;
+                    logs.delete(run.key, router, NOW);
+                    run.is_deleted = true;
                 }
-                let (fate, error) = [(OutcomeTag::Complete, ""), (OutcomeTag::Failed, "no")]
-                    [usize::from(argument % 3 / 2)];
-                let ending = shelf.ending(run.key, fate, error.into(), None);
-                assert_eq!(StoredOutcome::decode(&ending.encode()).as_ref(), Some(&ending));
-                shelf.finish(run.key, ending, *clock + KEEP, router, NOW);
-                run.end.get_or_insert((fate, *clock + KEEP));
+                end(&mut store, run, argument % 3 == 2);
             }
-            (8 | 9, Some(run)) if shelf.find(&run.name, *clock) == Some(run.key) => {
+            (8 | 9, Some(run)) if logs.find(&run.name, *clock) == Some(run.key) => {
                 assert!(!run.is_gone(*clock));
                 let (chunks, is_foreign) =
                     (usize::from(argument) % (run.chunks.len() + 3), argument == 255);
-                let cursor = Cursor {
-                    run: run_of(number + usize::from(is_foreign)),
-                    chunks: chunks as u64,
-                    is_past_failure: false,
-                };
+                let run_id = run_of(number + usize::from(is_foreign));
+                let cursor = Cursor { run: run_id, chunks: chunks as u64, is_past_failure: false };
                 let is_past_end =
                     matches!(run.end, Some((OutcomeTag::Complete, _))) && chunks > run.chunks.len();
                 let stream = store.open();
-                let fits =
-                    store.shelf.attach(run.key, stream, Some(cursor), &mut store.router, NOW);
-                assert_eq!(fits, !is_foreign && !is_past_end);
+                let fits = store.logs.attach(run.key, stream, Some(cursor), &mut store.router, NOW);
+                assert!(fits == (!is_foreign && !is_past_end) || is_past_end && run.may_be_evicted);
+                run.has_reader |= fits;
                 readings.extend(fits.then_some((number, Reading { stream, chunks })));
             }
             (10..=13, _) if !readings.is_empty() => {
@@ -223,149 +233,76 @@ pub fn readers_get_what_was_kept(script: &[u8]) {
                 router.remove(readings.swap_remove(reading).1.stream, NOW)
             }
             _ => {
+                logs.cancel_early(&name_of(10 + which % 100), *clock);
                 *clock += Duration::from_millis(200) * argument.into();
-                shelf.tick(*clock, router, NOW);
+                logs.tick(*clock, router, NOW);
             }
         }
         store.dispatch();
-        assert!(store.shelf.bytes() <= max_total_bytes + ENDINGS_BYTES);
+        assert!(store.logs.bytes() <= max_total_bytes + OUTCOMES_BYTES);
+        for (number, run) in runs.iter().enumerate() {
+            let is_replaced = runs[number + 1..].iter().any(|later| later.name == run.name);
+            let may_go =
+                run.is_gone(store.clock) || is_replaced || run.has_reader && run.end.is_some();
+            assert!(may_go || store.logs.find(&run.name, store.clock) == Some(run.key));
+        }
     }
-    for run in runs.iter_mut().filter(|run| run.end.is_none()) {
-        assert_eq!(store.shelf.find(&run.name, store.clock), Some(run.key));
-        let ending = store.shelf.ending(run.key, OutcomeTag::Complete, String::new(), None);
-        store.shelf.finish(run.key, ending, store.clock + KEEP, &mut store.router, NOW);
-        run.end = Some((OutcomeTag::Complete, store.clock + KEEP));
-    }
+    runs.iter_mut().for_each(|run| end(&mut store, run, false));
     for (number, reading) in &mut readings {
         let outcome = store.read(reading, usize::MAX, Some(&runs[*number].chunks));
         runs[*number].check(&outcome.expect("no reader is left waiting"), reading, store.clock);
     }
-    store.shelf.tick(store.clock + KEEP, &mut store.router, NOW);
-    assert_eq!((store.shelf.is_empty(), store.shelf.bytes()), (true, 0));
+    store.logs.tick(store.clock + KEEP, &mut store.router, NOW);
+    assert_eq!(store.logs.bytes(), 0);
 }
 
-const NAME: [u8; 32] = [b'a'; 32];
-const HEALTH_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// A host with one reader of a reply that runs elsewhere.
-struct Host {
-    store: Store,
-    relay: RedisSync,
-    reading: Reading,
-}
-
-impl Host {
-    fn new() -> Self {
-        let (mut store, mut relay) = (Store::new(1 << 24, 1 << 25), RedisSync::new(HEALTH_TIMEOUT));
-        let (stream, found) = (store.open(), Found { run: run_of(0), ending: None });
-        let Store { shelf, router, .. } = &mut store;
-        assert_eq!(relay.attach((NAME, &found), (stream, None), shelf, router, NOW), Ok(true));
-        Self { store, relay, reading: Reading { stream, chunks: 0 } }
-    }
-
-    fn hear(&mut self, reports: &[u8]) {
-        let Store { shelf, router, clock, .. } = &mut self.store;
-        self.relay.hear(reports, shelf, router, *clock, NOW);
-    }
-
-    /// Lets a second pass. Returns the next request.
-    fn tick(&mut self) -> Option<Vec<u8>> {
-        let Store { shelf, router, clock, .. } = &mut self.store;
-        *clock += Duration::from_secs(1);
-        self.relay.tick(shelf, router, *clock, NOW);
-        self.relay.request(shelf, *clock)
-    }
-
-    fn answer(&mut self, reports: &[u8]) {
-        let Store { shelf, router, clock, .. } = &mut self.store;
-        self.relay.answered(reports, shelf, router, *clock, NOW);
-    }
-}
-
-fn report(kind: u8, run: usize, number: usize, data: &[u8]) -> Vec<u8> {
-    let [number, len] = [number, data.len()].map(|integer| (integer as u32).to_le_bytes());
-    [&[kind][..], &run_of(run), &number, &len, data].concat()
-}
-
-/// News of a true log comes cut anywhere, repeated, early and with gaps, and then Redis answers
-/// what it is asked. The reader gets every chunk once, and the end only after them.
-pub fn a_follower_gets_the_log(script: &[u8]) {
-    let (seeds, script) = script.split_at(script.len() / 8);
-    let chunks: Vec<Chunk> = seeds.iter().zip(0..).map(|(seed, n)| chunk(*seed, n)).collect();
-    let mut log = String::new();
-    chunks.iter().for_each(|chunk| packed::pack(chunk, &mut log));
-    let log = log.into_bytes();
-    let ending = StoredOutcome {
-        fate: OutcomeTag::Complete,
-        chunks: Some(chunks.len() as u64),
-        error: String::new(),
-        usage: None,
-    };
-    let end = report(b'E', 0, log.len(), &[&[255; 4][..], &ending.encode()].concat());
-    let data =
-        |from: usize, len: usize| report(b'd', 0, from, &log[from..log.len().min(from + len)]);
-
-    let (mut host, mut sent) = (Host::new(), 0);
-    for &[operation, argument] in script.as_chunks().0 {
-        let len = usize::from(argument).pow(u32::from(operation / 128) + 1);
-        match operation % 8 {
-            0 => host.hear(&data(sent.min(log.len() * usize::from(argument) / 255), len)),
-            1 => host.hear(&data(log.len().min(sent + 1 + len), len)),
-            2 => host.hear(&end),
-            3 => host.hear(&report(b'L', 0, sent, b"")),
-            4 => drop(host.store.read(&mut host.reading, len, Some(&chunks))),
-            _ => {
-                host.hear(&data(sent, len));
-                sent = log.len().min(sent + len);
-            }
-        }
-    }
-    for _ in 0..3 {
-        if let Some(request) = host.tick() {
-            let offset = u32::from_le_bytes(request[49..53].try_into().unwrap());
-            host.answer(&[data(offset as usize, log.len()), end.clone()].concat());
-        }
-    }
-    let outcome = host.store.read(&mut host.reading, usize::MAX, Some(&chunks));
-    assert_eq!((outcome, host.reading.chunks), (Some(Outcome::Complete), chunks.len()));
-}
-
-/// Whatever Redis says of a followed reply and a written one, nothing panics, each question gets
-/// one answer, and the reader has an outcome once Redis has been silent for long enough.
-pub fn any_report_is_survived(mut input: &[u8]) {
-    if let Ok((chunk, _)) = packed::unpack_bytes(input) {
-        let mut again = String::new();
-        packed::pack(&chunk, &mut again);
-        assert_eq!(packed::unpack(&again), Ok((chunk, again.len())));
-    }
-    let mut host = Host::new();
-    let key = host.store.shelf.begin([b'b'; 32], run_of(1), NOW).unwrap();
-    let mut tickets = vec![host.relay.ask(Query::Claim(key, [b'b'; 32], run_of(1)))];
-    host.tick();
-    host.answer(&report(b'Y', 1, tickets[0] as usize, b""));
-    host.hear(input);
-    let mut offset = 0;
-    while let Some((&[kind, number, len], rest)) = input.split_first_chunk() {
-        let data;
-        (data, input) = rest.split_at(rest.len().min(len.into()));
-        let (run, kind) = (usize::from(kind / 128), b"ddddEELXDRM?YN!z"[usize::from(kind % 16)]);
-        let number = if number < 128 { offset } else { usize::from(number - 128) };
-        offset += if (kind, run, number) == (b'd', 0, offset) { data.len() } else { 0 };
-        tickets.push(host.relay.ask(Query::Find(NAME)));
-        _ = host.store.shelf.append(key, chunk(len % 4, number));
-        host.tick();
-        host.answer(&report(kind, run, number, data));
-    }
-    for _ in 0..HEALTH_TIMEOUT.as_secs() + 3 {
-        host.tick().inspect(|_| host.relay.failed());
-    }
-    assert!(host.store.read(&mut host.reading, usize::MAX, None).is_some());
-    let answered = host.relay.take_notices().filter_map(|notice| match notice {
-        Notice::QueryResult(_, QueryResult::Found(Found { run, .. })) if !run.is_ascii() => {
-            panic!("a bad run")
-        }
-        Notice::QueryResult(ticket, _) => Some(ticket),
-        Notice::Stop(..) => None,
+fn start(store: &mut Store, runs: &mut Vec<Modelled>, name: OwnedName, choice: u8) {
+    let Store { logs, router, clock, .. } = store;
+    let conversation = choice
+        .is_multiple_of(2)
+        .then_some(OwnedName { digest: [b'0' + (name.owner >> 60) as u8; 32], ..name });
+    let holder = runs.iter().position(|run| {
+        run.end.is_none() && conversation.is_some() && run.conversation == conversation
     });
-    assert_eq!(answered.collect::<Vec<_>>(), tickets);
+    let running = conversation.and_then(|conversation| logs.running_in(&conversation.digest));
+    assert_eq!(running, holder.map(run_of).as_ref().map(|id| &id[..]));
+
+    let is_taken = logs.is_taken(&name, *clock);
+    let last = runs.iter().rfind(|run| run.name == name).filter(|run| !run.is_gone(*clock));
+    match last.map(|run| (run.end, run.chunks.len(), run.may_be_evicted)) {
+        Some((None, ..)) => assert!(is_taken),
+        None | Some((Some((OutcomeTag::Failed, _)), 0, false)) => assert!(!is_taken),
+        Some((Some((OutcomeTag::Failed, _)), 0, true)) => {}
+        Some(_) => assert_eq!(is_taken, logs.find(&name, *clock).is_some()),
+    }
+    let run = run_of(runs.len());
+    let held = conversation.map(|it| Conversation { digest: it.digest, reply_id: run.into() });
+    match logs.start(NewReply { name, run, conversation: held }, (*clock, KEEP), router, NOW) {
+        Ok(Admission::Admitted(key)) => {
+            assert!(!is_taken && holder.is_none());
+            let (chunks, end, is_deleted, has_reader, may_be_evicted) = Default::default();
+            runs.push(Modelled {
+                key,
+                name,
+                conversation,
+                chunks,
+                end,
+                is_deleted,
+                has_reader,
+                may_be_evicted,
+            });
+        }
+        Ok(Admission::Taken) => assert!(is_taken),
+        Ok(Admission::Conflict) => assert!(!is_taken && holder.is_some()),
+        Err(why) => assert_eq!((why.reason(), is_taken, holder), ("busy", false, None)),
+    }
+}
+
+fn end(Store { logs, router, clock, .. }: &mut Store, run: &mut Modelled, has_failed: bool) {
+    let (tag, error) =
+        if has_failed { (OutcomeTag::Failed, "no") } else { (OutcomeTag::Complete, "") };
+    logs.settle(run.key, tag, error.into());
+    logs.finish(run.key, *clock + KEEP, router, NOW);
+    run.end
+        .get_or_insert((if run.is_deleted { OutcomeTag::Cancelled } else { tag }, *clock + KEEP));
 }

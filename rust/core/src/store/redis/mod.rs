@@ -1,12 +1,18 @@
-//! Shares a shelf's replies with other hosts, through a script in Redis.
+//! Shares a store's replies with other hosts, through Redis.
 //!
-//! The caller makes one call of the script at a time: [`RedisSync::request`], and then
-//! [`RedisSync::answered`] or [`RedisSync::failed`]. What the script publishes for this host goes to
-//! [`RedisSync::hear`]. That news only saves time, as every reply is also checked at intervals.
+//! The caller has a connection to each primary, which serves a set of hash tags. On each it makes
+//! one call at a time: [`RedisSync::request`], and then [`RedisSync::answered`]. A call renews
+//! leases first, then asks queries, and then carries as many chunks as the link can take in a
+//! moment. What the script publishes for this host goes to [`RedisSync::hear`].
 
+mod calls;
+mod contact;
 mod follower;
+mod keys;
+mod pipeline;
 mod queries;
 mod records;
+mod reports;
 mod writer;
 
 use std::collections::VecDeque;
@@ -16,450 +22,430 @@ use std::vec::Drain;
 
 use foldhash::HashMap;
 
-use super::logs::{ReplyLogs, Stage};
-use super::readers::bookmark;
-use super::{Name, ReplyKey, StoredOutcome};
+use super::cache::Cache;
+use super::cursor::{Cursor, RunId};
+use super::logs::ReplyLogs;
+use super::readers::{Lag, LogReader, reader_start};
+use super::reply::{Home, REPLY_BYTES, StoredReply};
+use super::{OwnedName, ReplyKey};
 use crate::router::Router;
-use crate::store::cursor::{Cursor, RunId};
 use crate::stream::outcome::Interruption;
 use crate::{Key, LoopTime, Time};
+pub use calls::SentCall;
+use contact::{Allowance, Contact};
 use follower::Follower;
-use queries::Queries;
-pub use queries::{Found, Query, QueryResult, Ticket};
-use records::{Command, Request, Response};
-use writer::Writer;
+use keys::tag_of;
+pub use keys::{HASH_TAGS, SEGMENT_BYTES, TagSet};
+use queries::{Cleanup, OpenQuery};
+pub use queries::{FoundReply, Query, QueryId, QueryResult};
+use writer::{FULL_CHECK_INTERVAL, ReplyWriter};
 
-/// Leases are renewed, and quiet replies asked after, at least this often.
+/// Replies that have gone quiet are asked after at least this often. Leases are renewed half as
+/// often, which lets a runner notice within a second that Redis has lost its reply.
 const LONGEST_CHECK_INTERVAL: Duration = Duration::from_millis(500);
-const FOREIGN: Interruption =
-    Interruption::BadFrame("Redis holds something else under the reply's key");
+/// Redis may put a query off for at least this long, as while a slot migrates.
+const LEAST_QUERY_PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Debug)]
+pub struct RedisSettings {
+    pub prefix: Vec<u8>,
+    /// This host's random id, in hex digits.
+    pub host: [u8; 16],
+    /// The script's SHA-1, in hex digits.
+    pub script_digest: [u8; 40],
+    pub health_timeout: Duration,
+    pub keep: Duration,
+    /// A script may only reach keys that have the same hash tag.
+    pub is_cluster: bool,
+}
+
+impl RedisSettings {
+    fn lane_of(&self, name: &OwnedName) -> usize {
+        if self.is_cluster { tag_of(name) } else { 0 }
+    }
+
+    fn tags_of(&self, lane: usize) -> TagSet {
+        if self.is_cluster { 1 << lane } else { TagSet::MAX }
+    }
+
+    /// How long a running reply's segments last. They outlive its head, even if its runner dies.
+    fn segment_life(&self) -> Duration {
+        self.health_timeout + self.keep + 2 * FULL_CHECK_INTERVAL
+    }
+
+    /// A finished reply that is being read is never closer than this to its expiry.
+    fn hold_margin(&self) -> Duration {
+        self.health_timeout.max(Duration::from_secs(2))
+    }
+
+    pub fn check_interval(&self) -> Duration {
+        LONGEST_CHECK_INTERVAL.min(self.health_timeout / 8).min(self.keep / 4)
+    }
+}
 
 /// What the caller has to act on.
 #[derive(Debug)]
 pub enum Notice {
-    QueryResult(Ticket, QueryResult),
+    Answer(QueryId, QueryResult),
     /// A reply that runs here is to end for this reason.
     Stop(ReplyKey, Interruption),
+    /// A reply has been given up that Redis does not have all of.
+    Unwritten,
+}
+
+/// The hash tags that have work.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Work {
+    due: TagSet,
+    /// Their work does not wait for more chunks to join it.
+    urgent: TagSet,
+}
+
+impl Work {
+    #[inline]
+    fn add(&mut self, name: &OwnedName, is_urgent: bool) {
+        self.due |= 1 << tag_of(name);
+        self.urgent |= TagSet::from(is_urgent) << tag_of(name);
+    }
+}
+
+/// What has happened in a [`ReplyLogs`] that Redis has to hear of.
+#[derive(Debug, Default)]
+pub(super) struct Changes {
+    runs: Vec<RunId>,
+    work: Work,
+    pub must_wake: bool,
+}
+
+impl Changes {
+    #[inline]
+    pub fn note(&mut self, reply: &mut StoredReply, is_urgent: bool) {
+        if !mem::replace(&mut reply.is_changed, true) {
+            self.runs.push(reply.run);
+        } else if !is_urgent {
+            return;
+        }
+        let before = self.work;
+        self.work.add(&reply.name, is_urgent);
+        self.must_wake |= self.work != before;
+    }
 }
 
 #[derive(Debug)]
-enum Role {
-    Writer(Writer),
+enum ShareRole {
+    Writer(ReplyWriter),
     Follower(Follower),
-    /// Both Redis and the shelf have all of it.
-    Settled,
 }
 
-/// A reply that is both on the shelf and in Redis.
+/// A reply that is both in this process and in Redis.
 #[derive(Debug)]
 struct Share {
     key: ReplyKey,
-    name: Name,
-    role: Role,
+    name: OwnedName,
+    role: ShareRole,
     is_due: bool,
 }
 
-/// What a report means for a share.
-enum WriteResult {
-    GoOn,
-    /// One side has more than the other.
-    Behind,
-    Cancel,
-    /// Redis has all that was written, and keeps it for this long.
-    Written(Duration),
-    Ended(StoredOutcome, Duration),
-    Deleted,
-    /// It can no longer be written or followed.
-    Lost(Interruption),
-}
-
-impl WriteResult {
-    fn of_either_role(report: &Response<'_>) -> Self {
-        match report {
-            Response::Deleted => Self::Deleted,
-            Response::Replaced => lost("the reply was given up, and another may have its id now"),
-            Response::Foreign => Self::Lost(FOREIGN),
-            _ => Self::GoOn,
-        }
-    }
-}
-
-fn lost(why: &str) -> WriteResult {
-    WriteResult::Lost(Interruption::Disconnected(why.into()))
-}
-
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct RedisSync {
-    health_timeout: Duration,
+    settings: RedisSettings,
     shares: HashMap<RunId, Share>,
-    /// The shares that have something to write or to ask.
+    /// The shares that have something to write or to ask, in the order of their turns.
     due: VecDeque<RunId>,
-    queries: Queries,
-    /// Orders about runs that are no longer on the shelf. They stay until a call has worked.
-    cleanups: Vec<(Command, Name, RunId)>,
-    farewells_sent: usize,
+    queries: VecDeque<OpenQuery>,
+    /// These queries wait for runners to write their replies again, and are sent at each tick.
+    unsure: Vec<OpenQuery>,
+    /// Each is sent until a call has worked, or until the time beside it.
+    cleanups: Vec<(Cleanup, OwnedName, RunId, LoopTime)>,
+    work: Work,
+    /// There is one for each lane.
+    contacts: [Contact; 16],
+    /// A connection's allowance, and when its last call began, are kept under its first tag.
+    links: [(Allowance, Option<Time>); 16],
+    calls_under_way: usize,
     notices: Vec<Notice>,
-    checked_at: LoopTime,
-    /// When the first call was made that has had no answer.
-    silent_since: Option<LoopTime>,
-    has_failed: bool,
-    /// Runners may have been cut off from Redis as this host was, and get until then to return.
-    lenient_until: LoopTime,
+    last_query: QueryId,
+    checked_at: (LoopTime, Time),
+    checks: u64,
 }
 
 impl RedisSync {
-    pub fn new(health_timeout: Duration) -> Self {
-        Self { health_timeout, ..Self::default() }
+    pub fn new(settings: RedisSettings) -> Self {
+        Self {
+            settings,
+            shares: HashMap::default(),
+            due: VecDeque::new(),
+            queries: VecDeque::new(),
+            unsure: Vec::new(),
+            cleanups: Vec::new(),
+            work: Work::default(),
+            contacts: Default::default(),
+            links: Default::default(),
+            calls_under_way: 0,
+            notices: Vec::new(),
+            last_query: 0,
+            checked_at: Default::default(),
+            checks: 0,
+        }
     }
 
-    pub fn ask(&mut self, question: Query) -> Ticket {
-        self.queries.add(question)
+    /// Queues a query, whose result will come as a [`Notice`].
+    pub fn ask(&mut self, name: OwnedName, query: Query, clock: LoopTime) -> QueryId {
+        self.last_query = self.last_query.checked_add(1).unwrap_or(1);
+        if let Query::Barrier(run) = &query
+            && let Some(Share { role: ShareRole::Writer(writer), .. }) = self.shares.get_mut(run)
+        {
+            writer.must_renew = true;
+            self.make_due(*run, true);
+        }
+        let deadline = clock + self.settings.health_timeout.max(LEAST_QUERY_PATIENCE);
+        self.queue(OpenQuery { id: self.last_query, name, query, deadline, holder: None });
+        self.last_query
+    }
+
+    /// Asks whether an admitted reply may have its name.
+    pub fn claim(&mut self, key: ReplyKey, logs: &ReplyLogs, clock: LoopTime) -> Option<QueryId> {
+        let StoredReply { name, run, conversation, .. } = &**logs.replies.get(&key)?;
+        Some(self.ask(*name, Query::Claim(key, *run, conversation.clone()), clock))
+    }
+
+    /// Asks for a [`Query::Barrier`], unless Redis is away or is owed nothing of the reply.
+    pub fn barrier(&mut self, key: ReplyKey, logs: &ReplyLogs, clock: LoopTime) -> Option<QueryId> {
+        let StoredReply { name, run, home, .. } = &**logs.replies.get(&key)?;
+        let is_away = self.contacts[self.settings.lane_of(name)].is_away;
+        (matches!(home, Home::BoundForRedis) && !is_away)
+            .then(|| self.ask(*name, Query::Barrier(*run), clock))
+    }
+
+    fn queue(&mut self, query: OpenQuery) {
+        self.work.add(&query.name, true);
+        self.queries.push_back(query);
+    }
+
+    fn make_due(&mut self, run: RunId, is_urgent: bool) {
+        let Some(share) = self.shares.get_mut(&run) else { return };
+        self.work.add(&share.name, is_urgent);
+        if !mem::replace(&mut share.is_due, true) {
+            self.due.push_back(run);
+        }
+    }
+
+    fn clean_up(&mut self, cleanup: Cleanup, name: OwnedName, run: RunId, clock: LoopTime) {
+        // By then, what it would remove has expired or has been judged dead.
+        let patience = match cleanup {
+            Cleanup::Delete { .. } => self.settings.segment_life(),
+            _ => self.settings.hold_margin(),
+        };
+        self.work.add(&name, !matches!(cleanup, Cleanup::Unfollow));
+        self.cleanups.push((cleanup, name, run, clock + patience));
     }
 
     /// Makes a new stream a reader of what was `found`, if its cursor fits.
     pub fn attach(
         &mut self,
-        (name, found): (Name, &Found),
+        (name, FoundReply { run, head }): (OwnedName, &FoundReply),
         (stream, after): (Key, Option<Cursor>),
-        shelf: &mut ReplyLogs,
+        logs: &mut ReplyLogs,
         router: &mut Router,
-        now: Time,
+        (clock, now): (LoopTime, Time),
     ) -> Result<bool, Interruption> {
-        let Found { run, ending } = found;
-        let Some(bookmark) = bookmark(*run, ending.as_ref(), after) else { return Ok(false) };
-        let key = match self.shares.get(run) {
-            Some(share) if share.name == name && shelf.replies.contains_key(&share.key) => {
-                share.key
-            }
-            _ => {
-                let key = shelf.insert(name, *run, Stage::Mirrored)?;
-                let role = Role::Follower(Follower::default());
-                self.shares.insert(*run, Share { key, name, role, is_due: false });
-                self.make_due(*run);
-                key
-            }
+        let Some(start) = reader_start(*run, head.outcome.as_ref(), after) else {
+            return Ok(false);
         };
-        shelf.add_reader(key, stream, Some(bookmark), router, now);
+        let is_held = |share: &Share| share.name == name && logs.replies.contains_key(&share.key);
+        if !self.shares.get(run).is_some_and(is_held) {
+            if !logs.free_spare(REPLY_BYTES, true) {
+                let max_total_bytes = logs.limits.max_total_bytes;
+                return Err(Interruption::StoreFull { max_total_bytes });
+            }
+            let key = logs.insert(StoredReply::new(name, *run, Home::Redis(Cache::default())));
+            logs.ledger.cached.insert(key);
+            let mut follower = Follower::default();
+            (follower.is_format_1, follower.must_ask) = (head.is_format_1, head.outcome.is_none());
+            let role = ShareRole::Follower(follower);
+            self.shares.insert(*run, Share { key, name, role, is_due: false });
+            self.make_due(*run, true);
+        }
+        let Share { key, role, .. } = self.shares.get_mut(run).expect("it is held");
+        let (key, mut taken) = (*key, Ok(()));
+        if let ShareRole::Follower(follower) = role {
+            taken = follower.take_head(key, head, logs, router, (clock, now));
+            logs.deliver(key, router, now);
+        }
+        let near = head.index.iter().take_while(|at| at.chunks <= start.start.chunks).last();
+        logs.add_reader(key, stream, (start, near.copied().unwrap_or_default()), router, now);
+        if let Err(why) = taken {
+            logs.discard(key, &why, router, now);
+        }
         Ok(true)
     }
 
-    /// Has a reply's next [`Query::Seal`] write `ending`, if that frees its name, and says so.
-    /// A reader that sees such an end may start the reply again at once, on any host.
-    pub fn end_early(&mut self, run: RunId, ending: StoredOutcome) -> bool {
-        match self.shares.get_mut(&run) {
-            Some(Share { role: Role::Writer(writer), .. }) if !ending.holds_name() => {
-                writer.early_ending = Some(ending.into());
-                true
-            }
-            _ => false,
-        }
-    }
-
-    /// The orders for the next call, if one is needed.
-    pub fn request(&mut self, shelf: &mut ReplyLogs, clock: LoopTime) -> Option<Vec<u8>> {
-        let mut request = Request::default();
-        shelf.take_changed(|run| self.make_due(run));
-        if self.has_failed {
-            self.queries.hold();
-            let is_needed =
-                self.queries.are_waiting() || !self.shares.is_empty() || !self.cleanups.is_empty();
-            return is_needed.then_some(request.bytes);
-        }
-        for (order, name, run) in &self.cleanups {
-            request.add(*order, name, run, 0, 0);
-        }
-        self.farewells_sent = self.cleanups.len();
-        while let Some((ticket, question)) = self.queries.next() {
-            self.prepare(question, shelf, clock, &mut request);
-            self.queries.send(ticket, question, &mut request);
-            if request.is_full() {
-                break;
-            }
-        }
-        // Those that come due again wait for the next call, and a full one still serves one.
-        for _ in 0..self.due.len() {
-            let Some(run) = self.due.pop_front() else { break };
-            self.shares.entry(run).and_modify(|share| share.is_due = false);
-            self.serve(run, shelf, &mut request);
-            if request.is_full() {
-                break;
-            }
-        }
-        let is_needed = !request.bytes.is_empty();
-        self.silent_since = self.silent_since.or(Some(clock)).filter(|_| is_needed);
-        is_needed.then_some(request.bytes)
-    }
-
-    /// Puts what Redis must know for a question ahead of it.
-    fn prepare(
-        &mut self,
-        question: Query,
-        shelf: &ReplyLogs,
-        clock: LoopTime,
-        request: &mut Request,
-    ) {
-        let run = match question {
-            Query::Claim(_, name, _) => shelf.find(&name, clock).and_then(|key| shelf.run_of(key)),
-            Query::Seal(run) => Some(run),
-            _ => None,
-        };
-        if let Some(run) = run
-            && let Some(Share { role: Role::Writer(writer), .. }) = self.shares.get_mut(&run)
-        {
-            writer.must_renew = true;
-            self.serve(run, shelf, request);
-        }
-    }
-
-    fn serve(&mut self, run: RunId, shelf: &ReplyLogs, request: &mut Request) {
-        let Some(share) = self.shares.get_mut(&run) else { return };
-        let Some(reply) = shelf.replies.get(&share.key) else { return };
-        match &mut share.role {
-            Role::Writer(writer) => {
-                if writer.write(reply, request) {
-                    self.make_due(run);
-                }
-            }
-            Role::Follower(follower) => follower.ask(reply, request),
-            Role::Settled => {}
-        }
-    }
-
-    fn make_due(&mut self, run: RunId) {
-        if self.shares.get_mut(&run).is_some_and(|share| !mem::replace(&mut share.is_due, true)) {
-            self.due.push_back(run);
-        }
-    }
-
-    /// Takes what the script has returned.
-    pub fn answered(
-        &mut self,
-        reports: &[u8],
-        shelf: &mut ReplyLogs,
-        router: &mut Router,
-        clock: LoopTime,
-        now: Time,
-    ) {
-        let silence = clock.saturating_sub(self.silent_since.unwrap_or(clock));
-        // A Redis that is full or read-only answers an empty call, and no other.
-        self.silent_since.take_if(|_| !self.has_failed);
-        if mem::take(&mut self.has_failed) || silence > self.check_interval() {
-            self.lenient_until = self.lenient_until.max(clock + silence.min(self.health_timeout));
-            self.recheck();
-        }
-        self.cleanups.drain(..mem::take(&mut self.farewells_sent));
-        self.hear(reports, shelf, router, clock, now);
-        self.fail_sent_questions();
-    }
-
-    /// Notes that the call has had no answer. It may have run all the same.
-    pub fn failed(&mut self) {
-        (self.has_failed, self.farewells_sent) = (true, 0);
-        self.fail_sent_questions();
-        let held = self.queries.drop_held();
-        self.notices.extend(held.map(|ticket| Notice::QueryResult(ticket, QueryResult::Failed)));
-    }
-
-    fn fail_sent_questions(&mut self) {
-        for (ticket, question) in self.queries.sent.drain() {
-            if let Query::Claim(_, name, run) = question {
-                self.cleanups.push((Command::Abandon, name, run));
-            }
-            self.notices.push(Notice::QueryResult(ticket, QueryResult::Failed));
-        }
-    }
-
-    /// Has every reply compared with what Redis holds, as after news was lost.
-    pub fn recheck(&mut self) {
+    /// Has the replies of these tags compared with what Redis holds, as news or data may be lost.
+    pub fn recheck(&mut self, tags: TagSet) {
         for (run, share) in &mut self.shares {
-            if let Role::Writer(writer) = &mut share.role {
-                writer.must_renew = true;
-            }
-            if !mem::replace(&mut share.is_due, true) {
-                self.due.push_back(*run);
-            }
-        }
-    }
-
-    /// Takes what the script has published.
-    pub fn hear(
-        &mut self,
-        mut reports: &[u8],
-        shelf: &mut ReplyLogs,
-        router: &mut Router,
-        clock: LoopTime,
-        now: Time,
-    ) {
-        while let Some((run, report)) = records::read(&mut reports) {
-            if let Response::QueryResult { ticket, .. } | Response::Unanswerable { ticket } = report
-            {
-                self.settle(ticket, run, &report, shelf);
-            } else if let Some(Share { key, role, .. }) = self.shares.get_mut(&run)
-                && let Some(reply) = shelf.replies.get(key)
-            {
-                let verdict = match role {
-                    Role::Writer(writer) => writer.hear(&report, reply),
-                    Role::Follower(follower) => {
-                        let verdict = follower.hear(&report, *key, shelf);
-                        shelf.deliver(*key, router, now);
-                        verdict
-                    }
-                    Role::Settled if matches!(report, Response::Deleted) => WriteResult::Deleted,
-                    Role::Settled => WriteResult::GoOn,
-                };
-                self.carry_out(verdict, run, shelf, router, clock, now);
-            }
-        }
-    }
-
-    fn settle(&mut self, ticket: Ticket, run: RunId, report: &Response<'_>, shelf: &mut ReplyLogs) {
-        let Some(question) = self.queries.sent.remove(&ticket) else { return };
-        let answer = match (question, report) {
-            (_, Response::QueryResult { yes: None, .. }) => QueryResult::No,
-            (Query::Find(_), Response::QueryResult { yes: Some(stored), .. }) => {
-                let ending = StoredOutcome::decode(stored);
-                let is_ours =
-                    run.iter().all(u8::is_ascii_hexdigit) && ending.is_some() != stored.is_empty();
-                if is_ours {
-                    QueryResult::Found(Found { run, ending })
-                } else {
-                    QueryResult::Unreadable
+            if tags & 1 << tag_of(&share.name) != 0 {
+                match &mut share.role {
+                    ShareRole::Writer(writer) => writer.recheck(),
+                    ShareRole::Follower(follower) => follower.must_ask = true,
+                }
+                self.work.add(&share.name, true);
+                if !mem::replace(&mut share.is_due, true) {
+                    self.due.push_back(*run);
                 }
             }
-            (Query::Claim(key, name, run), Response::QueryResult { .. }) => {
-                if let Some(reply) = shelf.replies.get_mut(&key) {
-                    reply.is_unwritten = true;
-                    let role = Role::Writer(Writer::default());
-                    self.shares.insert(run, Share { key, name, role, is_due: false });
-                    shelf.list(key);
-                }
-                QueryResult::Yes
-            }
-            (_, Response::QueryResult { .. }) => QueryResult::Yes,
-            _ => QueryResult::Unreadable,
-        };
-        self.notices.push(Notice::QueryResult(ticket, answer));
-    }
-
-    fn carry_out(
-        &mut self,
-        verdict: WriteResult,
-        run: RunId,
-        shelf: &mut ReplyLogs,
-        router: &mut Router,
-        clock: LoopTime,
-        now: Time,
-    ) {
-        let Some(share) = self.shares.get_mut(&run) else { return };
-        let (key, is_writer) = (share.key, matches!(share.role, Role::Writer(_)));
-        match verdict {
-            WriteResult::GoOn => {}
-            WriteResult::Behind => self.make_due(run),
-            WriteResult::Cancel => self.notices.push(Notice::Stop(key, Interruption::Cancelled)),
-            WriteResult::Written(kept) => {
-                share.role = Role::Settled;
-                shelf.hand_over(key, clock + kept);
-            }
-            WriteResult::Ended(ending, kept) => {
-                share.role = Role::Settled;
-                shelf.finish(key, ending, clock + kept, router, now);
-            }
-            WriteResult::Deleted => {
-                self.shares.remove(&run);
-                self.notices
-                    .extend(is_writer.then_some(Notice::Stop(key, Interruption::Cancelled)));
-                shelf.erase(key, router, now);
-            }
-            WriteResult::Lost(why) if is_writer => {
-                self.shares.remove(&run);
-                self.notices.push(Notice::Stop(key, why));
-                shelf.unlist(key);
-            }
-            WriteResult::Lost(why) => {
-                self.shares.remove(&run);
-                shelf.discard(key, &why, router, now);
-            }
         }
     }
 
-    /// Renews leases and asks after quiet replies, if it is time. Call it while there are any.
-    pub fn tick(&mut self, shelf: &mut ReplyLogs, router: &mut Router, clock: LoopTime, now: Time) {
-        let (elapsed, patience) = (clock.saturating_sub(self.checked_at), self.health_timeout);
-        if elapsed < self.check_interval() && !shelf.is_empty() {
+    /// Notes that the server of these tags may have restarted, or been replaced. For a while, no id
+    /// counts as unknown. A store that has never heard from Redis cannot tell, and does not wait.
+    pub fn doubt(&mut self, tags: TagSet, clock: LoopTime) {
+        if self.contacts.iter().any(Contact::has_spoken) {
+            let lanes = self.contacts.iter_mut().enumerate();
+            lanes.filter(|(lane, _)| tags & 1 << lane != 0).for_each(|(_, it)| it.doubt(clock));
+        }
+    }
+
+    /// Gives each hash tag a script call of its own from now on, as Redis has asked for that.
+    pub fn enter_cluster_mode(&mut self) {
+        if !mem::replace(&mut self.settings.is_cluster, true) {
+            let shared = self.contacts[0].without_epoch();
+            self.contacts[1..].fill(shared);
+        }
+    }
+
+    /// Renews leases and asks after quiet replies, if it is time. Call it until [`Self::is_idle`].
+    pub fn tick(&mut self, logs: &mut ReplyLogs, router: &mut Router, clock: LoopTime, now: Time) {
+        mem::take(&mut self.unsure).into_iter().for_each(|query| self.retry(query, clock));
+        // Leases run out by Redis's clock, which does not stand still while this loop is blocked.
+        let since_check = now.saturating_sub(self.checked_at.1);
+        let interval = self.settings.check_interval();
+        if since_check < interval - interval / 8 {
             return;
         }
-        self.checked_at = clock;
-        let silence = clock.saturating_sub(self.silent_since.unwrap_or(clock));
-        let mut verdicts = Vec::new();
-        self.shares.retain(|run, share| {
-            let is_kept = shelf.replies.contains_key(&share.key);
-            match &mut share.role {
-                Role::Follower(_) if !is_kept && !self.has_failed => {
-                    self.cleanups.push((Command::Unfollow, share.name, *run));
-                }
-                _ if !is_kept => {}
-                Role::Follower(_) if silence > patience => {
-                    verdicts.push((*run, lost("Redis is away")))
-                }
-                Role::Follower(follower) => {
-                    verdicts.push((*run, follower.check(elapsed, patience)))
-                }
-                Role::Writer(writer) => {
-                    writer.must_renew = true;
-                    verdicts.push((*run, WriteResult::Behind));
-                }
-                Role::Settled => {}
-            }
-            is_kept
-        });
-        for (run, verdict) in verdicts {
-            self.carry_out(verdict, run, shelf, router, clock, now);
+        let elapsed = clock.saturating_sub(self.checked_at.0).min(2 * interval);
+        (self.checked_at, self.checks) = ((clock, now), self.checks + 1);
+        self.cleanups.retain(|(.., until)| clock < *until);
+        let renews = self.checks.is_multiple_of(2) || since_check >= 2 * interval;
+        for run in self.shares.keys().copied().collect::<Vec<_>>() {
+            self.check(run, (elapsed, renews), logs, router, (clock, now));
         }
     }
 
-    /// Ends the readers of the replies that are still being copied from Redis.
+    fn check(
+        &mut self,
+        run: RunId,
+        (elapsed, renews): (Duration, bool),
+        logs: &mut ReplyLogs,
+        router: &mut Router,
+        (clock, now): (LoopTime, Time),
+    ) {
+        let Some(Share { key, name, role, .. }) = self.shares.get_mut(&run) else { return };
+        let Some(reply) = logs.replies.get(key) else { return };
+        let RedisSettings { health_timeout, keep, .. } = self.settings;
+        let contact = &self.contacts[self.settings.lane_of(name)];
+        let is_due = match role {
+            ShareRole::Writer(writer) => {
+                if reply.outcome.is_none() || contact.is_served() {
+                    writer.stuck_since = clock;
+                } else if clock > writer.stuck_since + keep.max(health_timeout) {
+                    self.notices.push(Notice::Unwritten);
+                    return self.stop_writing(run, logs, clock);
+                }
+                writer.must_renew |= renews;
+                writer.must_renew
+            }
+            ShareRole::Follower(follower) => {
+                let is_lost = !follower.check(reply, elapsed, health_timeout);
+                let is_starved = |reader: &LogReader| reader.lag == Lag::Starved;
+                let is_due = follower.must_ask
+                    || reply.readers.iter().any(is_starved)
+                    || follower.range_to_hold(reply, now + self.settings.hold_margin()).is_some();
+                if contact.is_hopeless(health_timeout, clock) {
+                    end_waiting_readers(*key, "Redis is away", logs, router, now);
+                } else if is_lost {
+                    end_waiting_readers(*key, LOST, logs, router, now);
+                }
+                is_due
+            }
+        };
+        if is_due {
+            self.make_due(run, false);
+        }
+    }
+
+    /// Leaves a reply that has run here to the readers that it has here.
+    fn stop_writing(&mut self, run: RunId, logs: &mut ReplyLogs, clock: LoopTime) {
+        let Some(Share { key, .. }) = self.shares.remove(&run) else { return };
+        let Some(reply) = logs.replies.get_mut(&key) else { return };
+        reply.home = Home::Memory;
+        reply.expires = reply.outcome.as_ref().map(|_| clock + self.settings.keep);
+        logs.leave_conversation(key);
+        logs.unlist(key);
+    }
+
+    /// Fails every query, and ends the readers that would need more from Redis.
     pub fn close(
         &mut self,
         why: &Interruption,
-        shelf: &mut ReplyLogs,
+        logs: &mut ReplyLogs,
         router: &mut Router,
-        now: Time,
+        (clock, now): (LoopTime, Time),
     ) {
-        for share in mem::take(&mut self.shares).into_values() {
-            if matches!(share.role, Role::Follower(_)) {
-                shelf.discard(share.key, why, router, now);
+        let open = self.queries.drain(..).chain(self.unsure.drain(..));
+        self.notices.extend(open.map(|query| Notice::Answer(query.id, QueryResult::Failed)));
+        self.cleanups.clear();
+        for run in self.shares.keys().copied().collect::<Vec<_>>() {
+            let Share { key, role, .. } = &self.shares[&run];
+            let Some(reply) = logs.replies.get(key) else { continue };
+            if matches!(role, ShareRole::Writer(_)) {
+                self.stop_writing(run, logs, clock);
+                continue;
             }
+            let whole_from = reply.outcome.as_ref().map(|_| reply.log.whole_from(reply.end.bytes));
+            let lacks =
+                |reader: &mut LogReader| whole_from.is_none_or(|at| reader.position.bytes < at);
+            logs.interrupt_readers(*key, why, lacks, router, now);
         }
-    }
-
-    fn check_interval(&self) -> Duration {
-        LONGEST_CHECK_INTERVAL.min(self.health_timeout / 4)
+        self.shares.clear();
     }
 
     pub fn take_notices(&mut self) -> Drain<'_, Notice> {
         self.notices.drain(..)
     }
 
-    /// Whether the next call should not wait for more chunks to join it.
-    pub fn is_urgent(&self) -> bool {
-        self.queries.are_waiting() || !self.has_failed && !self.due.is_empty()
+    /// Whether Redis has been told all that it will be of the replies that have run here.
+    pub fn is_written(&self) -> bool {
+        let is_delete =
+            |(cleanup, ..): &(Cleanup, _, _, _)| matches!(cleanup, Cleanup::Delete { .. });
+        !self.shares.values().any(|share| matches!(share.role, ShareRole::Writer(_)))
+            && !self.cleanups.iter().any(is_delete)
     }
 
-    /// Whether the last call has failed.
-    pub fn is_away(&self) -> bool {
-        self.has_failed
+    /// Whether it needs no more ticks.
+    pub fn is_idle(&self) -> bool {
+        let has_queries = !self.queries.is_empty() || !self.unsure.is_empty();
+        self.shares.is_empty()
+            && self.cleanups.is_empty()
+            && !has_queries
+            && self.calls_under_way == 0
     }
+}
 
-    /// Whether the next call may take a runner for dead whose lease has run out.
-    pub fn may_judge(&self, clock: LoopTime) -> bool {
-        clock >= self.lenient_until
-    }
+const LOST: &str = "Redis has lost the reply";
 
-    /// Whether Redis has all of every reply that has run here and is still kept.
-    pub fn is_written(&self, shelf: &ReplyLogs) -> bool {
-        let is_owed = |share: &Share| {
-            matches!(share.role, Role::Writer(_)) && shelf.replies.contains_key(&share.key)
-        };
-        !self.shares.values().any(is_owed)
-    }
+/// Ends the readers that cannot go on without Redis. The others first get what has been fetched.
+fn end_waiting_readers(
+    key: ReplyKey,
+    why: &str,
+    logs: &mut ReplyLogs,
+    router: &mut Router,
+    now: Time,
+) {
+    let has_ended = logs.replies.get(&key).is_some_and(|reply| reply.outcome.is_some());
+    let is_waiting = |reader: &mut LogReader| match reader.lag {
+        Lag::Starved => true,
+        Lag::CaughtUp => !has_ended,
+        Lag::Behind => false,
+    };
+    logs.interrupt_readers(key, &Interruption::Disconnected(why.into()), is_waiting, router, now);
 }

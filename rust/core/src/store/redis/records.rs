@@ -1,124 +1,162 @@
-//! The records that a host and the script in Redis exchange. `exchange.lua` has the other half.
+//! The records that a host and the script exchange. `store.lua` has the other half.
 //!
-//! An order is a kind, a reply's name, a run, a number and the length of its data, then the data.
-//! A report has no name. Integers are four bytes, least significant first.
+//! An operation is a kind, a run, a number, how many of the script's keys are its own, and the
+//! length of its data, and then the data. A report has the same fields, without the count of keys.
+//! Integers have four bytes, least significant first.
 
 use std::time::Duration;
 
-use crate::store::Name;
+use crate::http::Dialect;
 use crate::store::cursor::RunId;
+use crate::store::log::Position;
+use crate::store::{Digest, StoredOutcome};
 
-/// What a host asks for. A question has its ticket as the number, and gets a [`Response::QueryResult`].
+/// What a host asks of the script. The script says what each one's keys, number and data are.
 #[repr(u8)]
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Command {
-    /// A question: may this run have the name?
+pub(super) enum Operation {
     Claim = b'c',
-    /// A question: which run has the name, and has it ended?
     Find = b'f',
-    /// A question: was the reply running?
+    Running = b'q',
     Cancel = b'x',
-    /// A question, to which the answer is yes.
-    Delete = b'e',
-    /// The same, and it does nothing.
-    Ping = b'p',
-    /// Takes back a claim that got no answer.
-    Abandon = b'a',
-    /// Bytes of the log, at this offset.
-    Write = b'd',
-    /// Renews a lease. The number is 1 if the source has stopped, so that a cancel comes too late.
+    Erase = b'e',
     Renew = b'r',
-    /// The ending, after this many bytes.
+    Append = b'a',
+    Commit = b'm',
     Finish = b'z',
-    /// Asks for the log from this offset on, and for news of it.
+    Abort = b'o',
     Follow = b'w',
     Unfollow = b'u',
+    Hold = b'h',
+    FetchFormat1 = b'g',
+}
+
+/// A reply's head, as Redis had it.
+#[derive(Clone, Debug)]
+pub(super) struct Head {
+    /// How many bytes of the log Redis has.
+    pub size: usize,
+    /// For how much longer it is kept, if it has ended.
+    pub kept: Duration,
+    pub is_format_1: bool,
+    pub dialect: Option<Dialect>,
+    /// Some places between chunks, in order. Only the answer to a query has them.
+    pub index: Vec<Position>,
+    pub outcome: Option<StoredOutcome>,
+}
+
+impl Head {
+    pub fn decode(mut data: &[u8]) -> Option<Self> {
+        let (size, kept) = (integer(&mut data)?, integer(&mut data)?);
+        let [format] = take(&mut data)?;
+        let (dialect, mut index) = (string(&mut data)?, string(&mut data)?);
+        let position = || {
+            let (chunks, bytes) = (integer(&mut index)?, integer(&mut index)?);
+            Some(Position { chunks: chunks as u64, bytes })
+        };
+        Some(Self {
+            size,
+            kept: Duration::from_millis(kept as u64),
+            is_format_1: format == 1,
+            // A later release may know more dialects. Their events can still be read.
+            dialect: str::from_utf8(dialect).ok().and_then(Dialect::named),
+            index: std::iter::from_fn(position).collect(),
+            outcome: if data.is_empty() { None } else { Some(StoredOutcome::decode(data)?) },
+        })
+    }
 }
 
 /// What the script says of a run.
 #[derive(Debug)]
-pub(super) enum Response<'a> {
+pub(super) enum RunReport<'a> {
     Data {
         offset: usize,
         bytes: &'a [u8],
     },
-    /// It has not ended, and Redis has this much of it.
-    Live {
-        size: usize,
-    },
-    Ended {
-        size: usize,
-        kept: Duration,
-        ending: &'a [u8],
-    },
+    Head(Head),
     /// Someone asks its runner to stop.
     Cancelled,
     Deleted,
-    /// Another run has its name, or its runner was taken for dead.
+    /// Another run has its name or its conversation, or its runner was taken for dead.
     Replaced,
     Missing,
     /// Its keys hold something that this release cannot read.
-    Foreign,
-    /// Yes comes with data, and no without.
-    QueryResult {
-        ticket: u32,
-        yes: Option<&'a [u8]>,
-    },
-    /// The same as `Foreign`, to a question.
-    Unanswerable {
-        ticket: u32,
-    },
+    Damaged,
 }
 
-/// The orders for one call of the script.
-#[derive(Debug, Default)]
-pub(super) struct Request {
-    pub bytes: Vec<u8>,
-    orders: usize,
+/// What the script says to a query.
+#[derive(Debug)]
+pub(super) enum QueryReport<'a> {
+    /// This is the query's data, which depends on its kind.
+    Yes(&'a [u8]),
+    No,
+    /// A cancel has found this head, but another end or cancel had come first.
+    TooLate(&'a [u8]),
+    /// Another reply is running in the conversation.
+    Conflict,
+    /// This reply has claimed the conversation. The query must be sent again with its keys.
+    HeldBy(Digest),
+    /// The answer would be no, but Redis may have lost what would make it yes.
+    Unsure,
+    Damaged,
 }
 
-impl Request {
-    /// Adds an order whose `len` bytes of data are to follow.
-    pub fn add(&mut self, order: Command, name: &Name, run: &RunId, number: usize, len: usize) {
-        self.orders += 1;
-        self.bytes.push(order as u8);
-        self.bytes.extend_from_slice(name);
-        self.bytes.extend_from_slice(run);
-        for integer in [number, len] {
-            // A reply is no longer than a string in Redis, which is 512 MiB.
-            self.bytes.extend_from_slice(&(integer as u32).to_le_bytes());
-        }
-    }
-
-    /// Redis serves nobody else while the script runs, so a call is kept to a few milliseconds.
-    pub fn is_full(&self) -> bool {
-        self.orders >= 1024 || self.bytes.len() >= 1 << 20
-    }
+#[derive(Debug)]
+pub(super) enum ScriptReport<'a> {
+    Run(RunId, RunReport<'a>),
+    /// It has the query's number, and the run that it found.
+    Query(u32, RunId, QueryReport<'a>),
+    /// The tag's epoch is not the one that the host knew. The host may adopt one that is `is_old`,
+    /// as runners have had the time to write their replies again.
+    Epoch {
+        value: &'a [u8],
+        is_old: bool,
+    },
 }
 
 /// Takes a report off the front of `input`. `None` at the end, and if the rest is not a report.
-pub(super) fn read<'a>(input: &mut &'a [u8]) -> Option<(RunId, Response<'a>)> {
+pub(super) fn read<'a>(input: &mut &'a [u8]) -> Option<ScriptReport<'a>> {
     let ([kind], run) = (take(input)?, take(input)?);
-    let (number, len) = (u32::from_le_bytes(take(input)?), u32::from_le_bytes(take(input)?));
-    let mut data = input.split_off(..len as usize)?;
-    let report = match kind {
-        b'd' => Response::Data { offset: number as usize, bytes: data },
-        b'L' => Response::Live { size: number as usize },
-        b'E' => {
-            let kept = Duration::from_millis(u32::from_le_bytes(take(&mut data)?).into());
-            Response::Ended { size: number as usize, kept, ending: data }
-        }
-        b'X' => Response::Cancelled,
-        b'D' => Response::Deleted,
-        b'R' => Response::Replaced,
-        b'M' => Response::Missing,
-        b'?' => Response::Foreign,
-        b'Y' => Response::QueryResult { ticket: number, yes: Some(data) },
-        b'N' => Response::QueryResult { ticket: number, yes: None },
-        b'!' => Response::Unanswerable { ticket: number },
+    let (number, data) = (integer(input)?, string(input)?);
+    let of_run = |report| ScriptReport::Run(run, report);
+    let of_query = |report| ScriptReport::Query(number as u32, run, report);
+    Some(match kind {
+        b'd' => of_run(RunReport::Data { offset: number, bytes: data }),
+        b'S' => of_run(Head::decode(data).map_or(RunReport::Damaged, RunReport::Head)),
+        b'X' => of_run(RunReport::Cancelled),
+        b'D' => of_run(RunReport::Deleted),
+        b'R' => of_run(RunReport::Replaced),
+        b'M' => of_run(RunReport::Missing),
+        b'?' => of_run(RunReport::Damaged),
+        b'Y' => of_query(QueryReport::Yes(data)),
+        b'N' => of_query(QueryReport::No),
+        b'L' => of_query(QueryReport::TooLate(data)),
+        b'B' => of_query(QueryReport::Conflict),
+        b'H' => of_query(data.try_into().map_or(QueryReport::Damaged, QueryReport::HeldBy)),
+        b'W' => of_query(QueryReport::Unsure),
+        b'!' => of_query(QueryReport::Damaged),
+        b'E' => ScriptReport::Epoch { value: data, is_old: number == 1 },
         _ => return None,
-    };
-    Some((run, report))
+    })
+}
+
+/// No size or count of a reply is larger, as `max_stream_bytes` is at most 512 MiB on Redis.
+pub(super) fn put_integer(integer: usize, out: &mut Vec<u8>) {
+    out.extend_from_slice(&u32::try_from(integer).unwrap_or(u32::MAX).to_le_bytes());
+}
+
+pub(super) fn put_string(string: &[u8], out: &mut Vec<u8>) {
+    put_integer(string.len(), out);
+    out.extend_from_slice(string);
+}
+
+fn integer(input: &mut &[u8]) -> Option<usize> {
+    Some(u32::from_le_bytes(take(input)?) as usize)
+}
+
+fn string<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let len = integer(input)?;
+    input.split_off(..len)
 }
 
 fn take<const N: usize>(input: &mut &[u8]) -> Option<[u8; N]> {
