@@ -21,18 +21,30 @@ use super::alarm::Alarm;
 use super::stride::ClockStride;
 use crate::asyncio::time::{now_nanos, seconds};
 use crate::callbacks;
-use crate::raw::{AttachedGuard, AttachedLock};
+use crate::raw::{Address, AttachedGuard, AttachedLock};
 
 /// How long the readers may run before the loop's other work gets a turn.
 const TURN_NANOS: u64 = 1_000_000;
 /// The least time that a reader gets. With less, switching between tasks would cost a noticeable
 /// part of each slice.
 const SHORTEST_SLICE_NANOS: u64 = 50_000;
+/// How many jobs ahead a reader's objects are fetched: about as long as memory takes to answer.
+const PREFETCH_DISTANCE: usize = 2;
 
 /// The callback that resumes a task, with the context to run it in.
 pub struct Wakeup {
     pub callback: Py<PyAny>,
     pub context: Py<PyAny>,
+    pub working_set: WorkingSet,
+}
+
+/// The objects that a reader touches first when it resumes.
+#[derive(Clone, Copy, Default)]
+pub struct WorkingSet {
+    pub task: Address,
+    pub coroutine: Address,
+    pub read: Address,
+    pub stream: Address,
 }
 
 /// Something that is to run in the loop's next turn.
@@ -226,6 +238,9 @@ impl Scheduler {
     /// The next job, and how many are ready with it.
     fn pop(&self) -> Option<(Job, u64)> {
         let jobs = &mut self.lock().jobs;
+        if let Some(Job::Resume(wakeup)) = jobs.get(PREFETCH_DISTANCE) {
+            wakeup.prefetch();
+        }
         Some((jobs.pop_front()?, jobs.len() as u64 + 1))
     }
 
@@ -239,7 +254,7 @@ impl Scheduler {
             let slice = ((turn_ends - now) / readers).max(SHORTEST_SLICE_NANOS);
             self.slice_ends.store(now + slice, Relaxed);
             match job {
-                Job::Resume(Wakeup { callback, context }) => {
+                Job::Resume(Wakeup { callback, context, .. }) => {
                     let arguments =
                         (context.into_bound(py), callback.into_bound(py), &self.done_future);
                     self.run_in_context.bind(py).call1(arguments)?;
@@ -379,6 +394,17 @@ fn with_empty_context(py: Python<'_>) -> PyResult<Bound<'_, PyDict>> {
 }
 
 impl Wakeup {
+    #[inline(always)]
+    fn prefetch(&self) {
+        let WorkingSet { task, coroutine, read, stream } = self.working_set;
+        for small in [Address::of(&self.callback), Address::of(&self.context), read] {
+            small.prefetch(2);
+        }
+        for large in [task, coroutine, stream] {
+            large.prefetch(4);
+        }
+    }
+
     pub fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
         visit.call(&self.callback)?;
         visit.call(&self.context)

@@ -4,13 +4,15 @@
 //! is used again for every wait of its stream.
 
 use std::mem;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::prelude::*;
-use pyo3::{PyTraverseError, PyVisit};
+use pyo3::{PyTraverseError, PyVisit, intern};
 
-use super::scheduler::{Job, Scheduler, Wakeup};
-use crate::raw::AttachedLock;
+use super::scheduler::{Job, Scheduler, Wakeup, WorkingSet};
 use crate::raw::futures::DoneCallbacks;
+use crate::raw::{Address, AttachedLock};
 
 #[derive(Default)]
 enum WaitState {
@@ -29,12 +31,23 @@ pub struct Waiter {
     #[pyo3(get, name = "_loop")]
     event_loop: Py<PyAny>,
     state: AttachedLock<WaitState>,
+    working_set: AttachedLock<WorkingSet>,
+    /// The first task that waits has been put in the working set. It seldom changes after that.
+    knows_task: AtomicBool,
 }
 
 impl Waiter {
     pub fn new(py: Python<'_>, scheduler: Py<Scheduler>) -> Self {
         let event_loop = scheduler.get().event_loop.clone_ref(py);
-        Self { scheduler, event_loop, state: AttachedLock::default() }
+        let (state, working_set, knows_task) = Default::default();
+        Self { scheduler, event_loop, state, working_set, knows_task }
+    }
+
+    /// Says which read is about to wait, and of which stream.
+    #[inline]
+    pub fn note_reader(&self, read: Address, stream: Address) {
+        let mut working_set = self.working_set.lock();
+        (working_set.read, working_set.stream) = (read, stream);
     }
 
     /// Begins a wait. Call this before looking at the stream, so that no wake-up is missed.
@@ -74,7 +87,13 @@ impl DoneCallbacks for Waiter {
         context: Bound<'_, PyAny>,
     ) -> PyResult<()> {
         let py = callback.py();
-        let wakeup = Wakeup { callback: callback.unbind(), context: context.unbind() };
+        let mut working_set = *self.working_set.lock();
+        if !self.knows_task.load(Relaxed) {
+            self.knows_task.store(true, Relaxed);
+            (working_set.task, working_set.coroutine) = locate_task(&callback).unwrap_or_default();
+            *self.working_set.lock() = working_set;
+        }
+        let wakeup = Wakeup { callback: callback.unbind(), context: context.unbind(), working_set };
         let mut state = self.state.lock();
         if matches!(*state, WaitState::Woken) {
             drop(state);
@@ -84,6 +103,14 @@ impl DoneCallbacks for Waiter {
         drop((state, replaced));
         Ok(())
     }
+}
+
+/// The task whose method `wakeup` is, and that task's coroutine.
+#[cold]
+fn locate_task(wakeup: &Bound<'_, PyAny>) -> PyResult<(Address, Address)> {
+    let task = wakeup.getattr(intern!(wakeup.py(), "__self__"))?;
+    let coroutine = task.call_method0(intern!(wakeup.py(), "get_coro"))?;
+    Ok((Address::of(task.as_unbound()), Address::of(coroutine.as_unbound())))
 }
 
 #[pymethods]

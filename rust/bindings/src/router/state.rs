@@ -19,6 +19,7 @@ use crate::asyncio::Waiter;
 use crate::asyncio::time::now;
 use crate::callbacks;
 use crate::host::NativeConnection;
+use crate::raw::Address;
 use crate::store::{Sink, StoreState, StoreWaker};
 use crate::stream::StreamSnapshot;
 
@@ -89,7 +90,8 @@ impl State {
 
     /// Takes every event that is waiting.
     pub fn take_effects(&mut self, py: Python<'_>) -> Vec<Effect> {
-        let mut effects = Vec::new();
+        self.prefetch_waiters();
+        let mut effects = Vec::with_capacity(self.router.events().len());
         while self.connection.is_none() && self.router.has_events() {
             for event in self.router.take_events().collect::<Vec<_>>() {
                 self.stream_event(py, event, &mut effects);
@@ -115,6 +117,17 @@ impl State {
             }
         }
         effects
+    }
+
+    /// Fetches the waiters that are about to be woken, all at once.
+    fn prefetch_waiters(&self) {
+        for event in self.router.events() {
+            if let Event::Readable(key) = event
+                && let Some(entry) = self.entries.get(key)
+            {
+                Address::of(&entry.waiter).prefetch(3);
+            }
+        }
     }
 
     #[inline]

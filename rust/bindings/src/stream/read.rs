@@ -19,6 +19,7 @@ use super::take::{self, Taken};
 use crate::SlimResult;
 use crate::asyncio::Scheduler;
 use crate::asyncio::thrown::exception;
+use crate::raw::Address;
 use crate::raw::send::{Coroutine, Step};
 
 const FRESH: u8 = 0;
@@ -228,7 +229,9 @@ impl Read {
     }
 
     fn suspend(&self, py: Python<'_>) -> Step {
-        Step::Yield(self.stream.get().waiter.clone_ref(py).into_any())
+        let waiter = &self.stream.get().waiter;
+        waiter.get().note_reader(Address::near(self), Address::of(&self.stream));
+        Step::Yield(waiter.clone_ref(py).into_any())
     }
 
     /// Says whether the read was waiting.

@@ -50,6 +50,14 @@ impl Router {
         }
     }
 
+    /// Brings streams into the processor's cache. A loop that only reads waits for many at once,
+    /// where routing would wait for each in turn.
+    #[inline(never)]
+    pub(crate) fn preload(&self, keys: impl Iterator<Item = Key>) {
+        let streams = keys.filter_map(|key| self.stream(key));
+        std::hint::black_box(streams.fold(0, |sum, stream| sum ^ stream.touch()));
+    }
+
     /// Whether the total budget holds a run, so that no stream is evicted for any of its chunks.
     #[inline]
     fn has_room_for(&self, run: &Run<'_>) -> bool {

@@ -258,6 +258,12 @@ impl Router {
         !self.events.is_empty()
     }
 
+    /// The events that wait to be taken.
+    #[inline]
+    pub fn events(&self) -> &[Event] {
+        &self.events
+    }
+
     pub fn take_events(&mut self) -> Drain<'_, Event> {
         self.events.drain(..)
     }

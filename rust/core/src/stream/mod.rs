@@ -147,6 +147,22 @@ impl Stream {
         Continue(arrival)
     }
 
+    /// Reads a little of each part that a chunk uses, to bring the stream into the cache. The
+    /// result means nothing.
+    #[inline(always)]
+    pub(crate) fn touch(&self) -> usize {
+        let flags = [
+            self.window.is_open_at(0),
+            self.surrogates.is_idle(),
+            self.flow.has_credit(),
+            self.timers.first_chunk.is_some(),
+            self.outcome.is_some(),
+            self.stats.chunks == 0,
+            self.reader_waits,
+        ];
+        flags.into_iter().map(usize::from).sum::<usize>() ^ self.backlog_bytes()
+    }
+
     /// Whether all of a run can go straight to the ring: it is next in order, it is within the
     /// bounds and the credit, and the stream holds no early chunk, end or half of a character.
     #[inline]

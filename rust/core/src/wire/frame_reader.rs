@@ -56,6 +56,7 @@ impl FrameReader {
         let mut route = |piece: Piece<'_>| match piece {
             Piece::Lines(data) => route_split_lines(data, framer, buffers, router, now, &mut other),
             Piece::Frame { text, index } => {
+                router.preload(Run::keys(index));
                 Run::read_all(text, index, |run| router.route_run(run, now))
             }
         };

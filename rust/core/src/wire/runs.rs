@@ -48,6 +48,17 @@ impl<'a> Run<'a> {
         if text.is_empty() { Ok(()) } else { Err(FrameError::Damaged("it has text of no run")) }
     }
 
+    /// The streams that a frame's index names, with nothing checked.
+    #[inline(always)]
+    pub fn keys(mut index: &'a [u8]) -> impl Iterator<Item = Key> {
+        std::iter::from_fn(move || {
+            let head: [u8; HEAD_BYTES] = take(&mut index)?;
+            let count = u16::from_le_bytes(*head.last_chunk()?);
+            index.split_off(..usize::from(count) * LENGTH_BYTES)?;
+            head.first_chunk().copied().map(Key::from_le_bytes)
+        })
+    }
+
     /// Takes the first run off the front of a frame's text and index.
     #[inline(always)]
     fn read(text: &mut &'a str, index: &mut &'a [u8]) -> Option<Self> {
