@@ -10,7 +10,7 @@ from seqlane import Chunk, ChunkError, Limits, ProviderFailedError, Sidecar, Usa
 from seqlane.serve import Server
 
 from ..support import asking, provider_of, turns, waiting
-from .hosts import CANCEL, GoHost, Host, hosting
+from .hosts import CANCEL, OURS, GoHost, Host, hosting
 
 pushing = functools.partial(hosting, pushes=True)
 
@@ -147,6 +147,27 @@ async def test_a_queue_past_a_limit_interrupts_only_its_stream_and_gives_its_roo
         engine.finish.set()
         assert (await host.end("modest"), host.text("modest")) == ({}, "y" * 9000)
     assert engine.cancelled == ["greedy"]
+
+
+async def test_a_chunk_that_no_frame_can_hold_fails_its_reply_and_repeats_no_text():
+    too_large = Chunk("reasoning", "abcdefgh", signature="s" * OURS["maxFrameBytes"])
+    async with pushing(writing(too_large, "never")) as host:
+        await host.open()
+        assert "does not fit a frame" in (await host.end())["error"]
+        assert "abcdefgh".startswith(host.text())
+
+
+async def test_a_loop_of_write_and_drain_lets_a_cancel_through_and_goes_on_giving_way():
+    async def engine(writer):
+        while True:
+            writer.write("")
+            await writer.drain()
+
+    async with pushing(provider := Engine()) as host:
+        stepping = asyncio.create_task(engine(await provider.open(host)))
+        await host.call(CANCEL, streamId="s")
+        await host.settle()
+        assert (provider.cancelled, stepping.cancel()) == (["s"], True)
 
 
 async def test_a_write_from_another_thread_is_refused():

@@ -1,24 +1,28 @@
 """The writer to which an engine pushes a reply's chunks."""
 
 import asyncio
-from collections.abc import Callable
+import time
+from collections.abc import Awaitable, Callable
 from contextvars import Context
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
-from .._core import Chunk, NativePushQueue, Sender
+from .._core import NativeReplyWriter, Sender
 from .._errors import StreamInterruptedError
-from .._values import Limits
+from .._values import Limits, OpenParams
+
+# How long a caller of `drain` may keep the loop to itself. A generator gets as long.
+_TURN_SECONDS = 0.001
 
 
 class ReplyOwner(Protocol):
-    """What a queue needs of the connection's replies."""
+    """What a writer needs of the connection's replies."""
 
     def follow(self, flags: int) -> None: ...
     async def obey(self, sender: Sender, flags: int) -> None: ...
-    def fail(self, sender: Sender, error: Exception) -> None: ...
+    def fail(self, sender: Sender, error: BaseException) -> None: ...
 
 
-class ReplyWriter:
+class ReplyWriter(NativeReplyWriter):
     """Takes the chunks of one reply from a `push_provider`.
 
     `write(item)` sends a `str` or a `Chunk`, on the loop's thread. It never waits, and after the
@@ -26,55 +30,47 @@ class ReplyWriter:
     `max_stream_bytes` and `max_total_bytes`. Past those, the reply ends as interrupted.
     """
 
-    __slots__ = ("_queue", "write")
-
-    def __init__(self, queue: "PushQueue") -> None:
-        self._queue = queue
-        # The native method itself, so that a token costs no Python call.
-        self.write: Callable[[str | Chunk], None] = queue.write
-
-    @property
-    def is_paused(self) -> bool:
-        """Whether the host or the pipe has no room."""
-        return self._queue.is_paused
-
-    async def drain(self) -> None:
-        """Wait until the host and the pipe have room, or the reply has ended."""
-        await self._queue.wait_for_room()
-
-
-class PushQueue(NativePushQueue):
-    """What one provider has pushed while its stream was blocked, and the task that sends it."""
-
-    __slots__ = ("_emptying", "_owner", "_sender", "_wants_room")
+    __slots__ = ("_emptying", "_owner", "_sender", "_turn_ends", "_wants_room")
 
     def __init__(self, sender: Sender, limits: Limits, owner: ReplyOwner, /) -> None:
         self._sender = sender
         self._owner = owner
-        # There is no such task unless the stream has been blocked.
+        # The task that sends the queue. There is none unless the stream has been blocked.
         self._emptying: asyncio.Task[None] | None = None
         self._wants_room = False
+        self._turn_ends = 0.0
 
-    async def wait_for_room(self) -> None:
+    async def drain(self) -> None:
+        """Wait until the host and the pipe have room, or the reply has ended.
+
+        It also lets the loop turn every millisecond, so that other streams and cancels get through.
+        """
+        if self._sender.ended or time.monotonic() > self._turn_ends:
+            await asyncio.sleep(0)
+            self._turn_ends = time.monotonic() + _TURN_SECONDS
         while self.is_paused:
             self._wants_room = True
             await asyncio.wait([self._start_emptying()])
 
-    def close(self) -> bool:
-        """Take no more. Returns whether any is still to be sent."""
+    async def run(self, provider: "PushHandler", call: OpenParams) -> None:
+        """For the server's own use: run `provider`, and send what it wrote, even if it raises."""
+        try:
+            await provider(call, self)
+        except Exception:
+            await self._send_rest()
+            raise
+        else:
+            await self._send_rest()
+        finally:
+            self._discard()
+            if self._emptying is not None:
+                self._emptying.cancel()
+
+    async def _send_rest(self) -> None:
         self._close()
         self._wants_room = False
-        return self._has_backlog
-
-    async def wait_until_sent(self) -> None:
         while self._has_backlog:
             await asyncio.wait([self._start_emptying()])
-
-    def release(self) -> None:
-        """Let go of the queue and its task, once the reply has ended."""
-        self._discard()
-        if self._emptying is not None:
-            self._emptying.cancel()
 
     def _start_emptying(self) -> asyncio.Task[None]:
         if self._emptying is None or self._emptying.done():
@@ -89,16 +85,21 @@ class PushQueue(NativePushQueue):
                 else:
                     return self._owner.follow(flags)
         except Exception as error:
-            self._owner.fail(self._sender, error)
+            self._fail(error)
 
     # The rest is `PushEvents`, which `write` calls.
 
-    def follow(self, flags: int) -> None:
+    def _follow(self, flags: int) -> None:
         self._owner.follow(flags)
 
-    def began_to_queue(self) -> None:
+    def _began_to_queue(self) -> None:
         self._start_emptying()
 
-    def overflowed(self, why: str) -> None:
-        error = StreamInterruptedError(f"the sidecar's queue is full: {why}", reason="overflow")
+    def _overflowed(self, why: str) -> None:
+        self._fail(StreamInterruptedError(f"the sidecar's queue is full: {why}", reason="overflow"))
+
+    def _fail(self, error: BaseException) -> None:
         self._owner.fail(self._sender, error)
+
+
+PushHandler: TypeAlias = Callable[[OpenParams, ReplyWriter], Awaitable[object]]

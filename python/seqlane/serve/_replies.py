@@ -3,14 +3,13 @@
 import asyncio
 from contextvars import copy_context
 from types import AsyncGeneratorType
-from typing import Any
 
 from .._core import Affinity, Chunk, Pump, Sender
 from .._errors import ErrorFactory, StreamError, exception_for
 from .._values import ChunkError, Failure, Limits, OpenParams
 from ._failure import exit_fork, failure_to_send
 from ._outflow import Outflow
-from ._push import PushQueue, ReplyWriter
+from ._push import ReplyWriter
 from ._service import Offer
 
 _NEEDS_AWAIT = Sender.WAIT_TURN | Sender.WAIT_CREDIT | Sender.WAIT_PACE | Sender.NOT_SENT
@@ -55,7 +54,7 @@ class Replies:
     def cancel(self, sender: Sender, why: str = "") -> None:
         self._end_early(sender, Failure("provider_interrupted", why))
 
-    def fail(self, sender: Sender, error: Exception) -> None:
+    def fail(self, sender: Sender, error: BaseException) -> None:
         """End a stream as if its provider had raised `error`, and cancel the provider."""
         self._end_early(sender, failure_to_send(error, self._errors))
 
@@ -100,7 +99,7 @@ class Replies:
         failure = None
         try:
             if offer.is_pushed:
-                return await self._run_pushing(sender, offer.handler, call)
+                return await ReplyWriter(sender, self._limits, self).run(offer.handler, call)
             generator = offer.handler(call)
             if not isinstance(generator, AsyncGeneratorType):
                 raise TypeError(_NOT_A_GENERATOR)
@@ -129,21 +128,6 @@ class Replies:
             self._tasks.pop(sender, None)
             if not sender.ended:
                 self._end(sender, failure)
-
-    async def _run_pushing(self, sender: Sender, handler: Any, call: OpenParams) -> None:
-        """Run a provider that pushes. What it wrote goes before its end, even if it raises."""
-        queue = PushQueue(sender, self._limits, self)
-        try:
-            await handler(call, ReplyWriter(queue))
-        except Exception:
-            queue.close()
-            await queue.wait_until_sent()
-            raise
-        else:
-            if queue.close():
-                await queue.wait_until_sent()
-        finally:
-            queue.release()
 
     def _end_early(self, sender: Sender, failure: Failure) -> None:
         """End the stream now, so that the host does not wait for its provider to clean up."""

@@ -12,7 +12,8 @@ from .._values.limits import DEFAULT_LIMITS
 from .._values.refs import check_plugin_id, plugin_ref
 from .._wire.protocol import PLUGIN_NAME_VARIABLE
 from ._process import LoopFactory, run_process
-from ._service import Handler, Offer, PushHandler, Service
+from ._push import PushHandler
+from ._service import Handler, Offer, Service
 
 _H = TypeVar("_H", bound=Handler)
 _P = TypeVar("_P", bound=PushHandler)

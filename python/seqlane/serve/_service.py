@@ -1,16 +1,14 @@
 """What a `Server` offers, in the form that a session takes."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from .._core import Chunk
 from .._values import Descriptor, Limits, OpenParams
-from ._push import ReplyWriter
 
 Handler: TypeAlias = Callable[[OpenParams], AsyncIterator[str | Chunk]]
-PushHandler: TypeAlias = Callable[[OpenParams, ReplyWriter], Awaitable[object]]
 
 
 @dataclass(frozen=True, slots=True)

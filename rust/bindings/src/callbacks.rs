@@ -84,9 +84,10 @@ interfaces! {
 
     /// The Python half of the queue to which a provider pushes.
     mod push as PushEvents {
-        follow(flags: u8) -> ();
-        began_to_queue() -> ();
-        overflowed(why: &str) -> ();
+        _follow(flags: u8) -> ();
+        _began_to_queue() -> ();
+        _overflowed(why: &str) -> ();
+        _fail(error: &Bound<'py, PyBaseException>) -> ();
     }
 
     /// What moves a connection's bytes.
@@ -108,6 +109,7 @@ interfaces! {
 
 /// What the interfaces' signatures use.
 mod types {
+    pub use pyo3::exceptions::PyBaseException;
     pub use pyo3::prelude::*;
     pub use pyo3::types::{PyBytes, PyString};
 

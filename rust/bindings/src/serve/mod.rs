@@ -2,7 +2,7 @@
 
 mod outbox;
 mod pump;
-mod push_queue;
+mod reply_writer;
 mod request_reader;
 mod sender;
 
@@ -13,6 +13,6 @@ pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<request_reader::RequestReader>()?;
     module.add_class::<pump::Pump>()?;
     crate::raw::send::install_send::<pump::Pump>(module.py());
-    module.add_class::<push_queue::NativePushQueue>()?;
+    module.add_class::<reply_writer::NativeReplyWriter>()?;
     module.add_class::<sender::Sender>()
 }

@@ -8,7 +8,7 @@ use std::thread::{self, ThreadId};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyString, PyTuple};
-use pyo3::{PyTraverseError, PyVisit};
+use pyo3::{PyTraverseError, PyVisit, intern};
 use seqlane_core::Time;
 use seqlane_core::serve::{Next, QueueLimits};
 
@@ -26,7 +26,7 @@ thread_local!(static THREAD: ThreadId = thread::current().id());
 /// Sends each item at once, or queues it while the stream is blocked. Its Python subclass
 /// implements [`callbacks::push`], and empties the queue.
 #[pyclass(frozen, subclass, module = "seqlane._core")]
-pub struct NativePushQueue {
+pub struct NativeReplyWriter {
     sender: Py<Sender>,
     limits: QueueLimits,
     thread: ThreadId,
@@ -36,18 +36,18 @@ pub struct NativePushQueue {
     queue: AttachedLock<VecDeque<(Py<PyAny>, usize)>>,
 }
 
-impl NativePushQueue {
-    /// Sends an item unless it has to wait. An item that cannot be sent at all waits too, so that
-    /// its error reaches the stream's own task, and not an engine that serves other streams.
+impl NativeReplyWriter {
+    /// Sends an item and gives the flags, or gives `None` if it has to be queued. So is an item of
+    /// the wrong type, which the queue's task then reports.
     #[inline(always)]
-    fn try_send(&self, sender: &mut Sender, item: &Bound<'_, PyAny>) -> Option<u8> {
+    fn try_send(&self, sender: &mut Sender, item: &Bound<'_, PyAny>) -> PyResult<Option<u8>> {
         let mut is_blocked = false;
         let sent = sender.send_with(item, |core, outbox, chunk| {
             is_blocked = core.obstacle(outbox).is_some();
             let now = if outbox.is_paced() { now() } else { Time::ZERO };
             if is_blocked { Ok(Next::default()) } else { core.push(outbox, chunk, now) }
-        });
-        sent.ok().filter(|flags| !is_blocked && *flags != Sender::NOT_SENT)
+        })?;
+        Ok((!is_blocked && sent != Sender::NOT_SENT).then_some(sent))
     }
 
     #[cold]
@@ -58,13 +58,13 @@ impl NativePushQueue {
             core.queue(&mut outbox.get().lock().core, bytes, this.limits)
         };
         if let Err(why) = queued {
-            return callbacks::push::overflowed(slf, &why.to_string());
+            return callbacks::push::_overflowed(slf, &why.to_string());
         }
         let mut queue = this.queue.lock();
         queue.push_back((item.clone().unbind(), bytes));
         let is_first = queue.len() == 1;
         drop(queue);
-        if is_first { callbacks::push::began_to_queue(slf) } else { Ok(()) }
+        if is_first { callbacks::push::_began_to_queue(slf) } else { Ok(()) }
     }
 
     /// The flag for what the stream has to wait for, or 0 if it has room.
@@ -77,7 +77,7 @@ impl NativePushQueue {
 }
 
 #[pymethods]
-impl NativePushQueue {
+impl NativeReplyWriter {
     #[new]
     #[pyo3(signature = (sender, limits, /, *_rest))]
     fn new(
@@ -86,8 +86,10 @@ impl NativePushQueue {
         _rest: &Bound<'_, PyTuple>,
     ) -> PyResult<Self> {
         let limits = QueueLimits {
-            max_stream_bytes: limits.getattr("max_stream_bytes")?.extract()?,
-            max_total_bytes: limits.getattr("max_total_bytes")?.extract()?,
+            max_stream_bytes: limits
+                .getattr(intern!(limits.py(), "max_stream_bytes"))?
+                .extract()?,
+            max_total_bytes: limits.getattr(intern!(limits.py(), "max_total_bytes"))?.extract()?,
         };
         Ok(Self {
             sender,
@@ -112,12 +114,14 @@ impl NativePushQueue {
             return Ok(());
         }
         let is_next = this.queue.lock().is_empty();
-        let sent = if is_next { this.try_send(&mut sender, item) } else { None };
+        let sent = if is_next { this.try_send(&mut sender, item) } else { Ok(None) };
         drop(sender);
         match sent {
-            Some(0) => Ok(()),
-            Some(flags) => callbacks::push::follow(slf, flags),
-            None => Self::enqueue(slf, item),
+            Ok(Some(0)) => Ok(()),
+            Ok(Some(flags)) => callbacks::push::_follow(slf, flags),
+            Ok(None) => Self::enqueue(slf, item),
+            // It fails this reply alone, and is not raised in an engine that serves others too.
+            Err(error) => callbacks::push::_fail(slf, error.value(slf.py())),
         }
     }
 
