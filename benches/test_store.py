@@ -16,9 +16,9 @@ import uuid
 import pytest
 
 import seqlane
-from tests.store.server import RedisServer, needs_redis
+from tests.store.server import Cluster, RedisServer, host, needs_redis
 
-from . import hosts, keepers, reads, test_tokens
+from . import hosts, reads, stores, test_tokens
 from .generated import SERVED
 from .harness import all_started, column, command, in_turn, installed, interleaved, once, scaled
 from .memory import MB, Growth
@@ -31,28 +31,30 @@ FLOORS = {50: {"XADD and XREAD": 1.1, "assistant-stream": 7}, 300: {"XADD and XR
 IN_MEMORY_FLOOR = 1 / 1.3
 
 
-async def through_redis(way, url, replies):
+async def through_redis(way, url, node_urls, replies):
     """Microseconds of CPU a token, and the 99th percentile of the delay in milliseconds."""
     import redis
 
     def cpu():
-        used = admin.info("cpu")
-        return time.process_time() + used["used_cpu_user"] + used["used_cpu_sys"]
+        used = [admin.info("cpu") for admin in admins]
+        return time.process_time() + sum(it["used_cpu_user"] + it["used_cpu_sys"] for it in used)
 
     async def read_reply(n):
         texts, times = [], []
         timed = lambda text: (texts.append(text), times.append(time.monotonic()))  # noqa: E731
-        await read(str(n), timed if n < keepers.GROUPS else texts.append)
+        await read(str(n), timed if n < stores.GROUPS else texts.append)
         assert texts == expected
         return times
 
-    argv, pipe = command("keepers", way, url, replies, TOKENS), subprocess.PIPE
-    expected = [keepers.token(n) for n in range(TOKENS)]
-    with redis.Redis.from_url(url) as admin:
-        admin.flushall()
+    argv, pipe = command("stores", way, url, replies, TOKENS), subprocess.PIPE
+    expected = [stores.token(n) for n in range(TOKENS)]
+    with contextlib.ExitStack() as stack:
+        admins = [stack.enter_context(redis.Redis.from_url(each)) for each in node_urls]
+        for admin in admins:
+            admin.flushall()
         with subprocess.Popen(argv, 0, stdin=pipe, stdout=pipe) as runner:
             runner.stdout.readline()
-            async with keepers.opened(way, url) as (_, read):
+            async with stores.opened(way, url) as (_, read):
                 reading = asyncio.gather(*map(read_reply, range(replies)))
                 await asyncio.sleep(0.5)
                 began = cpu()
@@ -60,7 +62,7 @@ async def through_redis(way, url, replies):
                 arrivals, spent = await reading, cpu() - began
             running, played = json.loads(runner.communicate(b"report\n")[0])
     delays = [
-        time - played[n * keepers.GROUPS + group]
+        time - played[n * stores.GROUPS + group]
         for group, times in enumerate(arrivals)
         for n, time in enumerate(times)
     ]
@@ -72,7 +74,10 @@ async def through_redis(way, url, replies):
 def test_through_redis(benchmark, report, replies):
     rivals = [way for way in FLOORS[replies] if "-" not in way or installed("assistant_stream")]
     with RedisServer() as server:
-        jobs = {way: (through_redis, way, server.url, replies) for way in ["seqlane", *rivals]}
+        jobs = {
+            way: (through_redis, way, server.url, [server.url], replies)
+            for way in ["seqlane", *rivals]
+        }
         results = interleaved(benchmark, jobs, rounds=3)
     costs = column(results, 0)
     for way in rivals:
@@ -82,6 +87,41 @@ def test_through_redis(benchmark, report, replies):
     report.figure(
         f"Their delay, p99 at {replies}", delay, "ms", at_most=50 if replies == 50 else None
     )
+
+
+@needs_redis
+@pytest.mark.parametrize("replies", FLOORS)
+def test_on_a_cluster(benchmark, report, replies):
+    """Each reply has an owner of its own, so all hash tags and all primaries are in use."""
+    with RedisServer() as server, Cluster() as cluster:
+        places = {
+            "three primaries": (cluster.url, [node.url for node in cluster.nodes]),
+            "one primary": (server.url, [server.url]),
+        }
+        jobs = {name: (through_redis, "seqlane", *place, replies) for name, place in places.items()}
+        results = interleaved(benchmark, jobs, rounds=3)
+    for name, rounds in results.items():
+        cost, delay = map(statistics.median, zip(*rounds, strict=True))
+        report.figure(f"{replies} replies on {name}", cost, "µs/token")
+        report.figure(f"Their delay on {name}, p99 at {replies}", delay, "ms")
+
+
+@needs_redis
+def test_longest_block_of_redis(benchmark, report):
+    async def write_read_and_delete(url):
+        async def source():
+            for _ in range(scaled(120)):
+                yield "x" * MB
+
+        async with host(url) as runner, host(url) as reader:
+            await runner.start("id", source, owner="user")
+            await reads.text(await reader.attach("id", owner="user"))
+            await reader.delete("id", owner="user")
+
+    with RedisServer("slowlog-log-slower-than 100", "slowlog-max-len 10000") as server:
+        benchmark.pedantic(lambda: asyncio.run(write_read_and_delete(server.url)), rounds=1)
+        longest = max((entry[2] for entry in server.command("SLOWLOG", "GET", -1)), default=0)
+    report.figure("Redis's longest command, for a 120 MB reply", longest / 1e3, "ms", at_most=10)
 
 
 @contextlib.asynccontextmanager
@@ -103,7 +143,7 @@ HOSTS = {"seqlane": keeping, "a plain stream": hosts.ours}
 
 
 async def paced(case):
-    playing = {name: test_tokens.reading(host, case) for name, host in HOSTS.items()}
+    playing = {name: test_tokens.reading(way, case) for name, way in HOSTS.items()}
     async with all_started(playing) as started:
         return await in_turn({name: (play,) for name, play in started.items()}, 3 * case.rounds)
 
@@ -115,7 +155,7 @@ async def flood(order):
         assert characters == order.length()
         return (time.process_time() - began) * 1e6 / order.yields
 
-    async with all_started({name: host(SERVED) for name, host in HOSTS.items()}) as started:
+    async with all_started({name: way(SERVED) for name, way in HOSTS.items()}) as started:
         return await in_turn({name: (cost, each) for name, each in started.items()}, 9)
 
 

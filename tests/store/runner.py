@@ -16,7 +16,8 @@ from .server import host
 
 
 def token(id, n):
-    return f"{id}:{n} "
+    """One id in a hundred has tokens so large that its reply takes several segments."""
+    return f"{id}:{n} " * (1500 if id.endswith("77") else 1)
 
 
 async def counting(id, count, pause):

@@ -56,8 +56,10 @@ async def test_nothing_counts_as_absent_until_runners_could_write_it_again(serve
                 store.start("second", never, **CHAT),
                 return_exceptions=True,
             )
-            scripts = server.calls("time")
-            await until(lambda: server.calls("time") > scripts + 1)
+            claims = server.calls(
+                "hexists"
+            )  # Each claim looks for its run among those that are gone.
+            await until(lambda: server.calls("hexists") >= claims + 2)
         stream, is_started, id, second = await asked
         assert await take(stream, 1) == [token("r", 0)]
         assert (is_started, id, second.status, never.calls) == (False, "r", 409, 0)

@@ -8,8 +8,9 @@ import pytest
 import seqlane
 from seqlane import UnknownReplyError
 
+from ..http.conftest import tls  # noqa: F401
 from ..support import ROOT, assert_interrupted, interrupted, read_all, run_python, turns, until
-from .server import client_for, host, needs_redis
+from .server import RedisServer, client_for, free_port, host, needs_redis
 from .sources import ANN, Live, finished, giving, take
 
 pytestmark = needs_redis
@@ -176,3 +177,18 @@ def test_only_an_asyncio_client_is_taken_and_on_a_cluster_no_hash_tag(server):
         seqlane.redis.ReplyStore(redis.Redis(**address))
     with pytest.raises(ValueError, match="prefix"):
         seqlane.redis.ReplyStore(redis.asyncio.RedisCluster(**address), prefix="{app}")
+
+
+@pytest.mark.one_loop
+async def test_a_stores_connections_use_its_clients_tls_and_unix_socket(tls, tmp_path_factory):  # noqa: F811
+    port, path = free_port(), tmp_path_factory.mktemp("redis") / "socket"
+    files = [f"tls-{name}-file {tls.path}" for name in ("cert", "key", "ca-cert")]
+    options = {f"ssl_{name}": tls.path for name in ("certfile", "keyfile", "ca_certs")}
+    texts = ["a", "b" * 2_000_000]
+    with RedisServer(f"tls-port {port}", f"unixsocket {path}", *files):
+        async with (
+            host(f"rediss://127.0.0.1:{port}", options) as secure,
+            host(f"unix://{path}") as local,
+        ):
+            assert await finished(secure, local, *texts) == (texts, None)
+            assert await finished(local, secure, *texts, id="back") == (texts, None)

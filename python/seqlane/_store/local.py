@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Coroutine, Iterator
 from contextvars import Context
 
 from .._core import ParsedCursor, ReplyLogs, Scheduler
@@ -11,7 +11,7 @@ from .._router.waits import Signal
 from .._stream import Stream
 from .._values import Failure, Limits
 from .failures import ReaderTable
-from .producer import OnEnd, Producer
+from .producer import Producer, StartCall
 
 CLOSED = "the store is closed"
 
@@ -44,24 +44,17 @@ class LocalStore:
     def is_closed(self) -> bool:
         return self._closing is not None
 
-    async def start(
-        self,
-        name: str,
-        reply_id: str,
-        conversation: tuple[str, bytes] | None,
-        source: Callable[[], object],
-        on_end: OnEnd | None,
-    ) -> bool:
+    async def start(self, call: StartCall) -> bool:
         if self._refusal:
-            raise self._errors.disconnected(self._refusal, reply_id)
+            raise self._errors.disconnected(self._refusal, call.id)
         run = os.urandom(8).hex()
-        sink = self.logs.admit(name, run, conversation, self._is_shared)
+        sink = self.logs.admit(call.name, run, call.conversation, self._is_shared)
         self._watch()
         if isinstance(sink, str):
             if sink == "conflict":
-                raise self._conflict(reply_id)
+                raise self._conflict(call.id)
             return False
-        producer = self._producers[sink.key] = Producer(self, reply_id, run, sink, source, on_end)
+        producer = self._producers[sink.key] = Producer(self, call, run, sink)
         return await self._launch(producer)
 
     async def attach(self, name: str, after: ParsedCursor | None) -> Stream | None:

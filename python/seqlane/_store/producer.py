@@ -5,7 +5,7 @@ import contextlib
 import contextvars
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._core import Sink
 from .._errors import StreamError, cause_of, describe
@@ -26,6 +26,17 @@ _RUN = contextvars.ContextVar("seqlane_run", default="")
 OnEnd = Callable[[Reply, StreamError | None], object]
 
 
+class StartCall(NamedTuple):
+    """The checked arguments of a store's `start`."""
+
+    name: str
+    id: str
+    # The conversation's name, and the reply's id as it is stored there.
+    conversation: tuple[str, bytes] | None
+    source: Callable[[], object]
+    on_end: OnEnd | None
+
+
 class Producer:
     """Runs a source to its end, and then `on_end`.
 
@@ -42,18 +53,9 @@ class Producer:
     _on_end_task: asyncio.Task[None] | None = None
     _ended: asyncio.Event | None = None
 
-    def __init__(
-        self,
-        store: "LocalStore",
-        reply_id: str,
-        run: str,
-        sink: Sink,
-        source: Callable[[], object],
-        on_end: OnEnd | None,
-    ) -> None:
-        self.key, self.id = sink.key, reply_id
-        self._store, self._run, self._sink = store, run, sink
-        self._source, self._on_end = source, on_end
+    def __init__(self, store: "LocalStore", call: StartCall, run: str, sink: Sink) -> None:
+        self.key, self.id = sink.key, call.id
+        self._store, self._call, self._run, self._sink = store, call, run, sink
         self._context = contextvars.copy_context()
         self._context.run(_RUN.set, run)
         # Gets "" when `on_end` has returned, or else what went wrong with it.
@@ -112,7 +114,7 @@ class Producer:
         to_close: list[Any] = []
         try:
             if self._record is None:
-                await copy_source(self._source, self._sink, to_close)
+                await copy_source(self._call.source, self._sink, to_close)
         except GeneratorExit:  # The loop has gone.
             raise
         except BaseException as error:
@@ -145,7 +147,9 @@ class Producer:
             if (barrier := store.barrier(self.key)) is not None:
                 await barrier
             self._is_sealed = True
-            if self._on_end is not None and (fault := await self._run_on_end(self._on_end)):
+            if (on_end := self._call.on_end) is not None and (
+                fault := await self._run_on_end(on_end)
+            ):
                 failure = Failure("provider_failed", f"on_end {fault}", code="on_end_failed")
                 self._record = self._record or self._record_for(failure)
             if self._settle() and (barrier := store.barrier(self.key)) is not None:

@@ -14,6 +14,7 @@ from .._values.checks import check_number, check_seconds, check_str, check_type
 from .._values.limits import DEFAULT_LIMITS
 from .failures import errors_hiding
 from .local import LocalStore, pauses, unknown
+from .producer import StartCall
 
 _MAX_KEY_CHARS = 256
 
@@ -56,7 +57,7 @@ class ReplyStore:
             raise TypeError("source must be a function, such as `lambda: chat.stream(body)`")
         if on_end is not None and not callable(on_end):
             raise TypeError("on_end must be a function or None")
-        return await self._current().start(name, id, held, source, on_end)
+        return await self._current().start(StartCall(name, id, held, source, on_end))
 
     def attach(
         self, id: str, *, owner: str, after: str | None = None, wait: float = 0.0

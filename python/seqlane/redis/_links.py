@@ -12,10 +12,10 @@ from importlib import resources
 from redis import exceptions
 from redis.asyncio import Connection
 
-from .._core import RedisSync, ReplyLogs, SentCall
+from .._core import RedisSync, ReplyLogs, Scheduler, SentCall
 from .._log import log
 from .._router.waits import resolve
-from ._servers import ALL_TAGS, Address, Servers, connect, time_limit
+from ._servers import ALL_TAGS, NodeAddress, Servers, connect, time_limit
 
 _SCRIPT = resources.files(__package__).joinpath("store.lua").read_bytes()
 _SCRIPT_DIGEST = hashlib.sha1(_SCRIPT, usedforsecurity=False).hexdigest()
@@ -45,15 +45,18 @@ class Links:
         # Why the last call that failed did so.
         self.failure = ""
         self._servers, self._redact, self._on_news = servers, redact, on_news
-        self._loop = asyncio.get_running_loop()
+        self._loop, self._scheduler = asyncio.get_running_loop(), Scheduler.running()
         self._channel = b"%s:host:%s" % (prefix, host.encode())
         # This is well within a lease, so that a call on a dead connection does not cost one.
         self._patience = max(health_timeout / 4, 2.0)
-        self._routes: dict[Address, int] = {}
+        self._routes: dict[NodeAddress, int] = {}
         self._moved = asyncio.Event()
         # For each set of tags: what its task waits on, and whether a timer will end that wait.
         self._pauses: dict[int, tuple[asyncio.Future[None], bool]] = {}
         self._failing: set[int] = set()
+        # The calls that are under way, each with the time at which it has taken too long.
+        self._calls: dict[asyncio.Timeout, float] = {}
+        self._is_subscription_lost = False
         if servers.is_cluster:
             self.sync.enter_cluster_mode()
         logs.set_waker(self.wake)
@@ -65,6 +68,13 @@ class Links:
             delay = None if pause.done() else self.sync.delay(tags)
             if delay == 0 or (delay and not has_timer):
                 pause.set_result(None)
+
+    def tick(self, now: float) -> None:
+        """End the calls that are overdue. A timer for each would slow every small call down."""
+        self.sync.tick()
+        for timeout in [timeout for timeout, due in self._calls.items() if due <= now]:
+            del self._calls[timeout]
+            timeout.reschedule(0)
 
     async def aclose(self) -> None:
         await _stop([self._watcher])
@@ -100,7 +110,7 @@ class Links:
             await _stop(tasks)
             await self._servers.drop_guide()
 
-    async def _serve(self, address: Address, tags: int) -> None:
+    async def _serve(self, address: NodeAddress, tags: int) -> None:
         connection = self._servers.connection(address)
         try:
             while True:
@@ -122,18 +132,7 @@ class Links:
         is_reused, is_postponed = connection.is_connected, True
         try:
             try:
-                if not is_reused:
-                    async with time_limit(2 * self._patience):
-                        await connect(connection)
-                        await connection.send_command("EVAL", _SCRIPT, 0)
-                        await connection.read_response()
-                async with time_limit(self._patience):
-                    await connection.send_packed_command(call.packed)
-                    for _ in range(call.commands):
-                        try:
-                            answers.append(await connection.read_response())
-                        except exceptions.ResponseError as refusal:
-                            answers.append(refusal)
+                await self._exchange(connection, call, answers)
             except Exception as error:
                 answers.append(error)
                 await connection.disconnect(nowait=True)
@@ -148,6 +147,27 @@ class Links:
             self.sync.answered(call, answers, is_postponed)
             self._on_news()
 
+    async def _exchange(
+        self, connection: Connection, call: SentCall, answers: list[object]
+    ) -> None:
+        """Send a call, and add each command's answer or refusal to `answers`."""
+        if not connection.is_connected:
+            async with time_limit(2 * self._patience):
+                await connect(connection)
+                await connection.send_command("EVAL", _SCRIPT, 0)
+                await connection.read_response()
+        async with asyncio.timeout(None) as timeout:
+            self._calls[timeout] = self._scheduler.now() + self._patience
+            try:
+                await connection.send_packed_command(call.packed)
+                for _ in range(call.commands):
+                    try:
+                        answers.append(await connection.read_response())
+                    except exceptions.ResponseError as refusal:
+                        answers.append(refusal)
+            finally:
+                self._calls.pop(timeout, None)
+
     def _take_error(self, error: Exception, tags: int, is_reused: bool) -> bool:
         """Act on a command's error. Return whether it only puts the command off."""
         self.failure = f"{type(error).__name__}: {error}".removesuffix(": ")
@@ -158,9 +178,10 @@ class Links:
             self._moved.set()
         elif "hash to the same slot" in self.failure:  # This is one primary in cluster mode.
             self.sync.enter_cluster_mode()
-        elif not isinstance(error, _STALE if is_reused else ()) and not isinstance(
-            error, _MIGRATING
-        ):
+        elif is_reused and isinstance(error, _STALE):
+            # Redis closes idle connections, but a subscription only when it goes down.
+            self.sync.doubt(tags if self._is_subscription_lost else 0)
+        elif not isinstance(error, _MIGRATING):
             if not isinstance(error, exceptions.ResponseError):
                 self.sync.doubt(tags)
             if tags not in self._failing:
@@ -169,9 +190,8 @@ class Links:
             return False
         return True
 
-    async def _listen(self, addresses: list[Address]) -> None:
+    async def _listen(self, addresses: list[NodeAddress]) -> None:
         """A script's news reaches every node of a cluster, so any primary will do."""
-        has_failed = False
         while True:
             connection = self._servers.connection(random.choice(addresses))
             try:
@@ -179,22 +199,23 @@ class Links:
                     await connect(connection)
                     await connection.send_command("SUBSCRIBE", self._channel)
                     await connection.read_response()
-                if has_failed:
-                    self.sync.doubt(ALL_TAGS)
-                has_failed = False
+                self._note_subscription(is_lost=False)
                 self.sync.recheck()
                 await self._hear(connection)
             except Exception as error:
-                if not isinstance(error, exceptions.ResponseError):
-                    self.sync.doubt(ALL_TAGS)  # Redis may be restarting.
-                elif not has_failed:
+                if isinstance(error, exceptions.ResponseError) and not self._is_subscription_lost:
                     log.warning(
                         "Redis sends no news, so chunks come late: %s", self._redact(str(error))
                     )
-                has_failed = True
+                self._note_subscription(is_lost=True)
             finally:
                 await connection.disconnect(nowait=True)
             await asyncio.sleep(_RETRY_SECONDS)
+
+    def _note_subscription(self, *, is_lost: bool) -> None:
+        if is_lost != self._is_subscription_lost:
+            self._is_subscription_lost = is_lost
+            self.sync.doubt(ALL_TAGS)  # Redis may be restarting, or may have restarted.
 
     async def _hear(self, connection: Connection) -> None:
         """Pass news on until the connection fails."""

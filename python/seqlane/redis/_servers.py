@@ -12,7 +12,7 @@ from .._core import RedisSync
 from .._router.waits import Deadline
 
 # A host and a port, or `None` for wherever the client's own settings lead.
-Address = tuple[str, int] | None
+NodeAddress = tuple[str, int] | None
 # A set of hash tags has a bit for each.
 ALL_TAGS = 0xFFFF
 
@@ -59,11 +59,11 @@ class Servers:
         self.is_cluster = self._pool is None
         # Whether the primaries can change without any connection's noticing.
         self.must_be_watched = self.is_cluster or isinstance(self._pool, SentinelConnectionPool)
-        self._nodes: set[Address] = set()
+        self._nodes: set[NodeAddress] = set()
         # The connection to the node that last described the cluster.
         self._guide: Connection | None = None
 
-    def connection(self, address: Address) -> Connection:
+    def connection(self, address: NodeAddress) -> Connection:
         """A connection with the client's credentials, outside its pool. It has yet to connect."""
         given = self._client.get_connection_kwargs()
         settings = {k: v for k, v in given.items() if not any(w in k for w in _POOL_SETTINGS)}
@@ -73,7 +73,7 @@ class Servers:
         connection: Connection = make(**settings | _OWN_SETTINGS)
         return connection
 
-    async def locate(self) -> dict[Address, int]:
+    async def locate(self) -> dict[NodeAddress, int]:
         """Each primary, with the hash tags that it serves."""
         if not self.is_cluster:
             return {
@@ -103,10 +103,10 @@ class Servers:
         seeds = self._client.nodes_manager.startup_nodes.values()
         return list(self._nodes | {(node.host, node.port) for node in seeds})
 
-    def _read_slots(self, ranges: Any, own_host: str) -> dict[Address, int]:
+    def _read_slots(self, ranges: Any, own_host: str) -> dict[NodeAddress, int]:
         slots = [self._client.keyslot(tag) for tag in RedisSync.hash_tags()]
         remap = self._client.nodes_manager.remap_host_port
-        routes: dict[Address, int] = {}
+        routes: dict[NodeAddress, int] = {}
         self._nodes = set()
         for first, last, *nodes in ranges:
             addresses = [

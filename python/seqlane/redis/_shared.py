@@ -11,7 +11,7 @@ from .._errors import ErrorFactory, StreamError
 from .._log import log
 from .._router.waits import Deadline, resolve
 from .._store.local import CLOSED, LocalStore, checked, pauses
-from .._store.producer import OnEnd, Producer
+from .._store.producer import Producer, StartCall
 from .._stream import Stream
 from .._values import Failure, Limits
 from ._links import Links
@@ -47,22 +47,15 @@ class SharedStore(LocalStore):
         # When the last reply was given up that Redis did not have all of.
         self._gave_up_at = -math.inf
 
-    async def start(
-        self,
-        name: str,
-        reply_id: str,
-        conversation: tuple[str, bytes] | None,
-        source: Callable[[], object],
-        on_end: OnEnd | None,
-    ) -> bool:
-        await self._is_here(name)
+    async def start(self, call: StartCall) -> bool:
+        await self._is_here(call.name)
         try:
-            return await super().start(name, reply_id, conversation, source, on_end)
+            return await super().start(call)
         except StreamError as error:
             if error.reason == "busy" and error.status is None:
                 # A start that is only repeated needs no room here.
                 with contextlib.suppress(StreamError):
-                    if (found := await self._find(name)) and found.is_taken:
+                    if (found := await self._find(call.name)) and found.is_taken:
                         return False
             raise
 
@@ -105,7 +98,7 @@ class SharedStore(LocalStore):
 
     def tick(self, scheduler: Scheduler, now: float) -> None:
         super().tick(scheduler, now)
-        self._sync.tick()
+        self._links.tick(now)
         self._act()
         if not self._sync.is_idle:
             self._watch()

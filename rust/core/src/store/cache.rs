@@ -20,9 +20,9 @@ const KEPT_AHEAD_BYTES: usize = 2 * SEGMENT_BYTES;
 pub(super) const DAMAGED: Interruption =
     Interruption::BadFrame("Redis holds something else under the reply's key");
 
-/// A place where the log lacks a chunk.
+/// A gap in the log: the first chunk that it lacks there.
 #[derive(Debug, Default)]
-struct Gap {
+struct MissingChunk {
     start: Position,
     /// As much of that chunk as has come.
     partial: Vec<u8>,
@@ -31,7 +31,7 @@ struct Gap {
     is_fetching: bool,
 }
 
-impl Gap {
+impl MissingChunk {
     fn next_offset(&self) -> usize {
         self.start.bytes + self.partial.len()
     }
@@ -46,7 +46,7 @@ impl Gap {
 
 #[derive(Debug, Default)]
 pub(super) struct Cache {
-    gaps: Vec<Gap>,
+    gaps: Vec<MissingChunk>,
     /// A block has come since the last tick, and its reader may not have had its turn yet.
     is_fresh: bool,
 }
@@ -57,9 +57,9 @@ impl Cache {
     }
 
     /// The gap that starts at `start`, which is made if there is none.
-    fn gap_at(&mut self, start: Position) -> &mut Gap {
+    fn gap_at(&mut self, start: Position) -> &mut MissingChunk {
         let index = self.gaps.iter().position(|gap| gap.start == start).unwrap_or_else(|| {
-            self.gaps.push(Gap { start, ..Gap::default() });
+            self.gaps.push(MissingChunk { start, ..MissingChunk::default() });
             self.gaps.len() - 1
         });
         &mut self.gaps[index]
@@ -170,7 +170,7 @@ impl ReplyLogs {
             let starts = wanted.map(|gap| gap.start).chain(lacking);
             let Some(start) = starts.min_by_key(|start| start.bytes) else { return Ok(()) };
             let found = cache.gaps.extract_if(.., |gap| gap.start == start).next();
-            let mut gap = found.unwrap_or(Gap { start, ..Gap::default() });
+            let mut gap = found.unwrap_or(MissingChunk { start, ..MissingChunk::default() });
             let end = log.next_block_after(start.bytes).unwrap_or(usize::MAX).min(range.end);
             let new = bytes.get(gap.next_offset() - offset..end.saturating_sub(offset));
             if !log.chunks_at(start.bytes).is_empty() {
@@ -202,7 +202,8 @@ impl ReplyLogs {
     pub(super) fn check_last_chunk(&mut self, key: ReplyKey) -> Result<(), Interruption> {
         let Some(reply) = self.replies.get_mut(&key) else { return Ok(()) };
         let (Some(outcome), Some(cache)) = (&reply.outcome, reply.cache()) else { return Ok(()) };
-        let is_cut = |gap: &&Gap| !gap.partial.is_empty() && gap.next_offset() >= reply.end.bytes;
+        let is_cut =
+            |gap: &&MissingChunk| !gap.partial.is_empty() && gap.next_offset() >= reply.end.bytes;
         let Some(start) = cache.gaps.iter().find(is_cut).map(|gap| gap.start) else {
             return Ok(());
         };
@@ -225,7 +226,8 @@ impl ReplyLogs {
                     cache.drop_what_no_reader_needs(log, readers);
                     if drops_what_is_needed {
                         let gaps = cache.gaps.iter_mut();
-                        gaps.filter(|gap| gap.reserved == 0 || is_pressing).for_each(Gap::give_way);
+                        gaps.filter(|gap| gap.reserved == 0 || is_pressing)
+                            .for_each(MissingChunk::give_way);
                         log.retain(|_, _| cache.is_fresh && !is_pressing);
                     }
                 });
@@ -238,7 +240,8 @@ impl ReplyLogs {
         for key in self.ledger.cached.iter().copied().collect::<Vec<_>>() {
             self.change_cache(key, |cache, _, readers| {
                 cache.is_fresh = false;
-                let is_read = |gap: &Gap| readers.iter().any(|reader| reader.position == gap.start);
+                let is_read =
+                    |gap: &MissingChunk| readers.iter().any(|reader| reader.position == gap.start);
                 cache.gaps.retain(|gap| gap.reserved == 0 || is_read(gap));
             });
         }
@@ -247,7 +250,12 @@ impl ReplyLogs {
 
 /// Moves a gap past the whole chunks that `bytes` complete, and adds those to the log. Says whether
 /// that made a new block.
-fn fill(gap: &mut Gap, mut bytes: &[u8], log: &mut Log, most: usize) -> Result<bool, Interruption> {
+fn fill(
+    gap: &mut MissingChunk,
+    mut bytes: &[u8],
+    log: &mut Log,
+    most: usize,
+) -> Result<bool, Interruption> {
     let mut has_new_block = false;
     let mut keep = |start: &mut Position, bytes: &[u8]| {
         let (packed, chunks) = packed::whole_chunks(bytes).map_err(|_| DAMAGED)?;

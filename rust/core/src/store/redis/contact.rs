@@ -92,11 +92,13 @@ impl Contact {
     }
 
     /// Takes an epoch that the script has reported. Says whether it tells of a new loss.
-    pub fn hear_epoch(&mut self, value: &[u8], is_old: bool) -> bool {
+    pub fn hear_epoch(&mut self, value: &[u8], is_old: bool, clock: LoopTime) -> bool {
         let is_new_loss = !self.last_seen_epoch.is_empty() && self.last_seen_epoch != value;
         self.last_seen_epoch = value.into();
         if is_old {
             self.epoch = value.into();
+        } else if is_new_loss {
+            self.doubt(clock);
         }
         is_new_loss
     }

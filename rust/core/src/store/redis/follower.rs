@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use super::keys::{KeyKind, SEGMENT_BYTES, segments};
 use super::pipeline::Pipeline;
-use super::records::{Head, Operation, put_integer};
+use super::records::{Operation, ReplyHead, put_integer};
 use crate::router::Router;
 use crate::store::ReplyKey;
 use crate::store::cache::{DAMAGED, Need};
@@ -138,7 +138,7 @@ impl Follower {
     pub fn take_head(
         &mut self,
         key: ReplyKey,
-        head: &Head,
+        head: &ReplyHead,
         logs: &mut ReplyLogs,
         router: &mut Router,
         (clock, now): (LoopTime, Time),

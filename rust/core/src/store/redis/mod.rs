@@ -13,6 +13,7 @@ mod pipeline;
 mod queries;
 mod records;
 mod reports;
+mod upkeep;
 mod writer;
 
 use std::collections::VecDeque;
@@ -25,7 +26,7 @@ use foldhash::HashMap;
 use super::cache::Cache;
 use super::cursor::{Cursor, RunId};
 use super::logs::ReplyLogs;
-use super::readers::{Lag, LogReader, reader_start};
+use super::readers::reader_start;
 use super::reply::{Home, REPLY_BYTES, StoredReply};
 use super::{OwnedName, ReplyKey};
 use crate::router::Router;
@@ -38,7 +39,7 @@ use keys::tag_of;
 pub use keys::{HASH_TAGS, SEGMENT_BYTES, TagSet};
 use queries::{Cleanup, OpenQuery};
 pub use queries::{FoundReply, Query, QueryId, QueryResult};
-use writer::{FULL_CHECK_INTERVAL, ReplyWriter};
+use writer::{FULL_CHECK_INTERVAL, LogWriter};
 
 /// Replies that have gone quiet are asked after at least this often. Leases are renewed half as
 /// often, which lets a runner notice within a second that Redis has lost its reply.
@@ -133,7 +134,7 @@ impl Changes {
 
 #[derive(Debug)]
 enum ShareRole {
-    Writer(ReplyWriter),
+    Writer(LogWriter),
     Follower(Follower),
 }
 
@@ -153,7 +154,7 @@ pub struct RedisSync {
     /// The shares that have something to write or to ask, in the order of their turns.
     due: VecDeque<RunId>,
     queries: VecDeque<OpenQuery>,
-    /// These queries wait for runners to write their replies again, and are sent at each tick.
+    /// These queries wait for runners to write their replies again, and are then sent once more.
     unsure: Vec<OpenQuery>,
     /// Each is sent until a call has worked, or until the time beside it.
     cleanups: Vec<(Cleanup, OwnedName, RunId, LoopTime)>,
@@ -313,102 +314,6 @@ impl RedisSync {
         }
     }
 
-    /// Renews leases and asks after quiet replies, if it is time. Call it until [`Self::is_idle`].
-    pub fn tick(&mut self, logs: &mut ReplyLogs, router: &mut Router, clock: LoopTime, now: Time) {
-        mem::take(&mut self.unsure).into_iter().for_each(|query| self.retry(query, clock));
-        // Leases run out by Redis's clock, which does not stand still while this loop is blocked.
-        let since_check = now.saturating_sub(self.checked_at.1);
-        let interval = self.settings.check_interval();
-        if since_check < interval - interval / 8 {
-            return;
-        }
-        let elapsed = clock.saturating_sub(self.checked_at.0).min(2 * interval);
-        (self.checked_at, self.checks) = ((clock, now), self.checks + 1);
-        self.cleanups.retain(|(.., until)| clock < *until);
-        let renews = self.checks.is_multiple_of(2) || since_check >= 2 * interval;
-        for run in self.shares.keys().copied().collect::<Vec<_>>() {
-            self.check(run, (elapsed, renews), logs, router, (clock, now));
-        }
-    }
-
-    fn check(
-        &mut self,
-        run: RunId,
-        (elapsed, renews): (Duration, bool),
-        logs: &mut ReplyLogs,
-        router: &mut Router,
-        (clock, now): (LoopTime, Time),
-    ) {
-        let Some(Share { key, name, role, .. }) = self.shares.get_mut(&run) else { return };
-        let Some(reply) = logs.replies.get(key) else { return };
-        let RedisSettings { health_timeout, keep, .. } = self.settings;
-        let contact = &self.contacts[self.settings.lane_of(name)];
-        let is_due = match role {
-            ShareRole::Writer(writer) => {
-                if reply.outcome.is_none() || contact.is_served() {
-                    writer.stuck_since = clock;
-                } else if clock > writer.stuck_since + keep.max(health_timeout) {
-                    self.notices.push(Notice::Unwritten);
-                    return self.stop_writing(run, logs, clock);
-                }
-                writer.must_renew |= renews;
-                writer.must_renew
-            }
-            ShareRole::Follower(follower) => {
-                let is_lost = !follower.check(reply, elapsed, health_timeout);
-                let is_starved = |reader: &LogReader| reader.lag == Lag::Starved;
-                let is_due = follower.must_ask
-                    || reply.readers.iter().any(is_starved)
-                    || follower.range_to_hold(reply, now + self.settings.hold_margin()).is_some();
-                if contact.is_hopeless(health_timeout, clock) {
-                    end_waiting_readers(*key, "Redis is away", logs, router, now);
-                } else if is_lost {
-                    end_waiting_readers(*key, LOST, logs, router, now);
-                }
-                is_due
-            }
-        };
-        if is_due {
-            self.make_due(run, false);
-        }
-    }
-
-    /// Leaves a reply that has run here to the readers that it has here.
-    fn stop_writing(&mut self, run: RunId, logs: &mut ReplyLogs, clock: LoopTime) {
-        let Some(Share { key, .. }) = self.shares.remove(&run) else { return };
-        let Some(reply) = logs.replies.get_mut(&key) else { return };
-        reply.home = Home::Memory;
-        reply.expires = reply.outcome.as_ref().map(|_| clock + self.settings.keep);
-        logs.leave_conversation(key);
-        logs.unlist(key);
-    }
-
-    /// Fails every query, and ends the readers that would need more from Redis.
-    pub fn close(
-        &mut self,
-        why: &Interruption,
-        logs: &mut ReplyLogs,
-        router: &mut Router,
-        (clock, now): (LoopTime, Time),
-    ) {
-        let open = self.queries.drain(..).chain(self.unsure.drain(..));
-        self.notices.extend(open.map(|query| Notice::Answer(query.id, QueryResult::Failed)));
-        self.cleanups.clear();
-        for run in self.shares.keys().copied().collect::<Vec<_>>() {
-            let Share { key, role, .. } = &self.shares[&run];
-            let Some(reply) = logs.replies.get(key) else { continue };
-            if matches!(role, ShareRole::Writer(_)) {
-                self.stop_writing(run, logs, clock);
-                continue;
-            }
-            let whole_from = reply.outcome.as_ref().map(|_| reply.log.whole_from(reply.end.bytes));
-            let lacks =
-                |reader: &mut LogReader| whole_from.is_none_or(|at| reader.position.bytes < at);
-            logs.interrupt_readers(*key, why, lacks, router, now);
-        }
-        self.shares.clear();
-    }
-
     pub fn take_notices(&mut self) -> Drain<'_, Notice> {
         self.notices.drain(..)
     }
@@ -429,23 +334,4 @@ impl RedisSync {
             && !has_queries
             && self.calls_under_way == 0
     }
-}
-
-const LOST: &str = "Redis has lost the reply";
-
-/// Ends the readers that cannot go on without Redis. The others first get what has been fetched.
-fn end_waiting_readers(
-    key: ReplyKey,
-    why: &str,
-    logs: &mut ReplyLogs,
-    router: &mut Router,
-    now: Time,
-) {
-    let has_ended = logs.replies.get(&key).is_some_and(|reply| reply.outcome.is_some());
-    let is_waiting = |reader: &mut LogReader| match reader.lag {
-        Lag::Starved => true,
-        Lag::CaughtUp => !has_ended,
-        Lag::Behind => false,
-    };
-    logs.interrupt_readers(key, &Interruption::Disconnected(why.into()), is_waiting, router, now);
 }

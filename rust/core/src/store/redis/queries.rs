@@ -2,7 +2,7 @@
 
 use super::keys::{KeyKind, segments};
 use super::pipeline::Pipeline;
-use super::records::{Head, Operation, QueryReport, put_string};
+use super::records::{Operation, QueryReport, ReplyHead, put_string};
 use crate::LoopTime;
 use crate::store::cursor::RunId;
 use crate::store::{Conversation, Digest, OwnedName, ReplyKey, StoredOutcome};
@@ -32,7 +32,7 @@ pub enum Query {
 #[derive(Clone, Debug)]
 pub struct FoundReply {
     pub(super) run: RunId,
-    pub(super) head: Head,
+    pub(super) head: ReplyHead,
 }
 
 impl FoundReply {
@@ -111,7 +111,7 @@ impl OpenQuery {
     /// The result that a report amounts to. `None` if the query has to be sent again.
     pub fn result(&mut self, run: RunId, report: &QueryReport<'_>) -> Option<QueryResult> {
         let found = |data: &[u8], result: fn(FoundReply) -> QueryResult| {
-            let head = Head::decode(data).filter(|_| run.iter().all(u8::is_ascii_hexdigit));
+            let head = ReplyHead::decode(data).filter(|_| run.iter().all(u8::is_ascii_hexdigit));
             head.map_or(QueryResult::Damaged, |head| result(FoundReply { run, head }))
         };
         Some(match (&self.query, report) {

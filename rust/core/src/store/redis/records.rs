@@ -33,7 +33,7 @@ pub(super) enum Operation {
 
 /// A reply's head, as Redis had it.
 #[derive(Clone, Debug)]
-pub(super) struct Head {
+pub(super) struct ReplyHead {
     /// How many bytes of the log Redis has.
     pub size: usize,
     /// For how much longer it is kept, if it has ended.
@@ -45,7 +45,7 @@ pub(super) struct Head {
     pub outcome: Option<StoredOutcome>,
 }
 
-impl Head {
+impl ReplyHead {
     pub fn decode(mut data: &[u8]) -> Option<Self> {
         let (size, kept) = (integer(&mut data)?, integer(&mut data)?);
         let [format] = take(&mut data)?;
@@ -73,7 +73,7 @@ pub(super) enum RunReport<'a> {
         offset: usize,
         bytes: &'a [u8],
     },
-    Head(Head),
+    Head(ReplyHead),
     /// Someone asks its runner to stop.
     Cancelled,
     Deleted,
@@ -122,7 +122,7 @@ pub(super) fn read<'a>(input: &mut &'a [u8]) -> Option<ScriptReport<'a>> {
     let of_query = |report| ScriptReport::Query(number as u32, run, report);
     Some(match kind {
         b'd' => of_run(RunReport::Data { offset: number, bytes: data }),
-        b'S' => of_run(Head::decode(data).map_or(RunReport::Damaged, RunReport::Head)),
+        b'S' => of_run(ReplyHead::decode(data).map_or(RunReport::Damaged, RunReport::Head)),
         b'X' => of_run(RunReport::Cancelled),
         b'D' => of_run(RunReport::Deleted),
         b'R' => of_run(RunReport::Replaced),

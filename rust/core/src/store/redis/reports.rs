@@ -5,9 +5,10 @@ use std::ops::Range;
 use super::calls::SentCall;
 use super::follower::Follower;
 use super::queries::{OpenQuery, Query, QueryResult};
-use super::records::{self, Head, QueryReport, RunReport, ScriptReport};
-use super::writer::ReplyWriter;
-use super::{LOST, Notice, RedisSync, Share, ShareRole, end_waiting_readers};
+use super::records::{self, QueryReport, ReplyHead, RunReport, ScriptReport};
+use super::upkeep::{LOST, end_waiting_readers};
+use super::writer::LogWriter;
+use super::{Notice, RedisSync, Share, ShareRole};
 use crate::router::Router;
 use crate::store::OutcomeTag;
 use crate::store::cache::{Cache, DAMAGED};
@@ -57,7 +58,7 @@ impl RedisSync {
                     }
                 }
                 (ScriptReport::Epoch { value, is_old }, Some((lane, _))) => {
-                    if self.contacts[*lane].hear_epoch(value, is_old) {
+                    if self.contacts[*lane].hear_epoch(value, is_old, times.0) {
                         self.recheck(self.settings.tags_of(*lane));
                     }
                 }
@@ -84,7 +85,7 @@ impl RedisSync {
             && let Some(reply) = logs.replies.get_mut(key)
         {
             reply.home = Home::BoundForRedis;
-            let role = ShareRole::Writer(ReplyWriter::new(clock, now));
+            let role = ShareRole::Writer(LogWriter::new(clock, now));
             self.shares.insert(*run, Share { key: *key, name: query.name, role, is_due: false });
             logs.list(*key);
         }
@@ -117,7 +118,7 @@ impl RedisSync {
                 writer.recheck();
                 return self.make_due(run, true);
             }
-            RunReport::Head(Head { outcome: None, size, .. }) if size <= reply.end.bytes => {
+            RunReport::Head(ReplyHead { outcome: None, size, .. }) if size <= reply.end.bytes => {
                 let had_given_up = writer.has_given_up;
                 writer.resume_at(size, now);
                 if size == 0 {
@@ -128,12 +129,12 @@ impl RedisSync {
                 }
                 return self.make_due(run, false);
             }
-            RunReport::Head(Head { outcome: outcome @ Some(_), kept, .. })
+            RunReport::Head(ReplyHead { outcome: outcome @ Some(_), kept, .. })
                 if outcome.as_ref() == reply.outcome.as_deref() && !reply.is_evicted =>
             {
                 return self.hand_over(run, (clock + kept, now + kept), logs);
             }
-            RunReport::Head(Head { outcome: Some(outcome), .. }) => match outcome.tag {
+            RunReport::Head(ReplyHead { outcome: Some(outcome), .. }) => match outcome.tag {
                 OutcomeTag::Cancelled => Interruption::Cancelled,
                 OutcomeTag::Overflow => no_room(),
                 _ => Interruption::Disconnected("other hosts took this process for dead".into()),

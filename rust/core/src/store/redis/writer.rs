@@ -31,7 +31,7 @@ const LOSS_PAUSES: [Duration; 3] =
 const LOSS_MEMORY: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
-pub(super) struct ReplyWriter {
+pub(super) struct LogWriter {
     /// How many bytes Redis has, if the calls under way work.
     pub written: usize,
     pub must_renew: bool,
@@ -49,7 +49,7 @@ pub(super) struct ReplyWriter {
     last_loss_at: Time,
 }
 
-impl ReplyWriter {
+impl LogWriter {
     pub fn new(clock: LoopTime, now: Time) -> Self {
         Self {
             written: 0,

@@ -11,6 +11,7 @@ import time
 from collections import defaultdict
 
 import seqlane
+from tests.store.server import client_for
 
 TOKENS_A_SECOND = 50
 # Replies take turns in this many groups, each of which shares one timer.
@@ -25,12 +26,12 @@ def token(n):
 @contextlib.asynccontextmanager
 async def ours(client):
     async def read(id, got):
-        async with store.attach(id, owner="user") as stream:
+        async with store.attach(id, owner=f"user{id}") as stream:
             async for chunk in stream:
                 got(chunk.text)
 
     async with seqlane.redis.ReplyStore(client) as store:
-        yield lambda id, source: store.start(id, lambda: source(str), owner="user"), read
+        yield lambda id, source: store.start(id, lambda: source(str), owner=f"user{id}"), read
 
 
 @contextlib.asynccontextmanager
@@ -112,10 +113,7 @@ WAYS = {"seqlane": ours, "XADD and XREAD": RedisStreams, "assistant-stream": ass
 
 @contextlib.asynccontextmanager
 async def opened(way, url):
-    import redis.asyncio
-
-    client = redis.asyncio.from_url(url, max_connections=1000)
-    async with client, WAYS[way](client) as functions:
+    async with client_for(url, max_connections=1000) as client, WAYS[way](client) as functions:
         yield functions
 
 
