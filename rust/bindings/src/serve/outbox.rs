@@ -5,13 +5,14 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use seqlane_core::serve::{self, PaceTicket};
+use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 use crate::asyncio::time::now;
 use crate::host::extensions_from_python;
@@ -22,6 +23,10 @@ const LATE_WRITE: Duration = Duration::from_millis(10);
 /// The thread ends after this many looks with nothing new, so that an idle sidecar sleeps.
 const IDLE_LOOKS: u32 = 50;
 
+/// Every chunk takes this lock, and the thread wants it briefly and seldom. So it is one that costs
+/// a single atomic instruction, where a `Mutex` costs two.
+type Lock = SpinMutex<Shared, spin::Yield>;
+
 pub struct Shared {
     pub core: serve::Outbox,
     /// The transport's own pipe, if it has one.
@@ -30,12 +35,12 @@ pub struct Shared {
 }
 
 #[pyclass(frozen, module = "seqlane._core")]
-pub struct Outbox(Arc<Mutex<Shared>>);
+pub struct Outbox(Arc<Lock>);
 
 impl Outbox {
     #[inline]
-    pub fn lock(&self) -> MutexGuard<'_, Shared> {
-        lock(&self.0)
+    pub fn lock(&self) -> SpinMutexGuard<'_, Shared> {
+        self.0.lock()
     }
 }
 
@@ -48,7 +53,7 @@ impl Outbox {
     #[new]
     fn new(max_frame_bytes: usize, pipe: Option<i32>) -> PyResult<Self> {
         let (core, pipe) = (serve::Outbox::new(max_frame_bytes), pipe.map(duplicate).transpose()?);
-        Ok(Self(Arc::new(Mutex::new(Shared { core, pipe, has_thread: false }))))
+        Ok(Self(Arc::new(Lock::new(Shared { core, pipe, has_thread: false }))))
     }
 
     /// Takes the `Extensions` of a host that has any.
@@ -111,11 +116,11 @@ impl Outbox {
     }
 }
 
-fn write_late(outbox: &Mutex<Shared>) {
+fn write_late(outbox: &Lock) {
     let (mut seen, mut idle_looks) = (0, 0);
     loop {
         thread::sleep(LATE_WRITE);
-        let Shared { core, pipe, has_thread } = &mut *lock(outbox);
+        let Shared { core, pipe, has_thread } = &mut *outbox.lock();
         if !core.is_congested() {
             core.take_buffered(|frames| write_some(pipe.as_ref(), frames));
         }
@@ -131,9 +136,4 @@ fn write_late(outbox: &Mutex<Shared>) {
 /// An error is left for the transport to meet.
 fn write_some(pipe: Option<&File>, frames: &[u8]) -> usize {
     pipe.and_then(|mut pipe| pipe.write(frames).ok()).unwrap_or(0)
-}
-
-#[inline]
-fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }

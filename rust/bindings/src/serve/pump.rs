@@ -51,10 +51,12 @@ impl Pump {
                 Suspension::Finished => break 0,
             };
             stride.look(|nanos| now = Time::from_nanos(nanos));
-            let mut sender = self.sender.try_borrow_mut(py).map_err(PyErr::from)?;
-            let flags =
-                sender.send_with(&item, |core, outbox, chunk| core.send(outbox, chunk, now))?;
-            drop((sender, item));
+            let flags = self.sender.get().send_with(
+                &item,
+                #[inline(always)]
+                |core, outbox, chunk| core.send(outbox, chunk, now),
+            )?;
+            drop(item);
             if flags != 0 {
                 break flags;
             }

@@ -40,7 +40,7 @@ impl NativeReplyWriter {
     /// Sends an item and gives the flags, or gives `None` if it has to be queued. So is an item of
     /// the wrong type, which the queue's task then reports.
     #[inline(always)]
-    fn try_send(&self, sender: &mut Sender, item: &Bound<'_, PyAny>) -> PyResult<Option<u8>> {
+    fn try_send(sender: &Sender, item: &Bound<'_, PyAny>) -> PyResult<Option<u8>> {
         let mut is_blocked = false;
         let sent = sender.send_with(item, |core, outbox, chunk| {
             is_blocked = core.obstacle(outbox).is_some();
@@ -53,10 +53,8 @@ impl NativeReplyWriter {
     #[cold]
     fn enqueue(slf: &Bound<'_, Self>, item: &Bound<'_, PyAny>) -> PyResult<()> {
         let (this, bytes) = (slf.get(), payload_bytes(item)? + ITEM_BYTES);
-        let queued = {
-            let Sender { core, outbox, .. } = &mut *this.sender.try_borrow_mut(slf.py())?;
-            core.queue(&mut outbox.get().lock().core, bytes, this.limits)
-        };
+        let queued =
+            this.sender.get().with_core(|core, outbox| core.queue(outbox, bytes, this.limits));
         if let Err(why) = queued {
             return callbacks::push::_overflowed(slf, &why.to_string());
         }
@@ -69,10 +67,8 @@ impl NativeReplyWriter {
 
     /// The flag for what the stream has to wait for, or 0 if it has room.
     fn obstacle(sender: &Sender) -> u8 {
-        flags(Next {
-            wait: sender.core.obstacle(&sender.outbox.get().lock().core),
-            ..Next::default()
-        })
+        let wait = sender.with_core(|core, outbox| core.obstacle(outbox));
+        flags(Next { wait, ..Next::default() })
     }
 }
 
@@ -109,13 +105,12 @@ impl NativeReplyWriter {
                 "write() must run on the event loop's thread: use loop.call_soon_threadsafe";
             return Err(PyRuntimeError::new_err(refusal));
         }
-        let mut sender = this.sender.try_borrow_mut(slf.py())?;
+        let sender = this.sender.get();
         if !sender.is_open() || this.is_closed.load(Relaxed) {
             return Ok(());
         }
         let is_next = this.queue.lock().is_empty();
-        let sent = if is_next { this.try_send(&mut sender, item) } else { Ok(None) };
-        drop(sender);
+        let sent = if is_next { Self::try_send(sender, item) } else { Ok(None) };
         match sent {
             Ok(Some(0)) => Ok(()),
             Ok(Some(flags)) => callbacks::push::_follow(slf, flags),
@@ -127,27 +122,28 @@ impl NativeReplyWriter {
 
     /// Whether the host or the pipe has no room, so that what is written now is queued.
     #[getter]
-    fn is_paused(&self, py: Python<'_>) -> PyResult<bool> {
-        let sender = self.sender.try_borrow(py)?;
-        Ok(sender.is_open() && (!self.queue.lock().is_empty() || Self::obstacle(&sender) != 0))
+    fn is_paused(&self) -> bool {
+        let sender = self.sender.get();
+        sender.is_open() && (!self.queue.lock().is_empty() || Self::obstacle(sender) != 0)
     }
 
     /// Whether the stream would lose a chunk if it ended now.
     #[getter]
-    fn _has_backlog(&self, py: Python<'_>) -> PyResult<bool> {
-        let sender = self.sender.try_borrow(py)?;
-        Ok(sender.is_open() && (!self.queue.lock().is_empty() || sender.core.is_holding()))
+    fn _has_backlog(&self) -> bool {
+        let sender = self.sender.get();
+        sender.is_open()
+            && (!self.queue.lock().is_empty() || sender.with_core(|core, _| core.is_holding()))
     }
 
     /// Sends queued items until Python has something to do, and returns the flags for that. It
     /// returns 0 once the queue is empty and the stream has room.
     fn _send_queued(&self, py: Python<'_>) -> PyResult<u8> {
-        let sender = &mut *self.sender.try_borrow_mut(py)?;
+        let sender = self.sender.get();
         while sender.is_open() {
             let obstacle = Self::obstacle(sender);
             let next = if obstacle == 0 { self.queue.lock().pop_front() } else { None };
             let Some((item, bytes)) = next else { return Ok(obstacle) };
-            sender.core.unqueue(&mut sender.outbox.get().lock().core, bytes);
+            sender.with_core(|core, outbox| core.unqueue(outbox, bytes));
             let flags = sender
                 .send_with(item.bind(py), |core, outbox, chunk| core.send(outbox, chunk, now()))?;
             if flags != 0 {

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 use std::num::NonZeroU32;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::intern;
@@ -13,20 +15,18 @@ use seqlane_core::{self as core, Extras, Kind};
 use super::outbox::Outbox;
 use crate::asyncio::process;
 use crate::asyncio::time::now;
+use crate::raw::AttachedLock;
 use crate::values::{self, Chunk};
 
 /// Numbers one stream's chunks. Sending gives flags, which say what Python has to do next.
-#[pyclass(module = "seqlane._core")]
+#[pyclass(frozen, module = "seqlane._core")]
 pub struct Sender {
-    pub core: serve::Sender,
-    pub outbox: Py<Outbox>,
+    core: AttachedLock<serve::Sender>,
+    outbox: Py<Outbox>,
     #[pyo3(get)]
     stream_id: Py<PyString>,
-    #[pyo3(get)]
-    pub ended: bool,
-    /// What could not be sent, after the flag `NOT_SENT`.
-    #[pyo3(get)]
-    refused: Option<Py<PyAny>>,
+    has_ended: AtomicBool,
+    refused: AttachedLock<Option<Py<PyAny>>>,
     process: u32,
 }
 
@@ -58,29 +58,41 @@ impl Sender {
         let (credit, number) = (host.and(credit), number.filter(|_| host.is_some_and(|h| h.runs)));
         let core = serve::Sender::new(&values::wtf8(stream_id)?, seq_base, credit, number);
         let stream_id = stream_id.clone().unbind();
-        Ok(Self { core, outbox, stream_id, ended: false, refused: None, process: process::id() })
+        let (core, (has_ended, refused)) = (AttachedLock::new(core), Default::default());
+        Ok(Self { core, outbox, stream_id, has_ended, refused, process: process::id() })
+    }
+
+    #[getter]
+    fn ended(&self) -> bool {
+        self.has_ended.load(Relaxed)
+    }
+
+    /// What could not be sent, after the flag `NOT_SENT`.
+    #[getter]
+    fn refused(&self, py: Python<'_>) -> Option<Py<PyAny>> {
+        self.refused.lock().as_ref().map(|item| item.clone_ref(py))
     }
 
     /// Begins a slice of the loop's turn, which `shares` streams divide.
-    fn resume(&mut self, shares: NonZeroU32) {
-        self.core.resume(&self.outbox.get().lock().core, shares.get(), now());
+    fn resume(&self, shares: NonZeroU32) {
+        self.with_core(|core, outbox| core.resume(outbox, shares.get(), now()));
     }
 
     /// Raises the limit. Returns whether the stream may go on.
-    fn grant(&mut self, limit: u64) -> bool {
-        self.core.grant(&mut self.outbox.get().lock().core, limit)
+    fn grant(&self, limit: u64) -> bool {
+        self.with_core(|core, outbox| core.grant(outbox, limit))
     }
 
     /// The frame that the stream waits for, after the flag `WAIT_PACE`.
     fn awaited_ticket(&self) -> PaceTicket {
-        self.core.awaited_ticket().unwrap_or_default()
+        self.core.lock().awaited_ticket().unwrap_or_default()
     }
 
     /// Ends the stream: cleanly, if it has no `failure`.
-    fn end(&mut self, failure: Option<&Bound<'_, PyAny>>) -> PyResult<u8> {
+    fn end(&self, failure: Option<&Bound<'_, PyAny>>) -> PyResult<u8> {
         let failure = failure.map(values::failure_from_python).transpose()?;
-        self.ended = true;
-        Ok(flags(self.core.end(&mut self.outbox.get().lock().core, failure, now())))
+        self.has_ended.store(true, Relaxed);
+        Ok(flags(self.with_core(|core, outbox| core.end(outbox, failure, now()))))
     }
 }
 
@@ -89,13 +101,19 @@ impl Sender {
     /// its copy of the outbox may be locked for good.
     #[inline(always)]
     pub fn is_open(&self) -> bool {
-        !self.ended && self.process == process::id()
+        !self.ended() && self.process == process::id()
+    }
+
+    /// Lends the core's sender and outbox to `act`, which must run no Python code.
+    #[inline(always)]
+    pub fn with_core<T>(&self, act: impl FnOnce(&mut serve::Sender, &mut serve::Outbox) -> T) -> T {
+        act(&mut self.core.lock(), &mut self.outbox.get().lock().core)
     }
 
     /// Converts a `str` or a `Chunk`, and has `send` give it to the core. Returns the flags.
     #[inline(always)]
     pub fn send_with(
-        &mut self,
+        &self,
         item: &Bound<'_, PyAny>,
         send: impl FnOnce(
             &mut serve::Sender,
@@ -109,13 +127,17 @@ impl Sender {
             Err(_) => self.parts_of_chunk(item)?,
         };
         let Some((kind, text, extras)) = parts else {
-            self.refused = Some(item.clone().unbind());
+            let earlier = self.refused.lock().replace(item.clone().unbind());
+            drop(earlier);
             return Ok(Self::NOT_SENT);
         };
         // Only text that is not UTF-8 has to be copied, or that of a chunk which goes as JSON anyway.
         let is_utf8 = matches!(text, Cow::Borrowed(_));
         let chunk = OutgoingChunk { kind, text: &text, is_utf8, extras: extras.as_deref() };
-        let sent = send(&mut self.core, &mut self.outbox.get().lock().core, chunk);
+        let sent = self.with_core(
+            #[inline(always)]
+            |core, outbox| send(core, outbox, chunk),
+        );
         sent.map(flags).map_err(|error| too_large(kind, error))
     }
 

@@ -1,29 +1,32 @@
 //! Lets one task read a stream at a time.
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-
 use pyo3::exceptions::PyRuntimeError;
 
 use crate::SlimResult;
+use crate::raw::AttachedLock;
+
+/// Who may read a stream now.
+#[derive(Default)]
+pub struct Access(AttachedLock<Occupancy>);
 
 #[derive(Default)]
-pub struct Access {
-    occupied: AtomicBool,
+struct Occupancy {
+    is_occupied: bool,
     /// A cancelled `collect()` holds chunks, which any other read would skip.
-    reserved: AtomicBool,
+    is_reserved: bool,
 }
 
 impl Access {
     /// `takes_chunks` is false for `collect()` itself, and for a read that only waits.
     #[inline]
     pub fn enter(&self, takes_chunks: bool) -> SlimResult<()> {
-        let refusal = if self.occupied.swap(true, Acquire) {
+        let mut occupancy = self.0.lock();
+        let refusal = if occupancy.is_occupied {
             "another task is already reading this stream"
-        } else if takes_chunks && self.reserved.load(Relaxed) {
-            self.leave();
+        } else if takes_chunks && occupancy.is_reserved {
             "a cancelled collect() holds part of this reply; call collect() again"
         } else {
+            occupancy.is_occupied = true;
             return Ok(());
         };
         Err(PyRuntimeError::new_err(refusal).into())
@@ -31,11 +34,11 @@ impl Access {
 
     #[inline]
     pub fn leave(&self) {
-        self.occupied.store(false, Release);
+        self.0.lock().is_occupied = false;
     }
 
     /// Only for the task that has entered.
-    pub fn reserve(&self, reserved: bool) {
-        self.reserved.store(reserved, Relaxed);
+    pub fn reserve(&self, is_reserved: bool) {
+        self.0.lock().is_reserved = is_reserved;
     }
 }

@@ -32,12 +32,18 @@ pub struct Taken {
 
 #[inline(always)]
 pub fn chunk(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
-    let (popped, has_events) = {
+    // It is built in place, as returning it through the router would copy it several times.
+    let mut popped = None;
+    let (was_last, has_events) = {
         let router = &mut stream.table().lock().router;
-        (router.pop_noting_last(stream.key, |chunk| Popped::new(py, chunk)), router.has_events())
+        let was_last = router.pop_noting_last(
+            stream.key,
+            #[inline(always)]
+            |chunk| popped = Some(Popped::new(py, chunk)),
+        );
+        (was_last.is_some_and(|((), was_last)| was_last), router.has_events())
     };
-    let (popped, was_last) = popped.unzip();
-    stream.was_emptied.store(was_last == Some(true), Relaxed);
+    stream.was_emptied.store(was_last, Relaxed);
     let item =
         popped.map(|popped| or_report_lost(stream, ReadCounts::ONE, || popped.into_chunk(py)));
     Ok(Taken { item: item.transpose()?, has_events })
