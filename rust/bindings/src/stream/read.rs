@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8};
 use pyo3::exceptions::{PyRuntimeError, PyStopAsyncIteration, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
-use seqlane_core::{OpenState, Outcome, Readiness, Stream};
+use seqlane_core::{OpenState, Readiness, Stream};
 
 use super::handle::NativeStream;
 use super::take::{self, Taken};
@@ -206,13 +206,14 @@ impl Read {
         let is_open = self.mode == Mode::Accepted;
         if is_open {
             stream.waiter.get().reset();
-        } else {
+        } else if !stream.inspect(Stream::has_started)? {
+            // Not otherwise, as a store would copy a large chunk for a reader that may never read.
             stream.poll(py)?;
         }
         let (has_started, is_finished) = stream.inspect(|core| {
             let has_started = match is_open {
                 true => *core.open_state() == OpenState::Accepted,
-                false => core.stats().chunks > 0 || core.outcome() == Some(&Outcome::Complete),
+                false => core.has_started(),
             };
             (has_started, core.outcome().is_some())
         })?;

@@ -122,7 +122,7 @@ impl ReplyLogs {
         let near = self.replies.get(&key).map_or(known, |reply| reply.log.position_near(skips));
         let position = if known.bytes > near.bytes { known } else { near };
         if let Some(core) = router.stream_mut(stream) {
-            core.bookmark = Some(start.into());
+            core.reader_start = Some(start.into());
         }
         self.insert_reader(
             key,
@@ -331,5 +331,5 @@ impl LogReader {
 }
 
 fn start_of(stream: Key, router: &mut Router) -> Option<&mut ReaderStart> {
-    router.stream_mut(stream)?.bookmark.as_deref_mut()
+    router.stream_mut(stream)?.reader_start.as_deref_mut()
 }

@@ -106,7 +106,7 @@ pub struct Stream {
     /// Whether a source in this process, such as a stored reply, has more chunks ready for it.
     pub(crate) has_more: bool,
     /// Where its reader began, if the stream reads a stored reply.
-    pub(crate) bookmark: Option<Box<ReaderStart>>,
+    pub(crate) reader_start: Option<Box<ReaderStart>>,
 }
 
 impl Stream {
@@ -366,12 +366,19 @@ impl Stream {
     /// The reader's position in a stored reply. `saw_outcome` says that it has read the outcome
     /// too.
     pub fn cursor(&self, saw_outcome: bool) -> Option<Cursor> {
-        Some(self.bookmark.as_ref()?.cursor(self.ring.passed(), saw_outcome))
+        Some(self.reader_start.as_ref()?.cursor(self.ring.passed(), saw_outcome))
     }
 
     /// Whether it reads a stored reply that its reader had already read to the end.
     pub fn had_everything(&self) -> bool {
-        self.bookmark.as_ref().is_some_and(|bookmark| bookmark.had_everything)
+        self.reader_start.as_ref().is_some_and(|start| start.had_everything)
+    }
+
+    /// Whether it has had a chunk or a clean end, or its kept reply has a chunk for it.
+    pub fn has_started(&self) -> bool {
+        self.stats.chunks > 0
+            || self.outcome == Some(Outcome::Complete)
+            || self.reader_start.as_ref().is_some_and(|start| start.has_large_chunk)
     }
 
     /// How many chunks the reader got.
