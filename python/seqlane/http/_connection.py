@@ -11,7 +11,7 @@ import termios
 from collections.abc import Callable
 from typing import Protocol, cast
 
-from .._core import Feed
+from .._core import Feed, Scheduler
 from ._tls import TlsLayer, encrypt
 
 # One write can take only so many buffers.
@@ -26,6 +26,8 @@ class ResponseListener(Protocol):
     """Hears of one response. Its `feed` gets the bytes."""
 
     feed: Feed
+    # When the request was sent or a byte last came, on the scheduler's clock.
+    active_at: float | None
 
     def on_halt(self, why: str, sent: bytes, /) -> None:
         """The feed needs more than further bytes, for the reason `why`."""
@@ -48,6 +50,7 @@ class HttpConnection(asyncio.Protocol):
         forget: Callable[["HttpConnection"], None],
     ) -> None:
         self._loop = asyncio.get_running_loop()
+        self._now = Scheduler.running().now
         self._socket = sock
         self._layers = layers
         self._forget = forget
@@ -70,6 +73,7 @@ class HttpConnection(asyncio.Protocol):
 
     def send(self, request: Buffers, listener: ResponseListener) -> None:
         self._listener, self._unsent = listener, request
+        listener.active_at = self._now()
         if self._layers or len(request) > _MAX_PIECES:
             self._unsent = [encrypt(self._layers, b"".join(request))]
         self._write()
@@ -115,6 +119,7 @@ class HttpConnection(asyncio.Protocol):
             if data:  # Nobody has asked for this.
                 self.close()
         elif data:
+            listener.active_at = self._now()
             listener.feed.receive(data, listener.on_halt)
         if has_tls_ended and self.is_open and not self._has_sent_fin:
             self._end_tls()

@@ -16,7 +16,7 @@ from .._values import Limits, Summary
 from .._values.checks import check_items, check_not_blank, check_str, check_type
 from .._values.limits import DEFAULT_LIMITS
 from ._address import KEY_HEADERS, Address, check_headers
-from ._exchange import Exchange, Prepare
+from ._exchange import Exchange, ObservedBody, Prepare
 from ._pool import ConnectionPool
 
 # The default for `Limits.read_ahead_bytes`. The rest of a reply can wait in the endpoint.
@@ -31,6 +31,7 @@ class _HttpRequest(NamedTuple):
     body: CheckedBody
     headers: dict[str, str]
     has_own_key: bool
+    observe: Callable[[str, Exchange], None] | None
 
 
 class Endpoint(Routed):
@@ -131,10 +132,9 @@ def _open(
         return Opening(_refuse(str(error)))
     if has_own_key := not KEY_HEADERS.isdisjoint(headers):
         routes = {route: routes[route] for route in routes if route.origin == first.origin}
-    request, is_streamed = (
-        _HttpRequest(checked_body, headers, has_own_key),
-        checked_body.is_streamed,
-    )
+    observe = body.observe if isinstance(body, ObservedBody) else None
+    request = _HttpRequest(checked_body, headers, has_own_key, observe)
+    is_streamed = checked_body.is_streamed
     call = Call(request, metadata, first_chunk_timeout if is_streamed else None)
     opening = open_stream(routes, call, len(routes) + retries, until_first_chunk, has_own_key)
     return Opening(opening, dialect=first.dialect, is_streamed=is_streamed)
@@ -173,6 +173,8 @@ class _EndpointTarget:
         exchange = Exchange(table, call, address, self._connections())
         stream = table.register(None, call, exchange)
         exchange.feed = Feed(stream, address.dialect, body, self._max_bytes, self._read_ahead_bytes)
+        if call.request.observe is not None:
+            call.request.observe(stream.id, exchange)
         exchange.start(body.pieces(self._model), self._prepare)
         return Feed.accepted(stream) if self._prepare is None else self._prepared(stream, exchange)
 

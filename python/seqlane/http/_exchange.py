@@ -28,6 +28,12 @@ _LINGER_SECONDS = 1.0
 _CROSSING_SECONDS = 0.2
 
 
+class ObservedBody(bytes):
+    """A request's body, whose `observe` gets the stream's id and the exchange of each attempt."""
+
+    observe: Callable[[str, "Exchange"], None]
+
+
 class Exchange(StreamListener):
     """Feeds a stream from a connection, and closes the connection if the stream ends first.
 
@@ -35,6 +41,9 @@ class Exchange(StreamListener):
     """
 
     feed: Feed
+    active_at: float | None = None
+    # The core's name for the response's failure, and what the endpoint sent, not yet redacted.
+    rejected: tuple[str, bytes] = ("", b"")
 
     def __init__(
         self, table: StreamTable, call: Call, address: Address, connections: ConnectionPool
@@ -57,6 +66,11 @@ class Exchange(StreamListener):
     @property
     def headers(self) -> dict[str, str]:
         return self.feed.headers
+
+    def redact(self, text: str) -> str:
+        """`text` without the secrets of the endpoint or of this call."""
+        of_call = ErrorFactory("", secrets_in_headers(self._headers or {}))
+        return self._table.errors.redactor.text(of_call.redactor.text(text))
 
     def start(self, body: Buffers, prepare: Prepare | None) -> None:
         if prepare is not None:
@@ -120,6 +134,7 @@ class Exchange(StreamListener):
         elif why in ("refused", "stray") and self._connection and len(sent) < MAX_ERROR_BYTES:
             self._deadline = self._deadline or Deadline(_ERROR_BODY_SECONDS, self._stop_reading)
         elif why != "finished":
+            self.rejected = why, sent
             self._fail(self._failure(why, sent))
 
     # These are called by the stream's table.
