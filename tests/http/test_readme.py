@@ -58,14 +58,19 @@ async def test_the_shell_block_works_as_pasted(tmp_path):
     assert (output.count(HI), output.count(DONE)) == (2, 2), output
 
 
-async def test_a_reply_survives_a_reload(tmp_path):
+async def test_a_reply_survives_a_reload_and_is_its_owners_alone(tmp_path):
     (tmp_path / "app.py").write_text(APP)
     rest = delta(content=" again") + DONE
-    async with upstream() as model, aiohttp.ClientSession() as client:
+    ann, bob = ({"Cookie": f"session={name}"} for name in ("ann", "bob"))
+    async with upstream() as model, aiohttp.ClientSession(headers=ann) as client:
         with running_app("app", tmp_path, MODEL_URL=model.url()) as (address, _):
             url = f"{address}/replies/1"
             async with client.post(url, json={"model": "m"}) as started:
-                assert await started.json() is True
+                assert started.status == 200
+            async with client.post(url, json={"model": "m"}) as repeated:
+                assert repeated.status == 409
+            async with client.get(url, headers=bob) as refused:
+                assert refused.status == 404
             (exchange := await model.request()).begin()
             exchange.write(HI)
             async with client.get(url) as left:
