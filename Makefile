@@ -5,6 +5,7 @@ BIN := $(abspath $(VENV))/bin
 export PYO3_PYTHON := $(BIN)/python
 
 .PHONY: build tools rivals demo test lint package test-extras matrix test-browser test-model
+.PHONY: test-frameworks
 .PHONY: bench bench-quick figures chart soak fuzz cargo-fuzz
 
 $(VENV)/.created:
@@ -64,6 +65,10 @@ matrix:
 test-browser: build tools
 	$(BIN)/python -m pip install --quiet --group browser
 	SEQLANE_BROWSER=1 $(BIN)/pytest tests/browser
+
+test-frameworks: build tools
+	$(BIN)/python -m pip install --quiet --group frameworks
+	SEQLANE_FRAMEWORKS=1 $(BIN)/pytest tests/sdk/test_ways.py
 
 test-model: build tools
 	PATH="$(BIN):$$PATH" tests/model/run

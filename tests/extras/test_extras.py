@@ -107,6 +107,10 @@ async def test_openai_bridges_an_endpoint(run_program):
     assert await against_a_model_that_says_hi(run_program) == "hi 7\n"
 
 
+async def test_sdk_gives_a_client_that_reads_a_model_call(run_program):
+    assert await against_a_model_that_says_hi(run_program) == "200 hi 7\n"
+
+
 @pytest.mark.skipif(not NATS_SERVER, reason="no nats-server")
 async def test_nats_carries_a_reply_larger_than_a_message(run_program):
     with Broker() as broker:
