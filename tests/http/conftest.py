@@ -35,7 +35,8 @@ def tls(tmp_path_factory):
         pytest.skip("no openssl")
     path = tmp_path_factory.mktemp("tls") / "both.pem"
     command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2"
-    command += " -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -keyout /dev/stdout"
+    command += " -subj /CN=test -addext subjectAltName=IP:127.0.0.1,DNS:model.test"
+    command += " -keyout /dev/stdout"
     path.write_bytes(subprocess.run(command.split(), capture_output=True, check=True).stdout)
     return Tls(path)
 

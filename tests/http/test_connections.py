@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import os
+import select
 import socket
+import ssl
 import struct
 
 import pytest
@@ -66,6 +68,77 @@ async def test_a_client_certificate_is_sent(tls):
             assert (await reused(server, endpoint)).writer.get_extra_info("peercert")
 
 
+async def read_from_blocking_server(serve, context):
+    """The result of a request over TLS, whose plain socket `serve` gets in a thread."""
+
+    def accept():
+        with listener.accept()[0] as plain, contextlib.suppress(OSError):
+            plain.settimeout(30)
+            serve(plain)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        serving = asyncio.create_task(asyncio.to_thread(accept))
+        url = f"https://127.0.0.1:{listener.getsockname()[1]}/v1/chat/completions"
+        async with Endpoint(url, ssl=context) as endpoint:
+            result = await read(endpoint.stream(ASK))
+        await serving
+    return result
+
+
+async def test_a_client_certificate_is_sent_if_it_is_asked_for_after_the_request(tls):
+    server, client = tls.server(needs_certificate=True), tls.client()
+    server.post_handshake_auth = client.post_handshake_auth = True
+    client.load_cert_chain(tls.path)
+
+    def serve(plain):
+        with server.wrap_socket(plain, server_side=True) as secure:
+            secure.recv(1 << 16)
+            secure.verify_client_post_handshake()
+            secure.do_handshake()
+            secure.setblocking(False)
+            while not secure.getpeercert(binary_form=True):
+                if not select.select([secure], [], [], 10)[0]:
+                    return
+                with contextlib.suppress(ssl.SSLWantReadError):
+                    secure.recv(1)
+            secure.sendall(b"HTTP/1.0 200 OK\r\n\r\n" + HI + DONE)
+            secure.settimeout(30)
+            secure.recv(1)
+
+    assert (await read_from_blocking_server(serve, client)).events == [HI, DONE]
+
+
+@pytest.mark.parametrize("version", ["TLSv1_2", "TLSv1_3", "no TLS"])
+async def test_a_handshake_that_would_fail_again_is_not_retryable(tls, version):
+    def serve(plain):
+        if version == "no TLS":
+            return plain.recv(1 << 16), plain.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+        server = tls.server(needs_certificate=True)
+        server.maximum_version = ssl.TLSVersion[version]
+        server.wrap_socket(plain.dup(), server_side=True)
+
+    error = (await read_from_blocking_server(serve, tls.client())).error
+    assert (type(error), "[SSL" in str(error)) == (ProviderFailedError, True)
+
+
+async def test_the_dot_that_ends_a_hosts_full_name_is_no_part_of_its_certificate(tls, monkeypatch):
+    look_up = socket.getaddrinfo
+    async with upstream(tls.server()) as server:
+        monkeypatch.setattr(socket, "getaddrinfo", lambda _, *a, **k: look_up("127.0.0.1", *a, **k))
+        url = server.url().replace("127.0.0.1", "model.test.")
+        async with Endpoint(url, ssl=tls.client()) as endpoint:
+            reading = asyncio.create_task(read(endpoint.stream(ASK)))
+            (await server.request()).answer(HI, DONE)
+            assert (await reading).events == [HI, DONE]
+
+
+async def test_a_space_after_a_headers_name_is_passed_over():
+    async with connected() as pair:
+        reading, exchange = await asked(*pair)
+        exchange.answer(HI, DONE, headers={"X-Region ": "north"})
+        assert (await reading).events == [HI, DONE]
+
+
 @pytest.mark.parametrize("scheme", ["http", "https"])
 async def test_a_tunnel_carries_replies(tls, scheme, monkeypatch):
     events, tunnels = [*[delta(content="x" * 10_000)] * 99, DONE], []
@@ -79,7 +152,7 @@ async def test_a_tunnel_carries_replies(tls, scheme, monkeypatch):
         tunnels.append(asyncio.current_task())
         await reader.readuntil(b"\r\n\r\n")
         far_reader, far_writer = await asyncio.open_connection(*server.address.split(":"))
-        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        writer.write(b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\n\r\n")
         await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
 
     context = tls.server() if scheme == "https" else None

@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import fcntl
 import socket
+import ssl
 import struct
 import sys
 import termios
@@ -71,11 +72,19 @@ class HttpConnection(asyncio.Protocol):
         is_spent = self._unsent or self._was_unread or any(each.has_ended for each in self._layers)
         return self.is_open and not is_spent
 
+    @property
+    def tls_error(self) -> ssl.SSLError | None:
+        return next((layer.error for layer in self._layers if layer.error), None)
+
     def send(self, request: Buffers, listener: ResponseListener) -> None:
-        self._listener, self._unsent = listener, request
-        listener.active_at = self._now()
-        if self._layers or len(request) > _MAX_PIECES:
-            self._unsent = [encrypt(self._layers, b"".join(request))]
+        self._listener, listener.active_at = listener, self._now()
+        try:
+            if self._layers or len(request) > _MAX_PIECES:
+                request = [encrypt(self._layers, b"".join(request))]
+        except ssl.SSLError as error:  # The server is in the middle of another handshake.
+            self._was_unread = True
+            return self.connection_lost(error)
+        self._unsent += request
         self._write()
 
     def release(self) -> None:
@@ -112,9 +121,13 @@ class HttpConnection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         has_tls_ended = False
-        for layer in self._layers:
+        for depth, layer in enumerate(self._layers):
             data = layer.decrypt(data)
             has_tls_ended |= layer.has_ended
+            # A server may ask for a client certificate only once it has seen the request's path.
+            if layer.outgoing.pending and not has_tls_ended:
+                self._unsent.append(encrypt(self._layers[:depth], layer.outgoing.read()))
+                self._write()
         if (listener := self._listener) is None:
             if data:  # Nobody has asked for this.
                 self.close()
@@ -161,7 +174,7 @@ class HttpConnection(asyncio.Protocol):
             writer.close()
 
     def _end_tls(self) -> None:
-        error = next((layer.error for layer in self._layers if layer.error), None)
+        error = self.tls_error
         if error or not (self._listener and self._listener.feed.is_silent) or self._has_unacked():
             return self.connection_lost(error)
         # Only the end of the TCP connection tells whether the server has read the request. A reply

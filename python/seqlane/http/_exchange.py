@@ -16,6 +16,7 @@ from .._values.checks import check_type
 from ._address import Address, check_headers, secrets_in_headers
 from ._connection import Buffers, HttpConnection
 from ._pool import ConnectionPool
+from ._tls import is_tls_mismatch
 
 Prepare = Callable[[dict[str, str], bytes], Awaitable[tuple[Mapping[str, str], bytes]]]
 
@@ -61,7 +62,7 @@ class Exchange(StreamListener):
         self._resend: tuple[Buffers, float] | None = None
         self._deadline: Deadline | None = None
         self._is_paused = self._is_finished = False
-        self._why_closed = ""
+        self._why_closed, self._is_tls_mismatch = "", False
 
     @property
     def headers(self) -> dict[str, str]:
@@ -121,6 +122,8 @@ class Exchange(StreamListener):
             self._connect_anew(resend[0])
         else:
             self._why_closed = str(error or "it closed the connection")
+            # In TLS 1.3, a server refuses a client certificate only after the handshake.
+            self._is_tls_mismatch = self.feed.is_silent and is_tls_mismatch(error)
             self.feed.close(is_reset=error is not None)
             self._resume()
 
@@ -186,8 +189,8 @@ class Exchange(StreamListener):
             return stray_failure(sent, feed.has_events, self._has_own_key)
         if why == "cut" and feed.is_broken:
             what = "lost the connection to" if feed.status else "no answer from"
-            cause = feed.damage or self._why_closed
-            return Failure("provider_interrupted", f"{what} the endpoint: {cause}")
+            message = f"{what} the endpoint: {feed.damage or self._why_closed}"
+            return Failure.of_provider(message, is_interruption=not self._is_tls_mismatch)
         return body_failure(why, sent, self._has_own_key)
 
     def _fail(self, failure: Failure) -> None:

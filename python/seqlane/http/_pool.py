@@ -11,7 +11,7 @@ from .._router.waits import Deadline
 from .._values import Failure
 from ._address import Address, Url
 from ._connection import HttpConnection
-from ._tls import Handshakes, TunnelRefused, default_context
+from ._tls import Handshakes, TunnelRefused, default_context, is_tls_mismatch
 
 try:
     import aiohappyeyeballs
@@ -69,7 +69,7 @@ class ConnectionPool:
             why = (
                 f"no connection within {_CONNECT_SECONDS:g} s" if timeout.expired() else str(error)
             )
-            may_pass = not isinstance(error, ssl.SSLCertVerificationError)
+            may_pass = not is_tls_mismatch(error)
         except Exception as error:
             why = describe(error)
         return Failure.of_provider(f"no answer from the endpoint: {why}", is_interruption=may_pass)
@@ -120,7 +120,7 @@ class ConnectionPool:
             connection.close()
             raise
         if not connection.is_open:
-            raise ConnectionError("it closed the connection")
+            raise connection.tls_error or ConnectionError("it closed the connection")
         return connection
 
     def _look_up_first_hop(self, hop: Url) -> list[Any] | Exception:

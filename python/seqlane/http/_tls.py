@@ -13,6 +13,10 @@ from collections.abc import Sequence
 
 _RECORD_BYTES = 16 << 10
 _MAX_PROXY_HEAD_BYTES = 64 << 10
+# A head whose status is 1xx is followed by another.
+_PROXY_HEAD = re.compile(rb"(?s)(?:HTTP/1\.1 1.*?\n\r?\n)*+(.*?)\n\r?\n")
+# OpenSSL's words for a certificate that either side refuses, or for having no TLS in common.
+_MISMATCH = re.compile("CERTIFICATE|UNKNOWN_CA|HANDSHAKE_FAILURE|VERSION")
 
 
 class TunnelRefused(Exception):
@@ -28,7 +32,9 @@ class TlsLayer:
 
     def __init__(self, context: ssl.SSLContext, host: str) -> None:
         self.incoming, self.outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-        self.session = context.wrap_bio(self.incoming, self.outgoing, server_hostname=host)
+        # The dot that ends a full name is for DNS, and no certificate has it.
+        name = host.removesuffix(".")
+        self.session = context.wrap_bio(self.incoming, self.outgoing, server_hostname=name)
         # Whether the server has ended the session, and the error if it did not do so in order.
         self.has_ended = False
         self.error: ssl.SSLError | None = None
@@ -58,6 +64,11 @@ def encrypt(layers: Sequence[TlsLayer], data: bytes) -> bytes:
     return data
 
 
+def is_tls_mismatch(error: Exception | None) -> bool:
+    """Whether a handshake has failed for how one side is set up, so that it would fail again."""
+    return isinstance(error, ssl.SSLError) and _MISMATCH.search(str(error)) is not None
+
+
 @functools.lru_cache(maxsize=1)
 def default_context(*_environment: str | None) -> ssl.SSLContext:
     """The default context, which is slow to make. Pass the variables that OpenSSL reads for it."""
@@ -85,10 +96,10 @@ class Handshakes:
 
     async def open_tunnel(self, request: bytes) -> None:
         await self._send(request)
-        head = b""
-        while not re.search(rb"\n\r?\n", head) and len(head) < _MAX_PROXY_HEAD_BYTES:
-            head += await self._receive()
-        if not (status := re.match(rb"HTTP/1\.[01] ([1-5]\d\d)", head)):
+        sent = b""
+        while not (head := _PROXY_HEAD.match(sent)) and len(sent) < _MAX_PROXY_HEAD_BYTES:
+            sent += await self._receive()
+        if not (status := head and re.match(rb"HTTP/1\.[01] ([1-5]\d\d)", head[1])):
             raise ConnectionError("the proxy sent invalid HTTP")
         if not status[1].startswith(b"2"):
             raise TunnelRefused(int(status[1]))

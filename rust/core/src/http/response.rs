@@ -182,6 +182,7 @@ impl ResponseParser {
         let mut response = httparse::Response::new(&mut slots);
         let mut config = httparse::ParserConfig::default();
         config.allow_obsolete_multiline_headers_in_responses(true);
+        config.allow_spaces_after_header_name_in_responses(true);
         let (Ok(httparse::Status::Complete(_)), Some(status @ (100 | 102..600))) =
             (config.parse_response(&mut response, &text), response.code)
         else {
