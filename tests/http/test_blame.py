@@ -7,11 +7,11 @@ import tracemalloc
 
 import pytest
 
-from seqlane import Fallback, error_response
+from seqlane import Fallback, error_response, sse
 from seqlane._errors import ErrorFactory, failure_for_status
 
 from ..support import tracing_memory
-from .support import DONE, HI, asked, connected, event, relayed, typed
+from .support import ASK, DONE, HI, asked, connected, event, relayed, typed
 
 pytestmark = pytest.mark.one_loop
 
@@ -47,6 +47,10 @@ CASES = [
     case(400, "account", 424, details={"error_code": "cmek_key_disabled"}),
     case(400, "account", 424, details=[{"reason": "API_KEY_INVALID"}]),
     case(400, "account", 424, code="blocked_api_access"),
+    case(400, "account", 424, type="budget_exceeded", code="400"),
+    case(400, "account", 424, type="authentication_error"),
+    case(400, "account", 424, type="permission_error"),
+    case(EVENT, "account", 424, type="invalid_request_error", code="invalid_organization"),
     case(400, "account", 424, code="organization_restricted"),
     case(429, "account", 424, details={"error_code": "enforced_spend_limit_reached"}),
     case(EVENT, "account", 424, code="unheard_of"),
@@ -116,6 +120,50 @@ async def test_a_spares_refusal_hides_no_outage_and_the_resting_first_target_is_
         reading, exchange = await asked(spare, chat)
         exchange.answer(status=400)
         (await main.request()).answer(HI, DONE)
+        assert (await reading).events == [HI, DONE]
+
+
+@pytest.mark.parametrize("member", ["code", "type", "status"])
+@pytest.mark.parametrize("text", ["dial tcp 10.0.3.7:8000", "10.0.3.7", "gpu-7.internal"])
+async def test_a_code_that_is_no_name_is_not_shown_beside_fixed_words(member, text):
+    error = (await relayed(json.dumps({"error": {member: text}}).encode(), status=503)).error
+    details = error_response(error)[2]["error"]
+    assert (details["type"], details["code"], error.code) == ("server_error", "provider", text)
+
+
+@pytest.mark.parametrize("code", ["Throttling.RateQuota", "engine-overloaded", "1302"])
+async def test_a_code_that_is_a_name_or_a_number_is_shown_beside_fixed_words(code):
+    error = (await relayed(json.dumps({"error": {"code": code}}).encode(), status=503)).error
+    assert error_response(error)[2]["error"]["code"] == code
+
+
+@pytest.mark.parametrize("start", ["\ufeff", "Bad request\n"])
+async def test_a_client_sees_only_the_title_of_a_page_however_it_starts(start):
+    page = f"{start}<html><title>Refused</title><body>by gpu-7</body></html>"
+    assert (await relayed(page.encode(), status=400)).error.public_message == "Refused"
+
+
+@pytest.mark.parametrize("depth", [500, 510, 511, 900])
+async def test_an_error_object_of_any_depth_is_answered(depth):
+    async with connected() as (server, endpoint):
+        responding = asyncio.create_task(sse.respond(endpoint.stream(ASK)))
+        (await server.request()).answer(
+            b'{"error":%b%b}' % (b"[" * depth, b"]" * depth), status=400
+        )
+        assert (await responding)[0] == 400
+
+
+async def test_a_redirect_is_reported_with_its_target_and_not_with_its_page():
+    headers = {"Location": "https://model.test/v1"}
+    error = (await relayed(b"<html>Moved</html>", status=301, headers=headers)).error
+    assert str(error).endswith("answered 301: https://model.test/v1")
+
+
+async def test_a_400_that_asks_for_a_retry_gets_one():
+    async with connected() as (server, endpoint):
+        reading, exchange = await asked(server, endpoint, retries=1)
+        exchange.answer(status=400, headers={"X-Should-Retry": "true", "Retry-After": "0"})
+        (await server.request()).answer(HI, DONE)
         assert (await reading).events == [HI, DONE]
 
 

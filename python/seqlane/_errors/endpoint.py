@@ -17,10 +17,13 @@ from .exceptions import ACCOUNT_STATUSES, REQUEST_STATUSES, is_retried
 # Codes that decide whatever status comes with them. The first pattern that one matches counts.
 _SPECIFIC_CODES = {
     # These are about the operator's key, account or region.
-    "invalid_api_key|api_key_(invalid|expired)": 401,
+    "invalid_api_key|api_key_(invalid|expired)|authentication_error|unauthenticated": 401,
+    "(invalid|mismatched)_(organization|project)": 401,
     "insufficient.?(quota|balance|credit)|billing|credit_balance|spend_limit": 402,
+    "budget_exceeded": 402,
     "organization_(on_hold|restricted|deactivated)|account_deactivated|access_terminated": 403,
     "cmek_key|blocked_api_access|failed_precondition|unsupported_country|data_residency": 403,
+    "permission_(error|denied)": 403,
     # This target lacks something that another may have.
     "(model|previous_response|deployment).?not.?found|model_decommissioned": 404,
     # The request is at fault.
@@ -75,10 +78,12 @@ def http_failure(
     details = _details(parse(body))
     said, text = _message(details), _excerpt(body)
     # A proxy's page names its hosts, so a client may see only its title.
-    title = "".join(re.findall(r"(?i)<title>([^<]*)", text)[:1]) if text.startswith("<") else text
+    is_page = text.startswith("<") or (not details and re.search("(?i)<(html|body)", text))
+    title = "".join(re.findall(r"(?i)<title>([^<]*)", text)[:1]) if is_page else text
     failure = _failure(status, details, said or title, has_own_key)
     if not failure.is_public:
-        message = f"the endpoint answered {status}: {said or text or headers.get('location', '')}"
+        location = headers.get("location") if is_page or not text else None
+        message = f"the endpoint answered {status}: {said or location or text}"
         failure = dataclasses.replace(failure, message=message.removesuffix(": "))
     advice = {"true": "provider_interrupted", "false": "provider_failed"}
     reason = advice.get(headers.get("x-should-retry", "").lower(), failure.reason)
@@ -175,7 +180,7 @@ def _codes(details: dict[str, Any]) -> list[str]:
 
 
 def _excerpt(body: bytes) -> str:
-    return " ".join(body.decode(errors="replace").split())
+    return " ".join(body.decode("utf-8-sig", "replace").split())
 
 
 def _details(body: Any) -> dict[str, Any]:

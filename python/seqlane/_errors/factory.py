@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any, Self, TypeVar, cast
 
-from .._core import loads
+from .._core import dumps, loads
 from .._redaction import Redactor
 from .._values import Failure
 from .exceptions import (
@@ -164,5 +164,6 @@ def json_object(text: str) -> dict[str, Any] | None:
     """The JSON object in `text`, if a peer has sent one and redaction has left it whole."""
     with contextlib.suppress(ValueError, RecursionError):
         if text and isinstance(value := loads(text.encode()), dict):
+            dumps([[value]])  # It must not be too deep to go inside a response.
             return value
     return None

@@ -1,6 +1,7 @@
 """An error as the HTTP answer that OpenAI's and Anthropic's clients expect."""
 
 import math
+import re
 from typing import Any
 
 from .._log import log
@@ -20,6 +21,9 @@ from .exceptions import (
 _INVALID_INPUT = (ValueError, TypeError, RecursionError)
 # A client can cause these at will, and an operator has nothing to mend.
 _UNLOGGED_REASONS = ("cancelled", "reply_not_found")
+# A name or a number that a client can branch on. Some servers put a sentence or a host's name in
+# its place. A dot is allowed only as in Alibaba's `Throttling.RateQuota`.
+_LABEL = r"-?\d+|[A-Za-z][\w-]*(\.[A-Z][\w-]*)*"
 
 
 def error_response(error: Exception) -> tuple[int, dict[str, str], dict[str, Any]]:
@@ -43,7 +47,11 @@ def error_response(error: Exception) -> tuple[int, dict[str, str], dict[str, Any
         "code": _code(error),
     }
     if isinstance(error, StreamError) and meaning.blame is not Blame.ACCOUNT:
-        details |= {"type": error.type or details["type"], "code": error.code or error.reason}
+        kind, code = (
+            each if has_public_words or re.fullmatch(_LABEL, each) else ""
+            for each in (error.type, error.code)
+        )
+        details |= {"type": kind or details["type"], "code": code or error.reason}
     if isinstance(error, StreamError) and has_public_words:
         details = (error.body or {}) | details | {"param": error.param or None}
     if isinstance(error, StreamError) and error.retryable and error.retry_after is not None:

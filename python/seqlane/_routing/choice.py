@@ -201,7 +201,8 @@ def _ends_the_call(error: Exception, candidate: Candidate, is_first_route: bool)
         return not isinstance(candidate.target, ClientTarget)
     # The request was written for the first target. A spare may refuse what only it lacks.
     is_final = is_first_route or reason_of(error) == "cancelled"
-    return is_final and meaning_of(error).blame is Blame.REQUEST
+    meaning = meaning_of(error)
+    return is_final and meaning.blame is Blame.REQUEST and not meaning.is_retryable
 
 
 def _is_crash(error: Exception, route: Route, candidate: Candidate) -> bool:
