@@ -10,7 +10,7 @@ import weakref
 
 import pytest
 
-from seqlane import Fallback, Limits, ProviderFailedError, StreamInterruptedError
+from seqlane import BadRequestError, Fallback, Limits, ProviderFailedError, StreamInterruptedError
 
 from ..support import asking, assert_hides, interrupted, set_constant, until
 from .support import (
@@ -369,3 +369,24 @@ async def test_one_endpoint_serves_several_loops():
             other = asyncio.create_task(asyncio.to_thread(asyncio.run, read(endpoint.stream(ASK))))
             (await server.request()).answer(HI, DONE, headers={"Connection": "close"})
             assert (await other).events == [HI, DONE]
+
+
+@pytest.mark.parametrize(
+    ("url", "saying"),
+    [
+        ("http://model.test/v1\r\n/responses", "line break at character 21"),
+        ("http://model\t.test/v1/responses", "tab or a line break at character 13"),
+        ("http://model.test:0/v1/responses", "must be a URL"),
+    ],
+)
+def test_a_url_that_would_be_read_as_another_is_refused(url, saying):
+    with pytest.raises(ValueError, match=saying):
+        Endpoint(url)
+
+
+@pytest.mark.parametrize("number", ["nan", "-inf"])
+async def test_a_number_that_json_does_not_have_is_refused_with_its_place(number):
+    async with connected() as (_, endpoint):
+        with pytest.raises(BadRequestError) as raised:
+            await endpoint.stream({"tools": [{"max": 1.0}, {"max": float(number)}]})
+    assert str(raised.value).endswith(": body['tools'][1]['max'] is NaN or infinite")

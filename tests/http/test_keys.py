@@ -8,10 +8,10 @@ import pytest
 from seqlane import BadRequestError, Fallback, Limits, error_response
 
 from ..support import assert_hides
-from .support import ASK, DONE, HI, Endpoint, asked, connected, read
+from .support import ASK, DONE, HI, Endpoint, asked, connected, read, upstream
 
 OWN = {"Authorization": "Bearer plain/words+only"}
-KEY_HEADERS = {"authorization", "x-api-key", "api-key"}
+KEY_HEADERS = {"authorization", "x-api-key", "api-key", "x-goog-api-key"}
 
 
 @pytest.mark.parametrize("name", sorted(KEY_HEADERS))
@@ -35,6 +35,59 @@ async def test_a_calls_own_key_goes_only_to_the_first_targets_origin():
         (exchange := await vendor.request()).answer(status=503)
         assert (await reading).error.status == 503
     assert (json.loads(exchange.body)["model"], other_vendor.connections) == ("smaller", {})
+
+
+async def test_a_calls_own_key_replaces_one_that_prepare_adds():
+    async def prepare(headers, body):
+        return {"authorization": "Bearer operator", "x-api-key": "operator"}, body
+
+    async with connected(prepare=prepare) as (server, endpoint):
+        reading, exchange = await asked(server, endpoint, headers=OWN)
+        exchange.answer()
+        await reading
+    assert {k: v for k, v in exchange.headers.items() if k in KEY_HEADERS | {"host"}} == {
+        "authorization": OWN["Authorization"],
+        "host": server.address,
+    }
+
+
+@pytest.mark.parametrize(
+    ("query", "headers", "sent"),
+    [
+        ("?key=op", OWN, ""),
+        ("?v=1&API_KEY=op&monkey=2", OWN, "?v=1&monkey=2"),
+        ("?key=op", {}, "?key=op"),
+    ],
+)
+async def test_a_calls_own_key_replaces_one_in_the_url(query, headers, sent):
+    async with upstream() as server, Endpoint(server.url() + query) as endpoint:
+        reading, exchange = await asked(server, endpoint, headers=headers)
+        exchange.answer()
+        await reading
+    assert exchange.target == f"/v1/chat/completions{sent}"
+
+
+async def test_a_calls_other_secrets_go_only_to_the_first_targets_origin():
+    secrets = {"cookie": "id=4f9a8b7c6d5e", "ocp-apim-subscription-key": "0a1b2c3d4e5f6a7b"}
+    others = {"anthropic-beta": "tools-2024-04-04", "idempotency-key": "7b1f0c9e4d2a"}
+    async with connected() as (vendor, first), connected() as (other_vendor, second):
+        reading, exchange = await asked(vendor, Fallback([first, second]), headers=secrets | others)
+        exchange.answer(status=503)
+        (spare := await other_vendor.request()).answer(HI, DONE)
+        assert (await reading).error is None
+    assert exchange.headers.items() >= (secrets | others).items()
+    assert {k: v for k, v in spare.headers.items() if k in secrets | others} == others
+
+
+@pytest.mark.parametrize("options", [{}, {"headers": {"Host": "model.test"}}])
+async def test_a_call_cannot_send_the_endpoints_key_to_another_host(options):
+    async with connected(api_key="operator", **options) as (server, endpoint):
+        passed_on = {"Host": "other.test", "Proxy-Authorization": "Basic YTpi"}
+        reading, exchange = await asked(server, endpoint, headers=passed_on)
+        exchange.answer()
+        await reading
+    assert exchange.headers["host"] == ("model.test" if options else server.address)
+    assert "proxy-authorization" not in exchange.headers
 
 
 @pytest.mark.parametrize(

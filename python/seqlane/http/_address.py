@@ -12,7 +12,8 @@ from .._core import VERSION
 from .._redaction import secrets_in
 from .._values.checks import check_str, check_type
 
-KEY_HEADERS = frozenset(["authorization", "x-api-key", "api-key"])
+KEY_HEADERS = frozenset(["authorization", "x-api-key", "api-key", "x-goog-api-key"])
+_KEY_PARAMETER = re.compile(r"(?i)(api[-_]?)?key=")
 
 _DIALECTS = {"/chat/completions": "chat", "/responses": "responses", "/messages": "messages"}
 _USUAL_PORTS = {"http": 80, "https": 443}
@@ -59,7 +60,7 @@ class Address:
     def __init__(
         self, url: str, dialect: str | None, api_key: str, headers: Mapping[str, str] | None
     ) -> None:
-        self.url = _parse_url("url", check_type("url", url, str).strip())
+        self.url = _parse_url("url", check_type("url", url, str))
         self.ref = self.url.origin + self.url.path
         self.dialect = _dialect_of(self.url) if dialect is None else _check_dialect(dialect)
         proxy = _proxy_for(self.url)
@@ -73,14 +74,18 @@ class Address:
             **_authorization(self.url, api_key),
             **check_headers(headers),
         }
-        query = self.url.query and f"?{self.url.query}"
-        target, to_proxy = (self.url.path or "/") + query, {}
+        target, to_proxy = self.url.path or "/", {}
         # An https:// request goes through a tunnel, which the proxy cannot read.
         if self.proxy is not None and self.url.scheme == "http":
             target, to_proxy = self.url.origin + target, _proxy_headers(self.proxy)
         # Compression would hold events back.
         fixed = {"accept-encoding": "identity"} | to_proxy
-        self._start = f"POST {target} HTTP/1.1\r\n".encode() + _lines(fixed)
+        keyless = "&".join(p for p in self.url.query.split("&") if not _KEY_PARAMETER.match(p))
+        query, keyless = (each and f"?{each}" for each in (self.url.query, keyless))
+        self._start, self._keyless_start = (
+            f"POST {target}{each} HTTP/1.1\r\n".encode() + _lines(fixed)
+            for each in (query, keyless)
+        )
         self._usual_lines = _lines(self._headers)
         named = {**dict(parse_qsl(self.url.query)), **self._headers, **to_proxy}
         others = {"API_KEY": api_key, "URL": url, "PROXY": proxy}
@@ -89,13 +94,15 @@ class Address:
 
     def headers_with(self, given: Mapping[str, str]) -> dict[str, str]:
         """The headers of a call that has `given`. Its own key replaces all of the endpoint's."""
-        replaced = () if KEY_HEADERS.isdisjoint(given) else KEY_HEADERS
-        return {k: v for k, v in self._headers.items() if k not in replaced} | dict(given)
+        return with_key_of(given, {**self._headers, **given})
 
-    def head(self, headers: Mapping[str, str] | None, body_bytes: int) -> bytes:
+    def head(self, headers: Mapping[str, str] | None, body_bytes: int, has_url_key: bool) -> bytes:
         """A request's head, with these checked headers, or with `None` the endpoint's own."""
-        lines = self._usual_lines if headers is None else _lines(headers)
-        return b"%b%bcontent-length: %d\r\n\r\n" % (self._start, lines, body_bytes)
+        start = self._start if has_url_key else self._keyless_start
+        lines = self._usual_lines
+        if headers is not None:
+            lines = _lines({"host": self._headers["host"], **headers})
+        return b"%b%bcontent-length: %d\r\n\r\n" % (start, lines, body_bytes)
 
     def tunnel_request(self, proxy: Url) -> bytes:
         place = self.url.host_and_port
@@ -120,6 +127,13 @@ def check_headers(headers: Mapping[str, str] | None) -> dict[str, str]:
     return checked
 
 
+def with_key_of(given: Mapping[str, str], headers: dict[str, str]) -> dict[str, str]:
+    """`headers` with the key in `given` as their only one, if `given` has a key."""
+    if not (key := {name: value for name, value in given.items() if name in KEY_HEADERS}):
+        return headers
+    return {name: value for name, value in headers.items() if name not in KEY_HEADERS} | key
+
+
 def secrets_in_headers(headers: Mapping[str, str]) -> list[str]:
     """The credentials among these headers, which an endpoint may quote back."""
     variables = {name.replace("-", "_"): value for name, value in headers.items()}
@@ -131,13 +145,16 @@ def _lines(headers: Mapping[str, str]) -> bytes:
 
 
 def _parse_url(name: str, text: str) -> Url:
+    # `urlsplit` would drop these in silence, and so give another URL.
+    if found := re.search("[\t\r\n]", text := text.strip()):
+        raise ValueError(f"{name} has a tab or a line break at character {found.end()}")
     with contextlib.suppress(ValueError, KeyError):
         parts = urlsplit(text)
         host, port = (parts.hostname or "").encode("idna").decode(), _USUAL_PORTS[parts.scheme]
         path, query = (quote(each, _URL_PUNCTUATION) for each in (parts.path, parts.query))
         user = unquote(f"{parts.username or ''}:{parts.password or ''}").encode()
         credentials = "" if user == b":" else f"Basic {base64.b64encode(user).decode()}"
-        if _HOST.fullmatch(host):
+        if _HOST.fullmatch(host) and parts.port != 0:
             return Url(parts.scheme, host, parts.port or port, path, query, credentials)
     raise ValueError(f"{name} must be a URL that starts with http:// or https:// and a host")
 

@@ -1,7 +1,9 @@
 """A model's HTTP endpoint, as a provider of streams."""
 
 import asyncio
+import contextlib
 import dataclasses
+import math
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from ssl import SSLContext
 from typing import Any, NamedTuple, Self
@@ -31,6 +33,8 @@ class _HttpRequest(NamedTuple):
     body: CheckedBody
     headers: dict[str, str]
     has_own_key: bool
+    # The origin of the call's first target, for which any secret in `headers` is meant.
+    origin: str
     observe: Callable[[str, Exchange], None] | None
 
 
@@ -133,7 +137,11 @@ def _open(
     if has_own_key := not KEY_HEADERS.isdisjoint(headers):
         routes = {route: routes[route] for route in routes if route.origin == first.origin}
     observe = body.observe if isinstance(body, ObservedBody) else None
-    request = _HttpRequest(checked_body, headers, has_own_key, observe)
+    if observe is None:
+        # These may be a client's, passed on. On a shared front end, another `host` would take the
+        # endpoint's key to another server.
+        headers = {k: v for k, v in headers.items() if k not in ("host", "proxy-authorization")}
+    request = _HttpRequest(checked_body, headers, has_own_key, first.origin, observe)
     is_streamed = checked_body.is_streamed
     call = Call(request, metadata, first_chunk_timeout if is_streamed else None)
     opening = open_stream(routes, call, len(routes) + retries, until_first_chunk, has_own_key)
@@ -213,10 +221,26 @@ def _encode(body: object) -> bytes:
         return bytes(body)
     if dataclasses.is_dataclass(body):
         raise TypeError(f"body must be a mapping or JSON in bytes, not {type(body).__name__}")
+    body = dict(body) if isinstance(body, Mapping) else body
     try:
-        return dumps(dict(body) if isinstance(body, Mapping) else body)
+        return dumps(body)
     except ValueError as error:
-        raise ValueError(f"the body is not valid JSON: {error}") from None
+        cause = str(error)
+    with contextlib.suppress(RecursionError):  # Its fault is then its depth, or a cycle.
+        if (place := _place_of_nan(body)) is not None:
+            cause = f"body{place} is NaN or infinite"
+    raise ValueError(f"the body is not valid JSON: {cause}")
+
+
+def _place_of_nan(value: object) -> str | None:
+    """The subscripts that lead to the first number in `value` that JSON does not have, if any."""
+    if isinstance(value, float):
+        return None if math.isfinite(value) else ""
+    if isinstance(value, dict | list | tuple):
+        for key, each in value.items() if isinstance(value, dict) else enumerate(value):
+            if (place := _place_of_nan(each)) is not None:
+                return f"[{key!r}]{place}"
+    return None
 
 
 def _check_metadata(metadata: Mapping[str, str] | None) -> dict[str, str]:

@@ -13,7 +13,7 @@ from .._router.table import StreamListener, StreamTable
 from .._router.waits import Deadline
 from .._values import Failure
 from .._values.checks import check_type
-from ._address import Address, check_headers, secrets_in_headers
+from ._address import Address, check_headers, secrets_in_headers, with_key_of
 from ._connection import Buffers, HttpConnection
 from ._pool import ConnectionPool
 from ._tls import is_tls_mismatch
@@ -53,7 +53,11 @@ class Exchange(StreamListener):
         self._address = address
         self._connections = connections
         self._has_own_key: bool = call.request.has_own_key
+        # An SDK has written its URL and its key together, so neither replaces the other.
+        self._has_url_key = not self._has_own_key or call.request.observe is not None
         given: dict[str, str] = call.request.headers
+        if given and address.url.origin != call.request.origin:
+            given = {k: v for k, v in given.items() if not secrets_in_headers({k: v})}
         # These are `None` if they are the endpoint's own, as they mostly are.
         self._headers = address.headers_with(given) if given else None
         self._tasks: list[asyncio.Task[None]] = []
@@ -85,9 +89,10 @@ class Exchange(StreamListener):
 
     async def _prepare(self, body: Buffers, prepare: Prepare) -> None:
         try:
-            given = dict(self._headers or self._address.headers_with({}))
-            headers, prepared = await prepare(given, b"".join(body))
-            self._headers = check_headers(headers)
+            given = self._headers or self._address.headers_with({})
+            headers, prepared = await prepare(dict(given), b"".join(body))
+            # A call with its own key must never run on the operator's.
+            self._headers = with_key_of(given if self._has_own_key else {}, check_headers(headers))
             check_type("the body that prepare returns", prepared, bytes)
         except BadRequestError as error:
             self.open_error = error
@@ -112,7 +117,8 @@ class Exchange(StreamListener):
 
     def _send(self, connection: HttpConnection, body: Buffers) -> None:
         self._connection = connection
-        connection.send([self._address.head(self._headers, sum(map(len, body))), *body], self)
+        head = self._address.head(self._headers, sum(map(len, body)), self._has_url_key)
+        connection.send([head, *body], self)
 
     # These are called by the connection.
 
