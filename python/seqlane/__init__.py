@@ -121,6 +121,6 @@ else:
         if name in _MODULE_OF:
             module = _importlib.import_module(_MODULE_OF[name], __name__)
             return globals().setdefault(name, getattr(module, name))
-        if name in ("http", "nats", "openai", "redis", "serve", "sse", "starlette", "testing"):
+        if name in "http nats openai redis sdk serve sse starlette testing".split():
             return _importlib.import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -4,12 +4,12 @@ import asyncio
 import json
 import sys
 
-from seqlane.sdk import http_client
+import seqlane
 
 
 async def main(base_url):
     summaries, body = [], {"model": "m", "stream": True}
-    async with http_client(on_done=summaries.append) as client:
+    async with seqlane.sdk.http_client(on_done=summaries.append) as client:
         response = await client.post(f"{base_url}/chat/completions", json=body, timeout=30)
     lines = [line for line in response.text.splitlines() if line.startswith("data: {")]
     events = [json.loads(line.removeprefix("data: ")) for line in lines]
