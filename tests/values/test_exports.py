@@ -10,6 +10,7 @@ import seqlane
 
 MODULES = [seqlane, seqlane.serve, seqlane.testing, seqlane.openai]
 PUBLIC = {name: getattr(module, name) for module in MODULES for name in module.__all__}
+MADE_BY_SEQLANE = [seqlane.Provider.__init__, seqlane.serve.ReplyWriter.__init__]
 
 
 def signatures(public):
@@ -22,8 +23,7 @@ def signatures(public):
         if not name.startswith("_") or name.endswith("__")
     ]
     members = [each for each in members if inspect.isroutine(each) and is_ours(each)]
-    # Only seqlane makes a provider.
-    return [public, *(each for each in members if each is not seqlane.Provider.__init__)]
+    return [public, *(each for each in members if each not in MADE_BY_SEQLANE)]
 
 
 def getter_of(member):
