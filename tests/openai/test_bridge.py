@@ -35,7 +35,7 @@ COMMAND = [sys.executable, "-W", "error", "-m", "seqlane.openai"]
 
 @contextlib.asynccontextmanager
 async def bridged(*command, tls=None, limits=None, **env):
-    pytest.importorskip("aiohttp")
+    pytest.importorskip("aiohappyeyeballs")
     async with upstream(tls) as server:
         over_tls = server.base_url.replace("127.0.0.1", "localhost")
         url = over_tls if tls else server.base_url
@@ -184,7 +184,7 @@ async def test_a_larger_frame_takes_a_9_mb_request_and_tool_call():
 
 
 def test_the_shutdown_timeout_is_the_commands_to_set(monkeypatch):
-    pytest.importorskip("aiohttp")
+    pytest.importorskip("aiohappyeyeballs")
     served = []
     monkeypatch.setattr(Server, "run", lambda server: served.append(server.service))
     flags = ["--base-url=http://127.0.0.1", "--model=a", "--shutdown-timeout=60"]
@@ -218,7 +218,7 @@ def test_the_path_follows_the_base_urls(path, expected):
     ],
 )
 def test_bad_settings_are_refused_without_quoting_them(url, options, saying):
-    pytest.importorskip("aiohttp")
+    pytest.importorskip("aiohappyeyeballs")
     with pytest.raises(ValueError, match=saying) as caught:
         bridge(url, ["m"], **options)
     assert_hides(caught.value, KEY)

@@ -28,7 +28,7 @@ from ..http.support import COUNTS, DONE, Upstream, delta, event, finish, upstrea
 from ..support import asking, complete
 from .support import data_of
 
-pytest.importorskip("aiohttp")
+pytest.importorskip("aiohappyeyeballs")
 
 HI = delta(content="hi")
 BODY = {"messages": [{"role": "user", "content": "hi"}]}

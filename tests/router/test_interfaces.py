@@ -13,8 +13,8 @@ def members_of(protocol):
     """Each method with the names of its arguments, and each attribute with `None`."""
     members = dict.fromkeys(inspect.get_annotations(protocol))
     for name, member in vars(protocol).items():
-        if not name.startswith("_"):
-            is_method = inspect.isfunction(member)
+        is_method = inspect.isfunction(member)
+        if not name.startswith("__" if is_method else "_"):
             members[name] = list(inspect.signature(member).parameters)[1:] if is_method else None
     return members
 

@@ -283,7 +283,8 @@ def test_a_lifespan_may_make_tasks_eager():
     """
     with sidecar(changes) as child:
         child.open()
-        assert child.receive() == {"streamId": "s", "lastSeq": 1, "error": "at once"}
+        end = {"streamId": "s", "lastSeq": 1, "error": "at once", "public": True}
+        assert child.receive() == end
         child.stdin.close()
         assert child.outcome() == (0, ["starting", "closed", "stopped"])
 

@@ -79,11 +79,12 @@ async def test_the_deploy_recipe_does_at_each_timeout_what_the_manual_says(serve
     (tmp_path / "deploy.py").write_text(recipe + ROUTES)
     with serving(tmp_path, "deploy:app", f"{flag}=1", REDIS_URL=server.url) as served:
         async with aiohttp.ClientSession(served.url) as http, host(server.url) as other:
-            cut, _ = [await http.post(f"/{id}") for id in ("in time", "too long")]
+            cut, unread = [await http.post(f"/{id}") for id in ("in time", "too long")]
             cursor = re.search(rb"id: (\S+)", await cut.content.readuntil(b"\n\n"))[1].decode()
             served.process.terminate()
             with pytest.raises(aiohttp.ClientPayloadError):
                 await cut.read()
+            unread.close()
 
             resumed = await other.attach("in time", after=cursor, **ANN)
             server.command("RPUSH", "go:in time", 1)
