@@ -6,7 +6,7 @@ import pytest
 
 from seqlane import Limits, ReplyStore, UnknownReplyError
 
-from ..support import assert_interrupted, interrupted, read_all, turns, until
+from ..support import assert_interrupted, interrupted, read_all, until
 from .server import closing, host, needs_redis
 from .sources import ANN, Live, finished, giving, read, take
 
@@ -110,7 +110,7 @@ async def test_idle_readers_hold_no_copy_of_a_large_chunk(few_stores):
         source.give(large, None)
         assert await read(reader) == (["a", large], None)
         streams += [await reader.attach("r", after=streams[0].cursor, **ANN) for _ in range(100)]
-        await turns(10)
+        await asyncio.gather(*(stream.ready() for stream in streams))
         assert max(stream.stats.peak_backlog_bytes for stream in streams) < 100
         assert [await read_all(stream) for stream in streams[::150]] == [([large], None)] * 2
 
