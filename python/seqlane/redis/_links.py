@@ -80,7 +80,16 @@ class Links:
         await _stop([self._watcher])
 
     def _spawn(self, work: Coroutine[object, None, None]) -> asyncio.Task[None]:
-        return self._loop.create_task(work, context=Context())
+        task = self._loop.create_task(work, context=Context())
+        task.add_done_callback(self._replace_if_failed)
+        return task
+
+    def _replace_if_failed(self, task: asyncio.Task[None]) -> None:
+        """Without its task, a connection's callers would wait for ever."""
+        if not task.cancelled():
+            log.error("a connection to Redis broke: %s", self._redact(repr(task.exception())))
+            self._routes = {}
+            self._loop.call_later(_RETRY_SECONDS, self._moved.set)
 
     async def _follow_primaries(self) -> None:
         """Keep a connection to each primary, and replace them all when the primaries change."""
