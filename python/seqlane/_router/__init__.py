@@ -1,1 +1,1 @@
-"""The stream table, and the `Stream` and `Router` that face the user."""
+"""The table of a connection's streams, and `Router`, its public interface."""

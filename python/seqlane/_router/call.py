@@ -9,7 +9,7 @@ from .._errors import StreamError
 
 @dataclass(slots=True)
 class Call:
-    """What a target is asked. Only the loop that chooses targets changes it, between attempts."""
+    """A request on its way to a target. Only `_routing/choice.py` changes it, between attempts."""
 
     # A `Request`, or an endpoint's body.
     request: Any
@@ -20,18 +20,19 @@ class Call:
     model: str = ""
     effort: str = ""
     attempt: int = 1
-    # The seconds of its timeouts that are used already.
+    # The seconds that earlier waits have used of its timeouts.
     spent: float = 0.0
-    # Whether it goes on elsewhere after `Unsent`, and so has no `Summary` here.
+    # Whether it will try another target after `Unsent`, and so gets no `Summary` from this one.
     movable: bool = False
-    # Gets `None` at the first chunk or a clean end, or the error that comes before either.
+    # A callback that gets `None` at the first chunk or a clean end, or else the earlier error.
     on_start: Callable[[BaseException | None], None] | None = None
 
 
 class Unsent(Exception):
-    """The call never left, or a leaving peer did not begin it. Users get `error`, never this.
+    """Raised by a target that cannot have acted on a call, which may therefore go to another.
 
-    With no `error`, there is another target to ask by now. `spent` is the call's, as of now.
+    Users never see it: if the call cannot move, they get `error`. With no `error`, another target
+    is ready now. `spent` is the new value for `Call.spent`.
     """
 
     def __init__(self, error: StreamError | None, spent: float = 0.0) -> None:

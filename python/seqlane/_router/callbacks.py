@@ -12,7 +12,7 @@ _T = TypeVar("_T")
 
 class _Thread(threading.local):
     def __init__(self) -> None:
-        # The first is running.
+        # The callbacks that are due on this thread. The first is the one that is running.
         self.callbacks: deque[tuple[Context, Callable[[Any], object], Any]] = deque()
 
 
@@ -20,7 +20,7 @@ _thread = _Thread()
 
 
 def call_back(context: Context, callback: Callable[[_T], object], value: _T) -> None:
-    """Run a callback now, or after the one that has caused it.
+    """Run a callback now or, if this thread is inside another callback, after that one.
 
     Callbacks that cancel other streams would otherwise nest until the stack ran out.
     """
@@ -37,7 +37,7 @@ def call_back(context: Context, callback: Callable[[_T], object], value: _T) -> 
 
 
 def _run(context: Context, callback: Callable[[_T], object], value: _T) -> None:
-    """Whatever it raises, the other streams of the same read are still served."""
+    """Run a callback, and hand whatever it raises to the loop, so that other streams go on."""
     try:
         context.run(callback, value)
     except (KeyboardInterrupt, SystemExit) as request_to_stop:

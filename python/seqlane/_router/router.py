@@ -66,7 +66,10 @@ class Router(NativeRouter):
     def route_end(
         self, stream_id: str, last_seq: int, *, error: str = "", interrupted: bool = False
     ) -> None:
-        """Route a stream's end. `last_seq` is 0 if it had no chunks, and `error` is public."""
+        """Route a stream's end. `last_seq` is 0 if it had no chunks.
+
+        `error` is taken as safe to show to whoever made the request.
+        """
         failure = None
         if check_str("error", error) or check_type("interrupted", interrupted, bool):
             failure = Failure.of_provider(error, is_interruption=interrupted)

@@ -54,7 +54,7 @@ class StreamTable(NativeTable):
         return self.errors.stream_error(failure, snapshot.id, snapshot.delivered)
 
     def open_error_for(self, snapshot: StreamSnapshot) -> Exception:
-        """What the open of a stream raises that has finished without being accepted."""
+        """The exception that an open raises if its stream finished before it was accepted."""
         error = self.error_for(snapshot)
         if snapshot.open_state == "unsent" and isinstance(error, StreamError):
             return Unsent(error, Scheduler.running().now() - snapshot.timed_from)
@@ -66,12 +66,12 @@ class StreamTable(NativeTable):
 
 
 class StreamListener:
-    """Hears of one stream's start and finish on its loop, and tells whoever has asked."""
+    """Runs the callbacks for one stream's start and finish, on its loop, and logs its outcome."""
 
     __slots__ = ("_context", "_is_movable", "_labels", "_on_start", "_table", "open_error")
 
     def __init__(self, table: StreamTable, call: Call | None) -> None:
-        # Why the opener is about to finish the stream, if it is.
+        # The error for which the opener is about to finish the stream, if there is one.
         self.open_error: Exception | None = None
         self._table = table
         self._context = contextvars.copy_context()
@@ -104,7 +104,7 @@ class StreamListener:
         if self._on_start is not None:
             self._on_start(error)
         if is_logged:
-            # It quotes no message of the sidecar's.
+            # The log gets the class and the reason, as the message may quote the sidecar.
             why = error and f"{type(error).__name__} ({getattr(error, 'reason', None)})"
             log.debug("stream %r from %s: %s", snapshot.id, table.errors.source, why or "complete")
         if table.on_cancel and snapshot.needs_cancel and table.loss is None:

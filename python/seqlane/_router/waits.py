@@ -1,4 +1,4 @@
-"""Waits on the clock that stands still while the loop is blocked."""
+"""Timeouts and waits that do not count the time in which the event loop was blocked."""
 
 import asyncio
 import contextlib
@@ -46,7 +46,7 @@ class Signal:
                 waiter.get_loop().call_soon_threadsafe(resolve, waiter, True)
 
     async def wait(self, seconds: float | None = None) -> bool:
-        """Returns false if the time ran out first."""
+        """Wait until the signal fires. Returns false if the time ran out first."""
         waiter: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         deadline = None if seconds is None else Deadline(seconds, lambda: resolve(waiter, False))
         self._waiters.add(waiter)

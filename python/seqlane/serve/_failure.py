@@ -12,7 +12,7 @@ from .._values import Failure
 
 
 def errors_of(plugin_id: str) -> ErrorFactory:
-    """Hides the secrets that are in the arguments, and in the environment now."""
+    """An `ErrorFactory` that masks the secrets in this process's arguments and environment."""
     return ErrorFactory(plugin_id, secrets_in(os.environ, sys.argv))
 
 
@@ -41,7 +41,7 @@ def exit_fork(error: BaseException | None, redactor: Redactor) -> NoReturn:
 
 
 def failure_to_send(raised: BaseException, errors: ErrorFactory) -> Failure:
-    """How a stream ends whose generator raised. An unexpected error is also printed."""
+    """The failure that ends a stream whose provider raised. An unexpected error is also printed."""
     if (cause := cause_of(raised)) is None:
         return Failure("provider_interrupted")
     if cause.is_unexpected:

@@ -1,4 +1,4 @@
-"""The sidecar's side of the handshake, and what it may tell the host that it met."""
+"""The sidecar's side of the handshake, and its catalog in the form that this host can read."""
 
 import dataclasses
 
@@ -15,10 +15,10 @@ class Handshake:
 
     def __init__(self, service: Service) -> None:
         self.complete = False
-        # Set once both sides have announced their extensions. A host that lacks one of those
-        # that `serve` builds on is served as a Go host is.
+        # The host's extensions, once both sides have announced theirs. It stays `None` for a host
+        # that lacks any that `serve` needs, which is then served as a Go host is.
         self.host: Extensions | None = None
-        # Whether the host's hello has offered seqlane's extensions.
+        # Whether the host's `initialize` has offered seqlane's extensions.
         self.is_offered = False
         self._service = service
         self._answered = False

@@ -9,12 +9,12 @@ from .._transport import Transport
 from .._values.limits import DEFAULT_LIMITS
 from .._wire.extensions import Extensions
 
-# Only a host that sends requests and reads no answers gets this far.
+# The most bytes of answers that may wait, which only a host that reads none of them reaches.
 _MAX_ANSWER_BYTES = 32 << 20
 
 
 class Outflow:
-    """The outbox decides when to write and who must wait. This does it on the event loop."""
+    """Carries out on the event loop what the `Outbox` decides: when to write, and who waits."""
 
     def __init__(self, transport: Transport, pipe: int | None) -> None:
         self.outbox = Outbox(DEFAULT_LIMITS.max_frame_bytes, pipe)
@@ -29,6 +29,7 @@ class Outflow:
         self._flushed: asyncio.Event | None = None
 
     def adapt_to(self, host: Extensions | None) -> None:
+        # Use the host's extensions or, if it has none, limit the rate as a Go host needs.
         if host is None:
             self.paced = True
             self.outbox.pace()
@@ -41,7 +42,7 @@ class Outflow:
             self._transport.abort("sent requests faster than it took their answers")
 
     def follow(self, flags: int) -> None:
-        """Write when a `Sender` says to."""
+        """Write now, or after this turn of the loop, if a `Sender`'s flags say so."""
         if flags & Sender.WRITE:
             self.flush()
         if flags & Sender.WATCH_TURN:
@@ -61,7 +62,7 @@ class Outflow:
             self._keep_pace()
 
     def drained(self) -> None:
-        """Go on, now that the transport has room."""
+        """Write and wake the waiting streams, now that the transport has room."""
         if not self._transport.unsent:
             self.write()
         if not self._transport.unsent:
@@ -71,13 +72,13 @@ class Outflow:
                 self._share_turn()
 
     def turn(self) -> asyncio.Future[int]:
-        """Done when a stream may run again, with the number of streams that share that turn."""
+        """A future for a stream's next turn. Its result is how many streams share that turn."""
         self._waiting_for_turn.append(waiter := self._loop.create_future())
         self.write_after_turn()
         return waiter
 
     def released(self, ticket: int) -> asyncio.Future[None]:
-        """Done when the pace has let a frame go. Ask before the next flush."""
+        """A future for when the rate limit releases a frame. Ask for it before the next flush."""
         waiter = self._waiting_for_pace[ticket] = self._loop.create_future()
         return waiter
 

@@ -29,6 +29,8 @@ def run_process(service: Service, loop_factory: LoopFactory | None) -> None:
 
 
 class _Process:
+    """Runs one session on stdio, and sees that the process exits soon after it."""
+
     def __init__(self, service: Service) -> None:
         self._service = service
         self._status = 0
@@ -51,7 +53,10 @@ class _Process:
             raise SystemExit(self._status)
 
     def _run_to_end(self, serving: asyncio.Task[None]) -> BaseException | None:
-        """`sys.exit` stops the loop once for each task that it passes. Returns the first such."""
+        """Run the loop until `serving` is done, and return the first exception that stopped it.
+
+        `sys.exit` stops the loop once for each task that it passes through.
+        """
         raised = None
         while not serving.done():
             try:
@@ -79,7 +84,7 @@ class _Process:
             await transport.wait_closed()
 
     async def _enter_lifespan(self, stack: contextlib.AsyncExitStack) -> bool:
-        """Returns false if the start was called off."""
+        """Enter the service's lifespan. Returns false if the start was called off."""
         starting = self._starting = asyncio.timeout(None)
         try:
             async with starting:
@@ -93,10 +98,10 @@ class _Process:
         return True
 
     def _on_signal(self) -> None:
-        """Runs between any two bytecodes, also while a generator is blocking the loop."""
+        """Begin to drain. This runs between any two bytecodes, even while the loop is blocked."""
         if not self._signalled and not self._loop.is_closed():
             self._signalled = True
-            # One timeout for the streams, and one for the lifespan.
+            # Allow one timeout for the streams, and one for the lifespan.
             self._exit_in(2 * self._service.limits.shutdown_timeout + _EXIT_SECONDS)
             self._loop.call_soon_threadsafe(self._drain)
 
@@ -123,7 +128,7 @@ class _Process:
             self._starting.reschedule(self._loop.time() + _START_SECONDS)
 
     def _exit_in(self, seconds: float) -> threading.Timer:
-        """Python would wait for every thread and task, and a provider's may never end."""
+        """Force an exit in `seconds`, as Python would wait for a provider's threads for ever."""
         timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), lambda: os._exit(self._status))
         timer.daemon = True
         timer.start()

@@ -43,7 +43,7 @@ class Server:
                 "use `@contextlib.asynccontextmanager`"
             )
         plugin_id = os.environ.get(PLUGIN_NAME_VARIABLE) or name
-        # For seqlane's own use: what a session serves, over any transport.
+        # The service that a session serves, over any transport. It is for seqlane's own use.
         self.service = Service(name, version, plugin_id, limits, lifespan or nullcontext)
 
     def provider(self, name: str, **fields: Any) -> Callable[[_H], _H]:

@@ -18,9 +18,9 @@ from ._outflow import Outflow
 from ._replies import Replies
 from ._service import Service
 
-# For cancelled generators to run their `finally` blocks.
+# How long cancelled generators get to run their `finally` blocks.
 _CLEANUP_SECONDS = 1.0
-# For the last frames. A host sends SIGTERM 750 ms after it closes stdin.
+# How long the last frames get to be written. A host sends SIGTERM 750 ms after it closes stdin.
 _FLUSH_SECONDS = 0.5
 _STOPPING = "the sidecar is shutting down"
 # Every open gets this answer, so it is rendered once, with a place for the id.
@@ -59,7 +59,7 @@ class Session:
 
     async def run(self) -> None:
         """Serve until the host leaves or a drain is done, and then close the generators."""
-        # Made here to see the environment and the context that a lifespan has set up.
+        # These are made only now, to see the environment and context that a lifespan has set up.
         self._errors = errors_of(self._service.plugin_id)
         self._replies = Replies(self._outflow, self._errors, self._service.limits)
         early, self._early_requests = self._early_requests or [], None
@@ -134,7 +134,7 @@ class Session:
             except SidecarError as error:
                 reason, message = error.reason or "internal", self._errors.redactor.line(str(error))
                 self._outflow.answer(refusal(call_id, reason, message))
-        # After the new generators' first steps, so that a short reply shares its answer's write.
+        # Write after the new generators' first steps, so that a short reply shares that write.
         if requests:
             self._outflow.write_after_turn()
 
@@ -162,7 +162,7 @@ class Session:
                 self._answer(call_id, self._handshake.catalog())
             case protocol.INITIALIZE, dict():
                 self._answer(call_id, self._handshake.answer(params))
-                # The host may send one right behind its `initialized`, in the same read.
+                # The host may send a binary frame right behind its `initialized`, in the same read.
                 if self._handshake.is_offered:
                     self._reader.accept_binary_frames()
             case protocol.SHUTDOWN, dict():

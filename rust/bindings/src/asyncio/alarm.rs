@@ -7,7 +7,8 @@ use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
 use seqlane_core::{Clock, LoopTime};
 
-/// Objects are known by their address, and each waits for one time at most.
+/// A loop's clock, and the objects that have asked for a tick. Each object is identified by its
+/// address, and has one deadline at most.
 #[derive(Default)]
 pub struct Alarm {
     pub clock: Clock,
@@ -18,7 +19,7 @@ pub struct Alarm {
 }
 
 impl Alarm {
-    /// Keeps the earlier of two deadlines.
+    /// Asks for `timed` to be ticked by `deadline`. If it has an earlier deadline, that one stays.
     #[inline]
     pub fn add(&mut self, timed: &Bound<'_, PyAny>, deadline: LoopTime) {
         let address = timed.as_ptr() as usize;

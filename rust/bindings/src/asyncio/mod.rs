@@ -1,4 +1,4 @@
-//! seqlane's share of an asyncio event loop: its one timer, and the waking of its readers.
+//! Integration with an asyncio event loop: seqlane's one timer on it, and the waking of readers.
 
 mod alarm;
 pub mod process;

@@ -1,4 +1,4 @@
-//! Tells the process and the event loop that an object belongs to from any other.
+//! Detects an object that is used outside the process or the event loop that it belongs to.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -32,7 +32,7 @@ fn note_id() {
     ID.store(std::process::id(), Relaxed);
 }
 
-/// The process and the running event loop in which it was made.
+/// The process and the event loop that an object belongs to: those in which this was made.
 ///
 /// Only that loop reads a connection, so a call from any other would hang. A forked process shares
 /// its parent's pipes, and may even run its own copy of the loop.
@@ -54,19 +54,19 @@ impl Affinity {
         &self.scheduler.get().event_loop
     }
 
-    /// Whether this process was forked from that one.
+    /// Whether the current process is a fork of the owning one.
     #[getter]
     fn is_inherited(&self) -> bool {
         self.process != id()
     }
 
-    /// Whether the caller runs in that process and on that loop.
+    /// Whether the caller runs in the owning process, and on the owning loop.
     #[getter]
     fn is_current(&self, py: Python<'_>) -> PyResult<bool> {
         Ok(!self.is_inherited() && self.scheduler.get().is_running(py)?)
     }
 
-    /// Words for a caller who is elsewhere, about the object that `noun` names.
+    /// The error message for a caller in another process or loop. `noun` names the object.
     fn refusal(&self, py: Python<'_>, noun: &str) -> PyResult<String> {
         let owner = if self.is_inherited() {
             "the parent process"

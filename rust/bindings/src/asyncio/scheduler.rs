@@ -1,5 +1,5 @@
-//! Runs the readers of one event loop that are ready, shares the loop's turn among them, and keeps
-//! the loop's one timer.
+//! Runs the readers of one event loop that are ready, and keeps the loop's one timer. A *turn* is
+//! one iteration of the loop, and a *slice* is one reader's part of it.
 //!
 //! A future for each reader would cost a `call_soon` for each token, which is most of what a token
 //! costs. Here one callback resumes them all, in order, for about a millisecond at a time.
@@ -21,7 +21,7 @@ use super::alarm::Alarm;
 use super::stride::ClockStride;
 use crate::asyncio::time::{now_nanos, seconds};
 use crate::callbacks;
-use crate::raw::{Address, AttachedGuard, AttachedLock};
+use crate::raw::{AttachedGuard, AttachedLock, ObjectAddress};
 
 /// How long the readers may run before the loop's other work gets a turn.
 const TURN_NANOS: u64 = 1_000_000;
@@ -41,10 +41,10 @@ pub struct Wakeup {
 /// The objects that a reader touches first when it resumes.
 #[derive(Clone, Copy, Default)]
 pub struct WorkingSet {
-    pub task: Address,
-    pub coroutine: Address,
-    pub read: Address,
-    pub stream: Address,
+    pub task: ObjectAddress,
+    pub coroutine: ObjectAddress,
+    pub read: ObjectAddress,
+    pub stream: ObjectAddress,
 }
 
 /// Something that is to run in the loop's next turn.
@@ -58,10 +58,10 @@ pub enum Job {
 #[derive(Default)]
 struct Ready {
     jobs: VecDeque<Job>,
-    /// `run` is in the loop's queue.
+    /// Whether `run` is in the loop's queue.
     scheduled: bool,
-    /// The calls of `run` that have begun. None is relied on to resume a later reader: its task may
-    /// be running the loop again inside itself, as `nest_asyncio` allows.
+    /// How many calls of `run` are under way. A reader that is woken later never relies on one, as
+    /// a task may be running the loop again inside itself, which `nest_asyncio` allows.
     running: u32,
 }
 
@@ -73,10 +73,11 @@ pub struct Scheduler {
     get_running_loop: Py<PyAny>,
     current_task: Py<PyAny>,
     run_in_context: Py<PyAny>,
-    /// A future that is done, for the tasks' callbacks. They are fastest with one of asyncio's own.
+    /// A finished future to pass to the tasks' callbacks, which are fastest with one of asyncio's.
     done_future: Py<PyAny>,
     /// The keywords for `call_soon`, from [`with_empty_context`].
     keywords: Py<PyDict>,
+    /// When the running reader's slice is over, in nanoseconds.
     slice_ends: AtomicU64,
     ready: AttachedLock<Ready>,
     alarm: AttachedLock<Alarm>,
@@ -128,7 +129,7 @@ impl Scheduler {
         Ok(self.alarm().clock.read(raw))
     }
 
-    /// Has `timed.tick(scheduler, now)` called by `deadline`. Only for the loop's own thread.
+    /// Asks for `timed.tick(scheduler, now)` by `deadline`. Call this only on the loop's thread.
     #[inline]
     pub fn tick_by(
         slf: &Bound<'_, Self>,
@@ -142,7 +143,7 @@ impl Scheduler {
         if is_set { Ok(()) } else { Self::set_timer(slf) }
     }
 
-    /// Sets the timer for the first deadline, unless it rings by then as it is.
+    /// Sets the timer for the first deadline, unless it already fires by then.
     fn set_timer(slf: &Bound<'_, Self>) -> PyResult<()> {
         let (py, this) = (slf.py(), slf.get());
         let raw = this.raw_time(py)?;
@@ -164,7 +165,7 @@ impl Scheduler {
         Ok(())
     }
 
-    /// Has the loop call a function with an argument, from any thread. False if the loop is closed.
+    /// Schedules a call on the loop, from any thread. Returns false if the loop is closed.
     pub fn post<'py>(&self, py: Python<'py>, call: impl PyCallArgs<'py>) -> PyResult<bool> {
         match self.event_loop.bind(py).call_method1(intern!(py, "call_soon_threadsafe"), call) {
             Err(error) if error.is_instance_of::<PyRuntimeError>(py) => Ok(false),
@@ -235,7 +236,7 @@ impl Scheduler {
         Ok(())
     }
 
-    /// The next job, and how many are ready with it.
+    /// The next job, and how many jobs are ready, counting that one.
     fn pop(&self) -> Option<(Job, u64)> {
         let jobs = &mut self.lock().jobs;
         if let Some(Job::Resume(wakeup)) = jobs.get(PREFETCH_DISTANCE) {
@@ -320,7 +321,8 @@ impl Scheduler {
         Ok(self.clock(py)?.as_secs_f64())
     }
 
-    /// Asks for `timed.tick(scheduler, now)` by `deadline`, or sooner if that suits `timeout`.
+    /// Asks for `timed.tick(scheduler, now)` by `deadline`. The tick may come sooner, so that a
+    /// blocked loop uses up only a small part of `timeout`.
     fn watch(
         slf: &Bound<'_, Self>,
         timed: &Bound<'_, PyAny>,
@@ -345,7 +347,8 @@ impl Scheduler {
         let (now, timer) = (alarm.clock.tick(raw), alarm.timer.take());
         let due = alarm.take_due(now);
         drop((alarm, timer));
-        // Set first, so that the clock stands still if a tick takes long, and cannot stop.
+        // Set the next timer first, so that a slow tick stops the clock, and a failed one does not
+        // stop the timer.
         let mut result = Self::set_timer(slf);
         for timed in due {
             let ticked = callbacks::timed::tick(timed.bind(py), slf, now.as_secs_f64());
@@ -354,7 +357,8 @@ impl Scheduler {
         result
     }
 
-    /// The loop's callback. A task lets only `KeyboardInterrupt` and `SystemExit` through to here.
+    /// The loop's callback, which runs the jobs that are ready. A task lets only
+    /// `KeyboardInterrupt` and `SystemExit` through to here.
     fn run(slf: &Bound<'_, Self>) -> PyResult<()> {
         let mut ready = slf.get().lock();
         ready.scheduled = false;
@@ -386,7 +390,8 @@ impl Scheduler {
     }
 }
 
-/// Keywords for `call_soon`, which would otherwise keep a request's context.
+/// Keywords that give a loop's callback an empty context. It would otherwise keep a copy of the
+/// context of whichever request scheduled it.
 fn with_empty_context(py: Python<'_>) -> PyResult<Bound<'_, PyDict>> {
     static CONTEXT: PyOnceLock<Py<PyType>> = PyOnceLock::new();
     let context = CONTEXT.import(py, "contextvars", "Context")?.call0()?;
@@ -397,7 +402,7 @@ impl Wakeup {
     #[inline(always)]
     fn prefetch(&self) {
         let WorkingSet { task, coroutine, read, stream } = self.working_set;
-        for small in [Address::of(&self.callback), Address::of(&self.context), read] {
+        for small in [ObjectAddress::of(&self.callback), ObjectAddress::of(&self.context), read] {
             small.prefetch(2);
         }
         for large in [task, coroutine, stream] {

@@ -1,5 +1,5 @@
-//! Decides how often a task that handles chunks looks at the clock to see whether its slice of the
-//! loop's turn is over. A look costs a good part of a chunk, so a quick task looks less often.
+//! Decides how often a task that handles chunks checks the clock, to see whether its time slice is
+//! over. A check is a good part of the cost of a small chunk, so a quick task checks less often.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -11,8 +11,8 @@ use crate::asyncio::time::now_nanos;
 const LONGEST_STRIDE: u32 = 16;
 const QUICK_READ_NANOS: u64 = 3_000;
 
-/// How many chunks may pass before the next look. One task uses it, and its fields are atomics only
-/// so that its owner can be shared.
+/// Counts the reads until the next check of the clock. One task uses it, and its fields are atomics
+/// only so that its owner can be shared.
 #[derive(Default)]
 pub struct ClockStride {
     free_reads: AtomicU32,
@@ -21,14 +21,15 @@ pub struct ClockStride {
 }
 
 impl ClockStride {
-    /// The first read after a wait always goes ahead, so every slice makes progress.
+    /// Starts a time slice. Its first read always goes ahead, so every slice makes progress.
     #[inline]
     pub fn begin(&self) {
         self.free_reads.store(1, Relaxed);
         self.stride.store(1, Relaxed);
     }
 
-    /// Counts a read, unless `has_time` is asked and says no.
+    /// Counts a read, and says whether it may go ahead. `has_time` decides that when a check is
+    /// due.
     #[inline]
     pub fn allows_read(&self, has_time: impl FnOnce(u64) -> PyResult<bool>) -> PyResult<bool> {
         if let Some(left) = self.free_reads.load(Relaxed).checked_sub(1) {
@@ -48,7 +49,7 @@ impl ClockStride {
         Ok(true)
     }
 
-    /// Counts a chunk, and gives `see` the time in nanoseconds if a look is due.
+    /// Counts a chunk, and gives `see` the time in nanoseconds if a check is due.
     #[inline]
     pub fn look(&self, see: impl FnOnce(u64)) {
         _ = self.allows_read(|now| {
@@ -57,7 +58,7 @@ impl ClockStride {
         });
     }
 
-    /// For a read that took many chunks at once.
+    /// Makes the next read check the clock, as this one took many chunks at once.
     pub fn look_next_time(&self) {
         self.free_reads.store(0, Relaxed);
     }

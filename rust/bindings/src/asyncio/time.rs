@@ -16,7 +16,7 @@ pub fn now_nanos() -> u64 {
     now().as_nanos() as u64
 }
 
-/// Capped, so that no sum of times can overflow.
+/// Converts seconds to a duration, which is capped so that no sum of times can overflow.
 pub fn seconds(seconds: f64) -> Duration {
     const CENTURY: f64 = 100.0 * 365.0 * 86_400.0;
     Duration::try_from_secs_f64(seconds.clamp(0.0, CENTURY)).unwrap_or_default()

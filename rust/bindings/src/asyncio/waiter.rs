@@ -12,7 +12,7 @@ use pyo3::{PyTraverseError, PyVisit, intern};
 
 use super::scheduler::{Job, Scheduler, Wakeup, WorkingSet};
 use crate::raw::futures::DoneCallbacks;
-use crate::raw::{Address, AttachedLock};
+use crate::raw::{AttachedLock, ObjectAddress};
 
 #[derive(Default)]
 enum WaitState {
@@ -32,7 +32,8 @@ pub struct Waiter {
     event_loop: Py<PyAny>,
     state: AttachedLock<WaitState>,
     working_set: AttachedLock<WorkingSet>,
-    /// The first task that waits has been put in the working set. It seldom changes after that.
+    /// Whether the working set has a task. Only the first that waits is recorded, as it seldom
+    /// changes.
     knows_task: AtomicBool,
 }
 
@@ -43,9 +44,9 @@ impl Waiter {
         Self { scheduler, event_loop, state, working_set, knows_task }
     }
 
-    /// Says which read is about to wait, and of which stream.
+    /// Records the read that is about to wait, and its stream, so that both can be prefetched.
     #[inline]
-    pub fn note_reader(&self, read: Address, stream: Address) {
+    pub fn note_reader(&self, read: ObjectAddress, stream: ObjectAddress) {
         let mut working_set = self.working_set.lock();
         (working_set.read, working_set.stream) = (read, stream);
     }
@@ -107,10 +108,10 @@ impl DoneCallbacks for Waiter {
 
 /// The task whose method `wakeup` is, and that task's coroutine.
 #[cold]
-fn locate_task(wakeup: &Bound<'_, PyAny>) -> PyResult<(Address, Address)> {
+fn locate_task(wakeup: &Bound<'_, PyAny>) -> PyResult<(ObjectAddress, ObjectAddress)> {
     let task = wakeup.getattr(intern!(wakeup.py(), "__self__"))?;
     let coroutine = task.call_method0(intern!(wakeup.py(), "get_coro"))?;
-    Ok((Address::of(task.as_unbound()), Address::of(coroutine.as_unbound())))
+    Ok((ObjectAddress::of(task.as_unbound()), ObjectAddress::of(coroutine.as_unbound())))
 }
 
 #[pymethods]
@@ -127,7 +128,8 @@ impl Waiter {
         matches!(*self.state.lock(), WaitState::Woken)
     }
 
-    /// Refuses, and wakes the task, which then throws the cancellation into the read itself.
+    /// Wakes the task and returns false. The task then throws the cancellation into the read
+    /// itself.
     #[pyo3(signature = (msg=None))]
     fn cancel(&self, py: Python<'_>, msg: Option<Py<PyAny>>) -> PyResult<bool> {
         drop(msg);

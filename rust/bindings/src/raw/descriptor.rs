@@ -1,4 +1,4 @@
-//! A file of Rust's own for a descriptor that Python holds.
+//! Duplicates a file descriptor that Python holds, so that Rust can write to it.
 
 use std::fs::File;
 use std::io;

@@ -14,8 +14,8 @@ mod with_gil {
 
     pub type AttachedGuard<'a, T> = RefMut<'a, T>;
 
-    /// Its users keep two rules: a thread locks it only while attached, and neither runs Python
-    /// code nor detaches until it has unlocked it. Breaking the second one panics.
+    /// A lock that relies on the GIL. A thread locks it only while attached, and neither runs
+    /// Python code nor detaches until it has unlocked it. Locking it twice panics.
     #[derive(Default)]
     pub struct AttachedLock<T>(RefCell<T>);
 
@@ -33,7 +33,7 @@ mod with_gil {
             self.0.borrow_mut()
         }
 
-        /// For the garbage collector, which can run while the lock is held.
+        /// Locks it unless it is held. The garbage collector uses this, as it can run at any time.
         pub fn try_lock(&self) -> Option<AttachedGuard<'_, T>> {
             self.0.try_borrow_mut().ok()
         }

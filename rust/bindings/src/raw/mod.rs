@@ -1,5 +1,5 @@
-//! The project's only `unsafe` code: shortcuts through CPython's C API. docs/architecture.md says
-//! what each gains, and a property test compares each with the safe way.
+//! The project's only `unsafe` code, most of it shortcuts through CPython's C API.
+//! docs/architecture.md says what each file is for.
 
 mod descriptor;
 pub mod futures;
@@ -12,5 +12,5 @@ mod strings;
 
 pub use descriptor::duplicate;
 pub use lock::{AttachedGuard, AttachedLock};
-pub use prefetch::Address;
+pub use prefetch::ObjectAddress;
 pub use strings::{exact_str, long_str};

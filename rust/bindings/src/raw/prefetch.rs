@@ -12,9 +12,9 @@ const HEADER_BYTES: usize = 16;
 
 /// Where a Python object is, or was. Nothing is read through it, so it may outlive the object.
 #[derive(Clone, Copy, Default)]
-pub struct Address(usize);
+pub struct ObjectAddress(usize);
 
-impl Address {
+impl ObjectAddress {
     #[inline(always)]
     pub fn of<T>(object: &Py<T>) -> Self {
         Self(object.as_ptr().addr())

@@ -1,4 +1,5 @@
-//! Lets `async for` take a read's result as directly as the interpreter allows, and use the read again.
+//! Native coroutines that the interpreter resumes through their type's slots, with no call through
+//! PyO3.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
@@ -11,14 +12,16 @@ use pyo3::{PyClass, ffi};
 
 use crate::SlimResult;
 
+/// Where a coroutine has stopped after being resumed once.
 pub enum Step {
+    /// It has finished, with this result.
     Return(Py<PyAny>),
-    /// What the task should wait on.
+    /// It is suspended, and its task should wait on this.
     Yield(Py<PyAny>),
 }
 
 impl Step {
-    /// As the result of a coroutine's `send` method.
+    /// Converts the step to what a coroutine's `send` method returns or raises.
     pub fn into_result(self) -> PyResult<Py<PyAny>> {
         match self {
             Self::Return(item) => Err(PyStopIteration::new_err((item,))),
@@ -68,8 +71,8 @@ unsafe extern "C" fn send<T: Coroutine>(
     }
 }
 
-/// From 3.12 on, `await` uses this slot, so a result has to travel in a `StopIteration`. Making
-/// that by hand skips a call of the class, with its tuple of arguments.
+/// The `__next__` slot, which `await` uses from 3.12 on. A result then has to travel in a
+/// `StopIteration`, and making that by hand skips a call of the class.
 unsafe extern "C" fn next<T: Coroutine>(coroutine: *mut ffi::PyObject) -> *mut ffi::PyObject {
     // SAFETY: `send` gets what this slot was given. A new `StopIteration` has no value yet, and
     // nobody else has seen it. `PyErr_Restore` takes over both references.

@@ -18,12 +18,12 @@ type Units<'a, Unit> = &'a mut [MaybeUninit<Unit>];
 ///
 /// # Safety
 /// `write` initialises every one of `units`, or panics.
-unsafe trait Source {
+unsafe trait UnitSource {
     fn write<Unit>(self, simd: impl Simd, units: Units<Unit>, narrow: impl Fn(u32) -> Unit + Copy);
 }
 
 // SAFETY: `fill` makes the same promise.
-unsafe impl Source for &str {
+unsafe impl UnitSource for &str {
     #[inline(always)]
     fn write<Unit>(self, simd: impl Simd, units: Units<Unit>, narrow: impl Fn(u32) -> Unit + Copy) {
         fill(simd, self, units, narrow);
@@ -34,7 +34,7 @@ unsafe impl Source for &str {
 struct Pieces(LongText, Vec<usize>);
 
 // SAFETY: each piece fills the next run of units, and the assertion shows that none is left.
-unsafe impl Source for Pieces {
+unsafe impl UnitSource for Pieces {
     fn write<Unit>(self, simd: impl Simd, units: Units<Unit>, narrow: impl Fn(u32) -> Unit + Copy) {
         let (mut lengths, mut start) = (self.1.into_iter(), 0);
         self.0.drain(|piece| {
@@ -49,7 +49,7 @@ unsafe impl Source for Pieces {
     }
 }
 
-/// `None` leaves a `MemoryError` to be fetched.
+/// Builds a `str` from `text`. If this returns `None`, a `MemoryError` is set.
 #[inline]
 pub fn exact_str<'py>(py: Python<'py>, text: &str) -> Option<Bound<'py, PyString>> {
     if text.is_ascii() {
@@ -66,7 +66,8 @@ pub fn exact_str<'py>(py: Python<'py>, text: &str) -> Option<Bound<'py, PyString
     })
 }
 
-/// Frees `text` as it is copied, so that the peak is little more than the string itself.
+/// Builds a `str` from `text`, which is freed as it is copied, so that the peak memory is little
+/// more than the string itself.
 pub fn long_str(py: Python<'_>, text: LongText) -> PyResult<Bound<'_, PyString>> {
     let string = dispatch!(Level::new(), simd => {
         let (mut lengths, mut largest_byte) = (Vec::new(), 0);
@@ -82,7 +83,8 @@ pub fn long_str(py: Python<'_>, text: LongText) -> PyResult<Bound<'_, PyString>>
     string.ok_or_else(|| PyErr::fetch(py))
 }
 
-/// The closures are inlined so that they are compiled for the instructions of `simd`.
+/// Builds a `str` of `len` characters at the narrowest width that holds them. The closures are
+/// inlined so that they are compiled for the instructions of `simd`.
 ///
 /// # Safety
 /// `largest_byte` is the largest in the UTF-8 form of `text`.
@@ -91,12 +93,12 @@ pub fn long_str(py: Python<'_>, text: LongText) -> PyResult<Bound<'_, PyString>>
 unsafe fn narrowest_str(
     simd: impl Simd,
     py: Python<'_>,
-    text: impl Source,
+    text: impl UnitSource,
     len: usize,
     largest_byte: u8,
 ) -> Option<Bound<'_, PyString>> {
     // SAFETY: the first byte of a UTF-8 sequence tells its range, and is larger than the others.
-    // Each range is written in its own unit, and `Source` writes them all.
+    // Each range is written in its own unit, and `UnitSource` writes them all.
     unsafe {
         match largest_byte {
             ..0xC4 => {
@@ -113,6 +115,8 @@ unsafe fn narrowest_str(
     }
 }
 
+/// Allocates a `str` of `len` units, and has `write` fill it.
+///
 /// # Safety
 /// - `max` is the top of the narrowest class that holds the text, as CPython's comparisons assume;
 /// - `Unit` is the type in which CPython stores that class;

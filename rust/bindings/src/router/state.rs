@@ -1,4 +1,4 @@
-//! What is behind a table's lock, and the way that the core's events leave it.
+//! The state behind a table's lock, and how the core's events become calls into Python.
 //!
 //! No Python code may run while the lock is held: the garbage collector could drop a stream, which
 //! takes the same lock. So events become [`Effect`]s, which are carried out afterwards, and no
@@ -19,7 +19,7 @@ use crate::asyncio::Waiter;
 use crate::asyncio::time::now;
 use crate::callbacks;
 use crate::host::NativeConnection;
-use crate::raw::Address;
+use crate::raw::ObjectAddress;
 use crate::store::{Sink, StoreState, StoreWaker};
 use crate::stream::StreamSnapshot;
 
@@ -29,39 +29,44 @@ pub struct Entry {
     pub id: Py<PyString>,
     pub waiter: Py<Waiter>,
     pub listener: Option<Py<PyAny>>,
-    /// The `Call`, while its open may have to be encoded.
+    /// The Python `Call`, kept until the open is answered, as it may have to be encoded again.
     pub call: Option<Py<PyAny>>,
-    /// Is given a `StreamSnapshot` when the open is accepted, or will not be.
+    /// A callback that gets a `StreamSnapshot` when the open is accepted, or will not be.
     pub on_answer: Option<Py<PyAny>>,
-    /// Takes its chunks in place of a reader.
+    /// The sink that copies its chunks to a store, in place of a reader.
     pub sink: Option<Py<Sink>>,
-    /// Its `Stream` has been dropped, so nobody will read it.
+    /// Whether its `Stream` has been dropped, so that nobody will read it.
     pub is_orphan: bool,
 }
 
 /// All that a table holds.
 pub struct State {
     pub router: Router,
-    /// For `Router.feed`. A connection has its own.
+    /// The decoder for `Router.feed`. A connection has its own.
     pub frames: FrameReader,
     pub entries: HashMap<Key, Entry>,
     pub connection: Option<Box<Connection>>,
-    /// The kept replies that its streams read, if it is a store's.
+    /// The stored replies that its streams read, if the table is a store's.
     pub store: Option<Box<StoreState>>,
     /// The connection's Python half, until it is gone.
     pub owner: Option<Py<NativeConnection>>,
-    /// A write is planned, or under way.
+    /// Whether a write is scheduled, or under way.
     pub will_flush: bool,
 }
 
 /// Something to do once the lock has been released.
 pub enum Effect {
+    /// Wake a stream's reader.
     Wake(Py<Waiter>),
+    /// Have a sink copy its stream's new chunks.
     Copy(Py<Sink>),
-    /// News for a listener, on the loop of this waiter.
+    /// Call a listener, on the loop of this waiter.
     Tell(Py<Waiter>, Py<PyAny>, Box<News>),
+    /// Drop an object, which may run Python code.
     Release(Py<PyAny>),
+    /// Pass an event to the connection's Python half.
     Owner(Py<NativeConnection>, Box<ConnectionEvent>),
+    /// Schedule a write of the connection's frames.
     Flush(Py<NativeConnection>),
     WakeStore(StoreWaker),
 }
@@ -88,7 +93,7 @@ impl State {
         }
     }
 
-    /// Takes every event that is waiting.
+    /// Turns every waiting event into the effects that it calls for.
     pub fn take_effects(&mut self, py: Python<'_>) -> Vec<Effect> {
         self.prefetch_waiters();
         let mut effects = Vec::with_capacity(self.router.events().len());
@@ -119,13 +124,13 @@ impl State {
         effects
     }
 
-    /// Fetches the waiters that are about to be woken, all at once.
+    /// Prefetches into the processor's cache the waiters that are about to be woken.
     fn prefetch_waiters(&self) {
         for event in self.router.events() {
             if let Event::Readable(key) = event
                 && let Some(entry) = self.entries.get(key)
             {
-                Address::of(&entry.waiter).prefetch(3);
+                ObjectAddress::of(&entry.waiter).prefetch(3);
             }
         }
     }
@@ -215,7 +220,8 @@ impl Effect {
                 object.drop_ref(py);
                 Ok(())
             }
-            // A read gets here from a slot that PyO3 does not know to be attached.
+            // A read comes here from a raw slot, in which PyO3 does not know that the thread is
+            // attached.
             effect => Python::attach(|py| match effect {
                 Self::Tell(waiter, listener, news) => tell(waiter.get(), listener.bind(py), *news),
                 Self::Owner(owner, event) => NativeConnection::pass_on(owner.bind(py), *event),

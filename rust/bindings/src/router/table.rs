@@ -31,7 +31,8 @@ pub struct NativeTable {
 pub struct Registration<'a, 'py> {
     pub scheduler: &'a Bound<'py, Scheduler>,
     pub stream_id: Option<Bound<'py, PyString>>,
-    /// Without one, the stream is a bare `Router`'s: its id is exact, and it is accepted at once.
+    /// The `Call` that opens it. Without one it comes from `Router.open`: its id is used exactly as
+    /// given, and it is accepted at once.
     pub call: Option<&'a Bound<'py, PyAny>>,
     pub listener: Option<Py<PyAny>>,
 }
@@ -168,7 +169,7 @@ impl NativeTable {
         self.update(py, |state| state.router.accept(stream.key, now()))
     }
 
-    /// Finishes a stream as the provider's failure, whose cause its opener keeps.
+    /// Finishes a stream as failed, with an empty `Failure`. The caller keeps the real error.
     fn fail(&self, py: Python<'_>, stream: &NativeStream) -> PyResult<()> {
         let failure = seqlane_core::Outcome::Failed(Default::default());
         self.update(py, |state| state.router.abort(stream.key, failure, now()))
@@ -182,12 +183,12 @@ impl NativeTable {
         stream._snapshot(py)
     }
 
-    /// Cancels a stream by its key, which holds no reference to it.
+    /// Cancels a stream by its key, so that the caller need not keep the stream alive.
     pub fn _cancel(&self, py: Python<'_>, key: Key) -> PyResult<()> {
         self.update(py, |state| state.router.abort(key, Interruption::Cancelled.into(), now()))
     }
 
-    /// Acts on events that had to wait.
+    /// Acts on the events that a read has left in the router.
     pub fn _dispatch(&self, py: Python<'_>) -> PyResult<()> {
         self.update(py, |_| ())
     }

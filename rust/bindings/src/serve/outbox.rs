@@ -1,7 +1,8 @@
-//! The frames of one connection that are not yet written, and the thread that writes them late.
+//! The frames of one connection that are not yet written, and a thread that writes them if the
+//! event loop is blocked.
 //!
 //! Frames wait for the loop's next turn, so that they share a write. A generator may block the loop
-//! until long after, with or without the GIL, so a thread looks in meanwhile.
+//! for much longer, with or without the GIL, so the thread checks for frames at intervals.
 
 use std::fs::File;
 use std::io::Write;
@@ -20,13 +21,14 @@ use crate::raw::duplicate;
 
 /// The longest that a frame waits for a blocked loop.
 const LATE_WRITE: Duration = Duration::from_millis(10);
-/// The thread ends after this many looks with nothing new, so that an idle sidecar sleeps.
+/// The thread ends after this many checks with nothing new, so that an idle sidecar sleeps.
 const IDLE_LOOKS: u32 = 50;
 
-/// Every chunk takes this lock, and the thread wants it briefly and seldom. So it is one that costs
-/// a single atomic instruction, where a `Mutex` costs two.
+/// The outbox's lock. Every chunk takes it, and the thread wants it briefly and seldom, so it is a
+/// spin lock: that costs one atomic instruction, where a `Mutex` costs two.
 type Lock = SpinMutex<Shared, spin::Yield>;
 
+/// The state that the event loop shares with the writer thread.
 pub struct Shared {
     pub core: serve::Outbox,
     /// The transport's own pipe, if it has one.
@@ -34,6 +36,7 @@ pub struct Shared {
     has_thread: bool,
 }
 
+/// One connection's unwritten frames.
 #[pyclass(frozen, module = "seqlane._core")]
 pub struct Outbox(Arc<Lock>);
 
@@ -49,14 +52,14 @@ impl Outbox {
     #[classattr]
     const MAX_SHARES: u32 = serve::MAX_SHARES;
 
-    /// `pipe` is a descriptor to write to directly, while the transport holds nothing.
+    /// Makes an outbox. `pipe` is a descriptor to write to directly while the transport is empty.
     #[new]
     fn new(max_frame_bytes: usize, pipe: Option<i32>) -> PyResult<Self> {
         let (core, pipe) = (serve::Outbox::new(max_frame_bytes), pipe.map(duplicate).transpose()?);
         Ok(Self(Arc::new(Lock::new(Shared { core, pipe, has_thread: false }))))
     }
 
-    /// Takes the `Extensions` of a host that has any.
+    /// Records the `Extensions` that were agreed with a seqlane host.
     fn agree(&self, host: &Bound<'_, PyAny>) -> PyResult<()> {
         let host = extensions_from_python(host)?;
         self.lock().core.agree(host);
@@ -71,7 +74,8 @@ impl Outbox {
         self.lock().core.answer(frame, now())
     }
 
-    /// Writes what the pipe takes, and returns the rest. After a rest, call `set_congested`.
+    /// Writes what the pipe takes, and returns any rest. The caller gives that to the transport,
+    /// and then calls `set_congested`.
     fn write<'py>(&self, py: Python<'py>, congested: bool) -> Option<Bound<'py, PyBytes>> {
         let (Shared { core, pipe, .. }, mut rest) = (&mut *self.lock(), None);
         core.take(now(), |frames| {
@@ -87,7 +91,8 @@ impl Outbox {
         self.lock().core.set_congested(congested);
     }
 
-    /// Whether to arrange a call of `turned`: true once in each turn.
+    /// Whether the caller must schedule a call of `turned`: true once in each turn. It also starts
+    /// the writer thread.
     fn watch_turn(&self) -> bool {
         let mut shared = self.lock();
         if shared.pipe.is_some() && !shared.has_thread {
@@ -110,12 +115,13 @@ impl Outbox {
         Some(self.lock().core.next_release()?.saturating_sub(now()).as_secs_f64())
     }
 
-    /// Lets go of the pipe.
+    /// Closes this copy of the pipe, which ends the writer thread.
     fn close(&self) {
         self.lock().pipe = None;
     }
 }
 
+/// The body of the writer thread.
 fn write_late(outbox: &Lock) {
     let (mut seen, mut idle_looks) = (0, 0);
     loop {
@@ -133,7 +139,8 @@ fn write_late(outbox: &Lock) {
     }
 }
 
-/// An error is left for the transport to meet.
+/// Writes what the pipe takes. An error counts as 0 bytes, and the transport's own write reports
+/// it.
 fn write_some(pipe: Option<&File>, frames: &[u8]) -> usize {
     pipe.and_then(|mut pipe| pipe.write(frames).ok()).unwrap_or(0)
 }

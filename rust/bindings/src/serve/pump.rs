@@ -15,7 +15,8 @@ use crate::raw::send::{Coroutine, Step, resume};
 
 /// An awaitable that sends a generator's items until Python has something to do.
 ///
-/// It gives the [`Sender`]'s flags, and is then awaited again. It gives 0 when the generator ends.
+/// It returns the [`Sender`]'s flags, and is then awaited again. It returns 0 when the generator
+/// ends.
 #[pyclass(frozen, module = "seqlane._core")]
 pub struct Pump {
     generator: Py<PyAny>,
@@ -40,7 +41,7 @@ impl Coroutine for Pump {
 }
 
 impl Pump {
-    /// Goes on from where the generator has stopped.
+    /// Sends items, beginning where the generator has stopped, until it awaits or a flag is set.
     #[inline(always)]
     fn run<'py>(&self, py: Python<'py>, mut suspension: Suspension<'py>) -> SlimResult<Step> {
         let (stride, mut now) = (ClockStride::default(), Time::ZERO);
@@ -65,7 +66,7 @@ impl Pump {
         Ok(Step::Return(PyInt::new(py, flags).into_any().unbind()))
     }
 
-    /// Goes on from a step of the generator's `asend()`.
+    /// Like [`Self::run`], but from a step of the generator's `asend()`.
     #[cold]
     fn recover(&self, asend: Bound<'_, PyAny>, step: SlimResult<Step>) -> SlimResult<Step> {
         let py = asend.py();

@@ -30,15 +30,15 @@ pub struct NativeReplyWriter {
     sender: Py<Sender>,
     limits: QueueLimits,
     thread: ThreadId,
-    /// The provider has returned, so nothing more is taken.
+    /// Whether the provider has returned, so that later writes are ignored.
     is_closed: AtomicBool,
     /// The items that wait, each with the bytes that it counts for.
     queue: AttachedLock<VecDeque<(Py<PyAny>, usize)>>,
 }
 
 impl NativeReplyWriter {
-    /// Sends an item and gives the flags, or gives `None` if it has to be queued. So is an item of
-    /// the wrong type, which the queue's task then reports.
+    /// Sends an item and returns the flags, or returns `None` if it has to be queued. An item of
+    /// the wrong type is queued too, so that the queue's task reports it.
     #[inline(always)]
     fn try_send(sender: &Sender, item: &Bound<'_, PyAny>) -> PyResult<Option<u8>> {
         let mut is_blocked = false;

@@ -1,4 +1,4 @@
-//! The core's reader of a sidecar's input, with Python's objects for what it finds.
+//! Reads a sidecar's input, and gives each of the host's messages as Python objects.
 
 use pyo3::exceptions::{PyOverflowError, PyValueError};
 use pyo3::prelude::*;
@@ -57,7 +57,7 @@ struct MessageList<'a, 'py> {
 }
 
 impl<'py> RequestHandler for MessageList<'_, 'py> {
-    /// For params that are invalid, the exception that says why.
+    /// The decoded params or, if they are invalid, the exception that says why.
     type Params = Bound<'py, PyAny>;
 
     fn read_params(

@@ -45,7 +45,8 @@ impl Sender {
     #[classattr]
     pub const NOT_SENT: u8 = 32;
 
-    /// `credit` and `number` are from the open. They count only if the host has agreed to them.
+    /// Makes a sender. `credit` and `number` are from the open, and are ignored unless the host has
+    /// agreed to those extensions.
     #[new]
     fn new(
         outbox: Py<Outbox>,
@@ -73,12 +74,12 @@ impl Sender {
         self.refused.lock().as_ref().map(|item| item.clone_ref(py))
     }
 
-    /// Begins a slice of the loop's turn, which `shares` streams divide.
+    /// Starts the stream's slice of this turn of the loop, as one of `shares` equal parts.
     fn resume(&self, shares: NonZeroU32) {
         self.with_core(|core, outbox| core.resume(outbox, shares.get(), now()));
     }
 
-    /// Raises the limit. Returns whether the stream may go on.
+    /// Raises the credit limit. Returns whether the stream may go on.
     fn grant(&self, limit: u64) -> bool {
         self.with_core(|core, outbox| core.grant(outbox, limit))
     }
@@ -141,7 +142,7 @@ impl Sender {
         sent.map(flags).map_err(|error| too_large(kind, error))
     }
 
-    /// `None` unless `item` is a `Chunk` that this host can be sent.
+    /// Takes a `Chunk` apart. Returns `None` if `item` is not one, or this host cannot be sent it.
     #[inline(never)]
     fn parts_of_chunk<'a>(&self, item: &'a Bound<'_, PyAny>) -> PyResult<Option<ChunkParts<'a>>> {
         let Ok(chunk) = item.cast::<Chunk>() else { return Ok(None) };
@@ -170,6 +171,7 @@ fn too_large(kind: Kind, TooLarge { max_frame_bytes }: TooLarge) -> PyErr {
     PyValueError::new_err(format!("a {kind} chunk does not fit a frame of {max_frame_bytes} bytes"))
 }
 
+/// The core's [`Next`] as the flags that Python gets.
 #[inline(always)]
 pub fn flags(next: Next) -> u8 {
     let wait = match next.wait {

@@ -12,12 +12,13 @@ pub struct Access(AttachedLock<Occupancy>);
 #[derive(Default)]
 struct Occupancy {
     is_occupied: bool,
-    /// A cancelled `collect()` holds chunks, which any other read would skip.
+    /// Whether a cancelled `collect()` holds chunks, which any other read would skip.
     is_reserved: bool,
 }
 
 impl Access {
-    /// `takes_chunks` is false for `collect()` itself, and for a read that only waits.
+    /// Begins a read, or refuses it. `takes_chunks` is false for `collect()` itself, and for a read
+    /// that only waits.
     #[inline]
     pub fn enter(&self, takes_chunks: bool) -> SlimResult<()> {
         let mut occupancy = self.0.lock();
@@ -37,7 +38,7 @@ impl Access {
         self.0.lock().is_occupied = false;
     }
 
-    /// Only for the task that has entered.
+    /// Keeps the stream for `collect()`, or frees it. Only the task that has entered may call this.
     pub fn reserve(&self, is_reserved: bool) {
         self.0.lock().is_reserved = is_reserved;
     }

@@ -33,19 +33,22 @@ pub struct NativeStream {
     pub waiter: Py<Waiter>,
     pub stride: ClockStride,
     pub access: Access,
-    /// The last read left events, which it could not act on without risking its chunk.
+    /// Whether the last read left router events for the next one. Acting on them may fail, which
+    /// would have lost the chunk that the read had taken.
     pub left_events: AtomicBool,
-    /// The last read took the only chunk that there was.
+    /// Whether the last read took the only chunk that there was.
     pub was_emptied: AtomicBool,
-    /// The exception that it has raised. The reference is weak, or the traceback would tie the reader's frames into a cycle with their stream.
+    /// The exception that it has raised. The reference is weak, or the traceback would tie the
+    /// reader's frames into a cycle with their stream.
     raised: Mutex<Option<Py<PyWeakrefReference>>>,
     /// What `collect()` had collected when the stream failed.
     partial: OnceLock<Py<PyAny>>,
-    /// Present if it is an endpoint's.
+    /// The HTTP response, if the stream is an endpoint's.
     pub response: OnceLock<Arc<ResponseFacts>>,
     /// Finds the text in its events, once `text()` is used on a stream that has a dialect.
     pub text_reader: Mutex<Option<Box<ContentReader>>>,
-    /// What a report of its failure has to know of the server-sent events that it has given.
+    /// What it has written as server-sent events, as far as the events for a failure depend on
+    /// that.
     pub sent: Mutex<SentEvents>,
 }
 
@@ -69,7 +72,7 @@ impl NativeStream {
         };
         if has_events {
             self.dispatch(py)?;
-            // A kept reply's reader is given its next chunks in there.
+            // Dispatching may have given a stored reply's reader its next chunks.
             return self.inspect(Stream::readiness);
         }
         Ok(readiness)
@@ -118,7 +121,7 @@ impl NativeStream {
 
     /// What `collect()` gives once the stream is over: the reply, or an error that has it.
     pub fn whole_reply(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
-        // A repeated call takes an empty one, which would otherwise count as still being collected.
+        // Take it even on a repeated call, or the stream would count as still being collected.
         let collected = take::reply(py, self)?;
         let reply = self.partial.get().map_or(collected, |partial| partial.clone_ref(py));
         let Some(error) = self.error(py)? else { return Ok(reply) };

@@ -14,7 +14,8 @@ use crate::raw::send::reference_count;
 /// One way of reading a stream. Closing it ends this iterator alone, and leaves the stream open.
 #[pyclass(frozen, module = "seqlane._core")]
 pub struct StreamIterator {
-    /// The read, which is handed out again whenever nobody else holds it, so that `async for` allocates no awaitable.
+    /// The read, which is reused whenever nobody else holds it, so that `async for` allocates no
+    /// awaitable.
     read: Py<Read>,
     closed: AtomicBool,
 }

@@ -1,4 +1,4 @@
-//! The host's streams: their table, the connection that feeds it, and the ways to read one.
+//! The native half of `seqlane.Stream`, and the ways to read one.
 
 mod access;
 mod handle;

@@ -14,13 +14,14 @@ use crate::asyncio::thrown::exception;
 use crate::raw::AttachedLock;
 use crate::raw::send::{Coroutine, Step, resume};
 
-/// Running or dropping nested `Opening`s recurses in native code, where Python sets no limit.
+/// How deeply `Opening`s may nest. Running or dropping them recurses in native code, where Python
+/// sets no limit.
 const MAX_DEPTH: u8 = 32;
 
 /// An open that has not run yet. Use it in `async with`, await it, or pass it to `create_task`.
 #[pyclass(frozen, weakref, module = "seqlane")]
 pub struct Opening {
-    /// Gives the stream.
+    /// The coroutine that makes the open, and returns the stream.
     coroutine: Py<PyAny>,
     /// How many other `Opening`s are directly inside it.
     depth: u8,
@@ -30,11 +31,12 @@ pub struct Opening {
     /// Whether it will give events, and not an endpoint's whole answer.
     #[pyo3(get)]
     is_streamed: bool,
-    /// Whether it attaches to a kept reply with a cursor.
+    /// Whether it attaches to a stored reply with a cursor.
     #[pyo3(get)]
     is_resumed: bool,
     is_entered: AtomicBool,
-    /// Kept only for `async with`, as dropping a stream is to cancel it.
+    /// The stream, for `__aexit__` to cancel. Without `async with` it is not kept, so that dropping
+    /// it still cancels it.
     stream: AttachedLock<Option<Py<NativeStream>>>,
 }
 

@@ -19,12 +19,12 @@ use super::take::{self, Taken};
 use crate::SlimResult;
 use crate::asyncio::Scheduler;
 use crate::asyncio::thrown::exception;
-use crate::raw::Address;
+use crate::raw::ObjectAddress;
 use crate::raw::send::{Coroutine, Step};
 
 const FRESH: u8 = 0;
 const SUSPENDED: u8 = 1;
-/// Also while it runs.
+/// The read has finished, or is running now.
 const SPENT: u8 = 2;
 
 /// What a read gives.
@@ -37,7 +37,7 @@ pub enum Mode {
     /// The chunks that are ready, as server-sent events.
     Events,
     Collect,
-    /// The stream, once its open is accepted. Giving this read up cancels the stream.
+    /// The stream, once its open is accepted. Abandoning this read cancels the stream.
     Accepted,
     /// `None`, once there is a chunk or a clean end.
     Ready,
@@ -45,6 +45,7 @@ pub enum Mode {
     Closed,
 }
 
+/// The awaitable for one read of a stream.
 #[pyclass(frozen, module = "seqlane._core")]
 pub struct Read {
     pub stream: Py<NativeStream>,
@@ -80,7 +81,7 @@ impl Coroutine for Read {
     }
 }
 
-/// Frees the stream for another read on every way out, a panic included.
+/// A guard that frees the stream for another read when it is dropped, even in a panic.
 struct Entered<'a>(&'a Read);
 
 impl Drop for Entered<'_> {
@@ -95,7 +96,7 @@ impl Read {
         Self { stream, mode, state: FRESH.into(), heartbeat_due: None }
     }
 
-    /// Makes a read that nobody else holds fresh again.
+    /// Resets a read that nobody else holds, so that it can be awaited again.
     #[inline]
     pub fn renew(&self) {
         if self.state.load(Relaxed) == SUSPENDED {
@@ -173,14 +174,15 @@ impl Read {
         Ok(item)
     }
 
-    /// Waits, gives way to other readers, or ends. `None` says to take again.
+    /// Decides what a read does when it took nothing: wait, give way to other readers, or end.
+    /// `None` means that it should try to take again.
     #[inline(never)]
     fn without_item(&self, py: Python<'_>, in_turn: bool) -> PyResult<Option<Step>> {
         let stream = self.stream.get();
         let waiter = stream.waiter.get();
         match stream.poll(py)? {
             Readiness::Readable if in_turn => return Ok(None),
-            // Only the stream's own loop can resume a task, and only it has to be shared.
+            // On another loop there is no time slice to keep to, and nothing would resume the task.
             Readiness::Readable if !waiter.scheduler.get().is_running(py)? => {
                 stream.stride.begin();
                 return Ok(None);
@@ -231,11 +233,11 @@ impl Read {
 
     fn suspend(&self, py: Python<'_>) -> Step {
         let waiter = &self.stream.get().waiter;
-        waiter.get().note_reader(Address::near(self), Address::of(&self.stream));
+        waiter.get().note_reader(ObjectAddress::near(self), ObjectAddress::of(&self.stream));
         Step::Yield(waiter.clone_ref(py).into_any())
     }
 
-    /// Says whether the read was waiting.
+    /// Abandons the read, and says whether it was suspended.
     fn give_up(&self) -> bool {
         let was_waiting = self.state.swap(SPENT, AcqRel) == SUSPENDED;
         if was_waiting {

@@ -1,4 +1,4 @@
-//! What a stream has to tell of itself, from which Python builds errors and summaries.
+//! A copy of a stream's state, from which Python builds errors and summaries.
 
 use std::time::Duration;
 

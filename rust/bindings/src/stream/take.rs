@@ -19,14 +19,15 @@ use crate::values::{self, Popped};
 /// A batch or a piece of text closes at either bound, so that one read never holds up the loop.
 const PIECE_BYTES: usize = 16 << 10;
 const PIECE_CHUNKS: usize = 512;
-/// A piece of events costs a write to a socket, and no object for each chunk, so it may be larger.
+/// The bound for server-sent events. It is larger, as each piece costs a write to a socket and its
+/// chunks need no objects.
 pub const EVENT_PIECE_BYTES: usize = 64 << 10;
 
 /// The result of one attempt to read.
 pub struct Taken {
     /// `None` if there was nothing to give.
     pub item: Option<Py<PyAny>>,
-    /// The router has events, such as a grant that is due.
+    /// Whether the router has events, such as a grant that is due.
     pub has_events: bool,
 }
 
@@ -98,7 +99,7 @@ pub fn text(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
     Ok(Taken { item: item.transpose()?.map(|text| text.into_any().unbind()), has_events })
 }
 
-/// Gives `bytes`, or `Slices` for more than one write should take.
+/// Takes chunks as server-sent events: `bytes`, or `Slices` if they are too much for one write.
 #[inline(never)]
 pub fn events(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
     let mut out = Vec::new();
@@ -121,8 +122,8 @@ pub fn events(py: Python<'_>, stream: &NativeStream) -> SlimResult<Taken> {
     Ok(Taken { item: item.transpose()?, has_events })
 }
 
-/// Lends the chunks that are ready to `take`, until it gives a result. The caller is the stream's
-/// reader, between two of its reads.
+/// Passes the chunks that are ready to `take`, until it gives a result. The caller must be the
+/// stream's reader, between two of its reads.
 pub fn until<T>(stream: &NativeStream, mut take: impl FnMut(Chunk<'_>) -> Option<T>) -> Option<T> {
     let mut result = None;
     let (_, has_events) = counted(stream, |router| {
@@ -132,12 +133,12 @@ pub fn until<T>(stream: &NativeStream, mut take: impl FnMut(Chunk<'_>) -> Option
     result
 }
 
-/// Gives nothing: the chunks go to the reply.
+/// Moves chunks to the reply that `collect()` is building. It never gives an item.
 pub fn collect(stream: &NativeStream) -> Taken {
     Taken { item: None, has_events: counted(stream, |router| router.collect(stream.key)).1 }
 }
 
-/// Says whether any chunk has been collected.
+/// Stops collecting, and says whether any chunk has been collected.
 #[inline(never)]
 pub fn pause_collecting(stream: &NativeStream) -> bool {
     stream.table().lock().router.pause_collecting(stream.key)

@@ -22,14 +22,14 @@ pub struct TransportProgress {
 /// line, so streams fail as `disconnected` in seconds, and not as `idle` in minutes. A healthy SDK
 /// logs every probe, so the wait between probes doubles.
 #[derive(Debug, Default)]
-pub(super) struct SilenceTimer {
+pub(super) struct ProbeTimer {
     pub timeout: Option<Duration>,
     since: Option<LoopTime>,
     wait: Duration,
     probe_at: LoopTime,
 }
 
-impl SilenceTimer {
+impl ProbeTimer {
     /// Returns how long the peer has been silent. Hearing from it, or its having no work, resets
     /// that.
     pub fn measure(&mut self, has_work: bool, has_heard: bool, now: LoopTime) -> Duration {

@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use calls::{CallKey, CallState, PendingCall, PendingCalls};
 pub use liveness::TransportProgress;
-use liveness::{Intake, SilenceTimer};
+use liveness::{Intake, ProbeTimer};
 pub use stage::ConnectionStage;
 
 use crate::router::clock::tick_interval;
@@ -86,7 +86,7 @@ pub struct Connection {
     /// Whether the transport had taken everything when it was last given frames.
     has_room: bool,
     unread_answer_bytes: usize,
-    silence: SilenceTimer,
+    silence: ProbeTimer,
     intake: Intake,
     tick_interval: Duration,
     ticked_at: LoopTime,
@@ -112,7 +112,7 @@ impl Connection {
             transmitted: 0,
             has_room: true,
             unread_answer_bytes: 0,
-            silence: SilenceTimer::default(),
+            silence: ProbeTimer::default(),
             intake: Intake::default(),
             tick_interval: tick_interval(write_timeout),
             ticked_at: LoopTime::ZERO,

@@ -50,8 +50,8 @@ impl Router {
         }
     }
 
-    /// Brings streams into the processor's cache. A loop that only reads waits for many at once,
-    /// where routing would wait for each in turn.
+    /// Brings streams into the processor's cache. A loop that only reads them overlaps their cache
+    /// misses, where routing would wait for each in turn.
     #[inline(never)]
     pub(crate) fn preload(&self, keys: impl Iterator<Item = Key>) {
         let streams = keys.filter_map(|key| self.stream(key));

@@ -374,7 +374,7 @@ impl Stream {
         self.reader_start.as_ref().is_some_and(|start| start.had_everything)
     }
 
-    /// Whether it has had a chunk or a clean end, or its kept reply has a chunk for it.
+    /// Whether it has had a chunk or a clean end, or its stored reply has a chunk for it.
     pub fn has_started(&self) -> bool {
         self.stats.chunks > 0
             || self.outcome == Some(Outcome::Complete)
