@@ -27,7 +27,7 @@ pub mod wire;
 pub use json::wtf8::repair;
 pub use router::clock::{Clock, tick_interval};
 pub use router::deadlines::Timing;
-pub use router::{Event, IdChoice, OpenError, Router, RouterStats, SenderState};
+pub use router::{IdChoice, OpenError, Router, RouterEvent, RouterStats, SenderState};
 pub use store::cursor::{Cursor, MalformedCursor, ReaderStart, RunId};
 pub use stream::chunk::{Chunk, ChunkError, End, Extras, Kind, MAX_INT, ToolCall, Usage, is_blank};
 pub use stream::collected::{Collected, LongText};

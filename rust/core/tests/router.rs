@@ -7,7 +7,7 @@ use std::iter;
 use std::time::Duration;
 
 use seqlane_core::{
-    Chunk, End, Event, Extras, Interruption, Kind, Limits, Outcome, ReadCounts, Router,
+    Chunk, End, Extras, Interruption, Kind, Limits, Outcome, ReadCounts, Router, RouterEvent,
     SenderState, Time, Timing,
 };
 
@@ -47,8 +47,8 @@ fn assert_expires_at(router: &mut Router, millis: u64, expected: &str) {
     assert_eq!((router.next_deadline(0), reason(router)), (None, Some(expected)));
 }
 
-fn events(router: &mut Router) -> Vec<Event> {
-    router.take_events().filter(|event| !matches!(event, Event::Accepted(_))).collect()
+fn events(router: &mut Router) -> Vec<RouterEvent> {
+    router.take_events().filter(|event| !matches!(event, RouterEvent::Accepted(_))).collect()
 }
 
 #[test]
@@ -81,7 +81,7 @@ fn the_gap_timer_runs_from_the_first_end_whatever_follows() {
     }
     send(&mut router, 1, "progress", at(2900));
     assert_expires_at(&mut router, 3000 + TICK, "gap");
-    assert_eq!(events(&mut router), [Event::Finished(0, SenderState::Unknown)]);
+    assert_eq!(events(&mut router), [RouterEvent::Finished(0, SenderState::Unknown)]);
 }
 
 #[test]
@@ -119,7 +119,7 @@ fn each_loop_has_its_own_time() {
     checks::open(&mut router, 1, "b", Timing { owner: 1, ..Timing::default() });
     [0, 1].into_iter().for_each(|key| router.accept(key, at(0)));
     router.expire(1, at(400_000), at(400_000));
-    assert_eq!(events(&mut router), [Event::Finished(1, SenderState::Running)]);
+    assert_eq!(events(&mut router), [RouterEvent::Finished(1, SenderState::Running)]);
     assert_expires_at(&mut router, 300_000 + TICK, "idle");
 }
 
@@ -129,11 +129,11 @@ fn credit_comes_back_by_quarters_and_a_paused_stream_is_not_idle() {
     router.accept(0, at(0));
     assert_eq!(router.control_flow(0, Some(4000)), Some(4000));
     (1..=40).for_each(|seq| send(&mut router, seq, "x", at(0)));
-    assert_eq!((events(&mut router), router.grant(0)), (vec![Event::CreditDue(0)], None));
+    assert_eq!((events(&mut router), router.grant(0)), (vec![RouterEvent::CreditDue(0)], None));
     tick(&mut router, 1_000_000);
     assert_eq!((events(&mut router), reason(&router)), (vec![], None));
     let reads = (1..).find(|_| router.pop(0, |_| ()).is_none() || router.has_events());
-    assert_eq!((reads, events(&mut router)), (Some(12), vec![Event::CreditDue(0)]));
+    assert_eq!((reads, events(&mut router)), (Some(12), vec![RouterEvent::CreditDue(0)]));
     assert_eq!((router.grant(0), router.grant(0)), (Some(5200), None));
     assert_expires_at(&mut router, 1_300_000 + TICK, "idle");
 }
@@ -145,7 +145,7 @@ fn a_lifted_window_fills_most_of_the_budget_and_never_overflows_it() {
     let mut limit = router.control_flow(0, Some(4000)).unwrap();
     router.lift_read_ahead();
     for seq in 1.. {
-        if events(&mut router).contains(&Event::CreditDue(0)) {
+        if events(&mut router).contains(&RouterEvent::CreditDue(0)) {
             limit = router.grant(0).unwrap_or(limit);
         }
         if (seq - 1) * 100 >= limit {
@@ -230,7 +230,7 @@ fn removing_an_unread_stream_frees_everything() {
         (router.active(), router.stats().backlog_bytes, router.next_deadline(0)),
         (0, 0, None)
     );
-    assert_eq!(events(&mut router), [Event::Finished(0, SenderState::Running)]);
+    assert_eq!(events(&mut router), [RouterEvent::Finished(0, SenderState::Running)]);
     router.disconnect(Interruption::Cancelled, at(2));
     assert_eq!(events(&mut router), []);
 }

@@ -13,7 +13,7 @@ use pyo3::types::{PyCFunction, PyString};
 use pyo3::{PyTraverseError, PyVisit};
 use seqlane_core::host::{Connection, ConnectionEvent, ConnectionStage};
 use seqlane_core::wire::FrameReader;
-use seqlane_core::{Event, Key, Router, SenderState};
+use seqlane_core::{Key, Router, RouterEvent, SenderState};
 
 use crate::asyncio::Waiter;
 use crate::asyncio::time::now;
@@ -127,7 +127,7 @@ impl State {
     /// Prefetches into the processor's cache the waiters that are about to be woken.
     fn prefetch_waiters(&self) {
         for event in self.router.events() {
-            if let Event::Readable(key) = event
+            if let RouterEvent::Readable(key) = event
                 && let Some(entry) = self.entries.get(key)
             {
                 ObjectAddress::of(&entry.waiter).prefetch(3);
@@ -136,24 +136,24 @@ impl State {
     }
 
     #[inline]
-    fn stream_event(&mut self, py: Python<'_>, event: Event, effects: &mut Vec<Effect>) {
+    fn stream_event(&mut self, py: Python<'_>, event: RouterEvent, effects: &mut Vec<Effect>) {
         match event {
-            Event::Readable(key) => {
+            RouterEvent::Readable(key) => {
                 effects.extend(self.entries.get(&key).map(|entry| match &entry.sink {
                     None => Effect::Wake(entry.waiter.clone_ref(py)),
                     Some(sink) => Effect::Copy(sink.clone_ref(py)),
                 }));
             }
-            Event::Started(key) => effects.extend(self.tell_listener(py, key, News::Started)),
-            Event::CreditDue(key) => match &mut self.store {
+            RouterEvent::Started(key) => effects.extend(self.tell_listener(py, key, News::Started)),
+            RouterEvent::CreditDue(key) => match &mut self.store {
                 Some(store) => store.logs.refill(key, &mut self.router, now()),
                 None => {
                     let granted = self.router.grant(key).map(News::Granted);
                     effects.extend(granted.and_then(|news| self.tell_listener(py, key, news)));
                 }
             },
-            Event::Accepted(key) => self.open_settled(py, key, effects),
-            Event::Finished(key, sender) => self.finished(py, key, sender, effects),
+            RouterEvent::Accepted(key) => self.open_settled(py, key, effects),
+            RouterEvent::Finished(key, sender) => self.finished(py, key, sender, effects),
         }
     }
 

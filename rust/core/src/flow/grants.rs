@@ -8,8 +8,8 @@ use crate::Key;
 use crate::Limits;
 use crate::flow::budget::Reservation;
 use crate::flow::recv_credit::RecvCredit;
-use crate::router::Event;
 use crate::router::Router;
+use crate::router::RouterEvent;
 use crate::stream::Stream;
 
 /// The most that one byte of credit can add to a backlog. A tiny chunk with fields other than text
@@ -44,7 +44,7 @@ impl Router {
         Some(self.streams.get(&key)?.flow.credit.as_ref()?.limit())
     }
 
-    /// Answers an [`Event::CreditDue`]. Returns the new limit to send, if the limit has risen.
+    /// Answers a [`RouterEvent::CreditDue`]. Returns the limit to send, if it has risen.
     pub fn grant(&mut self, key: Key) -> Option<u64> {
         let stream = self.streams.get_mut(&key)?;
         if stream.is_paused() {
@@ -60,7 +60,7 @@ impl Router {
                 && credit.read_ahead.take().is_some()
                 && credit.announce()
             {
-                self.events.push(Event::CreditDue(key));
+                self.events.push(RouterEvent::CreditDue(key));
             }
         }
     }
@@ -121,7 +121,7 @@ impl Router {
         if spare <= 0 {
             self.budget.relief_below = (self.stats.backlog_bytes as i128 + spare).max(0) as usize;
         } else if stream.flow.credit.as_mut().is_some_and(|credit| credit.announce()) {
-            self.events.push(Event::CreditDue(key));
+            self.events.push(RouterEvent::CreditDue(key));
         }
     }
 

@@ -39,7 +39,7 @@ const PROBE: RequestKey = 0;
 pub enum ConnectionEvent {
     /// An event of the router. `CreditDue` is not passed on, as the connection grants credit
     /// itself.
-    Stream(crate::Event),
+    Stream(crate::RouterEvent),
     /// A request is over, with its result as JSON text or with a failure.
     Settled(RequestKey, Result<Box<[u8]>, Failure>),
     /// The connection has reached another [`ConnectionStage`].
@@ -95,7 +95,7 @@ pub struct Connection {
     /// The failure that every request gets once the connection is lost.
     loss: Option<Failure>,
     events: VecDeque<ConnectionEvent>,
-    spare_events: Vec<crate::Event>,
+    spare_events: Vec<crate::RouterEvent>,
 }
 
 impl Connection {

@@ -121,8 +121,8 @@ impl Connection {
             events.extend(router.take_events());
             for event in events.drain(..) {
                 match event {
-                    crate::Event::CreditDue(key) => self.grant(key, router),
-                    crate::Event::Finished(key, sender) => {
+                    crate::RouterEvent::CreditDue(key) => self.grant(key, router),
+                    crate::RouterEvent::Finished(key, sender) => {
                         self.stream_finished(key, sender, router);
                         self.events.push_back(ConnectionEvent::Stream(event));
                         if self.stage > ConnectionStage::Ready && router.active() == 0 {

@@ -4,7 +4,7 @@ use crate::Key;
 
 /// Something that has happened to a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Event {
+pub enum RouterEvent {
     /// The sender has accepted the stream's open.
     Accepted(Key),
     /// A stream has released its first chunk, and its opener asked to be told.

@@ -5,7 +5,7 @@ use std::ops::ControlFlow::{Break, Continue};
 use super::Router;
 use crate::flow::Cost;
 use crate::flow::budget::Reservation;
-use crate::router::Event;
+use crate::router::RouterEvent;
 use crate::stream::chunk::{Chunk, End};
 use crate::stream::outcome::{Interruption, Outcome};
 use crate::stream::ring::Ring;
@@ -96,11 +96,11 @@ impl Router {
         self.backlogs.cover(key, &mut stream.flow.backlog_bound, backlog);
         if stream.announces_start && stream.stats().chunks > 0 {
             stream.announces_start = false;
-            self.events.push(Event::Started(key));
+            self.events.push(RouterEvent::Started(key));
         }
         if stream.reader_waits && stream.readiness() == Readiness::Readable {
             stream.reader_waits = false;
-            self.events.push(Event::Readable(key));
+            self.events.push(RouterEvent::Readable(key));
         }
         let is_repeat = progress == Continue(Arrival::Repeat);
         if let Some(credit) = &mut stream.flow.credit {
@@ -112,7 +112,7 @@ impl Router {
                     .replace(&mut stream.flow.reservation, Reservation { promised: 0, overdraft });
             }
             if stream.announce_credit(is_due) {
-                self.events.push(Event::CreditDue(key));
+                self.events.push(RouterEvent::CreditDue(key));
             }
         }
         match progress {

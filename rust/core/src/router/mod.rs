@@ -30,7 +30,7 @@ use crate::stream::slab::Spares;
 use crate::stream::{OpenState, Stream};
 use crate::{Key, LoopTime, Time};
 
-pub use events::{Event, RouterStats, SenderState};
+pub use events::{RouterEvent, RouterStats, SenderState};
 
 /// How a new stream gets its id.
 #[derive(Clone, Copy, Debug)]
@@ -68,7 +68,7 @@ pub struct Router {
     backlogs: Backlogs,
     pub(crate) budget: Budget,
     spares: Spares,
-    pub(crate) events: Vec<Event>,
+    pub(crate) events: Vec<RouterEvent>,
     pub(crate) stats: RouterStats,
     loss: Option<Interruption>,
 }
@@ -121,7 +121,7 @@ impl Router {
         Ok(&self.streams.entry(key).or_insert(Box::new(stream)).id)
     }
 
-    /// Asks for an [`Event::Started`] at the stream's first chunk.
+    /// Asks for a [`RouterEvent::Started`] at the stream's first chunk.
     pub fn announce_start(&mut self, key: Key) {
         if let Some(stream) = self.streams.get_mut(&key) {
             stream.announces_start = true;
@@ -142,7 +142,7 @@ impl Router {
         };
         stream.open = OpenState::Accepted;
         self.deadlines.start_idle(key, &mut stream.timers);
-        self.events.push(Event::Accepted(key));
+        self.events.push(RouterEvent::Accepted(key));
         if let Break(outcome) = stream.check_end() {
             self.finish(key, outcome, now);
         }
@@ -242,7 +242,7 @@ impl Router {
         let backlog = stream.backlog_bytes();
         self.stats.backlog_bytes += backlog;
         self.backlogs.cover(key, &mut stream.flow.backlog_bound, backlog);
-        self.events.push(Event::Finished(key, sender));
+        self.events.push(RouterEvent::Finished(key, sender));
         self.release_reservation(key);
     }
 
@@ -260,11 +260,11 @@ impl Router {
 
     /// The events that wait to be taken.
     #[inline]
-    pub fn events(&self) -> &[Event] {
+    pub fn events(&self) -> &[RouterEvent] {
         &self.events
     }
 
-    pub fn take_events(&mut self) -> Drain<'_, Event> {
+    pub fn take_events(&mut self) -> Drain<'_, RouterEvent> {
         self.events.drain(..)
     }
 

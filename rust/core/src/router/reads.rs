@@ -1,7 +1,7 @@
 //! Hands released chunks to a stream's reader.
 
 use super::Router;
-use crate::router::Event;
+use crate::router::RouterEvent;
 use crate::stream::Readiness;
 use crate::stream::chunk::Chunk;
 use crate::stream::collected::Collected;
@@ -69,7 +69,7 @@ impl Router {
         if stream.reader_waits
             && (stream.has_more || stream.is_paused() && stream.announce_credit(true))
         {
-            self.events.push(Event::CreditDue(key));
+            self.events.push(RouterEvent::CreditDue(key));
         } else if readiness == Readiness::Over && stream.flow.reservation.overdraft > 0 {
             self.release_reservation(key);
         }
@@ -85,7 +85,7 @@ impl Router {
         let taken = take(&mut stream.ring, &mut self.spares);
         self.stats.backlog_bytes += stream.ring.bytes();
         if stream.announce_credit(false) {
-            self.events.push(Event::CreditDue(key));
+            self.events.push(RouterEvent::CreditDue(key));
         }
         if self.stats.backlog_bytes < self.budget.relief_below {
             self.relieve();

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow::Break;
 
 use super::Router;
-use crate::router::Event;
+use crate::router::RouterEvent;
 use crate::stream::Readiness;
 use crate::stream::chunk::Chunk;
 use crate::stream::ring::Ring;
@@ -20,7 +20,7 @@ pub(crate) enum Supply<'a> {
 
 impl Router {
     /// Takes chunks from `next` until the stream's ring holds `bytes`. Says whether `next` was
-    /// exhausted. If not, an [`Event::CreditDue`] follows when the reader has emptied the ring.
+    /// exhausted. If not, a [`RouterEvent::CreditDue`] follows once the ring is empty.
     #[inline]
     pub(crate) fn supply<'a>(
         &mut self,
@@ -52,7 +52,7 @@ impl Router {
         self.stats.backlog_bytes += stream.backlog_bytes() - before;
         if stream.reader_waits && (stream.has_more || stream.readiness() == Readiness::Readable) {
             stream.reader_waits = false;
-            self.events.push(Event::Readable(key));
+            self.events.push(RouterEvent::Readable(key));
         }
         if let Some(outcome) = outcome {
             self.finish(key, outcome, now);

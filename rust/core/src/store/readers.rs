@@ -151,7 +151,8 @@ impl ReplyLogs {
         self.feed(key, None, router, now);
     }
 
-    /// Feeds a stream that asks for more, by an [`Event::CreditDue`](crate::Event::CreditDue).
+    /// Feeds a stream that asks for more, by a
+    /// [`RouterEvent::CreditDue`](crate::RouterEvent::CreditDue).
     pub fn refill(&mut self, stream: Key, router: &mut Router, now: Time) {
         if let Some(key) = self.reading.get(&stream) {
             self.feed(*key, Some((stream, true)), router, now);
@@ -182,7 +183,7 @@ impl ReplyLogs {
         }
     }
 
-    /// Forgets a stream after its [`Event::Finished`](crate::Event::Finished).
+    /// Forgets a stream after its [`RouterEvent::Finished`](crate::RouterEvent::Finished).
     pub fn detach(&mut self, stream: Key) {
         let Some(key) = self.reading.remove(&stream) else { return };
         if let Some(reply) = self.replies.get_mut(&key) {

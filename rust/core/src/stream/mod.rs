@@ -39,7 +39,7 @@ pub(crate) type Progress<T = ()> = ControlFlow<Outcome, T>;
 /// What a reader should do next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Readiness {
-    /// Wait for an [`Event`](crate::Event).
+    /// Wait for a [`RouterEvent`](crate::RouterEvent).
     Waiting,
     Readable,
     /// Every released chunk has been read, and the outcome is final.
@@ -99,9 +99,11 @@ pub struct Stream {
     pub(crate) was_sent: bool,
     /// Whether any end has arrived, even an invalid one. If so, the sender needs no cancel.
     heard_end: bool,
-    /// Whether the first chunk is still to cause an [`Event::Started`](crate::Event::Started).
+    /// Whether the first chunk is still to cause a
+    /// [`RouterEvent::Started`](crate::RouterEvent::Started).
     pub(crate) announces_start: bool,
-    /// Whether the next chunk is to cause an [`Event::Readable`](crate::Event::Readable).
+    /// Whether the next chunk is to cause a
+    /// [`RouterEvent::Readable`](crate::RouterEvent::Readable).
     pub(crate) reader_waits: bool,
     /// Whether a source in this process, such as a stored reply, has more chunks ready for it.
     pub(crate) has_more: bool,

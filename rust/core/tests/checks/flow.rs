@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use seqlane_core::{Chunk, End, Event, Key, Kind, Limits, Outcome, Readiness, Router, Time};
+use seqlane_core::{Chunk, End, Key, Kind, Limits, Outcome, Readiness, Router, RouterEvent, Time};
 
 const STREAMS: usize = 12;
 const FRAME_BYTES: usize = 64;
@@ -114,7 +114,7 @@ impl Model {
     fn grant(&mut self) {
         while self.router.has_events() {
             for event in self.router.take_events().collect::<Vec<_>>() {
-                if let Event::CreditDue(key) = event {
+                if let RouterEvent::CreditDue(key) = event {
                     self.lanes[key as usize].grants.extend(self.router.grant(key));
                 }
             }

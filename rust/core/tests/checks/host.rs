@@ -183,7 +183,7 @@ impl Model {
         assert!(!self.is_plain || connection.slots_taken() <= GO_SDK_REQUESTS);
         while let Some(event) = connection.poll_event(router) {
             match event {
-                ConnectionEvent::Stream(core::Event::Finished(key, _)) => {
+                ConnectionEvent::Stream(core::RouterEvent::Finished(key, _)) => {
                     self.ledgers[key as usize].finishes += 1;
                 }
                 ConnectionEvent::Settled(request, _) => {

@@ -2,8 +2,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use seqlane_core::{
-    Chunk, End, Event, Extras, Failure, Interruption, Key, Kind, Limits, Outcome, Readiness,
-    Router, Time, Timing,
+    Chunk, End, Extras, Failure, Interruption, Key, Kind, Limits, Outcome, Readiness, Router,
+    RouterEvent, Time, Timing,
 };
 
 /// How a stream's reader takes its chunks.
@@ -161,13 +161,13 @@ fn read_to_the_end(router: &mut Router, key: Key, ledger: &mut Ledger) {
 fn audit(router: &mut Router, ledgers: &mut [Ledger], limits: &Limits) {
     for event in router.take_events() {
         match event {
-            Event::Readable(key) => ledgers[key as usize].waiting = false,
-            Event::Finished(key, _) => {
+            RouterEvent::Readable(key) => ledgers[key as usize].waiting = false,
+            RouterEvent::Finished(key, _) => {
                 ledgers[key as usize].waiting = false;
                 ledgers[key as usize].finishes += 1;
             }
-            Event::CreditDue(key) => ledgers[key as usize].owed = true,
-            Event::Accepted(_) | Event::Started(_) => {}
+            RouterEvent::CreditDue(key) => ledgers[key as usize].owed = true,
+            RouterEvent::Accepted(_) | RouterEvent::Started(_) => {}
         }
     }
     let (mut total, mut total_slack) = (0, 1);

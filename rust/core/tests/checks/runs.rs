@@ -4,7 +4,7 @@ use seqlane_core::serve::{Outbox, OutgoingChunk, Sender, Wait};
 use seqlane_core::wire::encode::{self, ChunkHead};
 use seqlane_core::wire::runs::RunWriter;
 use seqlane_core::wire::{Extensions, FrameReader, binary};
-use seqlane_core::{End, Event, Key, Kind, Limits, Outcome, Router, StreamStats, Time};
+use seqlane_core::{End, Key, Kind, Limits, Outcome, Router, RouterEvent, StreamStats, Time};
 
 const IDS: [&str; 3] = ["a", "b\"", "c"];
 const TEXTS: [&str; 7] = ["", "a", " token", "\"\\\n", "é🙂\0", "ÿ\n{}\n", "漢字"];
@@ -211,7 +211,7 @@ pub fn yielded_chunks_arrive(script: &[u8]) {
             router.poll(key);
         }
         for event in router.take_events().collect::<Vec<_>>() {
-            if let Event::CreditDue(key) = event
+            if let RouterEvent::CreditDue(key) = event
                 && let Some(limit) = router.grant(key)
             {
                 let (sender, waits) = &mut senders[key as usize];

@@ -9,8 +9,8 @@ use seqlane_core::store::{
     Admission, Conversation, NewReply, OutcomeTag, OwnedName, ReplyKey, ReplyLogs, reader_limits,
 };
 use seqlane_core::{
-    Chunk, Cursor, Event, Extras, IdChoice, Key, Kind, Limits, Outcome, Readiness, Router, RunId,
-    Time, Timing, ToolCall, Usage,
+    Chunk, Cursor, Extras, IdChoice, Key, Kind, Limits, Outcome, Readiness, Router, RouterEvent,
+    RunId, Time, Timing, ToolCall, Usage,
 };
 
 const NOW: Time = Time::ZERO;
@@ -57,8 +57,10 @@ impl Store {
         while self.router.has_events() {
             for event in self.router.take_events().collect::<Vec<_>>() {
                 match event {
-                    Event::CreditDue(stream) => self.logs.refill(stream, &mut self.router, NOW),
-                    Event::Finished(stream, _) => self.logs.detach(stream),
+                    RouterEvent::CreditDue(stream) => {
+                        self.logs.refill(stream, &mut self.router, NOW)
+                    }
+                    RouterEvent::Finished(stream, _) => self.logs.detach(stream),
                     _ => {}
                 }
             }
