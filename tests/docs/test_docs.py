@@ -93,9 +93,27 @@ def test_install_commands_name_real_extras(page):
 
 
 @pytest.mark.parametrize(argvalues=PAGES, **each_page)
-def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [link for link in links if not (page.parent / link).exists()] == []
+def test_no_install_command_asks_an_index_for_seqlane(page):
+    assert re.findall(r"""pip install (?:.* )?["']?seqlane\b.*""", page.read_text()) == []
+
+
+def anchors_of(page):
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
+    headings = re.findall(r"^#+ (.*)", prose, re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize(
+    argvalues=[*PAGES, ROOT / "CHANGELOG.md", ROOT / "docs/examples/README.md"], **each_page
+)
+def test_links_lead_to_a_file_and_a_heading(page):
+    def is_broken(link):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        return not target.exists() or (anchor and anchor not in anchors_of(target))
+
+    links = re.findall(r"\]\((?!https?:)([^)]+)", page.read_text())
+    assert [link for link in links if is_broken(link)] == []
 
 
 def test_every_public_name_and_limit_is_in_the_reference():
@@ -104,13 +122,32 @@ def test_every_public_name_and_limit_is_in_the_reference():
     assert [name for name in names if not re.search(rf"`{name}\b", reference)] == []
 
 
-def test_every_reason_is_in_the_guarantees():
+def test_every_timeout_is_listed_with_its_default():
+    page, limits = (ROOT / "docs" / "timeouts.md").read_text(), seqlane.Limits()
+    listed = re.findall(r"^\| `Limits\.(\w+)` \| (\d+) \|", page, re.M)
+    assert {name: float(seconds) for name, seconds in listed} == {
+        name: getattr(limits, name) for name in limits.__slots__ if name.endswith("_timeout")
+    }
+
+
+def test_every_reason_for_a_failure_is_explained():
+    page = (ROOT / "docs" / "errors.md").read_text()
+    paragraph = re.search(r"^A `ProviderFailedError` .*?\n\n", page, re.M | re.S)[0]
+    reasons = [
+        reason.removesuffix("_failed")
+        for reason, meaning in REASONS.items()
+        if meaning.error_class is seqlane.ProviderFailedError
+    ]
+    assert [reason for reason in reasons if f"`{reason}`" not in paragraph] == []
+
+
+def test_the_table_of_interruptions_has_every_reason():
     reasons = {
         "provider" if reason.startswith("provider_") else reason
         for reason, meaning in REASONS.items()
-        if issubclass(meaning.error_class, seqlane.StreamError)
+        if meaning.error_class is seqlane.StreamInterruptedError
     }
-    documented = re.findall(
-        r"^\| `\w+Error` \| `(\w+)` \|", (ROOT / "docs" / "guarantees.md").read_text(), re.M
-    )
-    assert set(documented) == reasons
+    page = (ROOT / "docs" / "errors.md").read_text()
+    table = re.search(r"^\| `reason` .*?\n(.*?)\n\n", page, re.M | re.S)[1]
+    first_cells = " ".join(row.split("|")[1] for row in table.splitlines())
+    assert set(re.findall(r"`(\w+)`", first_cells)) == reasons
