@@ -106,8 +106,12 @@ impl Extras {
     }
 
     fn is_empty(&self) -> bool {
+        self.name.is_empty() && self.has_only_name()
+    }
+
+    fn has_only_name(&self) -> bool {
         let no_objects = self.tool_call.is_none() && self.usage.is_none() && self.error.is_none();
-        let no_strings = self.name.is_empty() && self.signature.is_empty() && self.raw.is_empty();
+        let no_strings = self.signature.is_empty() && self.raw.is_empty();
         no_objects && no_strings && self.arg_chars == 0
     }
 }
@@ -127,6 +131,11 @@ impl Chunk {
 
     #[inline(never)]
     fn event_to_core(&self, py: Python<'_>) -> PyResult<core::Chunk<'static>> {
+        if self.extras.as_deref().is_none_or(Extras::has_only_name)
+            && let Ok(data) = self.text.bind(py).to_str()
+        {
+            return Ok(core::Chunk::event(self.name(), data));
+        }
         let text = [self.name().as_bytes(), &wtf8(self.text.bind(py))?].join(&b'\n');
         let extras = self.extras.as_ref().map(|extras| extras.to_core(py)).transpose()?;
         Ok(core::Chunk::from_wtf8(Kind::Event, &text, extras.unwrap_or_default()))
