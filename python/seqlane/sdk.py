@@ -57,12 +57,12 @@ def http_client(
         if (dialect := _dialect_of_target(target)) in by_dialect:
             raise ValueError(f"two targets have the dialect {dialect}: put them in one Fallback")
         by_dialect[dialect] = target
-    transport = _Transport(by_dialect, first_chunk_timeout, on_done)
+    transport = _EndpointTransport(by_dialect, first_chunk_timeout, on_done)
     # An SDK would adopt any `timeout` that was set here, in place of its own.
     return httpx2.AsyncClient(transport=transport, follow_redirects=True)
 
 
-class _Transport(httpx2.AsyncBaseTransport):
+class _EndpointTransport(httpx2.AsyncBaseTransport):
     """Sends a model call through an `Endpoint`, and any other request through httpx2."""
 
     def __init__(
