@@ -1,10 +1,12 @@
 """Members for the tests of pools and retries."""
 
+import contextlib
 import os
 import signal
 import textwrap
 
 from ..support import ask, puppet
+from ..virtual import real_waits
 
 # "stall" is accepted and "ignore" is not even answered. Any other prompt gets the member's pid.
 MEMBER = """
@@ -55,3 +57,15 @@ def kill_unnoticed(sidecar):
 async def kill(sidecar):
     os.kill(sidecar.pid, signal.SIGKILL)
     await sidecar.wait()
+
+
+@contextlib.asynccontextmanager
+async def started(pool):
+    """For tests on virtual time, which must not run on while a process starts or stops."""
+    with real_waits():
+        await pool.start()
+    try:
+        yield pool
+    finally:
+        with real_waits():
+            await pool.aclose()

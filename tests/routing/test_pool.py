@@ -1,7 +1,6 @@
 """A pool's opens: where they go, and what they do when members are lost."""
 
 import asyncio
-import contextlib
 import logging
 import os
 import signal
@@ -36,6 +35,7 @@ from .pools import (
     kill_unnoticed,
     pid_that_answers,
     pids,
+    started,
 )
 
 pytestmark = pytest.mark.one_loop
@@ -240,18 +240,6 @@ async def test_a_bad_factory_at_a_restart_is_named_and_harms_no_member(make, say
         await until(lambda: len(warnings_in(caplog)) == 2)
         assert saying in warnings_in(caplog)[1] and KEY not in caplog.text
         assert await pid_that_answers(pool) == factory.made[1].pid
-
-
-@contextlib.asynccontextmanager
-async def started(pool):
-    """For tests on virtual time, which must not run on while a process starts or stops."""
-    with real_waits():
-        await pool.start()
-    try:
-        yield pool
-    finally:
-        with real_waits():
-            await pool.aclose()
 
 
 @pytest.mark.virtual_time

@@ -6,7 +6,7 @@ import types
 
 import pytest
 
-from seqlane import Pool, Resolver, Sidecar, SidecarError, UnknownProviderError
+from seqlane import Limits, Pool, Resolver, Sidecar, SidecarError, UnknownProviderError
 
 from ..support import (
     REF,
@@ -22,7 +22,8 @@ from ..support import (
     run_python,
     until,
 )
-from .pools import DIES_AT_START, HANGS_AT_START, Factory, kill, pid_that_answers, pids
+from ..virtual import real_waits
+from .pools import DIES_AT_START, HANGS_AT_START, Factory, kill, pid_that_answers, pids, started
 
 NEW_REF = "plugin/demo/new/y"
 
@@ -189,6 +190,29 @@ async def test_closing_ends_a_start_that_is_under_way(reloading):
         await starting
 
 
+@pytest.mark.virtual_time
+async def test_a_reload_lets_a_reply_of_minutes_finish(tmp_path):
+    ends_when_told = f"""
+        def on_open(call):
+            write(accept(call))
+            write(chunk(call, 1, "whole"))
+            while not os.path.exists({str(tmp_path / "go")!r}):
+                time.sleep(0.01)
+            write(end(call, 1))
+    """
+    factory = Factory(ends_when_told, "", limits=Limits(idle_timeout=900))
+    async with started(Pool(factory, health_timeout=None)) as pool:
+        with real_waits():
+            [old], stream = pool.sidecars, await provider_of(pool).stream(asking())
+            reload = asyncio.create_task(pool.reload())
+            await until(lambda: old not in pool.sidecars)
+        await asyncio.sleep(500)
+        (tmp_path / "go").touch()
+        with real_waits():
+            assert (await stream.collect()).text == "whole"
+            await reload
+
+
 async def test_closing_ends_a_reload_that_is_draining():
     async with Pool(Factory()) as pool:
         [old], stream = pool.sidecars, await provider_of(pool).stream(asking("stall"))
@@ -277,7 +301,7 @@ def test_a_forked_process_is_refused_and_leaves_the_parents_members_alone():
     source = """
         import asyncio, os, warnings
         import pytest
-        from seqlane import Pool, Resolver
+        from seqlane import Limits, Pool, Resolver
         from tests.routing.pools import Factory, pid_that_answers, pids
 
         async def in_child(pool):
