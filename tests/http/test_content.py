@@ -180,3 +180,20 @@ async def test_an_answer_of_24_mb_and_an_event_of_that_size_are_taken():
         assert await stream.collect() == Reply(text=answer)
     async with streamed(big := delta(images=[image]), DONE) as stream:
         assert (await stream.collect()).events[0].text.encode() == big[6:-2]
+
+
+async def test_an_index_that_is_a_string_still_tells_choices_and_calls_apart():
+    def call(index, **function):
+        return delta(tool_calls=[{"index": index, "function": function}])
+
+    texts = [event(choices=[{"index": at, "delta": {"content": at}}]) for at in "010"]
+    calls = [call("0", name="f"), call("1", name="g"), call("0", arguments='{"a":1}')]
+    async with connected() as (server, endpoint):
+        opening = asyncio.create_task(endpoint.stream(ASK))
+        (await server.request()).answer(*texts, *calls, finish("tool_calls"), DONE)
+        reply = await (await opening).collect()
+    assert reply.text == "00"
+    assert [(each.name, each.arguments) for each in reply.tool_calls] == [
+        ("f", '{"a":1}'),
+        ("g", "{}"),
+    ]

@@ -428,3 +428,14 @@ async def test_the_count_of_the_output_includes_reasoning_once(counts):
     counts = counts | {"prompt_tokens": 10, "completion_tokens_details": {"reasoning_tokens": 340}}
     usage = (await relayed(HI, finish(usage=counts))).usage
     assert (usage.completion_tokens, usage.reasoning_tokens, usage.total_tokens) == (342, 340, 352)
+
+
+async def test_another_choices_finish_reason_does_not_hide_a_cut_tool_call():
+    cut = delta(tool_calls=[{"index": 0, "function": {"name": "f", "arguments": '{"a'}}])
+    assert type((await relayed(cut, finish(index=1), DONE)).error) is StreamInterruptedError
+
+
+async def test_the_word_null_is_no_finish_reason():
+    unfinished = event(choices=[{"delta": {"content": "hi"}, "finish_reason": "null"}])
+    assert type((await relayed(unfinished, unfinished)).error) is StreamInterruptedError
+    assert (await relayed(unfinished, unfinished, finish())).error is None

@@ -85,6 +85,11 @@ impl<'a> Value<'a> {
         count.filter(|count| *count <= MAX_INT)
     }
 
+    /// The position of a choice, a block or a call. Some servers write it as a string.
+    pub fn index(self) -> Option<u64> {
+        Self(self.0.trim_matches('"')).count()
+    }
+
     pub fn is_missing(self) -> bool {
         self.0.is_empty()
     }

@@ -46,8 +46,11 @@ impl ReplyProgress {
 
     /// Whether the reply is whole, now that its dialect's last event has come.
     pub fn is_whole_at_last_event(&self, dialect: Dialect) -> bool {
-        let may_lack_reason = !dialect.rules().needs_stop_reason && self.open_calls.is_empty();
-        self.stopped != 0 || self.has_output && may_lack_reason
+        // The calls are the first choice's, so another's stop reason does not vouch for them.
+        if !self.open_calls.is_empty() {
+            return self.stopped & bit(0) != 0;
+        }
+        self.stopped != 0 || self.has_output && !dialect.rules().needs_stop_reason
     }
 
     /// Whether the reply is whole if its body ends here. `is_sure` says that no break can look so.
@@ -57,6 +60,10 @@ impl ReplyProgress {
 
     /// The first choice's stop reason is the reply's.
     fn note_stop(&mut self, choice: u64, reason: &str) {
+        // Some servers write this word in every event before the last.
+        if reason == "null" {
+            return;
+        }
         if choice == 0 {
             self.usage.note_finish_reason(reason);
         }

@@ -99,7 +99,7 @@ impl<'a> ChatChoice<'a> {
             }
             match (key, member.value()) {
                 (_, value) if value.is_blank() => {}
-                (b"index", value) => choice.index = value.count().unwrap_or_default(),
+                (b"index", value) => choice.index = value.index().unwrap_or_default(),
                 (b"finish_reason", value) => choice.finish_reason = value,
                 // Moonshot puts the counts here.
                 (b"usage", value) => parts.add_counts(value),
@@ -183,7 +183,7 @@ impl<'a> Delta<'a> {
             for vendor in extra.pick(["google", "vertex"]) {
                 parts.add_text(PartRole::CallSignature, vendor.get("thought_signature"));
             }
-            read_function(function, index.count(), parts);
+            read_function(function, index.index(), parts);
         }
         // This is the older form, which has one call.
         if self.tool_calls.is_missing() && self.function_call.is_object() {

@@ -21,7 +21,7 @@ pub(super) const RULES: Rules = Rules {
 const MAX_BLOCKS: u64 = 4096;
 
 fn read_event<'a>(event: &JsonEvent<'a>, parts: &mut Parts<'a>) -> EventMeaning {
-    let position = || event.get("index").count().unwrap_or_default();
+    let position = || event.get("index").index().unwrap_or_default();
     let meaning = match &*event.kind() {
         // A short reply may be here whole.
         "message_start" => {

@@ -43,7 +43,7 @@ fn read_event<'a>(event: &JsonEvent<'a>, parts: &mut Parts<'a>) -> EventMeaning 
 }
 
 fn read_output<'a>(kind: &str, event: &JsonEvent<'a>, parts: &mut Parts<'a>) -> EventMeaning {
-    let position = || event.get("output_index").count().unwrap_or_default();
+    let position = || event.get("output_index").index().unwrap_or_default();
     let role = match kind {
         "output_text.delta" => PartRole::Text,
         "refusal.delta" => PartRole::Refusal,
