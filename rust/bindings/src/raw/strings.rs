@@ -132,7 +132,25 @@ unsafe fn new_str<Unit>(
     // nobody unless it is empty. `len` counts text that is in memory, so it fits `isize`.
     unsafe {
         let string = Bound::from_owned_ptr_or_opt(py, ffi::PyUnicode_New(len as isize, max))?;
-        write(slice::from_raw_parts_mut(ffi::PyUnicode_DATA(string.as_ptr()).cast(), len));
+        let units = slice::from_raw_parts_mut(ffi::PyUnicode_DATA(string.as_ptr()).cast(), len);
+        #[cfg(target_os = "linux")]
+        ask_for_huge_pages(units);
+        write(units);
         Some(string.cast_into_unchecked())
+    }
+}
+
+/// Saves most of the page faults in filling a very long string. Only the huge pages that lie wholly
+/// inside it are asked for, so it takes no more memory.
+#[cfg(target_os = "linux")]
+#[inline(always)]
+fn ask_for_huge_pages<Unit>(units: Units<Unit>) {
+    const HUGE_PAGE_BYTES: usize = 2 << 20;
+    if size_of_val(units) >= 2 * HUGE_PAGE_BYTES {
+        let start = units.as_mut_ptr().cast::<u8>();
+        let skipped = start.addr().next_multiple_of(HUGE_PAGE_BYTES) - start.addr();
+        let len = (size_of_val(units) - skipped) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES;
+        // SAFETY: the range lies inside `units`, and this advice changes none of its bytes.
+        unsafe { libc::madvise(start.add(skipped).cast(), len, libc::MADV_HUGEPAGE) };
     }
 }
