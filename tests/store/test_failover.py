@@ -137,6 +137,16 @@ async def test_a_plain_client_works_on_one_primary_in_cluster_mode(caplog):
     assert caplog.records == []
 
 
+async def test_a_plain_client_on_several_primaries_is_told_what_it_needs(shared_cluster, caplog):
+    async with host(shared_cluster.nodes[0].url, prefix="plain", health_timeout=3600) as store:
+        starts = [store.start("r", giving(), owner=owner) for owner in OWNERS]
+        results = await asyncio.gather(*starts, return_exceptions=True)
+    errors = [str(result) for result in results if result is not True]
+    assert errors
+    assert all("needs a RedisCluster client" in error for error in errors)
+    assert "needs a RedisCluster client" in caplog.text
+
+
 async def assert_each_owner_is_served(runner, reader):
     starts = [runner.start("r", giving(owner), owner=owner, conversation="c") for owner in OWNERS]
     assert all(await asyncio.gather(*starts))

@@ -183,7 +183,11 @@ class Links:
         if is_reused and isinstance(error, exceptions.ReadOnlyError):
             self._routes = {}  # The server is a replica now, so the subscription must move too.
             self._moved.set()
-        elif self._servers.is_cluster and isinstance(error, exceptions.MovedError):
+        elif isinstance(error, exceptions.MovedError):
+            if not self._servers.is_cluster:
+                self.failure = "a cluster of several primaries needs a RedisCluster client"
+                self._note_failure(tags)
+                return False
             self._moved.set()
         elif "hash to the same slot" in self.failure:  # This is one primary in cluster mode.
             self.sync.enter_cluster_mode()
@@ -193,11 +197,14 @@ class Links:
         elif not isinstance(error, _MIGRATING):
             if not isinstance(error, exceptions.ResponseError):
                 self.sync.doubt(tags)
-            if tags not in self._failing:
-                self._failing.add(tags)
-                log.warning("Redis is away: %s", self._redact(self.failure))
+            self._note_failure(tags)
             return False
         return True
+
+    def _note_failure(self, tags: int) -> None:
+        if tags not in self._failing:
+            self._failing.add(tags)
+            log.warning("Redis is away: %s", self._redact(self.failure))
 
     async def _listen(self, addresses: list[NodeAddress]) -> None:
         """A script's news reaches every node of a cluster, so any primary will do."""

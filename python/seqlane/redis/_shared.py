@@ -153,12 +153,21 @@ class SharedStore(LocalStore):
         return self._sync.is_written
 
     async def _close(self) -> None:
+        # A start whose claim gets no answer would hold up the close.
+        deadline = Deadline(self.limits.shutdown_timeout, self._stop_waiting)
         await super()._close()
+        deadline.cancel()
         await self._links.aclose()
         self._fail_all()
 
-    def _fail_all(self) -> None:
+    def _stop_waiting(self) -> None:
+        """Fail every open query now, even one whose call is still under way."""
         self._links.failure = CLOSED
+        while self._waiting:
+            self._waiting.popitem()[1]("failed")
+
+    def _fail_all(self) -> None:
+        self._stop_waiting()
         self._sync.close(CLOSED)
         self._act()
 
@@ -185,7 +194,8 @@ class SharedStore(LocalStore):
         if result == "damaged":
             detail = "Redis holds something under the reply's key that this release cannot read"
             raise self._errors.stream_error(Failure("bad_frame", detail), reply_id)
-        raise self._errors.disconnected(f"Redis gave no answer ({self._links.failure})", reply_id)
+        why = self._links.failure or "too many calls were waiting"
+        raise self._errors.disconnected(f"Redis gave no answer ({why})", reply_id)
 
     def _act(self) -> None:
         """Follow up whatever the core has just learnt."""
@@ -194,11 +204,10 @@ class SharedStore(LocalStore):
             if producer := self._producers.get(key):
                 producer.overrule(*why)
         for query, result in results:
-            self._waiting.pop(query)(result)
+            if take_result := self._waiting.pop(query, None):
+                take_result(result)
         if has_given_up:
             self._gave_up_at = self.loop.time()
-            log.warning(
-                "a reply was given up, as Redis has no room for it or has been away too long"
-            )
+            log.warning("a reply was given up before Redis had all of it, for lack of room or time")
         self._links.wake()
         self._note_change()

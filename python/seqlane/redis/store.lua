@@ -20,6 +20,8 @@ local NEWS_BYTES = 32 * 1024
 local DAY_MS = 24 * 3600 * 1000
 local DOUBT_MS = 2000
 local EARLY_CANCEL_MS = 30000
+-- Segments outlive their head, so that a reader that has just found it has time to hold them.
+local FINISHED_SEGMENT_MS = keep_ms + 2000
 local RUNNING_MS = lease_ms + 3000 + keep_ms
 
 local call, pack, unpack_record = redis.call, struct.pack, struct.unpack
@@ -401,7 +403,7 @@ local function finish(run, size, outcome)
   if head.size == size then check_segments(head, 0) end
   if head.size == size then
     set_outcome(head, outcome)
-    for at = first_key + 1, last_key do call('PEXPIRE', KEYS[at], keep_ms) end
+    for at = first_key + 1, last_key do call('PEXPIRE', KEYS[at], FINISHED_SEGMENT_MS) end
   end
   report_head(head)
 end

@@ -160,7 +160,11 @@ impl RedisSync {
         for query in mem::take(&mut self.queries) {
             // A barrier belongs to the renewal that this call carries.
             let has_room = taken.len() < MOST_QUERIES || matches!(query.query, Query::Barrier(_));
-            if has_room && has(open, &query.name) { taken.push(query) } else { self.queue(query) }
+            if has_room && has(open, &query.name) {
+                taken.push(OpenQuery { was_sent: true, ..query });
+            } else {
+                self.queue(query);
+            }
         }
         taken
     }
@@ -250,8 +254,18 @@ impl RedisSync {
         if clock < query.deadline { self.queue(query) } else { self.fail(&query, clock) }
     }
 
+    /// Fails the queries whose time is up before their turn. While Redis hangs, each call takes
+    /// seconds to fail, so the queue would otherwise grow without end.
+    pub(super) fn fail_overdue(&mut self, clock: LoopTime) {
+        for query in mem::take(&mut self.queries) {
+            self.retry(query, clock);
+        }
+    }
+
     fn fail(&mut self, query: &OpenQuery, clock: LoopTime) {
-        if let Query::Claim(_, run, _) = query.query {
+        if let Query::Claim(_, run, _) = query.query
+            && query.was_sent
+        {
             self.clean_up(Cleanup::Abandon, query.name, run, clock);
         }
         self.notices.push(Notice::Answer(query.id, QueryResult::Failed));

@@ -44,7 +44,7 @@ use writer::{FULL_CHECK_INTERVAL, LogWriter};
 /// Replies that have gone quiet are asked after at least this often. Leases are renewed half as
 /// often, which lets a runner notice within a second that Redis has lost its reply.
 const LONGEST_CHECK_INTERVAL: Duration = Duration::from_millis(500);
-/// Redis may put a query off for at least this long, as while a slot migrates.
+/// A query may wait for at least this long, as behind a crowd or while a slot migrates.
 const LEAST_QUERY_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
@@ -200,8 +200,9 @@ impl RedisSync {
             self.make_due(*run, true);
         }
         let deadline = clock + self.settings.health_timeout.max(LEAST_QUERY_PATIENCE);
-        self.queue(OpenQuery { id: self.last_query, name, query, deadline, holder: None });
-        self.last_query
+        let id = self.last_query;
+        self.queue(OpenQuery { id, name, query, deadline, was_sent: false, holder: None });
+        id
     }
 
     /// Asks whether an admitted reply may have its name.

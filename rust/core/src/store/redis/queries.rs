@@ -68,8 +68,10 @@ pub(super) struct OpenQuery {
     pub id: QueryId,
     pub name: OwnedName,
     pub query: Query,
-    /// If Redis has put it off until then, it fails.
+    /// If it is still waiting for its turn then, or Redis has put it off until then, it fails.
     pub deadline: LoopTime,
+    /// Redis may have seen it.
+    pub was_sent: bool,
     /// The reply that Redis last said had claimed the conversation.
     pub holder: Option<Digest>,
 }

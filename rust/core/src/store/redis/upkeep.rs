@@ -34,6 +34,7 @@ impl RedisSync {
         let elapsed = clock.saturating_sub(self.checked_at.0).min(2 * interval);
         (self.checked_at, self.checks) = ((clock, now), self.checks + 1);
         self.cleanups.retain(|(.., until)| clock < *until);
+        self.fail_overdue(clock);
         let renews = self.checks.is_multiple_of(2) || since_check >= 2 * interval;
         for run in self.shares.keys().copied().collect::<Vec<_>>() {
             self.check(run, (elapsed, renews), logs, router, (clock, now));
@@ -57,7 +58,6 @@ impl RedisSync {
                 if reply.outcome.is_none() || contact.is_served() {
                     writer.stuck_since = clock;
                 } else if clock > writer.stuck_since + keep.max(health_timeout) {
-                    self.notices.push(Notice::Unwritten);
                     return self.stop_writing(run, logs, clock);
                 }
                 writer.must_renew |= renews;
@@ -84,8 +84,14 @@ impl RedisSync {
 
     /// Leaves a reply that has run here to the readers that it has here.
     pub(super) fn stop_writing(&mut self, run: RunId, logs: &mut ReplyLogs, clock: LoopTime) {
-        let Some(Share { key, .. }) = self.shares.remove(&run) else { return };
+        let Some(Share { key, role: ShareRole::Writer(writer), .. }) = self.shares.remove(&run)
+        else {
+            return;
+        };
         let Some(reply) = logs.replies.get_mut(&key) else { return };
+        if writer.would_lose(reply) {
+            self.notices.push(Notice::Unwritten);
+        }
         reply.home = Home::Memory;
         reply.expires = reply.outcome.as_ref().map(|_| clock + self.settings.keep);
         logs.leave_conversation(key);

@@ -10,6 +10,7 @@ use std::time::Duration;
 use super::keys::{KeyKind, SEGMENT_BYTES, segments};
 use super::pipeline::Pipeline;
 use super::records::{Operation, put_integer, put_string};
+use crate::store::StoredOutcome;
 use crate::store::reply::{ReplyStage, StoredReply};
 use crate::{LoopTime, Time};
 
@@ -185,6 +186,14 @@ impl LogWriter {
             let operation = if is_aborted { Operation::Abort } else { Operation::Finish };
             pipeline.add(operation, (name, run), self.written, &outcome.encode());
         }
+    }
+
+    /// Whether other hosts would miss something if writing stopped now, and nobody has been told.
+    /// A reply that is still running is stopped, so its `on_end` and its readers learn of that.
+    pub fn would_lose(&self, reply: &StoredReply) -> bool {
+        let has_stopped = reply.stage != ReplyStage::Running;
+        let is_worth_keeping = reply.outcome.as_deref().is_none_or(StoredOutcome::holds_name);
+        has_stopped && is_worth_keeping && !reply.is_deleted && !self.has_given_up
     }
 
     /// Goes on from the size that Redis has, and gives up if Redis keeps losing what it is given.
