@@ -209,6 +209,35 @@ async def test_a_runner_that_missed_a_delete_does_not_write_again(server):
         await until(lambda: {key.split(":")[-1] for key in server.keys("*")} == {"gone", "epoch"})
 
 
+@pytest.mark.parametrize("method", ["cancel", "delete"])
+async def test_a_stop_that_redis_lost_before_the_runner_heard_still_stops_it(server, method):
+    async with running(server.url, 60) as runner, host(server.url) as store:
+        await runner.start("r", pause=3600)
+        with frozen(runner.process):
+            server.command("CLIENT", "KILL", "TYPE", "pubsub")
+            stopping = asyncio.create_task(getattr(store, method)("r", **ANN))
+            [head] = server.heads()
+            await until(lambda: server.command("HEXISTS", head, "stop"))
+            server.command("HDEL", head, "stop")  # A replica that lagged would lack it.
+            await until(lambda: server.command("HEXISTS", head, "stop"))
+        await stopping
+        assert await runner.said() == ["end", "r", "cancelled"]
+
+
+async def test_a_delete_whose_reply_redis_lost_still_reaches_a_frozen_runner(server):
+    async with running(server.url, 60) as runner, host(server.url) as store:
+        await runner.start("r", pause=3600)
+        with frozen(runner.process):
+            server.command("CLIENT", "KILL", "TYPE", "pubsub")
+            deleting = asyncio.create_task(store.delete("r", **ANN))
+            [head] = server.heads()
+            await until(lambda: server.command("HEXISTS", head, "stop"))
+            server.command("FLUSHALL")
+            await deleting
+        assert await runner.said() == ["end", "r", "cancelled"]
+        assert server.heads() == []
+
+
 async def test_what_another_host_deleted_is_gone_even_without_news(server, caplog):
     server.command("ACL", "SETUSER", "default", "-subscribe")
     async with (

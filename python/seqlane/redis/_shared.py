@@ -19,6 +19,8 @@ from ._servers import Servers
 
 # A Redis that hangs holds up each step of a reply's end for no longer.
 _BARRIER_SECONDS = 1.0
+# A cancel is sent again once the pauses between looks at its reply are this long.
+_RESEND_CANCEL_SECONDS = 0.1
 
 
 class SharedStore(LocalStore):
@@ -89,7 +91,8 @@ class SharedStore(LocalStore):
             return
         if (found := await self._find(name)) and found.unfinished_run:
             await self._cancel_elsewhere(name)
-            found = await self._find(name)
+            # If Redis has just lost the reply, its runner still must not write it again.
+            found = await self._find(name) or found
         await self._ask(self._sync.erase(name, found))
 
     async def drain(self, timeout: float | None) -> bool:
@@ -145,6 +148,8 @@ class SharedStore(LocalStore):
                 found and found.unfinished_run and found.unfinished_run == first.unfinished_run
             ):
                 break
+            if pause >= _RESEND_CANCEL_SECONDS:  # Redis may have lost it before the runner heard.
+                await self._ask(self._sync.cancel(name))
             await asyncio.sleep(pause)
             found = await self._find(name)
         return bool(first and first.is_stopping)
