@@ -143,6 +143,20 @@ def test_the_page_resumes_and_learns_that_its_worker_was_killed(page):
         assert reply_at(page, "Cut short: the provider is unavailable.") == reply
 
 
+def test_a_break_after_the_done_chunk_is_not_taken_for_the_end(page, url):
+    def break_after_first(route):
+        response = route.fetch()
+        page.route(f"{url}/replies/*", lambda later: later.abort())
+        route.fulfill(response=response)
+
+    page.goto(url)
+    page.route(f"{url}/replies/*", break_after_first, times=1)
+    ask(page, "Count to 2")
+    assert reply_at(page, "Reconnecting…") == "1, 2."
+    page.unroute_all()
+    assert reply_at(page, "Complete.") == "1, 2."
+
+
 def test_the_page_reconnects_until_redis_is_back(page):
     async def reply_from_another_host(user):
         async with host(redis.url) as store:
