@@ -1,17 +1,28 @@
-"""A stream as server-sent events, for any web framework."""
+"""A stream as server-sent events, for any web framework, and such events as a stream."""
 
 import asyncio
 import inspect
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable
 
-from ._core import Opening, dumps, event_reads, is_whole_answer, resumed_at, take_answer
+from ._core import (
+    Opening,
+    dialect_header,
+    dumps,
+    event_reads,
+    is_whole_answer,
+    resumed_at,
+    take_answer,
+)
 from ._errors import SeqlaneError, StreamError, error_response
 from ._events import HEARTBEAT, event_stream, events_for, started
+from ._pieces import stream_of
 from ._router.waits import resolve
 from ._stream import Stream
+from ._values import Limits
 from ._values.checks import check_type
+from ._values.limits import DEFAULT_LIMITS
 
-__all__ = ["events", "respond"]
+__all__ = ["events", "parse", "respond"]
 
 # How long a response's status waits for the first chunk. Proxies give up after 30 to 60 s.
 _STATUS_SECONDS = 15.0
@@ -35,6 +46,19 @@ def events(
     A failure ends the events, in the stream's dialect. Closing the result cancels the stream.
     """
     return event_stream(stream, event_reads(check_type("stream", stream, Stream)), heartbeat)
+
+
+def parse(
+    pieces: AsyncIterable[str | bytes], dialect: str, *, limits: Limits = DEFAULT_LIMITS
+) -> Stream:
+    """A stream of the server-sent events in `pieces`, which may be split anywhere.
+
+    `dialect` is `vercel`, `ag-ui`, `chat`, `responses` or `messages`. A task reads `pieces` and
+    closes it. After a complete reply's last event, it may run on for `limits.shutdown_timeout`.
+    """
+    if not isinstance(pieces, AsyncIterable):
+        raise TypeError(f"pieces must be an async iterable, not {type(pieces).__name__}")
+    return stream_of(pieces, check_type("dialect", dialect, str), limits)
 
 
 async def respond(
@@ -72,10 +96,13 @@ async def respond(
     if stream is not None and resumed_at(stream) == "end":
         stream.cancel()
         return 204, {}, _each([])  # This is what makes an `EventSource` stop.
+    headers = dict(_EVENT_HEADERS)
+    if header := dialect_header((start.stream or start).dialect):
+        headers.update([header])
     if stream is not None and encode is events:  # This saves each token one generator's step.
         body = event_stream(stream, event_reads(stream), _HEARTBEAT_SECONDS, catches=Exception)
-        return 200, dict(_EVENT_HEADERS), body
-    return 200, dict(_EVENT_HEADERS), started(_body(start, stream, encode))
+        return 200, headers, body
+    return 200, headers, started(_body(start, stream, encode))
 
 
 class _Start:

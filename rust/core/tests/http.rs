@@ -13,10 +13,12 @@ use seqlane_core::http::sse::BadStream;
 use seqlane_core::http::{BodyDecoder, BodyEnd, BodyOutcome, Dialect};
 
 /// A whole reply in each of `Dialect::ALL`.
-const REPLIES: [&str; 3] = [
+const REPLIES: [&str; 5] = [
     include_str!("../../fuzz/seeds/chat.sse"),
     include_str!("../../fuzz/seeds/responses.sse"),
     include_str!("../../fuzz/seeds/messages.sse"),
+    include_str!("../../fuzz/seeds/vercel.sse"),
+    include_str!("../../fuzz/seeds/ag-ui.sse"),
 ];
 
 #[test]
@@ -25,7 +27,8 @@ fn a_reply_is_complete_with_any_line_end_and_any_split() {
         let whole = decode_whole(dialect, reply.as_bytes(), BodyEnd::Broken);
         assert_eq!(whole.outcome, BodyOutcome::Complete);
         assert_eq!(whole.events.len(), reply.matches("data:").count());
-        assert_eq!(whole.usage.as_ref().map(|usage| usage.total_tokens), Some(7));
+        let total_tokens = if dialect == Dialect::Vercel { 0 } else { 7 };
+        assert_eq!(whole.usage.as_ref().map(|usage| usage.total_tokens), Some(total_tokens));
         for line_end in ["\n", "\r\n", "\r"] {
             let body = format!("\u{FEFF}{}", reply.replace('\n', line_end)).into_bytes();
             for at in 0..body.len() {
@@ -41,7 +44,9 @@ fn a_reply_is_complete_with_any_line_end_and_any_split() {
 #[test]
 fn no_cut_is_complete() {
     for (dialect, reply) in Dialect::ALL.into_iter().zip(REPLIES) {
-        let finish_at = reply.find(r#""tool_calls"}]}"#).or(reply.find("end_turn"));
+        let finish_at = [r#""tool_calls"}]}"#, "end_turn", "finishReason"]
+            .into_iter()
+            .find_map(|word| reply.find(word));
         for at in 0..reply.trim_end().len() {
             let outcome = |end| decode_whole(dialect, &reply.as_bytes()[..at], end).outcome;
             assert_eq!(outcome(BodyEnd::Broken), BodyOutcome::Cut, "at {at}");
@@ -115,9 +120,22 @@ fn events_of_one_shape() -> impl Strategy<Value = Vec<u8>> {
         r#"{"choices":[{"delta":{"tool_calls":[{"id":@,"function":{"name":"f","arguments":#}}]}}]}"#,
         r#"{"type":"response.output_text.delta","sequence_number":#,"delta":@,"error":#}"#,
         r#"{"type":"content_block_delta","index":#,"delta":{"text":@,"partial_json":#}}"#,
+        r#"{"type":"text-delta","id":#,"delta":@,"providerMetadata":#}"#,
+        r#"{"type":"tool-input-available","toolCallId":@,"toolName":"f","input":#,"providerExecuted":#}"#,
+        r#"{"type":"finish","finishReason":@,"messageMetadata":#}"#,
+        r#"{"type":"TEXT_MESSAGE_CHUNK","timestamp":#,"delta":@}"#,
+        r#"{"type":"TOOL_CALL_CHUNK","toolCallId":#,"toolCallName":#,"delta":@}"#,
     ];
-    let texts =
-        [r#""a""#, r#""b\n""#, r#""\ud83d""#, r#""\ude00""#, r#""{""#, r#""abort""#, r#""""#];
+    let texts = [
+        r#""a""#,
+        r#""b\n""#,
+        r#""\ud83d""#,
+        r#""\ude00""#,
+        r#""{""#,
+        r#""abort""#,
+        r#""error""#,
+        r#""""#,
+    ];
     let others =
         ["null", "1", "{}", r#"{"output_tokens":2}"#, r#""x""#, r#""}""#, "NaN", "1,", " 2"];
     let values = (select(texts.to_vec()), select(others.to_vec()), 0..4usize);
@@ -155,6 +173,8 @@ fn fragments() -> impl Strategy<Value = Vec<u8>> {
         ",",
         "NaN",
         "data: {\"error\":\"no\"}\n\n",
+        "data: {\"type\":\"abort\"}\n\n",
+        "data: {\"type\":\"RUN_ERROR\",\"code\":\"cancelled\"}\n\n",
     ];
     let fragment = prop_oneof![
         4 => select(events).prop_map(Vec::from),
@@ -166,7 +186,7 @@ fn fragments() -> impl Strategy<Value = Vec<u8>> {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 400,
+        cases: 600,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..ProptestConfig::default()

@@ -5,7 +5,7 @@ use std::sync::PoisonError;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use seqlane_core::http::FailureReport;
+use seqlane_core::http::{Dialect, FailureReport};
 use seqlane_core::{Outcome, Stream};
 
 use super::dialect_named;
@@ -94,6 +94,13 @@ pub fn resumed_at(stream: &NativeStream) -> PyResult<&'static str> {
         Some(cursor) if cursor.chunks > 0 => "middle",
         _ => "start",
     })
+}
+
+/// The name and value of a header that a response in `dialect` must have, if any.
+#[pyfunction]
+#[pyo3(signature = (dialect, /))]
+pub fn dialect_header(dialect: Option<&str>) -> Option<(&'static str, &'static str)> {
+    Dialect::named(dialect?)?.response_header()
 }
 
 /// The events that end a failed reply. `error` is a JSON object on one line. They are in the

@@ -1,9 +1,11 @@
 //! Joins the core's feed of one response to its stream's table.
 
+use std::borrow::Cow;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{PyBytes, PyDict, PyString};
 use pyo3::{PyTraverseError, PyVisit};
 use seqlane_core::Key;
 use seqlane_core::http::{self, BodyEnd, BodyOutcome, FeedSettings, FeedState, Head};
@@ -49,6 +51,17 @@ pub struct Feed {
 }
 
 impl Feed {
+    fn of(
+        py: Python<'_>,
+        stream: &NativeStream,
+        core: http::Feed,
+        response: Arc<ResponseFacts>,
+    ) -> Self {
+        let scheduler = stream.waiter.get().scheduler.clone_ref(py);
+        let table = stream.table.clone_ref(py);
+        Self { table, key: stream.key, scheduler, response, core: core.into() }
+    }
+
     fn core(&self) -> MutexGuard<'_, http::Feed> {
         self.core.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -76,11 +89,15 @@ impl Feed {
 /// The name of why a feed has stopped, and what the endpoint sent if that was a failure.
 fn halt_of(state: &FeedState) -> (&'static str, &[u8]) {
     match state {
-        FeedState::NeedsBytes | FeedState::NeedsCredit => ("paused", b""),
+        FeedState::NeedsBytes => ("", b""),
+        FeedState::NeedsCredit => ("paused", b""),
+        FeedState::Whole => ("whole", b""),
         FeedState::Finished | FeedState::Failed(BodyOutcome::Complete) => ("finished", b""),
         FeedState::Failed(BodyOutcome::Cut) => ("cut", b""),
         FeedState::Failed(BodyOutcome::TooLarge) => ("too_large", b""),
         FeedState::Failed(BodyOutcome::Error(data)) => ("error", data.as_bytes()),
+        FeedState::Failed(BodyOutcome::AgentError(data)) => ("agent_error", data.as_bytes()),
+        FeedState::Failed(BodyOutcome::Cancelled) => ("cancelled", b""),
         FeedState::Failed(BodyOutcome::BadFinish(word)) => ("bad_finish", word.as_bytes()),
         FeedState::Failed(BodyOutcome::Invalid(data)) => ("invalid", data.as_bytes()),
         FeedState::Failed(BodyOutcome::Foreign(data)) => ("foreign", data.as_bytes()),
@@ -104,11 +121,49 @@ impl Feed {
         let dialect = dialect_named(dialect)?;
         let settings =
             FeedSettings { dialect, is_streamed, is_background, max_bytes, read_ahead_bytes };
-        let core = http::Feed::new(&mut stream.table().lock().router, stream.key, settings).into();
+        let core = http::Feed::new(&mut stream.table().lock().router, stream.key, settings);
         let facts = || ResponseFacts { is_streamed, head: OnceLock::new() }.into();
-        let response = stream.response.get_or_init(facts).clone();
-        let scheduler = stream.waiter.get().scheduler.clone_ref(py);
-        Ok(Self { table: stream.table.clone_ref(py), key: stream.key, scheduler, response, core })
+        Ok(Self::of(py, stream, core, stream.response.get_or_init(facts).clone()))
+    }
+
+    /// The feed of a stream whose events have no HTTP around them. They go to `push`.
+    #[staticmethod]
+    fn of_events(
+        py: Python<'_>,
+        stream: &NativeStream,
+        dialect: &str,
+        max_bytes: usize,
+        read_ahead_bytes: usize,
+    ) -> PyResult<Self> {
+        let (dialect, is_streamed, is_background) = (dialect_named(dialect)?, true, false);
+        let settings =
+            FeedSettings { dialect, is_streamed, is_background, max_bytes, read_ahead_bytes };
+        let core = http::Feed::of_events(&mut stream.table().lock().router, stream.key, settings);
+        Ok(Self::of(py, stream, core, ResponseFacts { is_streamed, head: OnceLock::new() }.into()))
+    }
+
+    /// Takes a piece of bare events in. Returns what `receive` gives its `on_halt`, or `whole` when
+    /// the caller is to `complete` the stream, or an empty name if more is needed.
+    fn push<'py>(
+        &self,
+        piece: &Bound<'py, PyAny>,
+    ) -> PyResult<(&'static str, Bound<'py, PyBytes>)> {
+        let py = piece.py();
+        let state = if let Ok(text) = piece.cast::<PyString>() {
+            self.pump(py, &values::wtf8(text)?)?
+        } else if let Ok(bytes) = piece.extract::<Cow<'_, [u8]>>() {
+            self.pump(py, &bytes)?
+        } else {
+            let kind = piece.get_type().name()?;
+            return Err(PyTypeError::new_err(format!("a piece must be str or bytes, not {kind}")));
+        };
+        let (why, sent) = halt_of(&state);
+        Ok((why, PyBytes::new(py, sent)))
+    }
+
+    /// Gives the stream its clean end, unless it has an outcome.
+    fn complete(&self, py: Python<'_>) -> PyResult<()> {
+        self.table.get().update(py, |state| self.core().complete(&mut state.router, now()))
     }
 
     /// Gives `stream` once its open is accepted. Giving that up cancels the stream.

@@ -20,6 +20,7 @@ pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<request::CheckedBody>()?;
     module.add_function(wrap_pyfunction!(chat::finish_kind, module)?)?;
     module.add_function(wrap_pyfunction!(events::event_reads, module)?)?;
+    module.add_function(wrap_pyfunction!(events::dialect_header, module)?)?;
     module.add_function(wrap_pyfunction!(events::failure_events, module)?)?;
     module.add_function(wrap_pyfunction!(events::is_whole_answer, module)?)?;
     module.add_function(wrap_pyfunction!(events::resumed_at, module)?)?;
@@ -28,5 +29,8 @@ pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
 }
 
 fn dialect_named(name: &str) -> PyResult<Dialect> {
-    Dialect::named(name).ok_or_else(|| PyValueError::new_err("no dialect has this name"))
+    Dialect::named(name).ok_or_else(|| {
+        let names = Dialect::ALL.map(Dialect::name).join(", ");
+        PyValueError::new_err(format!("dialect must be one of {names}"))
+    })
 }

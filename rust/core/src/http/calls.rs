@@ -220,6 +220,33 @@ impl CallAssembler {
         self.grow(index, labels, arguments);
     }
 
+    /// Adds to the call that has this id, or with no id to the last. A new id with a name begins one.
+    pub fn extend_by_id(&mut self, labels: &CallLabels, arguments: &[u8]) {
+        let known = match labels.id.is_empty() {
+            true => self.calls.len().checked_sub(1),
+            false => self.by_id.get(&labels.id).copied(),
+        };
+        if let Some(index) = known.or_else(|| (!labels.name.is_empty()).then(|| self.begin(labels)))
+        {
+            self.grow(index, labels, arguments);
+        }
+    }
+
+    /// Begins the call that has this id, or gives it all of its arguments again.
+    pub fn set_by_id(&mut self, labels: &CallLabels, arguments: &[u8]) {
+        if let Some(&index) = self.by_id.get(&labels.id) {
+            self.calls[index].clear_arguments();
+        }
+        self.extend_by_id(labels, arguments);
+    }
+
+    /// Drops the call that has this id, if there is one.
+    pub fn forget(&mut self, id: &str) {
+        if let Some(index) = self.by_id.remove(id) {
+            self.calls[index] = GrowingCall::default();
+        }
+    }
+
     /// Each call that has a name or arguments, and whether its arguments are whole JSON.
     pub fn finish(&mut self) -> impl Iterator<Item = (ToolCall, bool)> {
         self.by_position.clear();

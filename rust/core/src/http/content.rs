@@ -185,6 +185,11 @@ impl Findings {
             PartRole::CallDelta(position) => {
                 calls.merge(position, &mem::take(labels), &arguments_of(value, scratch));
             }
+            PartRole::CallById => {
+                calls.set_by_id(&mem::take(labels), &arguments_of(value, scratch))
+            }
+            PartRole::ArgumentsById => calls.extend_by_id(&mem::take(labels), value.wtf8(scratch)),
+            PartRole::CallHandled => calls.forget(&label().unwrap_or_default()),
             _ => self.has_leftovers = true,
         }
     }
@@ -194,7 +199,11 @@ impl Collected {
     /// Fills in the text, reasoning and tool calls that its events hold. Call this once, at the end.
     pub fn read_events(&mut self, dialect: Dialect, is_complete: bool, finish_reason: &str) {
         let (mut reader, events) = (ContentReader::new(dialect), mem::take(&mut self.events));
-        for event in &events {
+        let mut standing = Vec::from_iter(&events);
+        if let Some(drop_retracted) = dialect.rules().drop_retracted {
+            drop_retracted(&mut standing);
+        }
+        for event in standing {
             let (name, data) = event.name_and_text();
             reader.read(name, data, |chunk| self.add(chunk));
         }

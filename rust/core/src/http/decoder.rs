@@ -39,6 +39,10 @@ pub enum BodyOutcome {
     Cut,
     /// An event or the answer is an error, which this quotes.
     Error(String),
+    /// An agent reports a failure in this event, in words that are not meant for its user.
+    AgentError(String),
+    /// An agent reports that its run was cancelled.
+    Cancelled,
     /// This finish reason reports an error.
     BadFinish(String),
     /// This data of an event, or this answer, is no JSON object.
@@ -127,7 +131,7 @@ impl BodyDecoder {
             progress: ReplyProgress::default(),
             held: VecDeque::new(),
             held_bytes: 0,
-            is_holding: true,
+            is_holding: !dialect.rules().is_of_agent,
             has_started: false,
             start_is_content: false,
             is_recognised: false,
@@ -249,6 +253,7 @@ impl BodyDecoder {
         let (name, data) = parser.name_and_data();
         let meaning = self.events.read(name, data, |part| self.progress.note(part));
         let is_usual = meaning == EventMeaning::Content && self.progress.bad_finish.is_none();
+        self.is_recognised |= is_usual;
         is_usual && !self.is_holding || self.take_unusual_event(meaning)
     }
 
@@ -285,6 +290,7 @@ impl BodyDecoder {
     fn failure_at(&self, meaning: EventMeaning) -> Option<BodyOutcome> {
         let Input::Events(parser) = &self.input else { return None };
         let (_, data) = parser.name_and_data();
+        let is_of_agent = self.dialect.rules().is_of_agent;
         Some(match meaning {
             // The event had no blank line, and is not whole in itself.
             EventMeaning::Invalid | EventMeaning::Unknown | EventMeaning::Filler
@@ -293,12 +299,16 @@ impl BodyDecoder {
                 BodyOutcome::Cut
             }
             EventMeaning::Error if self.is_flushed && is_cut_object(data) => BodyOutcome::Cut,
+            EventMeaning::Error if is_of_agent => {
+                BodyOutcome::AgentError(abridge(data, MAX_ERROR_BYTES))
+            }
+            EventMeaning::Cancelled => BodyOutcome::Cancelled,
             EventMeaning::Error => BodyOutcome::Error(abridge(data, MAX_ERROR_BYTES)),
             EventMeaning::Invalid => BodyOutcome::Invalid(cut(data, MAX_ERROR_BYTES)),
             // A proxy has begun again, so what follows is another reply.
             EventMeaning::Start if !self.is_holding => BodyOutcome::Cut,
-            // After deltas, it only repeats them.
-            EventMeaning::Foreign if !self.progress.has_output => {
+            // After a model's deltas, it only repeats them.
+            EventMeaning::Foreign if is_of_agent || !self.progress.has_output => {
                 BodyOutcome::Foreign(cut(data, MAX_ERROR_BYTES))
             }
             _ if self.progress.bad_finish.is_some() => return self.bad_finish(),

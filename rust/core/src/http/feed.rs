@@ -1,4 +1,4 @@
-//! Feeds one stream from the bytes of a response, as far as the stream's credit goes.
+//! Feeds one stream from the bytes of a response, or of bare events, as far as the stream's credit goes.
 
 use super::decoder::{BodyDecoder, BodyEnd, BodyOutcome, Decoded};
 use super::dialect::Dialect;
@@ -28,6 +28,8 @@ pub enum FeedState {
     NeedsBytes,
     /// The reader is behind, so the socket should not be read until the stream has credit again.
     NeedsCredit,
+    /// Bare events have made a whole reply, and the caller is to call [`Feed::complete`].
+    Whole,
     /// The stream has its outcome.
     Finished,
     /// The reply has failed, and the caller is to word that and pass it to [`Feed::fail`].
@@ -47,6 +49,8 @@ pub struct Feed {
     is_silent: bool,
     /// Bytes have come after the response's end, so the connection is out of step.
     has_surplus: bool,
+    /// Its bytes are events with no HTTP around them.
+    is_bare: bool,
 }
 
 impl Feed {
@@ -71,12 +75,24 @@ impl Feed {
             damage: None,
             is_silent: true,
             has_surplus: false,
+            is_bare: false,
         }
+    }
+
+    /// Like [`Self::new`], for events with no HTTP around them. Their writer may have work left
+    /// after the last one, so the caller says when the stream is complete.
+    pub fn of_events(router: &mut Router, key: Key, settings: FeedSettings) -> Self {
+        router.control_flow(key, Some(settings.read_ahead_bytes));
+        Self { is_bare: true, ..Self::new(router, key, settings) }
     }
 
     /// Takes bytes of the response in, and gives its head if that is among them. Call
     /// [`Self::pump`] next.
     pub fn receive(&mut self, mut bytes: &[u8], router: &mut Router, now: Time) -> Option<Head> {
+        if self.is_bare {
+            self.decoder.push(bytes);
+            return None;
+        }
         let mut found = None;
         self.is_silent &= bytes.is_empty();
         while self.damage.is_none() {
@@ -100,7 +116,11 @@ impl Feed {
     /// Notes that the connection has closed, or with `is_reset` has broken.
     pub fn close(&mut self, is_reset: bool) {
         let may_be_whole = self.parser.ends_at_close() && !is_reset;
-        self.decoder.end_body(if may_be_whole { BodyEnd::Closed } else { BodyEnd::Broken });
+        self.decoder.end_body(match may_be_whole {
+            true => BodyEnd::Closed,
+            false if self.is_bare && !is_reset => BodyEnd::Orderly,
+            false => BodyEnd::Broken,
+        });
     }
 
     /// Gives the stream all the chunks that have come and that it has credit for.
@@ -125,6 +145,7 @@ impl Feed {
                     router.route_chunk(&self.id, self.chunks, chunk, cost, now);
                 }
                 Decoded::Pending => break FeedState::NeedsBytes,
+                Decoded::Over(BodyOutcome::Complete) if self.is_bare => break FeedState::Whole,
                 Decoded::Over(BodyOutcome::Complete) => break FeedState::Finished,
                 Decoded::Over(outcome) => break FeedState::Failed(outcome.clone()),
             }
@@ -133,11 +154,15 @@ impl Feed {
             router.set_usage(self.key, &usage);
         }
         if state == FeedState::Finished {
-            router.end_with(self.key, Outcome::Complete, now);
+            self.complete(router, now);
         } else if self.chunks == before {
             router.note_sign_of_life(self.key);
         }
         state
+    }
+
+    pub fn complete(&self, router: &mut Router, now: Time) {
+        router.end_with(self.key, Outcome::Complete, now);
     }
 
     /// Finishes the stream with a failure. The chunks that it has had stay readable.

@@ -26,9 +26,11 @@ impl Finish {
             }
             "length" | "max_tokens" | "max_output_tokens" | "model_length" => Self::Length,
             "model_context_window_exceeded" | "repetition" => Self::Length,
-            "content_filter" | "content_filtered" | "blocklist" | "guardrail_intervened" => {
-                Self::Filtered
-            }
+            "content_filter"
+            | "content-filter"
+            | "content_filtered"
+            | "blocklist"
+            | "guardrail_intervened" => Self::Filtered,
             "prohibited_content" | "recitation" | "refusal" | "safety" | "sensitive" | "spii" => {
                 Self::Filtered
             }

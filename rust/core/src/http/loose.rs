@@ -231,7 +231,7 @@ fn write_abridged(
         out.extend((before > start + 1).then_some(b','));
         write_string(out, &key);
         out.push(b':');
-        let is_message = matches!(&*key, b"message" | b"error" | b"detail");
+        let is_message = matches!(&*key, b"message" | b"error" | b"errorText" | b"detail");
         let inner = value.items().next().unwrap_or(value);
         if value.0.len() <= SMALL_BYTES {
             out.extend(value.0.as_bytes());

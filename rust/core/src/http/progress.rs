@@ -37,6 +37,12 @@ impl ReplyProgress {
             }
             PartRole::Choice(choice) => self.running |= bit(choice) & !self.stopped,
             PartRole::StopReason(choice) => self.note_stop(choice, &part.value.text()),
+            PartRole::AgentStop => {
+                (self.running, self.stopped) = (0, bit(0));
+                if part.value.has_text() {
+                    self.usage.set_finish_reason(&part.value.text());
+                }
+            }
             PartRole::FinishLabel => self.usage.note_finish_reason(&part.value.text()),
             PartRole::Counts => self.usage.note_counts(part.value),
             PartRole::CallDelta(position) => self.note_arguments(position, part),
@@ -50,7 +56,9 @@ impl ReplyProgress {
         if !self.open_calls.is_empty() {
             return self.stopped & bit(0) != 0;
         }
-        self.stopped != 0 || self.has_output && !dialect.rules().needs_stop_reason
+        dialect.rules().is_of_agent
+            || self.stopped != 0
+            || self.has_output && !dialect.rules().needs_stop_reason
     }
 
     /// Whether the reply is whole if its body ends here. `is_sure` says that no break can look so.

@@ -27,9 +27,13 @@ struct Counts {
 }
 
 impl UsageCounter {
-    /// Takes a `usage` object in. Servers fill what they do not report with 0, so 0 replaces nothing.
+    /// Takes a `usage` object in, or an array with one for each model that an agent has used.
+    /// Servers fill what they do not report with 0, so 0 replaces nothing.
     pub fn note_counts(&mut self, report: Value<'_>) {
-        let (mut new, iterations) = Counts::read(report);
+        let (mut new, iterations) = match report.is_array() {
+            true => (Counts::default(), report),
+            false => Counts::read(report),
+        };
         // Anthropic bills each iteration, but leaves some out of the totals, such as a compaction.
         if iterations.has_items() {
             let each = iterations.items().map(|iteration| Counts::read(iteration).0);
@@ -45,8 +49,12 @@ impl UsageCounter {
         let hides_cut =
             || Finish::of(&self.finish_reason).is_cut() && Finish::of(reason) == Finish::Natural;
         if reason != self.finish_reason && !hides_cut() {
-            (self.finish_reason, self.has_news) = (reason.into(), true);
+            self.set_finish_reason(reason);
         }
+    }
+
+    pub fn set_finish_reason(&mut self, reason: &str) {
+        (self.finish_reason, self.has_news) = (reason.into(), true);
     }
 
     /// The usage, if it has changed since the last call. It may have only a finish reason.
@@ -89,21 +97,27 @@ impl Counts {
         let (mut counts, mut iterations) = (Self::default(), Value::default());
         let note = |count: &mut Option<u64>, value: Value<'_>| *count = value.count().max(*count);
         let mut read_member = |key: &[u8], value| match key {
-            b"cached_tokens" | b"num_cached_tokens" => note(&mut counts.cache_hit, value),
+            b"cached_tokens" | b"num_cached_tokens" | b"cachedInputTokens" => {
+                note(&mut counts.cache_hit, value)
+            }
             b"prompt_cache_hit_tokens" | b"cache_read_input_tokens" => {
                 note(&mut counts.cache_hit, value);
             }
             b"prompt_cache_miss_tokens" => note(&mut counts.cache_miss, value),
-            b"cache_creation_input_tokens" | b"cache_write_tokens" => {
+            b"cache_creation_input_tokens" | b"cache_write_tokens" | b"cacheWriteInputTokens" => {
                 note(&mut counts.cache_write, value);
             }
-            b"reasoning_tokens" | b"thinking_tokens" => note(&mut counts.reasoning, value),
+            b"reasoning_tokens" | b"thinking_tokens" | b"reasoningTokens" => {
+                note(&mut counts.reasoning, value)
+            }
             _ => {}
         };
         report.members(|key, value| match key {
-            b"prompt_tokens" | b"input_tokens" => note(&mut counts.input, value),
-            b"completion_tokens" | b"output_tokens" => note(&mut counts.output, value),
-            b"total_tokens" => note(&mut counts.total, value),
+            b"prompt_tokens" | b"input_tokens" | b"inputTokens" => note(&mut counts.input, value),
+            b"completion_tokens" | b"output_tokens" | b"outputTokens" => {
+                note(&mut counts.output, value)
+            }
+            b"total_tokens" | b"totalTokens" => note(&mut counts.total, value),
             b"iterations" => iterations = value,
             _ if key.ends_with(b"_tokens_details") => value.members(&mut read_member),
             _ => read_member(key, value),

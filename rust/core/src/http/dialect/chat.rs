@@ -12,6 +12,9 @@ pub(super) const RULES: Rules = Rules {
     last_types: &[],
     needs_stop_reason: false,
     counts_cache_apart: false,
+    is_of_agent: false,
+    response_header: None,
+    drop_retracted: None,
     note_sent: None,
     write_failure: write_error_event,
 };

@@ -32,6 +32,8 @@ pub enum EventMeaning {
     /// It holds a reply in a form that the dialect's clients would not read.
     Foreign,
     Error,
+    /// It says that the agent's run was cancelled.
+    Cancelled,
     /// Its data is not a JSON object.
     Invalid,
 }
@@ -47,7 +49,9 @@ pub enum PartRole {
     StopReason(u64),
     /// A finish reason to report, which does not show that the model has stopped by itself.
     FinishLabel,
-    /// An object of token counts.
+    /// The agent has stopped, unless more output follows. The value is its reason, if it gives one.
+    AgentStop,
+    /// An object of token counts, or an array of them to add up.
     Counts,
     Text,
     /// What the model said in place of an answer.
@@ -55,7 +59,7 @@ pub enum PartRole {
     Reasoning,
     /// The signature of the reasoning before it.
     Signature,
-    /// These four describe the [`Self::Call`] or [`Self::CallDelta`] that follows them.
+    /// These four describe the call, or the arguments, in the part that follows them.
     CallId,
     CallType,
     CallName,
@@ -66,6 +70,12 @@ pub enum PartRole {
     Arguments(u64),
     /// More arguments, in a dialect that leaves it to the reader to tell one call from the next.
     CallDelta(Option<u64>),
+    /// A call that is known by its id and has no position, with all the arguments that it has so far.
+    CallById,
+    /// More arguments for the call with that id, or for the last one. With a name, it may begin one.
+    ArgumentsById,
+    /// The id of a call that the agent deals with, and that is therefore not for the client to run.
+    CallHandled,
     /// Something that no other role stands for, such as log probabilities. It may have no value.
     Extra,
 }

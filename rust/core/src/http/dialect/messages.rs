@@ -13,6 +13,9 @@ pub(super) const RULES: Rules = Rules {
     // vLLM ends a reply that it has aborted with `message_stop` too.
     needs_stop_reason: true,
     counts_cache_apart: true,
+    is_of_agent: false,
+    response_header: None,
+    drop_retracted: None,
     note_sent: None,
     write_failure: write_error_event,
 };

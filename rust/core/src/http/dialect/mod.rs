@@ -1,15 +1,18 @@
-//! The table of dialects: what each model API's events mean, and how it reports a failure.
+//! The table of dialects: what the events of each model API or agent protocol mean, and how it reports a failure.
 //!
 //! To add a dialect, write a file with its [`Rules`], and name it in [`Dialect`].
 
+mod ag_ui;
 mod chat;
 pub(super) mod event;
 mod messages;
 mod responses;
 mod shape;
+mod vercel;
 
 use event::{EventMeaning, EventReader, JsonEvent, Parts};
 
+use super::loose::Value;
 use super::sse::write_event;
 use crate::stream::chunk::{Chunk, Kind};
 
@@ -22,6 +25,10 @@ pub enum Dialect {
     Responses,
     /// Anthropic's Messages.
     Messages,
+    /// The UI message stream of Vercel's AI SDK.
+    Vercel,
+    /// The Agent-User Interaction protocol.
+    AgUi,
 }
 
 /// One dialect's row in the table. Its functions keep no state from one event to the next.
@@ -39,6 +46,13 @@ pub(super) struct Rules {
     pub needs_stop_reason: bool,
     /// Whether the count of input tokens leaves out those that were read from or put in a cache.
     pub counts_cache_apart: bool,
+    /// Whether an agent writes it for a front end. Nothing can take such a reply's place, so no
+    /// event is held, and its end makes it complete even if it has said nothing.
+    pub is_of_agent: bool,
+    /// The name and value of a header by which its clients know a response.
+    response_header: Option<(&'static str, &'static str)>,
+    /// Removes from a reply's events those that later ones take back, if any can.
+    pub drop_retracted: Option<fn(&mut Vec<&Chunk<'_>>)>,
     /// Notes what `write_failure` has to know of the events that went before, if anything.
     note_sent: Option<NoteSent>,
     write_failure: fn(&mut Vec<u8>, &FailureReport<'_>),
@@ -66,13 +80,16 @@ pub struct FailureReport<'a> {
 }
 
 impl Dialect {
-    pub const ALL: [Self; 3] = [Self::Chat, Self::Responses, Self::Messages];
+    pub const ALL: [Self; 5] =
+        [Self::Chat, Self::Responses, Self::Messages, Self::Vercel, Self::AgUi];
 
     pub(super) fn rules(self) -> &'static Rules {
         match self {
             Self::Chat => &chat::RULES,
             Self::Responses => &responses::RULES,
             Self::Messages => &messages::RULES,
+            Self::Vercel => &vercel::RULES,
+            Self::AgUi => &ag_ui::RULES,
         }
     }
 
@@ -82,6 +99,11 @@ impl Dialect {
 
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|dialect| dialect.name() == name)
+    }
+
+    /// The name and value of a header that a response in this dialect must have, if any.
+    pub fn response_header(self) -> Option<(&'static str, &'static str)> {
+        self.rules().response_header
     }
 
     /// Whether `chunk` is the event that tells a client that the reply is complete, as `[DONE]`
@@ -105,6 +127,12 @@ impl FailureReport<'_> {
     /// Appends the last events of a failed reply, as the clients of `dialect` read them.
     pub fn write(&self, out: &mut Vec<u8>, dialect: Option<Dialect>) {
         dialect.map_or(write_error_event as _, |dialect| dialect.rules().write_failure)(out, self);
+    }
+
+    /// Two of the error's members, each as a JSON string.
+    fn message_and_code(&self) -> (&str, &str) {
+        let members = Value(self.error).pick(["message", "code"]);
+        members.map(|value| if value.is_string() { value.0 } else { "\"\"" }).into()
     }
 }
 

@@ -17,6 +17,9 @@ pub(super) const RULES: Rules = Rules {
     last_types: &["response.completed", "response.incomplete"],
     needs_stop_reason: false,
     counts_cache_apart: false,
+    is_of_agent: false,
+    response_header: None,
+    drop_retracted: None,
     note_sent: Some(note_sent),
     write_failure,
 };

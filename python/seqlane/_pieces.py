@@ -1,0 +1,173 @@
+"""Feeds a stream from the pieces of server-sent events that code in this process writes."""
+
+import asyncio
+import contextlib
+import dataclasses
+import re
+import time
+from collections.abc import AsyncIterable, AsyncIterator
+from typing import Any
+
+from ._core import Feed, Scheduler, StreamSnapshot
+from ._errors import ErrorFactory, SeqlaneError, json_object
+from ._errors.endpoint import body_failure, stray_failure
+from ._router.table import StreamListener, StreamTable
+from ._router.waits import Deadline
+from ._store.failures import errors_hiding, from_record, log_failure, record_of, to_record
+from ._stream import Stream
+from ._values import Failure, Limits
+
+# These two bounds are an endpoint's too.
+_READ_AHEAD_BYTES = 256 << 10
+_FRAMES_IN_AN_EVENT = 8
+# Pieces that never wait give up the loop after this long.
+_SLICE_SECONDS = 0.001
+_END: Any = object()
+# A loop holds its tasks weakly, and one of these may outlive its stream.
+_tasks: set[asyncio.Task[None]] = set()
+
+
+def stream_of(pieces: AsyncIterable[str | bytes], dialect: str, limits: Limits) -> Stream:
+    table = _PiecesTable(limits, ErrorFactory(""))
+    reader = _PiecesReader(table)
+    stream = table.register(None, None, reader)
+    max_bytes = _FRAMES_IN_AN_EVENT * limits.max_frame_bytes
+    feed = Feed.of_events(stream, dialect, max_bytes, limits.read_ahead_bytes or _READ_AHEAD_BYTES)
+    reader.start(pieces, feed, stream.id)
+    return stream
+
+
+class _PiecesTable(StreamTable):
+    """The table of one such stream."""
+
+    # The stream's error, in the form that a store keeps, if the pieces are its cause.
+    record = ""
+    # The reply's last event has come, so nothing may time it out any more.
+    is_whole = False
+
+    def error_for(self, snapshot: StreamSnapshot) -> SeqlaneError:
+        if snapshot.outcome == "failed":
+            return from_record(self.record, snapshot.delivered)
+        return super().error_for(snapshot)
+
+    def tick(self, scheduler: Scheduler, now: float) -> None:
+        if not self.is_whole:
+            super().tick(scheduler, now)
+
+
+class _PiecesReader(StreamListener):
+    """Reads the pieces and closes them, in one task. It has no reference to the stream."""
+
+    _table: _PiecesTable
+    _feed: Feed
+    _id: str
+    _task: asyncio.Task[None]
+
+    def __init__(self, table: _PiecesTable) -> None:
+        super().__init__(table, None)
+        self._loop = asyncio.get_running_loop()
+        self._has_credit = asyncio.Event()
+        self._is_reading = self._is_finished = False
+
+    def start(self, pieces: AsyncIterable[str | bytes], feed: Feed, id: str) -> None:
+        self._feed, self._id = feed, id
+        self._task = self._loop.create_task(self._run(pieces))
+        _tasks.add(self._task)
+        self._task.add_done_callback(_tasks.discard)
+
+    def granted(self, limit: int) -> None:
+        self._has_credit.set()
+
+    def finished(self, snapshot: StreamSnapshot) -> None:
+        self._is_finished = True
+        if self._is_reading:
+            # If the task itself has ended the stream, a cancel now would hit its clean-up.
+            self._loop.call_soon(lambda: self._is_reading and self._task.cancel())
+        super().finished(snapshot)
+
+    async def _run(self, pieces: AsyncIterable[str | bytes]) -> None:
+        to_close, deadline = contextlib.AsyncExitStack(), None
+        _close_with(to_close, pieces)
+        try:
+            try:
+                if (iterator := aiter(pieces)) is not pieces:
+                    _close_with(to_close, iterator)
+                await self._read(iterator)
+            except (GeneratorExit, KeyboardInterrupt, SystemExit):  # The loop is going.
+                raise
+            except BaseException as error:
+                if not self._is_finished:
+                    self._fail(record_of(error, self._id, errors_hiding(())))
+            deadline = Deadline(self._table.limits.shutdown_timeout, self._give_up)
+            async with to_close:
+                while self._table.is_whole and await anext(iterator, _END) is not _END:
+                    await asyncio.sleep(0)
+        except Exception as error:
+            log_failure("source", self._id, error, errors_hiding(()))
+        finally:
+            if deadline is not None:
+                deadline.cancel()
+                self._complete_if_whole()
+
+    async def _read(self, pieces: AsyncIterator[str | bytes]) -> None:
+        """Feed the stream until the reply's end or the stream's, whichever is first."""
+        feed, why, sent = self._feed, "", b""
+        self._is_reading, slice_end = True, time.monotonic() + _SLICE_SECONDS
+        try:
+            while why in ("", "paused") and not self._is_finished:
+                if why == "paused":
+                    self._has_credit.clear()
+                    await self._has_credit.wait()
+                    why, sent = feed.push(b"")
+                elif time.monotonic() > slice_end:
+                    await asyncio.sleep(0)
+                    slice_end = time.monotonic() + _SLICE_SECONDS
+                elif (piece := await anext(pieces, _END)) is not _END:
+                    why, sent = feed.push(piece)
+                else:
+                    feed.close(is_reset=False)
+                    why, sent = feed.push(b"")
+        finally:
+            self._is_reading = False
+        self._table.is_whole = why == "whole"
+        if why not in ("whole", "finished") and not self._is_finished:
+            errors = errors_hiding(())
+            error = errors.stream_error(_failure(why, sent, feed), self._id)
+            self._fail(to_record(error, self._id, errors.redactor))
+
+    def _give_up(self) -> None:
+        """The stream ends first, as the pieces may ignore their cancel."""
+        self._complete_if_whole()
+        self._task.cancel()
+
+    def _complete_if_whole(self) -> None:
+        if self._table.is_whole:
+            self._feed.complete()
+
+    def _fail(self, record: str) -> None:
+        self._table.record = record
+        self._feed.fail(Failure("provider_failed"))
+
+
+def _close_with(stack: contextlib.AsyncExitStack, pieces: object) -> None:
+    if (close := getattr(pieces, "aclose", None)) is not None:
+        stack.push_async_callback(close)
+
+
+def _failure(why: str, sent: bytes, feed: Feed) -> Failure:
+    """The failure that the core has named `why`, and has found in `sent`."""
+    if why == "cancelled":
+        return Failure("cancelled", "cancelled by the agent")
+    if why == "agent_error":
+        event = json_object(sent.decode()) or {}
+        words, code = event.get("errorText") or event.get("message"), event.get("code")
+        # Frameworks put `str(exception)` there, which is not for the user.
+        message = str(words or sent.decode())
+        return Failure("provider_failed", message, code=str(code or ""), is_public=False)
+    if why == "stray":
+        failure = stray_failure(sent, feed.has_events, has_own_key=False)
+    else:
+        failure = body_failure(why, sent, has_own_key=False)
+    return dataclasses.replace(
+        failure, message=re.sub("^the endpoint", "the source", failure.message)
+    )

@@ -1,0 +1,3 @@
+from ..store.conftest import few_stores, server, shared_primary
+
+__all__ = ["few_stores", "server", "shared_primary"]

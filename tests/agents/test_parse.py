@@ -1,0 +1,181 @@
+"""How `sse.parse` reads its pieces, and closes them."""
+
+import asyncio
+import contextvars
+
+import pytest
+
+from seqlane import Limits, ProviderFailedError, StreamInterruptedError, sse
+
+from ..support import counting_turns
+from .support import DONE, END, ERROR, Source, outcome, parsed, text
+
+HI = text("vercel", "hi")
+
+
+@pytest.mark.parametrize("dialect", ["chat", "responses", "messages"])
+async def test_a_models_dialect_is_read_as_an_endpoints_is(dialect):
+    from ..http.support import whole
+
+    reply, error = await parsed(dialect, *whole(dialect))
+    assert (reply.text, reply.usage.completion_tokens, error) == ("hi", 4, None)
+    _, error = await parsed(dialect, 'data: {"error":{"code":"rate_limit_exceeded"}}\n\n')
+    assert (error.status, error.retryable) == (429, True)
+
+
+async def test_pieces_of_either_type_may_be_split_anywhere():
+    body = text("vercel", "é中😀") + DONE
+    for pieces in (body, [bytes([byte]) for byte in body.encode()], [body[:9].encode(), body[9:]]):
+        reply, error = await parsed("vercel", *pieces)
+        assert (reply.text, error) == ("é中😀", None)
+
+
+async def test_bad_arguments_are_refused_at_once():
+    with pytest.raises(TypeError, match="pieces must be an async iterable, not list"):
+        sse.parse([HI], "vercel")
+    with pytest.raises(ValueError, match="one of chat, responses, messages, vercel, ag-ui"):
+        sse.parse(Source(), "agui")
+    with pytest.raises(TypeError, match="limits"):
+        sse.parse(Source(), "vercel", limits=None)
+
+
+@pytest.mark.parametrize(
+    ("piece", "saying"),
+    [
+        ({"type": "start"}, "a piece must be str or bytes, not dict"),
+        (None, "a piece must be str or bytes, not NoneType"),
+        ("Hello there\n", "the source's answer is not an event stream: Hello there"),
+        ("data: hello\n\n", "not a JSON object: hello"),
+        (text("vercel", "x" * 8200), "over eight times Limits.max_frame_bytes"),
+    ],
+    ids=range(5),
+)
+async def test_a_bad_piece_fails_the_stream_and_is_named(piece, saying):
+    _, error = await parsed("vercel", piece, DONE, limits=Limits(max_frame_bytes=1024))
+    assert (type(error), saying in str(error)) == (ProviderFailedError, True), error
+
+
+async def test_what_the_pieces_raise_counts_as_a_stores_source_would(caplog, monkeypatch):
+    monkeypatch.setenv("MODEL_API_KEY", "a-long-and-private-value")
+    wrapped, refused = RuntimeError(), RuntimeError()
+    wrapped.__cause__, refused.status_code = StreamInterruptedError("cut", retry_after=2), 429
+    _, error = await parsed("vercel", HI, wrapped)
+    assert (type(error), error.retry_after, error.delivered) == (StreamInterruptedError, 2, 1)
+    assert (await parsed("vercel", HI, refused))[1].status == 429
+    assert (await parsed("vercel", HI, asyncio.CancelledError()))[1].retryable
+    assert caplog.text.count("RuntimeError") == 0
+
+    reply, error = await parsed("vercel", HI, KeyError("a-long-and-private-value"))
+    assert (reply.text, type(error), "KeyError" in caplog.text) == ("hi", ProviderFailedError, True)
+    assert "private" not in str(error) + caplog.text
+
+
+async def test_one_task_reads_and_closes_the_pieces_in_a_copy_of_the_context():
+    seen, variable, closed = [], contextvars.ContextVar("variable"), asyncio.Event()
+
+    async def pieces():
+        try:
+            seen.append((asyncio.current_task(), variable.get()))
+            variable.set("inner")
+            yield ERROR["vercel"]
+        finally:
+            seen.append((asyncio.current_task(), variable.get()))
+            closed.set()
+
+    variable.set("outer")
+    await outcome(sse.parse(pieces(), "vercel"))
+    await closed.wait()
+    assert seen == [(seen[0][0], "outer"), (seen[0][0], "inner")]
+    assert variable.get() == "outer"
+
+
+@pytest.mark.parametrize("leaves", ["before the start", "by cancel", "by dropping it"])
+async def test_a_reader_that_leaves_stops_and_closes_the_pieces(leaves):
+    source = Source(HI, asyncio.Event())
+    stream = sse.parse(source, "vercel")
+    if leaves != "before the start":
+        await anext(stream)
+    if leaves != "by dropping it":
+        stream.cancel()
+    del stream
+    await source.closed.wait()
+    assert not source.has_run_out
+
+
+@pytest.mark.virtual_time
+@pytest.mark.parametrize("read_ahead_bytes", [None, 10_000])
+async def test_the_pieces_are_read_only_a_little_ahead(read_ahead_bytes):
+    piece, given = text("vercel", "x" * 1000), []
+
+    async def pieces():
+        for _ in range(2000):
+            given.append(len(piece))
+            yield piece
+        yield DONE
+
+    stream = sse.parse(pieces(), "vercel", limits=Limits(read_ahead_bytes=read_ahead_bytes))
+    await asyncio.sleep(1000)  # A reader that is behind does not make the stream idle.
+    assert 0 < sum(given) <= (read_ahead_bytes or 256 << 10) + len(piece)
+    assert len((await stream.collect()).text) == 2_000_000
+
+
+async def test_a_stream_that_overflows_still_closes_its_pieces():
+    source = Source(text("vercel", "x" * 100_000), DONE)
+    stream = sse.parse(source, "vercel", limits=Limits(max_stream_bytes=10_000))
+    await source.closed.wait()
+    assert (await outcome(stream))[1].reason == "overflow"
+
+
+async def test_pieces_that_never_wait_let_the_loop_turn():
+    async def pieces():
+        while len(turns) < 10:
+            yield ": keepalive\n\n"
+        yield DONE
+
+    with counting_turns() as turns:
+        assert len((await sse.parse(pieces(), "vercel").collect()).events) == 1
+
+
+@pytest.mark.virtual_time
+async def test_any_piece_holds_off_the_idle_timeout():
+    async def pieces():
+        for _ in range(5):
+            await asyncio.sleep(8)
+            yield ": keepalive\n\n"
+        yield HI
+        await asyncio.sleep(30)
+        yield DONE
+
+    reply, error = await outcome(sse.parse(pieces(), "vercel", limits=Limits(idle_timeout=10)))
+    assert (reply.text, error.reason) == ("hi", "idle")
+
+
+@pytest.mark.virtual_time
+@pytest.mark.parametrize(("seconds", "is_saved"), [(4, True), (6, False)])
+@pytest.mark.parametrize("dialect", list(END))
+async def test_the_end_waits_a_while_for_work_after_the_last_event(dialect, seconds, is_saved):
+    saved = []
+
+    async def pieces():
+        yield END[dialect]
+        await asyncio.sleep(seconds)
+        saved.append(True)
+
+    await sse.parse(pieces(), dialect, limits=Limits(idle_timeout=1)).collect()
+    assert bool(saved) == is_saved
+    await asyncio.sleep(10)
+    assert bool(saved) == is_saved
+
+
+async def test_that_work_is_done_though_the_reader_leaves_at_the_last_event():
+    source = Source(DONE, may_save := asyncio.Event())
+    async with sse.parse(source, "vercel") as stream:
+        await anext(stream)
+    may_save.set()
+    await source.closed.wait()
+    assert source.has_run_out
+
+
+async def test_nothing_after_the_last_event_changes_the_reply(caplog):
+    reply, error = await parsed("vercel", HI, DONE, HI, ERROR["vercel"], 1, OSError("not saved"))
+    assert (reply.text, error, "not saved" in caplog.text) == ("hi", None, True)
