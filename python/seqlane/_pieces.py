@@ -3,17 +3,18 @@
 import asyncio
 import contextlib
 import dataclasses
+import functools
 import re
 import time
 from collections.abc import AsyncIterable, AsyncIterator
 from typing import Any
 
-from ._core import Feed, Scheduler, StreamSnapshot
-from ._errors import ErrorFactory, SeqlaneError, json_object
+from ._core import Feed, StreamSnapshot
+from ._errors import ErrorFactory, json_object
 from ._errors.endpoint import body_failure, stray_failure
-from ._router.table import StreamListener, StreamTable
+from ._router.table import StreamListener
 from ._router.waits import Deadline
-from ._store.failures import errors_hiding, from_record, log_failure, record_of, to_record
+from ._store.failures import ReaderTable, errors_hiding, log_failure, record_of, to_record
 from ._stream import Stream
 from ._values import Failure, Limits
 
@@ -28,7 +29,7 @@ _tasks: set[asyncio.Task[None]] = set()
 
 
 def stream_of(pieces: AsyncIterable[str | bytes], dialect: str, limits: Limits) -> Stream:
-    table = _PiecesTable(limits, ErrorFactory(""))
+    table = _table_for(limits)
     reader = _PiecesReader(table)
     stream = table.register(None, None, reader)
     max_bytes = _FRAMES_IN_AN_EVENT * limits.max_frame_bytes
@@ -37,37 +38,24 @@ def stream_of(pieces: AsyncIterable[str | bytes], dialect: str, limits: Limits) 
     return stream
 
 
-class _PiecesTable(StreamTable):
-    """The table of one such stream."""
-
-    # The stream's error, in the form that a store keeps, if the pieces are its cause.
-    record = ""
-    # The reply's last event has come, so nothing may time it out any more.
-    is_whole = False
-
-    def error_for(self, snapshot: StreamSnapshot) -> SeqlaneError:
-        if snapshot.outcome == "failed":
-            return from_record(self.record, snapshot.delivered)
-        return super().error_for(snapshot)
-
-    def tick(self, scheduler: Scheduler, now: float) -> None:
-        if not self.is_whole:
-            super().tick(scheduler, now)
+@functools.lru_cache(maxsize=64)
+def _table_for(limits: Limits) -> ReaderTable:
+    """Streams share a table, as each table needs ticks of its own from the loop."""
+    return ReaderTable(limits, ErrorFactory(""))
 
 
 class _PiecesReader(StreamListener):
     """Reads the pieces and closes them, in one task. It has no reference to the stream."""
 
-    _table: _PiecesTable
     _feed: Feed
     _id: str
     _task: asyncio.Task[None]
 
-    def __init__(self, table: _PiecesTable) -> None:
+    def __init__(self, table: ReaderTable) -> None:
         super().__init__(table, None)
         self._loop = asyncio.get_running_loop()
         self._has_credit = asyncio.Event()
-        self._is_reading = self._is_finished = False
+        self._is_reading = self._is_whole = self._is_finished = False
 
     def start(self, pieces: AsyncIterable[str | bytes], feed: Feed, id: str) -> None:
         self._feed, self._id = feed, id
@@ -100,7 +88,7 @@ class _PiecesReader(StreamListener):
                     self._fail(record_of(error, self._id, errors_hiding(())))
             deadline = Deadline(self._table.limits.shutdown_timeout, self._give_up)
             async with to_close:
-                while self._table.is_whole and await anext(iterator, _END) is not _END:
+                while self._is_whole and await anext(iterator, _END) is not _END:
                     await asyncio.sleep(0)
         except Exception as error:
             log_failure("source", self._id, error, errors_hiding(()))
@@ -129,7 +117,7 @@ class _PiecesReader(StreamListener):
                     why, sent = feed.push(b"")
         finally:
             self._is_reading = False
-        self._table.is_whole = why == "whole"
+        self._is_whole = why == "whole"
         if why not in ("whole", "finished") and not self._is_finished:
             errors = errors_hiding(())
             error = errors.stream_error(_failure(why, sent, feed), self._id)
@@ -141,12 +129,12 @@ class _PiecesReader(StreamListener):
         self._task.cancel()
 
     def _complete_if_whole(self) -> None:
-        if self._table.is_whole:
+        if self._is_whole:
             self._feed.complete()
 
     def _fail(self, record: str) -> None:
-        self._table.record = record
-        self._feed.fail(Failure("provider_failed"))
+        """The table makes an error of `record` as it does for a kept reply."""
+        self._feed.fail(Failure("provider_failed", record))
 
 
 def _close_with(stack: contextlib.AsyncExitStack, pieces: object) -> None:

@@ -58,7 +58,8 @@ def parse(
     """
     if not isinstance(pieces, AsyncIterable):
         raise TypeError(f"pieces must be an async iterable, not {type(pieces).__name__}")
-    return stream_of(pieces, check_type("dialect", dialect, str), limits)
+    check_type("dialect", dialect, str)
+    return stream_of(pieces, dialect, check_type("limits", limits, Limits))
 
 
 async def respond(

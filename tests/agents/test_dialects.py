@@ -69,7 +69,7 @@ async def test_the_last_finish_reason_counts():
     [
         *((dialect, ERROR[dialect], "db.internal is down") for dialect in DIALECTS),
         ("vercel", event("finish", finishReason="error"), "finishReason"),
-        ("vercel", event("error", errorText="db.internal " * 20_000), "db.internal"),
+        ("vercel", event("error", errorText="db.internal " + "😀" * 50_000), "db.internal"),
         ("ag-ui", event("RUN_ERROR", message="db.internal", code="429"), "db.internal"),
     ],
     ids=range(5),

@@ -7,7 +7,7 @@ import pytest
 
 from seqlane import Limits, ProviderFailedError, StreamInterruptedError, sse
 
-from ..support import counting_turns
+from ..support import counting_turns, interrupted
 from .support import DONE, END, ERROR, Source, outcome, parsed, text
 
 HI = text("vercel", "hi")
@@ -119,7 +119,8 @@ async def test_the_pieces_are_read_only_a_little_ahead(read_ahead_bytes):
     assert len((await stream.collect()).text) == 2_000_000
 
 
-async def test_a_stream_that_overflows_still_closes_its_pieces():
+@pytest.mark.one_loop  # Later streams with these limits would pause before so large an event.
+async def test_an_unread_stream_that_overflows_still_closes_its_pieces():
     source = Source(text("vercel", "x" * 100_000), DONE)
     stream = sse.parse(source, "vercel", limits=Limits(max_stream_bytes=10_000))
     await source.closed.wait()
@@ -148,6 +149,16 @@ async def test_any_piece_holds_off_the_idle_timeout():
 
     reply, error = await outcome(sse.parse(pieces(), "vercel", limits=Limits(idle_timeout=10)))
     assert (reply.text, error.reason) == ("hi", "idle")
+
+
+async def test_streams_with_equal_limits_are_counted_together():
+    def open_stream():
+        return sse.parse(Source(asyncio.Event()), "vercel", limits=Limits(max_streams=1))
+
+    async with open_stream():
+        with interrupted("busy"):
+            open_stream()
+    open_stream().cancel()
 
 
 @pytest.mark.virtual_time

@@ -1,12 +1,14 @@
 //! Feeds one stream from the bytes of a response, or of bare events, as far as the stream's credit goes.
 
+use std::time::Duration;
+
 use super::decoder::{BodyDecoder, BodyEnd, BodyOutcome, Decoded};
 use super::dialect::Dialect;
 use super::response::{BadResponse, Head, ResponseParser, ResponsePart};
 use crate::router::Router;
 use crate::stream::failure::Failure;
 use crate::stream::outcome::Outcome;
-use crate::{Key, Time};
+use crate::{Key, LoopTime, Time};
 
 /// What flow control charges for a chunk besides its text, as a sidecar's frame would have.
 const CHUNK_COST: usize = 64;
@@ -155,6 +157,9 @@ impl Feed {
         }
         if state == FeedState::Finished {
             self.complete(router, now);
+        } else if state == FeedState::Whole {
+            // This stops the idle timeout. The caller has a limit of its own on the wait.
+            router.await_answer(self.key, Duration::MAX, LoopTime::default());
         } else if self.chunks == before {
             router.note_sign_of_life(self.key);
         }
@@ -168,6 +173,8 @@ impl Feed {
     /// Finishes the stream with a failure. The chunks that it has had stay readable.
     pub fn fail(&self, failure: Failure, router: &mut Router, now: Time) {
         match self.chunks {
+            // This message is a whole error as JSON, which the caller has bounded and no cut may break.
+            _ if self.is_bare => router.end_with(self.key, Outcome::Failed(failure.into()), now),
             // An open that is not accepted yet raises the error itself.
             0 => router.abort(self.key, failure.into(), now),
             _ => router.end_with(self.key, failure.into(), now),
