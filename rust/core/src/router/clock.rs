@@ -27,7 +27,9 @@ impl Clock {
     pub fn read(&self, raw: Time) -> LoopTime {
         let (raw_then, then) = self.ticked_at;
         let now = then.saturating_add(raw.saturating_sub(raw_then));
-        self.due.map_or(now, |due| now.min(due))
+        // A loop's timers are coarse. If the clock stopped at each of many close deadlines, it would
+        // fall behind even though nothing blocked the loop.
+        self.due.map_or(now, |due| now.min(due.max(then.saturating_add(SHORTEST_TICK))))
     }
 
     /// Whether the timer that is already set fires by `deadline`.
@@ -43,10 +45,9 @@ impl Clock {
         delay
     }
 
-    /// Notes that the timer has fired. The clock then shows the planned time, however late that
-    /// was.
+    /// Notes that the timer has fired. The clock then shows at least the planned time.
     pub fn tick(&mut self, raw: Time) -> LoopTime {
-        let now = self.due.take().unwrap_or_else(|| self.read(raw));
+        let now = self.read(raw).max(self.due.take().unwrap_or_default());
         self.ticked_at = (raw, now);
         now
     }
@@ -63,5 +64,15 @@ mod tests {
         assert_eq!([1100, 60_000].map(|raw| clock.read(at(raw))), [at(1100), at(1250)]);
         assert_eq!(clock.tick(at(60_000)), at(1250));
         assert_eq!(clock.read(at(60_100)), at(1350));
+    }
+
+    #[test]
+    fn it_keeps_up_with_deadlines_that_are_closer_than_the_loops_timer_can_tell() {
+        let (mut clock, mut now) = (Clock::default(), LoopTime::ZERO);
+        for raw in (0..1000).map(Duration::from_millis) {
+            clock.plan_tick(now + Duration::from_micros(50), raw);
+            now = clock.tick(raw + Duration::from_millis(1));
+        }
+        assert_eq!(now, Duration::from_secs(1));
     }
 }
