@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from ._core import Opening, Scheduler, dumps, event_reads, is_whole_answer, take_answer
 from ._errors import BadRequestError, StreamError, error_response, json_object
 from ._router.waits import Deadline
+from ._routing.choice import Route
 from ._routing.fallback import Fallback
 from ._stream import Stream
 from ._values import Failure, Limits, Summary
@@ -26,6 +27,7 @@ __all__ = ["http_client"]
 
 # A target gets only these of the SDK's headers. The rest were meant for another server.
 _FORWARDED = ("anthropic-version", "anthropic-beta", "openai-beta", "traceparent", "tracestate")
+_WITHOUT_BODY = ("GET", "HEAD", "DELETE")
 # These describe how the endpoint framed its body, which the SDK gets in another form.
 _FRAMING = ("content-encoding", "content-length", "transfer-encoding")
 # The SDK would apply a target's values of these to its own base URL.
@@ -54,7 +56,7 @@ def http_client(
         raise ValueError("on_done cannot go with targets: give it to each Endpoint")
     by_dialect: dict[str, Endpoint | Fallback] = {}
     for target in targets:
-        if (dialect := _dialect_of_target(target)) in by_dialect:
+        if (dialect := _routes_of(target)[0].dialect) in by_dialect:
             raise ValueError(f"two targets have the dialect {dialect}: put them in one Fallback")
         by_dialect[dialect] = target
     transport = _EndpointTransport(by_dialect, first_chunk_timeout, on_done)
@@ -72,6 +74,7 @@ class _EndpointTransport(httpx2.AsyncBaseTransport):
         on_done: Callable[[Summary], object] | None,
     ) -> None:
         self._targets = targets
+        self._origins = {route.origin for each in targets.values() for route in _routes_of(each)}
         self._first_chunk_timeout = first_chunk_timeout
         self._on_done = on_done
         # The endpoints of a client without targets, by URL. The least recently used is first.
@@ -82,7 +85,7 @@ class _EndpointTransport(httpx2.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         if (dialect := _dialect_of_request(request)) is None:
-            return await self._plain_client.send(request, stream=True)
+            return await self._send_unchecked(request)
         headers = dict(httpx2.Headers(request.headers.raw, encoding="latin-1").items())
         if not self._targets:
             target: Endpoint | Fallback = self._endpoint_for(str(request.url), dialect)
@@ -90,9 +93,7 @@ class _EndpointTransport(httpx2.AsyncBaseTransport):
             target = self._targets[dialect]
             headers = {name: headers[name] for name in _FORWARDED if name in headers}
         else:
-            message = f"seqlane's http_client has no target for the dialect {dialect}"
-            details = {"type": "not_found_error", "message": message}
-            return httpx2.Response(404, json={"type": "error", "error": details})
+            return _not_found(f"has no target for the dialect {dialect}")
         call = _ModelCall(request, dialect, has_target=bool(self._targets))
         body = ObservedBody(await request.aread())
         body.observe = call.observe
@@ -104,6 +105,13 @@ class _EndpointTransport(httpx2.AsyncBaseTransport):
         while self._endpoints:
             await self._endpoints.popitem()[1].aclose()
         await self._plain_client.aclose()
+
+    async def _send_unchecked(self, request: httpx2.Request) -> httpx2.Response:
+        origin = f"{request.url.scheme}://{request.url.netloc.decode()}"
+        # A count of tokens, for one, would take a private target's prompts to the SDK's vendor.
+        if self._targets and request.method not in _WITHOUT_BODY and origin not in self._origins:
+            return _not_found(f"sends nothing to {origin}, which has no target: use another client")
+        return await self._plain_client.send(request, stream=True)
 
     def _endpoint_for(self, url: str, dialect: str) -> Endpoint:
         endpoint = self._endpoints.pop(url, None)
@@ -269,14 +277,20 @@ def _dialect_of_request(request: httpx2.Request) -> str | None:
     return "chat" if path.endswith("/chat/completions") else None
 
 
-def _dialect_of_target(target: object) -> str:
-    if isinstance(target, Endpoint | Fallback):
-        # An opening knows its dialect before it runs. A `Fallback` of providers refuses the body.
-        with contextlib.suppress(TypeError), contextlib.closing(target.stream({})) as opening:
-            return str(opening.dialect)
+def _routes_of(target: object) -> list[Route]:
+    match target:
+        case Endpoint():
+            return [target.route]
+        case Fallback() if all(route.dialect for route in target.routes):
+            return list(target.routes)
     raise TypeError(
         f"a target must be an Endpoint or a Fallback of endpoints, not {type(target).__name__}"
     )
+
+
+def _not_found(why: str) -> httpx2.Response:
+    details = {"type": "not_found_error", "message": f"seqlane's http_client {why}"}
+    return httpx2.Response(404, json={"type": "error", "error": details})
 
 
 def _error_event(dialect: str, data: bytes, is_first: bool) -> bytes:

@@ -107,10 +107,19 @@ async def test_a_reply_outlives_hundreds_of_other_urls():
         ("POST", "/threads/thread_1/messages"),
     ],
 )
-async def test_any_other_request_is_left_alone_and_reaches_no_target(method, path):
-    async with targeted() as (http, named, server):
+async def test_any_other_request_is_left_alone(method, path):
+    async with direct(answering(b"{}", headers=JSON)) as (http, named):
         response = await http.request(method, named.base_url + path, content=b"not JSON")
-    assert (response.content, named.seen[0].body, server.seen) == (b"{}", b"not JSON", [])
+    assert (response.content, named.seen[0].body) == (b"{}", b"not JSON")
+
+
+async def test_with_targets_another_request_takes_its_text_only_to_a_targets_origin():
+    async with targeted(answering(b"{}", headers=JSON), api_key=KEY) as (http, named, server):
+        refused = await http.post(named.base_url + "/responses/input_tokens", json=ASK)
+        assert (refused.status_code, named.seen, server.seen) == (404, [], [])
+        assert (await http.get(named.base_url + "/models")).content == b"{}"
+        assert (await http.post(server.base_url + "/embeddings", json=ASK)).content == b"{}"
+    assert "authorization" not in server.seen[0].headers
 
 
 @pytest.mark.parametrize("path", ["/embeddings", "/chat/completions"])

@@ -67,11 +67,8 @@ class Routed:
 
     def __init__(self, route: Route) -> None:
         self._routes: Routes = {route: None}
-
-
-def route_of(target: Routed) -> Route:
-    [route] = target._routes  # noqa: SLF001
-    return route
+        # For seqlane's own use.
+        self.route = route
 
 
 class _FailedAttempt(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any
 from .._core import Opening
 from .._values.checks import check_items, check_number
 from .breaker import COOLDOWN, CircuitBreaker
-from .choice import Routed, check_retries, route_of
+from .choice import Routed, check_retries
 
 
 class Fallback:
@@ -21,10 +21,11 @@ class Fallback:
         if not checked:
             raise ValueError("targets must not be empty")
         check_number("cooldown", cooldown)
-        self._routes = {route_of(each): CircuitBreaker(cooldown) for each in checked}
-        if len({route.dialect for route in self._routes}) > 1:
+        # For seqlane's own use.
+        self.routes = {each.route: CircuitBreaker(cooldown) for each in checked}
+        if len({route.dialect for route in self.routes}) > 1:
             raise ValueError("targets must all be providers, or all endpoints of one dialect")
-        self._open = route_of(checked[0]).open
+        self._open = checked[0].route.open
 
     def stream(
         self,
@@ -42,11 +43,11 @@ class Fallback:
         """
         check_retries(retries, first_chunk_timeout)
         return self._open(
-            self._routes, request, retries, first_chunk_timeout, True, headers, metadata
+            self.routes, request, retries, first_chunk_timeout, True, headers, metadata
         )
 
     def __repr__(self) -> str:
-        return f"<Fallback {', '.join(route.ref for route in self._routes)}>"
+        return f"<Fallback {', '.join(route.ref for route in self.routes)}>"
 
 
 def _check_target(name: str, target: object) -> object:
