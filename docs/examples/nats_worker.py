@@ -1,6 +1,6 @@
 """Offers any stdio sidecar, in any language, as a NATS worker. Start as many as you like.
 
-pip install "seqlane[nats]"
+pip install ".[nats]"  # In a clone of seqlane.
 nats-server --addr 127.0.0.1 &
 python nats_worker.py nats://127.0.0.1:4222 demo python -m seqlane.demo &
 seqlane ask --nats nats://127.0.0.1:4222 --plugin demo --prompt hello

@@ -192,7 +192,7 @@ def test_the_extra_loads_on_first_use_and_says_what_to_install():
         sys.modules["nats"] = None
         seqlane.nats
     """)
-    assert 'ImportError: seqlane.nats needs nats-py: pip install "seqlane[nats]"' in result.stderr
+    assert "ImportError: nats-py is needed: install the extra seqlane[nats]" in result.stderr
 
 
 @pytest.mark.one_loop

@@ -3,7 +3,7 @@
 try:
     import nats.micro as _  # noqa: F401
 except ImportError as error:
-    raise ImportError('seqlane.nats needs nats-py: pip install "seqlane[nats]"') from error
+    raise ImportError("nats-py is needed: install the extra seqlane[nats]") from error
 
 from ._remote import Remote
 from ._worker import serve

@@ -3,7 +3,7 @@
 try:
     import redis.asyncio as _  # noqa: F401
 except ImportError as error:
-    raise ImportError('seqlane.redis needs redis-py: pip install "seqlane[redis]"') from error
+    raise ImportError("redis-py is needed: install the extra seqlane[redis]") from error
 
 from ._store import ReplyStore
 
