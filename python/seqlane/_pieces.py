@@ -17,10 +17,8 @@ from ._router.waits import Deadline
 from ._store.failures import ReaderTable, errors_hiding, log_failure, record_of, to_record
 from ._stream import Stream
 from ._values import Failure, Limits
+from ._values.limits import event_bounds
 
-# These two bounds are an endpoint's too.
-_READ_AHEAD_BYTES = 256 << 10
-_FRAMES_IN_AN_EVENT = 8
 # Pieces that never wait give up the loop after this long.
 _SLICE_SECONDS = 0.001
 _END: Any = object()
@@ -32,8 +30,7 @@ def stream_of(pieces: AsyncIterable[str | bytes], dialect: str, limits: Limits) 
     table = _table_for(limits)
     reader = _PiecesReader(table)
     stream = table.register(None, None, reader)
-    max_bytes = _FRAMES_IN_AN_EVENT * limits.max_frame_bytes
-    feed = Feed.of_events(stream, dialect, max_bytes, limits.read_ahead_bytes or _READ_AHEAD_BYTES)
+    feed = Feed.of_events(stream, dialect, *event_bounds(limits))
     reader.start(pieces, feed, stream.id)
     return stream
 

@@ -39,3 +39,12 @@ class Limits:
 
 
 DEFAULT_LIMITS = Limits()
+
+
+def event_bounds(limits: Limits) -> tuple[int, int]:
+    """The most bytes in a server-sent event or an answer, and the most to read ahead of a reader.
+
+    An event may be several frames long, as it may hold images. The read-ahead is small by default,
+    as the rest of a reply can wait in its source.
+    """
+    return 8 * limits.max_frame_bytes, limits.read_ahead_bytes or 256 << 10

@@ -16,15 +16,10 @@ from .._routing.choice import Candidate, Route, Routed, Routes, check_retries, o
 from .._stream import Stream
 from .._values import Limits, Summary
 from .._values.checks import check_items, check_not_blank, check_str, check_type
-from .._values.limits import DEFAULT_LIMITS
+from .._values.limits import DEFAULT_LIMITS, event_bounds
 from ._address import KEY_HEADERS, Address, check_headers
 from ._exchange import Exchange, ObservedBody, Prepare
 from ._pool import ConnectionPool
-
-# The default for `Limits.read_ahead_bytes`. The rest of a reply can wait in the endpoint.
-_READ_AHEAD_BYTES = 256 << 10
-# An event or a whole answer may be this many times `Limits.max_frame_bytes`, as it may hold images.
-_FRAMES_IN_AN_EVENT = 8
 
 
 class _HttpRequest(NamedTuple):
@@ -169,8 +164,7 @@ class _EndpointTarget:
         self._model = model
         self._prepare = prepare
         self._context = context
-        self._max_bytes = _FRAMES_IN_AN_EVENT * table.limits.max_frame_bytes
-        self._read_ahead_bytes = table.limits.read_ahead_bytes or _READ_AHEAD_BYTES
+        self._max_bytes, self._read_ahead_bytes = event_bounds(table.limits)
         self._by_loop: dict[asyncio.AbstractEventLoop, ConnectionPool] = {}
 
     def open(self, call: Call) -> Awaitable[Stream]:
