@@ -23,6 +23,9 @@ from ..support import declared_extras
 
 WHEEL = os.getenv("SEQLANE_WHEEL")
 PROGRAMS = Path(__file__).parent / "programs"
+HIREDIS_NEEDS_THE_GIL = (
+    "ignore:The global interpreter lock (GIL) has been enabled to load module 'hiredis"
+)
 
 pytestmark = [pytest.mark.one_loop, pytest.mark.hang_seconds(600)]
 
@@ -77,7 +80,14 @@ def run_program(extra, tmp_path):
                 pytest.skip(f"{requirement.name} is not installed")
 
     async def run(*arguments):
-        command = [python, "-I", PROGRAMS / f"use_{extra}.py", *arguments]
+        command = [
+            python,
+            "-I",
+            "-W",
+            HIREDIS_NEEDS_THE_GIL,
+            PROGRAMS / f"use_{extra}.py",
+            *arguments,
+        ]
         options = {"cwd": tmp_path, "env": os.environ | {"no_proxy": "127.0.0.1"}, "timeout": 60}
         result = await asyncio.to_thread(
             subprocess.run, command, capture_output=True, text=True, **options
