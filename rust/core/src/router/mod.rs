@@ -235,7 +235,10 @@ impl Router {
         }
         let sender = if self.loss.is_some() { SenderState::Unknown } else { stream.sender() };
         self.routes.remove(stream.id.as_bytes());
-        self.ids.note_finish(&stream.id, sender);
+        // No frame can come late for the reader of a kept reply, so its id need not be remembered.
+        if stream.reader_start.is_none() {
+            self.ids.note_finish(&stream.id, sender);
+        }
         self.deadlines.stop(key, &mut stream.timers);
         self.stats.backlog_bytes -= stream.backlog_bytes();
         stream.finish(outcome, &mut self.spares, now);
