@@ -12,7 +12,7 @@ import weakref
 
 import pytest
 
-from seqlane._transport import ChildTransport, sizes
+from seqlane._transport import ChildTransport, child
 
 from ..support import descriptors, has_children, run_python, until
 from .recorder import Recorder
@@ -162,7 +162,7 @@ def test_a_child_is_ended_after_its_loop_has_closed(end, loops):
 @linux_only
 @pytest.mark.one_loop
 async def test_pipes_are_large_only_while_traffic_fills_them(monkeypatch):
-    monkeypatch.setattr(sizes, "_IDLE_SECONDS", 0.05)
+    monkeypatch.setattr(child, "_IDLE_SECONDS", 0.05)
     transport, peer = shell("exec cat")
     transport.send(b"small\n")
     await peer.until(lambda: peer.data)

@@ -10,6 +10,7 @@ from .router import *  # noqa: F403
 from .serve import *  # noqa: F403
 from .store import *  # noqa: F403
 from .stream import *  # noqa: F403
+from .transport import *  # noqa: F403
 from .values import *  # noqa: F403
 
 CALLBACKS: Final[dict[str, dict[str, list[str] | None]]]

@@ -11,17 +11,17 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import Context
 
-from .interface import Receiver
-from .pipes import CLOSED_INPUT, CLOSED_OUTPUT, PipeReader, PipeWriter
+from .._core import PipeReader, PipeWriter, Shortcut
+from .interface import CLOSED_INPUT, CLOSED_OUTPUT, Receiver
 from .process import ChildProcess, absolute, child_folder
-from .shortcut import GREETING
-from .sizes import unread_bytes
 
 _PIPE_CLOSED_GRACE = 0.25
 _CLOSING_GRACE = 0.75
 _TERMINATED_GRACE = 0.25
 _KILLED_GRACE = 5.0
 _POLL_INTERVAL = 0.02
+# How long a pipe stays large after its traffic has ceased to fill it.
+_IDLE_SECONDS = 1.0
 
 
 class _ChildStage(enum.IntEnum):
@@ -57,14 +57,15 @@ class ChildTransport(PipeWriter):
         self._process = ChildProcess(argv, env, cwd)
         # A finalizer runs at interpreter exit too, for a host that never closed its sidecar.
         self._finalizer = weakref.finalize(self, self._process.destroy)
-        super().__init__(self._process.stdin, resize=True)
+        super().__init__(
+            self._process.stdin, self._drained, self._stdin_closed, shrink_after=_IDLE_SECONDS
+        )
+        self._loop = asyncio.get_running_loop()
         self.pid = self._process.pid
         self._shutdown_timeout = shutdown_timeout
         self._large_reads = large_reads
         self._stage = _ChildStage.RUNNING
         self._fault: str | None = None
-        # How many bytes were still in the child's stdin when it died.
-        self._never_read = 0
         self._next_step: asyncio.TimerHandle | None = None
         self._next_poll: asyncio.TimerHandle | None = None
         self._receiver: Receiver | None = None
@@ -85,17 +86,13 @@ class ChildTransport(PipeWriter):
         """Whether this is the copy in a forked process, where every method does nothing."""
         return self._stage is _ChildStage.INHERITED
 
-    @property
-    def consumed(self) -> int:
-        return self.written - (unread_bytes(self._process.stdin) or self._never_read)
-
     def start(self, receiver: Receiver) -> None:
         self._receiver = receiver
         self._stdout = PipeReader(
             self._process.stdout,
             receiver.received,
             self._stdout_closed,
-            resize=True,
+            shrink_after=_IDLE_SECONDS,
             large_reads=self._large_reads,
         )
         if (shortcut := self._process.shortcut) is not None:
@@ -141,7 +138,6 @@ class ChildTransport(PipeWriter):
     def disown(self) -> None:
         """In a forked process, drop the child without a signal, and leave the loop untouched."""
         self._stage = _ChildStage.INHERITED
-        self._accepting = False
         self._finalizer.detach()
         self._process.close_files()
 
@@ -154,7 +150,7 @@ class ChildTransport(PipeWriter):
         self._stdout.redirect(self._on_stderr)
         if (receiver := self._receiver) is not None:
             self._shortcut.redirect(receiver.received, lambda: self._pipe_closed(CLOSED_OUTPUT))
-            if frames := data.removeprefix(GREETING):
+            if frames := data.removeprefix(Shortcut.GREETING):
                 receiver.received(frames)
 
     def _stdout_closed(self) -> None:
@@ -175,15 +171,11 @@ class ChildTransport(PipeWriter):
         self._next_step = self._loop.call_later(grace, then, context=Context())
         return True
 
-    def _break(self) -> None:
-        self._never_read = unread_bytes(self._process.stdin)
-        super()._break()
-
-    def _pipe_drained(self) -> None:
+    def _drained(self) -> None:
         if self._receiver is not None:
             self._receiver.drained()
 
-    def _pipe_broke(self) -> None:
+    def _stdin_closed(self) -> None:
         self._pipe_closed(CLOSED_INPUT)
 
     def _pipe_closed(self, fault: str) -> None:
@@ -214,9 +206,7 @@ class ChildTransport(PipeWriter):
         self._finalizer.detach()
         self._process.signal_group(signal.SIGKILL)
         ending = self._process.describe_exit()
-        if self._process.poll():
-            self._never_read = self.written - self.consumed
-        self._stop_writing()
+        self._stop_writing(is_reader_gone=self._process.poll())
         try:
             self.catch_up_stderr()
             self.catch_up()

@@ -2,6 +2,9 @@
 
 from typing import Protocol
 
+CLOSED_INPUT = "closed its input"
+CLOSED_OUTPUT = "closed its output"
+
 
 class Receiver(Protocol):
     """The callbacks of a transport's user. None is ever called from inside `send`."""

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from io import FileIO
 from typing import cast
 
-from . import shortcut
+from .._core import Shortcut
 
 _REAP_TIMEOUT = 1.0
 _REAP_INTERVAL = 0.0005
@@ -32,10 +32,10 @@ class ChildProcess:
             # The socket to which the child may write instead of its stdout.
             self.shortcut: FileIO | None = None
             passed = []
-            if offer := shortcut.make_offer(theirs):
-                self.shortcut = on_failure.enter_context(offer[0])
-                passed.append(childs_ends.enter_context(offer[1]).fileno())
-                env = {**env, shortcut.VARIABLE: offer[2]}
+            if offer := Shortcut.offer(theirs):
+                self.shortcut = on_failure.enter_context(FileIO(offer[0], "r"))
+                passed.append(childs_ends.enter_context(FileIO(offer[1], "w")).fileno())
+                env = {**env, Shortcut.VARIABLE: offer[2]}
             child = subprocess.Popen(
                 argv,
                 0,

@@ -3,14 +3,12 @@
 import asyncio
 import io
 import os
-import stat
 import sys
 import weakref
 from contextvars import Context
 
-from .interface import Receiver
-from .pipes import CLOSED_INPUT, CLOSED_OUTPUT, PipeReader, PipeWriter
-from .shortcut import take_offer
+from .._core import NonBlocking, PipeReader, PipeWriter, Shortcut
+from .interface import CLOSED_INPUT, CLOSED_OUTPUT, Receiver
 
 _CLOSING_GRACE = 1.0
 _CLOSED = "was closed"
@@ -23,7 +21,8 @@ def claim_stdio() -> tuple[io.FileIO, io.FileIO]:
             "This program is a sidecar: a host talks to it over pipes. To try it, run\n"
             f"  seqlane ask --plugin ID --prompt hello -- {' '.join(sys.orig_argv)}"
         )
-    wire = io.FileIO(os.dup(0), "r"), io.FileIO(take_offer() or os.dup(1), "w")
+    shortcut = Shortcut.accept(os.environ.pop(Shortcut.VARIABLE, ""))
+    wire = io.FileIO(os.dup(0), "r"), io.FileIO(shortcut or os.dup(1), "w")
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)
     os.dup2(2, 1)
@@ -40,7 +39,8 @@ class StdioTransport(PipeWriter):
     """
 
     def __init__(self, stdin: io.FileIO, stdout: io.FileIO) -> None:
-        super().__init__(stdout)
+        super().__init__(stdout, self._drained, self._stdout_closed)
+        self._loop = asyncio.get_running_loop()
         self._stdin = stdin
         self._reader: PipeReader | None = None
         self._receiver: Receiver | None = None
@@ -48,11 +48,7 @@ class StdioTransport(PipeWriter):
         self._closed = asyncio.Event()
         self._give_up: asyncio.TimerHandle | None = None
         # A finalizer runs at exit too. Other processes may share these files and their modes.
-        self._restore_modes = weakref.finalize(self, _restore, os.getpid(), _unblock(stdin, stdout))
-
-    @property
-    def consumed(self) -> int:
-        return self.written
+        self._restore_modes = weakref.finalize(self, NonBlocking([stdin, stdout]).restore)
 
     def start(self, receiver: Receiver) -> None:
         self._receiver = receiver
@@ -88,17 +84,17 @@ class StdioTransport(PipeWriter):
         """Wait for `close` to finish, which `lost` cannot tell if it has already been called."""
         await self._closed.wait()
 
-    def _pipe_drained(self) -> None:
+    def _drained(self) -> None:
         if self._give_up is not None:
             self.abort()
         if self._receiver is not None:
             self._receiver.drained()
 
-    def _pipe_broke(self) -> None:
+    def _stdout_closed(self) -> None:
         self._lose(CLOSED_INPUT)
         if not self._loop.is_closed():
             # The queue has been dropped, and a sender that outlived `lost` may be waiting for it.
-            self._loop.call_soon(self._pipe_drained, context=Context())
+            self._loop.call_soon(self._drained, context=Context())
 
     def _lose(self, cause: str) -> None:
         if self._reader is not None:
@@ -107,25 +103,3 @@ class StdioTransport(PipeWriter):
         if not self._lost and self._receiver is not None and not self._loop.is_closed():
             self._lost = True
             self._loop.call_soon(self._receiver.lost, cause, context=Context())
-
-
-def _unblock(*files: io.FileIO) -> list[int]:
-    """Make pipes and sockets non-blocking, and return a duplicate of each that was not.
-
-    A terminal is left alone: stderr and the shell share its mode, and a killed process could not
-    restore it.
-    """
-    changed = []
-    for file in files:
-        mode = os.fstat(file.fileno()).st_mode
-        if (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)) and os.get_blocking(file.fileno()):
-            changed.append(os.dup(file.fileno()))
-            os.set_blocking(file.fileno(), False)
-    return changed
-
-
-def _restore(owner: int, descriptors: list[int]) -> None:
-    for descriptor in descriptors:
-        if os.getpid() == owner:  # A fork that exits must not make its parent's writes block.
-            os.set_blocking(descriptor, True)
-        os.close(descriptor)

@@ -12,11 +12,9 @@ import termios
 from collections.abc import Callable
 from typing import Protocol, cast
 
-from .._core import Feed, Scheduler
+from .._core import Feed, Scheduler, WriteQueue
 from ._tls import TlsLayer, encrypt
 
-# One write can take only so many buffers.
-_MAX_PIECES = 16
 # macOS's socket option for the bytes that the peer has not acknowledged.
 _SO_NWRITE = 0x1024
 
@@ -57,7 +55,7 @@ class HttpConnection(asyncio.Protocol):
         self._forget = forget
         self._transport: asyncio.Transport | None = None
         self._listener: ResponseListener | None = None
-        self._unsent: Buffers = []
+        self._queue = WriteQueue()
         # While a request waits for room, this is a copy of the socket that the loop can watch.
         self._writer: socket.socket | None = None
         self._is_closed = self._is_paused = self._was_unread = self._has_sent_fin = False
@@ -69,8 +67,8 @@ class HttpConnection(asyncio.Protocol):
     @property
     def is_reusable(self) -> bool:
         """Whether it could take another request. An endpoint may answer before it has read one."""
-        is_spent = self._unsent or self._was_unread or any(each.has_ended for each in self._layers)
-        return self.is_open and not is_spent
+        is_spent = self._was_unread or any(each.has_ended for each in self._layers)
+        return self.is_open and not is_spent and not self._queue.unsent
 
     @property
     def tls_error(self) -> ssl.SSLError | None:
@@ -79,12 +77,13 @@ class HttpConnection(asyncio.Protocol):
     def send(self, request: Buffers, listener: ResponseListener) -> None:
         self._listener, listener.active_at = listener, self._now()
         try:
-            if self._layers or len(request) > _MAX_PIECES:
+            if self._layers:
                 request = [encrypt(self._layers, b"".join(request))]
         except ssl.SSLError as error:  # The server is in the middle of another handshake.
             self._was_unread = True
             return self.connection_lost(error)
-        self._unsent += request
+        for piece in request:
+            self._queue.push(piece)
         self._write()
 
     def release(self) -> None:
@@ -126,7 +125,7 @@ class HttpConnection(asyncio.Protocol):
             has_tls_ended |= layer.has_ended
             # A server may ask for a client certificate only once it has seen the request's path.
             if layer.outgoing.pending and not has_tls_ended:
-                self._unsent.append(encrypt(self._layers[:depth], layer.outgoing.read()))
+                self._queue.push(encrypt(self._layers[:depth], layer.outgoing.read()))
                 self._write()
         if (listener := self._listener) is None:
             if data:  # Nobody has asked for this.
@@ -148,18 +147,13 @@ class HttpConnection(asyncio.Protocol):
             listener.on_close(error, was_unread)
 
     def _write(self) -> None:
-        sent = 0
         try:
-            with contextlib.suppress(BlockingIOError):
-                sent = (self._writer or self._socket).sendmsg(self._unsent)
+            self._queue.write_to(self._writer or self._socket)
         except OSError:  # The transport reads any answer that there is, and then the close.
             self._was_unread = True
             return self._stop_writing()
-        while self._unsent and sent >= len(self._unsent[0]):
-            sent -= len(self._unsent.pop(0))
-        if not self._unsent:
+        if not self._queue.unsent:
             return self._stop_writing()
-        self._unsent[0] = memoryview(self._unsent[0])[sent:]
         if self._writer is None:
             try:
                 self._writer = self._socket.dup()
@@ -168,7 +162,8 @@ class HttpConnection(asyncio.Protocol):
             self._loop.add_writer(self._writer.fileno(), self._write)
 
     def _stop_writing(self) -> None:
-        writer, self._writer, self._unsent = self._writer, None, []
+        self._queue.clear()
+        writer, self._writer = self._writer, None
         if writer is not None:
             self._loop.remove_writer(writer.fileno())
             writer.close()
@@ -191,4 +186,4 @@ class HttpConnection(asyncio.Protocol):
                 count = self._socket.getsockopt(socket.SOL_SOCKET, _SO_NWRITE)
             else:
                 [count] = struct.unpack("i", fcntl.ioctl(self._socket, termios.TIOCOUTQ, bytes(4)))
-        return bool(self._unsent) or count > self._has_sent_fin
+        return self._queue.unsent > 0 or count > self._has_sent_fin

@@ -15,6 +15,7 @@ mod router;
 mod serve;
 mod store;
 mod stream;
+mod transport;
 mod values;
 
 /// A `PyResult` with a boxed error, for the path that every chunk takes. Moving a whole `PyResult`
@@ -30,6 +31,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     serve::add_to(module)?;
     store::add_to(module)?;
     stream::add_to(module)?;
+    transport::add_to(module)?;
     values::add_to(module)?;
     module.add_class::<asyncio::Scheduler>()?;
     raw::futures::install_add_done_callback::<asyncio::Waiter>(module.py())?;

@@ -22,6 +22,7 @@ mod router;
 pub mod serve;
 pub mod store;
 mod stream;
+pub mod transport;
 pub mod wire;
 
 pub use json::wtf8::repair;
