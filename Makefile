@@ -35,6 +35,9 @@ rivals: $(VENV)/.rivals
 demo: build
 	$(BIN)/seqlane demo
 
+# A free-threaded Python gives freed memory back only after a delay, which would look like a leak.
+test soak matrix: export MIMALLOC_PURGE_DELAY := 0
+
 test: build tools
 	cargo test --locked --package seqlane-core
 	$(BIN)/pytest --numprocesses logical --dist loadfile

@@ -26,6 +26,8 @@ jobs:
           args: --release --out dist --interpreter python${{ matrix.python }}
           manylinux: "2_28"
       - name: Test the wheel
+        env:
+          MIMALLOC_PURGE_DELAY: "0" # The Makefile says why.
         run: |
           python -m pip install --upgrade pip
           python -m pip install dist/*.whl --group test
