@@ -1,6 +1,5 @@
 """An HTTP client for the official SDKs, under which a cut reply raises. Needs `seqlane[sdk]`."""
 
-import contextlib
 import math
 import re
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -8,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from ._core import Opening, Scheduler, dumps, event_reads, is_whole_answer, take_answer
 from ._errors import BadRequestError, StreamError, error_response, json_object
 from ._router.waits import Deadline
-from ._routing.choice import Route
+from ._routing.choice import Routes
 from ._routing.fallback import Fallback
 from ._stream import Stream
 from ._values import Failure, Limits, Summary
@@ -21,7 +20,8 @@ except ImportError as error:
     raise ImportError("httpx2 is needed: install the extra seqlane[sdk]") from error
 
 from .http import Endpoint
-from .http._exchange import Exchange, ObservedBody
+from .http._endpoint import open_call
+from .http._exchange import Exchange
 
 __all__ = ["http_client"]
 
@@ -54,11 +54,15 @@ def http_client(
     check_callback("on_done", on_done)
     if targets and on_done is not None:
         raise ValueError("on_done cannot go with targets: give it to each Endpoint")
-    by_dialect: dict[str, Endpoint | Fallback] = {}
+    by_dialect: dict[str, Routes] = {}
     for target in targets:
-        if (dialect := _routes_of(target)[0].dialect) in by_dialect:
+        dialect = isinstance(target, Endpoint | Fallback) and next(iter(target.routes)).dialect
+        if not dialect:
+            kind = type(target).__name__
+            raise TypeError(f"a target must be an Endpoint or a Fallback of endpoints, not {kind}")
+        if dialect in by_dialect:
             raise ValueError(f"two targets have the dialect {dialect}: put them in one Fallback")
-        by_dialect[dialect] = target
+        by_dialect[dialect] = target.routes
     transport = _EndpointTransport(by_dialect, first_chunk_timeout, on_done)
     # An SDK would adopt any `timeout` that was set here, in place of its own.
     return httpx2.AsyncClient(transport=transport, follow_redirects=True)
@@ -69,12 +73,12 @@ class _EndpointTransport(httpx2.AsyncBaseTransport):
 
     def __init__(
         self,
-        targets: Mapping[str, Endpoint | Fallback],
+        targets: Mapping[str, Routes],
         first_chunk_timeout: float | None,
         on_done: Callable[[Summary], object] | None,
     ) -> None:
         self._targets = targets
-        self._origins = {route.origin for each in targets.values() for route in _routes_of(each)}
+        self._origins = {route.origin for routes in targets.values() for route in routes}
         self._first_chunk_timeout = first_chunk_timeout
         self._on_done = on_done
         # The endpoints of a client without targets, by URL. The least recently used is first.
@@ -88,18 +92,16 @@ class _EndpointTransport(httpx2.AsyncBaseTransport):
             return await self._send_unchecked(request)
         headers = dict(httpx2.Headers(request.headers.raw, encoding="latin-1").items())
         if not self._targets:
-            target: Endpoint | Fallback = self._endpoint_for(str(request.url), dialect)
+            routes = self._endpoint_for(str(request.url), dialect).routes
         elif dialect in self._targets:
-            target = self._targets[dialect]
+            routes = self._targets[dialect]
             headers = {name: headers[name] for name in _FORWARDED if name in headers}
         else:
             return _not_found(f"has no target for the dialect {dialect}")
         call = _ModelCall(request, dialect, has_target=bool(self._targets))
-        body = ObservedBody(await request.aread())
-        body.observe = call.observe
-        return await call.respond(
-            target.stream(body, headers=headers, first_chunk_timeout=self._first_chunk_timeout)
-        )
+        body, timeout = await request.aread(), self._first_chunk_timeout
+        opening = open_call(routes, body, 0, timeout, True, headers, observe=call.observe)
+        return await call.respond(opening)
 
     async def aclose(self) -> None:
         while self._endpoints:
@@ -142,10 +144,7 @@ class _ModelCall:
 
     async def respond(self, opening: Opening) -> httpx2.Response:
         try:
-            async with contextlib.AsyncExitStack() as unless_ready:
-                stream = await unless_ready.enter_async_context(opening)
-                await stream.ready()
-                unless_ready.pop_all()
+            stream = await opening
         except BadRequestError as error:
             status, headers, document = error_response(error)
             return httpx2.Response(status, headers=headers, json=document)
@@ -275,17 +274,6 @@ def _dialect_of_request(request: httpx2.Request) -> str | None:
     if path.endswith("/responses"):
         return "responses"
     return "chat" if path.endswith("/chat/completions") else None
-
-
-def _routes_of(target: object) -> list[Route]:
-    match target:
-        case Endpoint():
-            return [target.route]
-        case Fallback() if all(route.dialect for route in target.routes):
-            return list(target.routes)
-    raise TypeError(
-        f"a target must be an Endpoint or a Fallback of endpoints, not {type(target).__name__}"
-    )
 
 
 def _not_found(why: str) -> httpx2.Response:

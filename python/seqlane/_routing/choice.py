@@ -63,12 +63,11 @@ Routes = Mapping[Route, CircuitBreaker | None]
 
 
 class Routed:
-    """The base of what a `Fallback` can have as a target."""
+    """The base of a provider, an endpoint and a `Fallback`."""
 
-    def __init__(self, route: Route) -> None:
-        self._routes: Routes = {route: None}
+    def __init__(self, routes: Routes) -> None:
         # For seqlane's own use.
-        self.route = route
+        self.routes = routes
 
 
 class _FailedAttempt(NamedTuple):

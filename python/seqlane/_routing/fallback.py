@@ -9,7 +9,7 @@ from .breaker import COOLDOWN, CircuitBreaker
 from .choice import Routed, check_retries
 
 
-class Fallback:
+class Fallback(Routed):
     """Gives the reply of the first of `targets` that has a chunk to give.
 
     They are `Provider`s, or `Endpoint`s of one dialect, and are never closed here. One that keeps
@@ -21,11 +21,10 @@ class Fallback:
         if not checked:
             raise ValueError("targets must not be empty")
         check_number("cooldown", cooldown)
-        # For seqlane's own use.
-        self.routes = {each.route: CircuitBreaker(cooldown) for each in checked}
+        super().__init__({key: CircuitBreaker(cooldown) for each in checked for key in each.routes})
         if len({route.dialect for route in self.routes}) > 1:
             raise ValueError("targets must all be providers, or all endpoints of one dialect")
-        self._open = checked[0].route.open
+        self._open = next(iter(self.routes)).open
 
     def stream(
         self,
@@ -51,6 +50,6 @@ class Fallback:
 
 
 def _check_target(name: str, target: object) -> object:
-    if not isinstance(target, Routed):
+    if not isinstance(target, Routed) or isinstance(target, Fallback):
         raise TypeError(f"{name} must be a Provider or an Endpoint, not {type(target).__name__}")
     return target

@@ -23,7 +23,7 @@ class Provider(Routed):
         self._plugin_id = plugin_id
         self._descriptor = descriptor
         self._effort = effort
-        super().__init__(Route(candidates, _open, descriptor.ref, descriptor.model, effort))
+        super().__init__({Route(candidates, _open, descriptor.ref, descriptor.model, effort): None})
 
     @property
     def ref(self) -> str:
@@ -66,11 +66,11 @@ class Provider(Routed):
         check_type("request", request, Request)
         call = Call(request, request.metadata, first_chunk_timeout, stream_id)
         if retries == 0 and first_chunk_timeout is None:
-            return Opening(open_stream(self._routes, call, 1, False))
+            return Opening(open_stream(self.routes, call, 1, False))
         check_retries(retries, first_chunk_timeout)
         if retries and stream_id is not None:
             raise ValueError("stream_id cannot go with retries, as each is a stream of its own")
-        return Opening(open_stream(self._routes, call, 1 + retries, True))
+        return Opening(open_stream(self.routes, call, 1 + retries, True))
 
     def __repr__(self) -> str:
         return f"<Provider {self.ref}>"

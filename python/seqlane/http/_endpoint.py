@@ -18,8 +18,10 @@ from .._values import Limits, Summary
 from .._values.checks import check_items, check_not_blank, check_str, check_type
 from .._values.limits import DEFAULT_LIMITS, event_bounds
 from ._address import KEY_HEADERS, Address, check_headers
-from ._exchange import Exchange, ObservedBody, Prepare
+from ._exchange import Exchange, Prepare
 from ._pool import ConnectionPool
+
+_Observer = Callable[[str, Exchange], None]
 
 
 class _HttpRequest(NamedTuple):
@@ -30,7 +32,7 @@ class _HttpRequest(NamedTuple):
     has_own_key: bool
     # The origin of the call's first target, for which any secret in `headers` is meant.
     origin: str
-    observe: Callable[[str, Exchange], None] | None
+    observe: _Observer | None
 
 
 class Endpoint(Routed):
@@ -68,7 +70,8 @@ class Endpoint(Routed):
         self._target = _EndpointTarget(address, table, model, prepare, ssl)
         self._candidate = candidate = Candidate(self._target)
         place = {"dialect": address.dialect, "origin": address.url.origin}
-        super().__init__(Route(lambda: [candidate], _open, address.ref, model or "", **place))
+        route = Route(lambda: [candidate], open_call, address.ref, model or "", **place)
+        super().__init__({route: None})
 
     @property
     def ref(self) -> str:
@@ -95,7 +98,7 @@ class Endpoint(Routed):
         """
         check_retries(retries, first_chunk_timeout)
         waits = retries > 0 or first_chunk_timeout is not None
-        return _open(self._routes, body, retries, first_chunk_timeout, waits, headers, metadata)
+        return open_call(self.routes, body, retries, first_chunk_timeout, waits, headers, metadata)
 
     async def aclose(self) -> None:
         """Interrupt the unfinished streams, and close every connection. Safe to repeat."""
@@ -113,16 +116,20 @@ class Endpoint(Routed):
         return f"<Endpoint {self.ref}>"
 
 
-def _open(
+def open_call(
     routes: Routes,
     body: Any,
     retries: int,
     first_chunk_timeout: float | None,
     until_first_chunk: bool,
     headers: Mapping[str, str] | None,
-    metadata: Mapping[str, str] | None,
+    metadata: Mapping[str, str] | None = None,
+    observe: _Observer | None = None,
 ) -> Opening:
-    """The opening of a call to `routes`, which are endpoints of one dialect."""
+    """The opening of a call to `routes`, which are endpoints of one dialect.
+
+    An SDK's transport gives `observe`, which gets the stream's id and the exchange of each attempt.
+    """
     first, metadata = next(iter(routes)), _check_metadata(metadata)
     try:
         checked_body, headers = CheckedBody(_encode(body)), check_headers(headers)
@@ -131,7 +138,6 @@ def _open(
         return Opening(_refuse(str(error)))
     if has_own_key := not KEY_HEADERS.isdisjoint(headers):
         routes = {route: routes[route] for route in routes if route.origin == first.origin}
-    observe = body.observe if isinstance(body, ObservedBody) else None
     if observe is None:
         # These may be a client's, passed on. On a shared front end, another `host` would take the
         # endpoint's key to another server.

@@ -29,12 +29,6 @@ _LINGER_SECONDS = 1.0
 _CROSSING_SECONDS = 0.2
 
 
-class ObservedBody(bytes):
-    """A request's body, whose `observe` gets the stream's id and the exchange of each attempt."""
-
-    observe: Callable[[str, "Exchange"], None]
-
-
 class Exchange(StreamListener):
     """Feeds a stream from a connection, and closes the connection if the stream ends first.
 
