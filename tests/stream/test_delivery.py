@@ -20,6 +20,7 @@ from ..support import (
     interrupted,
     read_all,
     text,
+    until,
     waiting,
 )
 
@@ -205,6 +206,26 @@ async def test_dropping_a_stream_schedules_its_cancel_and_frees_its_backlog():
     assert not cancelled.is_set()
     await cancelled.wait()
     assert (router.active, router.stats.backlog_bytes) == (0, 0)
+
+
+async def test_a_generator_that_is_collected_with_its_stream_can_still_clean_up():
+    router, cleaned_up = Router(), asyncio.get_running_loop().create_future()
+
+    async def read(cycle):
+        stream = router.open()
+        try:
+            yield
+        finally:
+            await until(lambda: not router.active)
+            stream.cancel()
+            cleaned_up.set_result(stream.stats.chunks)
+
+    cycle = []
+    cycle.append(read(cycle))
+    await anext(cycle[0])
+    del cycle
+    gc.collect()
+    assert await cleaned_up == 0
 
 
 async def test_a_failed_stream_and_its_readers_frame_are_freed_without_the_collector():

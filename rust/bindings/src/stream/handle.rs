@@ -246,13 +246,10 @@ impl NativeStream {
     }
 
     /// Cancels a stream that is being dropped. The collector can run anywhere, so this only
-    /// schedules the cancel.
+    /// schedules the cancel. The stream stays usable, as a generator that is collected with it may
+    /// yet run its clean-up.
     fn __abandon__(&self, py: Python<'_>) -> PyResult<()> {
-        let is_unfinished = {
-            let mut state = self.table().lock();
-            state.entries.get_mut(&self.key).map(|entry| entry.is_orphan = true).is_some()
-        };
-        if !is_unfinished {
+        if !self.table().lock().entries.contains_key(&self.key) {
             return Ok(());
         }
         let cancel = (self.table.getattr(py, intern!(py, "_cancel"))?, self.key);
