@@ -114,4 +114,22 @@ def of_0_3_0():
     return before | {type(each).__name__: each for each in changed}
 
 
-RELEASES = {"0.1.0": of_0_1_0, "0.2.0": of_0_2_0, "0.3.0": of_0_3_0}
+def of_0_4_0():
+    before = of_0_3_0()
+    usage = replace(before["Usage"], cache_write_tokens=2)
+    reply = replace(before["Reply"], usage=usage, signed_blocks=((1, "s"),))
+    refused = seqlane.ProviderFailedError("no", code="too_long", status=403)
+    refused.type, refused.param, refused.body = "invalid_request_error", "input", {"more": [1]}
+    refused.is_about_request, refused.public_message = True, "Too long"
+    refused.partial = seqlane.Reply(text="half", finish_reason="length")
+    changed = [
+        usage,
+        reply,
+        replace(before["Summary"], usage=usage, model="m", headers={"x-request-id": "r"}),
+        refused,
+        seqlane.BadRequestError("bad"),
+    ]
+    return before | {type(each).__name__: each for each in changed}
+
+
+RELEASES = {"0.1.0": of_0_1_0, "0.2.0": of_0_2_0, "0.3.0": of_0_3_0, "0.4.0": of_0_4_0}

@@ -15,7 +15,7 @@ from seqlane import Request
 from seqlane._values.pickles import added_fields
 
 from ..support import run_python
-from .examples import RELEASES, of_0_1_0, of_0_3_0
+from .examples import RELEASES, of_0_1_0, of_0_4_0
 
 
 @functools.cache
@@ -57,7 +57,7 @@ def test_a_released_pickle_loads_before_seqlane_is_imported(name):
 
 
 def test_new_pickles_name_only_the_package():
-    values = list(of_0_3_0().values())
+    values = list(of_0_4_0().values())
     data = pickle.dumps(values, 3)
     names = [name for op, name, _ in pickletools.genops(data) if op.name == "GLOBAL"]
     assert {name.split()[0] for name in names} - {"builtins", "copyreg", "functools"} == {"seqlane"}
