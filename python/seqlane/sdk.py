@@ -2,16 +2,18 @@
 
 import math
 import re
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 
-from ._core import Opening, Scheduler, dumps, event_reads, is_whole_answer, take_answer
-from ._errors import BadRequestError, StreamError, error_response, json_object
+from ._core import BodyCheck, Opening, Scheduler, dumps, event_reads, is_whole_answer, take_answer
+from ._errors import BadRequestError, ErrorFactory, StreamError, error_response, json_object
+from ._errors.endpoint import body_failure
 from ._router.waits import Deadline
 from ._routing.choice import Routes
 from ._routing.fallback import Fallback
 from ._stream import Stream
 from ._values import Failure, Limits, Summary
 from ._values.checks import check_callback, check_seconds
+from ._values.limits import event_bounds
 from ._values.loose import as_object
 
 try:
@@ -28,6 +30,15 @@ __all__ = ["http_client"]
 # A target gets only these of the SDK's headers. The rest were meant for another server.
 _FORWARDED = ("anthropic-version", "anthropic-beta", "openai-beta", "traceparent", "tracestate")
 _WITHOUT_BODY = ("GET", "HEAD", "DELETE")
+# Other requests that a model's events may answer: a resumed response, Claude on Vertex, and the
+# older completions.
+_CHECKED_PATHS = {
+    "responses": re.compile(r"/responses/[^/]+$"),
+    "messages": re.compile(r"/anthropic/.+:streamRawPredict$"),
+    "chat": re.compile(r"/completions$"),
+}
+# A model call has its dialect under this key of its `extensions`, which a redirect inherits.
+_DIALECT_KEY = "seqlane.dialect"
 # These describe how the endpoint framed its body, which the SDK gets in another form.
 _FRAMING = ("content-encoding", "content-length", "transfer-encoding")
 # The SDK would apply a target's values of these to its own base URL.
@@ -89,7 +100,8 @@ class _EndpointTransport(httpx2.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         if (dialect := _dialect_of_request(request)) is None:
-            return await self._send_unchecked(request)
+            return await self._send_other(request)
+        request.extensions[_DIALECT_KEY] = dialect
         headers = dict(httpx2.Headers(request.headers.raw, encoding="latin-1").items())
         if not self._targets:
             routes = self._endpoint_for(str(request.url), dialect).routes
@@ -108,12 +120,20 @@ class _EndpointTransport(httpx2.AsyncBaseTransport):
             await self._endpoints.popitem()[1].aclose()
         await self._plain_client.aclose()
 
-    async def _send_unchecked(self, request: httpx2.Request) -> httpx2.Response:
+    async def _send_other(self, request: httpx2.Request) -> httpx2.Response:
         origin = f"{request.url.scheme}://{request.url.netloc.decode()}"
         # A count of tokens, for one, would take a private target's prompts to the SDK's vendor.
         if self._targets and request.method not in _WITHOUT_BODY and origin not in self._origins:
             return _not_found(f"sends nothing to {origin}, which has no target: use another client")
-        return await self._plain_client.send(request, stream=True)
+        response = await self._plain_client.send(request, stream=True)
+        known = (name for name, path in _CHECKED_PATHS.items() if path.search(request.url.path))
+        dialect = request.extensions.get(_DIALECT_KEY) or next(known, None)
+        is_events = response.headers.get("content-type", "").startswith("text/event-stream")
+        if not (dialect and is_events and response.is_success):
+            return response
+        headers = [each for each in response.headers.multi_items() if each[0] not in _FRAMING]
+        body = _Body(_checked(response, dialect), response.aclose)
+        return httpx2.Response(response.status_code, headers=headers, stream=body)
 
     def _endpoint_for(self, url: str, dialect: str) -> Endpoint:
         endpoint = self._endpoints.pop(url, None)
@@ -155,7 +175,7 @@ class _ModelCall:
         exchange = self._exchanges[stream.id]
         if is_whole_answer(stream):
             return self._response(exchange, httpx2.ByteStream(b"".join(take_answer(stream))))
-        return self._response(exchange, _Body(self._events(stream, exchange), stream))
+        return self._response(exchange, _Body(self._events(stream, exchange), stream.aclose))
 
     def _respond_to_failure(self, error: StreamError, is_streamed: bool) -> httpx2.Response:
         if (exchange := self._exchanges.get(error.stream_id)) is not None:
@@ -167,10 +187,16 @@ class _ModelCall:
                 return self._response(exchange, httpx2.ByteStream(body))
             if why == "error" and is_streamed:
                 return self._response(exchange, _Body(self._failure_events(error)))
+            if why in ("error", "stray") and error.status and not error.retryable:
+                # The error came as a 200's body. At a transport error, the SDK would ask again.
+                body = self._masked(exchange, sent)
+                return self._response(exchange, httpx2.ByteStream(body), error.status)
         raise _transport_error(error) from error
 
-    def _response(self, exchange: Exchange, body: httpx2.AsyncByteStream) -> httpx2.Response:
-        status, headers = exchange.feed.status, []
+    def _response(
+        self, exchange: Exchange, body: httpx2.AsyncByteStream, status: int = 0
+    ) -> httpx2.Response:
+        status, headers = status or exchange.feed.status, []
         for name, joined in exchange.headers.items():
             if name in _FRAMING or (self._has_target and name in _ORIGIN_BOUND):
                 continue
@@ -210,16 +236,18 @@ class _ModelCall:
 class _Body(httpx2.AsyncByteStream):
     """A response's events. After `[DONE]`, OpenAI's client iterates again to drain the rest."""
 
-    def __init__(self, events: AsyncIterator[bytes], stream: Stream | None = None) -> None:
+    def __init__(
+        self, events: AsyncIterator[bytes], close: Callable[[], Awaitable[None]] | None = None
+    ) -> None:
         self._events = events
-        self._stream = stream
+        self._close = close
 
     def __aiter__(self) -> AsyncIterator[bytes]:
         return self._events
 
     async def aclose(self) -> None:
-        if self._stream is not None:
-            self._stream.cancel()
+        if self._close is not None:
+            await self._close()
 
 
 class _SilenceTimer:
@@ -274,6 +302,21 @@ def _dialect_of_request(request: httpx2.Request) -> str | None:
     if path.endswith("/responses"):
         return "responses"
     return "chat" if path.endswith("/chat/completions") else None
+
+
+async def _checked(response: httpx2.Response, dialect: str) -> AsyncIterator[bytes]:
+    """The body of a response that no `Endpoint` has fetched, which raises unless it is whole."""
+    check, pieces = BodyCheck(dialect, event_bounds(_NO_TIMEOUTS)[0]), response.aiter_bytes()
+    while True:
+        why, sent = check.push(piece := await anext(pieces, None))
+        # The SDK gets an error event, but no last event that would pass a failure off as an end.
+        if piece is not None and why in ("", "finished", "error"):
+            yield piece
+        if why not in ("", "finished"):
+            error = ErrorFactory("").stream_error(body_failure(why, sent, check.has_events), None)
+            raise _transport_error(error) from error
+        if piece is None:
+            return
 
 
 def _not_found(why: str) -> httpx2.Response:

@@ -7,6 +7,7 @@ import pytest
 from seqlane import ProviderFailedError, StreamInterruptedError, Usage
 
 from .support import (
+    ASK,
     COUNTS,
     DONE,
     HI,
@@ -428,6 +429,14 @@ async def test_the_count_of_the_output_includes_reasoning_once(counts):
     counts = counts | {"prompt_tokens": 10, "completion_tokens_details": {"reasoning_tokens": 340}}
     usage = (await relayed(HI, finish(usage=counts))).usage
     assert (usage.completion_tokens, usage.reasoning_tokens, usage.total_tokens) == (342, 340, 352)
+
+
+async def test_a_body_that_ends_before_a_choice_has_begun_is_cut():
+    two = ASK | {"n": 2}
+    assert type((await relayed(HI, finish(), body=two)).error) is INTERRUPTED
+    assert (await relayed(HI, finish(), finish(index=1), body=two)).error is None
+    # Some servers ignore `n`, and their last event says that the reply is whole.
+    assert (await relayed(HI, finish(), DONE, body=two)).error is None
 
 
 async def test_another_choices_finish_reason_does_not_hide_a_cut_tool_call():

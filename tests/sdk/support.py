@@ -100,6 +100,10 @@ def _send(exchange, choose):
     exchange.write(*filter(None, choose(*parts)))
 
 
+def answering(*pieces, **options):
+    return lambda exchange: exchange.answer(*pieces, **options)
+
+
 def whole(exchange):
     _send(exchange, lambda *parts: parts)
     exchange.write(b"")

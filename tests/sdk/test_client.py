@@ -16,6 +16,7 @@ from .support import (
     ERROR_EVENTS,
     EVENTS,
     JSON,
+    answering,
     cut,
     fails,
     half,
@@ -39,10 +40,6 @@ openai = pytest.importorskip("openai")
 STREAM = ASK | {"stream": True}
 VERSION = {"anthropic-version": "2023-06-01"}
 KEY = "plain-looking-words"
-
-
-def answering(*pieces, **options):
-    return lambda exchange: exchange.answer(*pieces, **options)
 
 
 @contextlib.asynccontextmanager
@@ -299,6 +296,15 @@ async def test_a_responses_failure_before_any_content_comes_after_a_start(failur
                     kinds.append(each.type)
     assert kinds == ["response.created", failure.split()[1].decode()]
     assert stream_error_in(raised.value).code == "server_error"
+
+
+@pytest.mark.parametrize("ask", [ASK, STREAM], ids=["plain", "streamed"])
+async def test_a_lasting_error_in_a_200s_body_has_its_own_status_and_is_not_retried(ask):
+    body = json.dumps({"error": {"message": "Too long", "code": "context_length_exceeded"}})
+    async with direct(answering(body.encode(), headers=JSON)) as (http, server):
+        with pytest.raises(openai.BadRequestError, match="Too long"):
+            await openai_client(http, server, max_retries=2).chat.completions.create(**ask)
+    assert len(server.seen) == 1
 
 
 async def test_a_server_that_is_down_is_a_connection_error():

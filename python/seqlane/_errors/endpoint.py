@@ -54,6 +54,7 @@ _GENERAL_WORDS = {"rate.limit": 429, "overloaded|over.capacity": 503}
 # The status of an event that nothing here knows, which makes it the account's failure.
 _UNKNOWN_STATUS = 424
 
+_ENDPOINT = "the endpoint"
 _BODY_FAILURES = {
     "too_large": "sent an event or an answer over eight times Limits.max_frame_bytes",
     "foreign": "sent events that are another API's: ",
@@ -90,39 +91,37 @@ def http_failure(
     return dataclasses.replace(failure, reason=reason, retry_after=_retry_after(headers, now))
 
 
-def event_failure(event: Any, has_own_key: bool = False) -> Failure:
+def body_failure(
+    name: str, sent: bytes, has_events: bool, has_own_key: bool = False, who: str = _ENDPOINT
+) -> Failure:
+    """The failure that the core has found in a body and named. `sent` is what it found it in."""
+    if name == "cut":
+        return Failure("provider_interrupted", f"{who} stopped before the reply's end")
+    if name == "error":
+        return event_failure(parse(sent) or _excerpt(sent), has_own_key, who)
+    if name == "bad_finish":
+        reason = _excerpt(sent)
+        message = f"{who} ended the reply with finish_reason {reason}"
+        failure = Failure.of_provider(message, is_interruption=finish_kind(reason) != "failed")
+        return dataclasses.replace(failure, code=reason)
+    if name == "stray":  # A page or a document stands where events should.
+        sent, _, _ = sent.partition(b"\ndata:")
+        if _message(_details(document := parse(sent))):
+            return event_failure(document, has_own_key, who)
+        what = "events were broken off by" if has_events else "answer is not an event stream"
+        return Failure.of_provider(f"{who}'s {what}: {_excerpt(sent)}", is_interruption=has_events)
+    return Failure("provider_failed", f"{who} {_BODY_FAILURES[name]}{_excerpt(sent)}")
+
+
+def event_failure(event: Any, has_own_key: bool = False, who: str = _ENDPOINT) -> Failure:
     """The failure that an endpoint reports after its status has said success."""
     details = _details(event)
     said = _message(details) or as_json(details or event)
     statuses = (str(details.get(key)) for key in ("status_code", "status", "code"))
     status = next((int(each) for each in statuses if re.fullmatch("[45][0-9][0-9]", each)), None)
     failure = _failure(status, details, said, has_own_key)
-    message = said if failure.is_public else f"the endpoint reported: {said}"
+    message = said if failure.is_public else f"{who} reported: {said}"
     return dataclasses.replace(failure, message=message)
-
-
-def body_failure(name: str, sent: bytes, has_own_key: bool) -> Failure:
-    """The failure that the core has found in a body and named. `sent` is what it found it in."""
-    if name == "cut":
-        return Failure("provider_interrupted", "the endpoint stopped before the reply's end")
-    if name == "error":
-        return event_failure(parse(sent) or _excerpt(sent), has_own_key)
-    if name == "bad_finish":
-        reason = _excerpt(sent)
-        message = f"the endpoint ended the reply with finish_reason {reason}"
-        failure = Failure.of_provider(message, is_interruption=finish_kind(reason) != "failed")
-        return dataclasses.replace(failure, code=reason)
-    return Failure("provider_failed", f"the endpoint {_BODY_FAILURES[name]}{_excerpt(sent)}")
-
-
-def stray_failure(body: bytes, has_begun: bool, has_own_key: bool) -> Failure:
-    """The failure of a page or a document that stands where events should."""
-    body, _, _ = body.partition(b"\ndata:")
-    if _message(_details(document := parse(body))):
-        return event_failure(document, has_own_key)
-    what = "events were broken off by" if has_begun else "answer is not an event stream"
-    message = f"the endpoint's {what}: {_excerpt(body)}"
-    return Failure.of_provider(message, is_interruption=has_begun)
 
 
 def _failure(given: int | None, details: dict[str, Any], said: str, has_own_key: bool) -> Failure:

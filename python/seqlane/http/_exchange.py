@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from .._core import MAX_ERROR_BYTES, Feed, Scheduler, StreamSnapshot
 from .._errors import BadRequestError, ErrorFactory, describe
-from .._errors.endpoint import body_failure, http_failure, stray_failure
+from .._errors.endpoint import body_failure, http_failure
 from .._router.call import Call
 from .._router.table import StreamListener, StreamTable
 from .._router.waits import Deadline
@@ -185,13 +185,11 @@ class Exchange(StreamListener):
         feed = self.feed
         if why == "refused":
             return http_failure(feed.status, feed.headers, sent, time.time(), self._has_own_key)
-        if why == "stray":
-            return stray_failure(sent, feed.has_events, self._has_own_key)
         if why == "cut" and feed.is_broken:
             what = "lost the connection to" if feed.status else "no answer from"
             message = f"{what} the endpoint: {feed.damage or self._why_closed}"
             return Failure.of_provider(message, is_interruption=not self._is_tls_mismatch)
-        return body_failure(why, sent, self._has_own_key)
+        return body_failure(why, sent, feed.has_events, self._has_own_key)
 
     def _fail(self, failure: Failure) -> None:
         # The table knows the endpoint's secrets, but not those of one call.

@@ -87,7 +87,7 @@ impl Feed {
 }
 
 /// The name of why a feed has stopped, and what the endpoint sent if that was a failure.
-fn halt_of(state: &FeedState) -> (&'static str, &[u8]) {
+pub(super) fn halt_of(state: &FeedState) -> (&'static str, &[u8]) {
     match state {
         FeedState::NeedsBytes => ("", b""),
         FeedState::NeedsCredit => ("paused", b""),
@@ -117,10 +117,16 @@ impl Feed {
         max_bytes: usize,
         read_ahead_bytes: usize,
     ) -> PyResult<Self> {
-        let http::CheckedBody { is_streamed, is_background, .. } = body.facts;
+        let http::CheckedBody { is_streamed, is_background, choices, .. } = body.facts;
         let dialect = dialect_named(dialect)?;
-        let settings =
-            FeedSettings { dialect, is_streamed, is_background, max_bytes, read_ahead_bytes };
+        let settings = FeedSettings {
+            dialect,
+            is_streamed,
+            is_background,
+            choices,
+            max_bytes,
+            read_ahead_bytes,
+        };
         let core = http::Feed::new(&mut stream.table().lock().router, stream.key, settings);
         let facts = || ResponseFacts { is_streamed, head: OnceLock::new() }.into();
         Ok(Self::of(py, stream, core, stream.response.get_or_init(facts).clone()))
@@ -135,9 +141,16 @@ impl Feed {
         max_bytes: usize,
         read_ahead_bytes: usize,
     ) -> PyResult<Self> {
-        let (dialect, is_streamed, is_background) = (dialect_named(dialect)?, true, false);
-        let settings =
-            FeedSettings { dialect, is_streamed, is_background, max_bytes, read_ahead_bytes };
+        let dialect = dialect_named(dialect)?;
+        let (is_streamed, is_background, choices) = (true, false, 0);
+        let settings = FeedSettings {
+            dialect,
+            is_streamed,
+            is_background,
+            choices,
+            max_bytes,
+            read_ahead_bytes,
+        };
         let core = http::Feed::of_events(&mut stream.table().lock().router, stream.key, settings);
         Ok(Self::of(py, stream, core, ResponseFacts { is_streamed, head: OnceLock::new() }.into()))
     }

@@ -1,6 +1,7 @@
 //! The native half of `seqlane.http`, `seqlane.sse` and `seqlane.openai`.
 
 mod chat;
+mod check;
 mod events;
 mod feed;
 mod request;
@@ -15,6 +16,7 @@ pub use feed::ResponseFacts;
 pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<chat::ChatWriter>()?;
     module.add_class::<chat::ContentReader>()?;
+    module.add_class::<check::BodyCheck>()?;
     module.add_class::<events::Slices>()?;
     module.add_class::<feed::Feed>()?;
     module.add_class::<request::CheckedBody>()?;

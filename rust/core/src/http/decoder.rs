@@ -111,6 +111,7 @@ pub struct BodyDecoder {
     is_holding: bool,
     has_started: bool,
     start_is_content: bool,
+    foreign_is_content: bool,
     is_recognised: bool,
     outcome: Option<BodyOutcome>,
 }
@@ -134,6 +135,7 @@ impl BodyDecoder {
             is_holding: !dialect.rules().is_of_agent,
             has_started: false,
             start_is_content: false,
+            foreign_is_content: false,
             is_recognised: false,
             outcome: None,
         }
@@ -143,6 +145,17 @@ impl BodyDecoder {
     /// its caller needs the id in that event, and must not start the job again.
     pub fn treat_start_as_content(&mut self) {
         self.start_is_content = true;
+    }
+
+    /// Makes the events of the older completions API content. They end as a chat's do, but have
+    /// `text` in place of a `delta`.
+    pub fn treat_foreign_as_content(&mut self) {
+        self.foreign_is_content = true;
+    }
+
+    /// Makes a body that ends without its last event a cut, unless this many choices have stopped.
+    pub fn expect_choices(&mut self, choices: u64) {
+        self.progress.expect_choices(choices);
     }
 
     /// Notes the body's length, so that an answer's buffer need not grow step by step.
@@ -259,6 +272,8 @@ impl BodyDecoder {
 
     #[inline(never)]
     fn take_unusual_event(&mut self, meaning: EventMeaning) -> bool {
+        let is_accepted = meaning == EventMeaning::Foreign && self.foreign_is_content;
+        let meaning = if is_accepted { EventMeaning::Content } else { meaning };
         self.outcome = self.failure_at(meaning);
         if meaning == EventMeaning::Done && self.outcome.is_none() {
             self.outcome = Some(self.judge_end(BodyEnd::Orderly));

@@ -19,6 +19,7 @@ pub struct FeedSettings {
     pub dialect: Dialect,
     pub is_streamed: bool,
     pub is_background: bool,
+    pub choices: u64,
     /// The limit on an event, or on an answer that is not streamed.
     pub max_bytes: usize,
     pub read_ahead_bytes: usize,
@@ -60,6 +61,9 @@ impl Feed {
     pub fn new(router: &mut Router, key: Key, settings: FeedSettings) -> Self {
         let FeedSettings { dialect, is_streamed, max_bytes, read_ahead_bytes, .. } = settings;
         let mut decoder = BodyDecoder::new(dialect, is_streamed, max_bytes);
+        if dialect == Dialect::Chat {
+            decoder.expect_choices(settings.choices);
+        }
         if settings.is_background {
             decoder.treat_start_as_content();
         }

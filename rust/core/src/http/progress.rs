@@ -50,6 +50,11 @@ impl ReplyProgress {
         }
     }
 
+    /// Counts the first `choices` as running, even those that never begin.
+    pub fn expect_choices(&mut self, choices: u64) {
+        self.running = (0..choices.min(u128::BITS.into())).map(bit).sum();
+    }
+
     /// Whether the reply is whole, now that its dialect's last event has come.
     pub fn is_whole_at_last_event(&self, dialect: Dialect) -> bool {
         // The calls are the first choice's, so another's stop reason does not vouch for them.

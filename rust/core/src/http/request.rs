@@ -13,6 +13,8 @@ pub struct CheckedBody {
     pub is_streamed: bool,
     /// It asks for a job that runs on without its connection.
     pub is_background: bool,
+    /// The number of choices that it asks for, or 0 if it does not say.
+    pub choices: u64,
     /// The value of each member named `model`. All are replaced, so that no parser finds another.
     models: Vec<Range<usize>>,
     /// Where the first member would begin.
@@ -68,6 +70,7 @@ impl CheckedBody {
             match &*key {
                 b"stream" => stream = value,
                 b"background" => body.is_background = value == "true",
+                b"n" => body.choices = value.parse().unwrap_or_default(),
                 b"model" => body.models.push(reader.offset() - value.len()..reader.offset()),
                 _ => {}
             }
