@@ -2,19 +2,18 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import functools
-import re
 import time
 from collections.abc import AsyncIterable, AsyncIterator
 from typing import Any
 
 from ._core import Feed, StreamSnapshot
 from ._errors import ErrorFactory, json_object
-from ._errors.endpoint import body_failure, stray_failure
+from ._errors.endpoint import body_failure
 from ._router.table import StreamListener
 from ._router.waits import Deadline
 from ._store.failures import ReaderTable, errors_hiding, log_failure, record_of, to_record
+from ._store.source import SCOPE, in_slices
 from ._stream import Stream
 from ._values import Failure, Limits
 from ._values.limits import event_bounds
@@ -37,7 +36,7 @@ def stream_of(pieces: AsyncIterable[str | bytes], dialect: str, limits: Limits) 
 
 @functools.lru_cache(maxsize=64)
 def _table_for(limits: Limits) -> ReaderTable:
-    """Streams share a table, as each table needs ticks of its own from the loop."""
+    """Streams with equal limits share a table, so that one budget bounds them all."""
     return ReaderTable(limits, ErrorFactory(""))
 
 
@@ -59,6 +58,8 @@ class _PiecesReader(StreamListener):
         self._task = self._loop.create_task(self._run(pieces))
         _tasks.add(self._task)
         self._task.add_done_callback(_tasks.discard)
+        if scope := SCOPE.get():
+            scope.tasks.append(self._task)
 
     def granted(self, limit: int) -> None:
         self._has_credit.set()
@@ -77,18 +78,18 @@ class _PiecesReader(StreamListener):
             try:
                 if (iterator := aiter(pieces)) is not pieces:
                     _close_with(to_close, iterator)
-                await self._read(iterator)
+                await in_slices(self._read(iterator), self._begin_slice)
             except (GeneratorExit, KeyboardInterrupt, SystemExit):  # The loop is going.
                 raise
             except BaseException as error:
                 if not self._is_finished:
-                    self._fail(record_of(error, self._id, errors_hiding(())))
+                    self._fail(record_of(error, self._id, _errors()))
             deadline = Deadline(self._table.limits.shutdown_timeout, self._give_up)
             async with to_close:
                 while self._is_whole and await anext(iterator, _END) is not _END:
                     await asyncio.sleep(0)
         except Exception as error:
-            log_failure("source", self._id, error, errors_hiding(()))
+            log_failure("source", self._id, error, _errors())
         finally:
             if deadline is not None:
                 deadline.cancel()
@@ -97,16 +98,15 @@ class _PiecesReader(StreamListener):
     async def _read(self, pieces: AsyncIterator[str | bytes]) -> None:
         """Feed the stream until the reply's end or the stream's, whichever is first."""
         feed, why, sent = self._feed, "", b""
-        self._is_reading, slice_end = True, time.monotonic() + _SLICE_SECONDS
+        self._is_reading = True
         try:
             while why in ("", "paused") and not self._is_finished:
                 if why == "paused":
                     self._has_credit.clear()
                     await self._has_credit.wait()
                     why, sent = feed.push(b"")
-                elif time.monotonic() > slice_end:
+                elif time.monotonic() > self._slice_end:
                     await asyncio.sleep(0)
-                    slice_end = time.monotonic() + _SLICE_SECONDS
                 elif (piece := await anext(pieces, _END)) is not _END:
                     why, sent = feed.push(piece)
                 else:
@@ -116,9 +116,12 @@ class _PiecesReader(StreamListener):
             self._is_reading = False
         self._is_whole = why == "whole"
         if why not in ("whole", "finished") and not self._is_finished:
-            errors = errors_hiding(())
+            errors = _errors()
             error = errors.stream_error(_failure(why, sent, feed), self._id)
             self._fail(to_record(error, self._id, errors.redactor))
+
+    def _begin_slice(self) -> None:
+        self._slice_end = time.monotonic() + _SLICE_SECONDS
 
     def _give_up(self) -> None:
         """The stream ends first, as the pieces may ignore their cancel."""
@@ -132,6 +135,11 @@ class _PiecesReader(StreamListener):
     def _fail(self, record: str) -> None:
         """The table makes an error of `record` as it does for a kept reply."""
         self._feed.fail(Failure("provider_failed", record))
+
+
+def _errors() -> ErrorFactory:
+    """The factory that masks a failure. Under a store's source, it knows the store's secrets."""
+    return scope.errors if (scope := SCOPE.get()) else errors_hiding(())
 
 
 def _close_with(stack: contextlib.AsyncExitStack, pieces: object) -> None:
@@ -149,10 +157,4 @@ def _failure(why: str, sent: bytes, feed: Feed) -> Failure:
         # Frameworks put `str(exception)` there, which is not for the user.
         message = str(words or sent.decode())
         return Failure("provider_failed", message, code=str(code or ""), is_public=False)
-    if why == "stray":
-        failure = stray_failure(sent, feed.has_events, has_own_key=False)
-    else:
-        failure = body_failure(why, sent, has_own_key=False)
-    return dataclasses.replace(
-        failure, message=re.sub("^the endpoint", "the source", failure.message)
-    )
+    return body_failure(why, sent, feed.has_events, who="the source")

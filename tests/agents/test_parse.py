@@ -5,7 +5,7 @@ import contextvars
 
 import pytest
 
-from seqlane import Limits, ProviderFailedError, StreamInterruptedError, sse
+from seqlane import Limits, ProviderFailedError, ReplyStore, StreamInterruptedError, sse
 
 from ..support import counting_turns, interrupted
 from .support import DONE, END, ERROR, Source, outcome, parsed, text
@@ -190,3 +190,34 @@ async def test_that_work_is_done_though_the_reader_leaves_at_the_last_event():
 async def test_nothing_after_the_last_event_changes_the_reply(caplog):
     reply, error = await parsed("vercel", HI, DONE, HI, ERROR["vercel"], 1, OSError("not saved"))
     assert (reply.text, error, "not saved" in caplog.text) == ("hi", None, True)
+
+
+@pytest.mark.parametrize("how", ["cancel", "aclose", "error"])
+async def test_a_store_waits_for_the_pieces_to_clean_up_before_on_end(how):
+    order = []
+
+    async def agent():
+        try:
+            yield HI + ERROR["vercel"] * (how == "error")
+            await asyncio.Event().wait()
+        finally:
+            await asyncio.sleep(0.01)
+            order.append("cleaned up")
+
+    async def on_end(reply, error):
+        order.append("on_end")
+
+    async with ReplyStore() as store:
+        await store.start("a", lambda: sse.parse(agent(), "vercel"), owner="o", on_end=on_end)
+        await anext(await store.attach("a", owner="o"))
+        if how != "error":
+            await (store.aclose() if how == "aclose" else store.cancel("a", owner="o"))
+    assert order == ["cleaned up", "on_end"]
+
+
+async def test_a_stores_secrets_are_masked_in_the_log_of_what_the_pieces_raise(caplog):
+    source = Source(HI, RuntimeError("bad plain-words"))
+    async with ReplyStore(secrets=["plain-words"]) as store:
+        await store.start("a", lambda: sse.parse(source, "vercel"), owner="o")
+    assert "RuntimeError: bad [REDACTED]" in caplog.text
+    assert "plain-words" not in caplog.text

@@ -47,14 +47,13 @@ class LocalStore:
     async def start(self, call: StartCall) -> bool:
         if self._refusal:
             raise self._errors.disconnected(self._refusal, call.id)
-        run = os.urandom(8).hex()
-        sink = self.logs.admit(call.name, run, call.conversation, self._is_shared)
+        sink = self.logs.admit(call.name, os.urandom(8).hex(), call.conversation, self._is_shared)
         self._watch()
         if isinstance(sink, str):
             if sink == "conflict":
                 raise self._conflict(call.id)
             return False
-        producer = self._producers[sink.key] = Producer(self, call, run, sink)
+        producer = self._producers[sink.key] = Producer(self, call, sink)
         return await self._launch(producer)
 
     async def attach(self, name: str, after: ParsedCursor | None) -> Stream | None:

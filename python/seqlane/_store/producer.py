@@ -13,15 +13,13 @@ from .._log import log
 from .._router.waits import Deadline, resolve
 from .._values import Failure, Reply
 from .failures import from_record, log_failure, record_of, to_record
-from .source import copy_source
+from .source import SCOPE, SourceScope, copy_source
 
 if TYPE_CHECKING:
     from .local import LocalStore
 
 # A source that takes longer to close does not hold up the readers.
 _CLOSING_SECONDS = 0.5
-# The run whose source or `on_end` the current task belongs to.
-_RUN = contextvars.ContextVar("seqlane_run", default="")
 
 OnEnd = Callable[[Reply, StreamError | None], object]
 
@@ -53,11 +51,12 @@ class Producer:
     _on_end_task: asyncio.Task[None] | None = None
     _ended: asyncio.Event | None = None
 
-    def __init__(self, store: "LocalStore", call: StartCall, run: str, sink: Sink) -> None:
+    def __init__(self, store: "LocalStore", call: StartCall, sink: Sink) -> None:
         self.key, self.id = sink.key, call.id
-        self._store, self._call, self._run, self._sink = store, call, run, sink
+        self._store, self._call, self._sink = store, call, sink
+        self._scope = SourceScope(store.readers.errors, [])
         self._context = contextvars.copy_context()
-        self._context.run(_RUN.set, run)
+        self._context.run(SCOPE.set, self._scope)
         # Gets "" when `on_end` has returned, or else what went wrong with it.
         self._saved: asyncio.Future[str] | None = None
         self._on_end_limit = "idle_timeout"
@@ -66,7 +65,7 @@ class Producer:
     @property
     def is_caller(self) -> bool:
         """Whether the current task is this reply's source or `on_end`, or was started by them."""
-        return _RUN.get() == self._run
+        return SCOPE.get() is self._scope
 
     def launch(self) -> None:
         self._task = self._store.loop.create_task(self._produce(), context=self._context)
@@ -141,9 +140,10 @@ class Producer:
     async def _end(self, source_task: asyncio.Task[None] | None) -> None:
         store = self._store
         try:
-            if source_task is not None and not source_task.done():
-                store.keep_until_done(source_task)
-                await asyncio.wait([source_task], timeout=_CLOSING_SECONDS)
+            if closing := [it for it in (source_task, *self._scope.tasks) if it and not it.done()]:
+                for task in closing:
+                    store.keep_until_done(task)
+                await asyncio.wait(closing, timeout=_CLOSING_SECONDS)
             if (barrier := store.barrier(self.key)) is not None:
                 await barrier
             self._is_sealed = True
@@ -160,6 +160,7 @@ class Producer:
             self._settle()
             raise
         finally:
+            self._scope.tasks.clear()  # Their contexts hold the scope, which would make a cycle.
             store.logs.finish(self.key)
             self.retire()
 
@@ -203,7 +204,7 @@ class Producer:
         resolve(saved, "")
 
     def _fail(self, error: BaseException) -> None:
-        errors = self._store.readers.errors
+        errors = self._scope.errors
         if self._record is None:
             self._stop(record_of(error, self.id, errors))
         elif (cause := cause_of(error)) and cause.is_unexpected:
@@ -220,5 +221,5 @@ class Producer:
         return True
 
     def _record_for(self, failure: Failure) -> str:
-        errors = self._store.readers.errors
+        errors = self._scope.errors
         return to_record(errors.stream_error(failure, self.id), self.id, errors.redactor)

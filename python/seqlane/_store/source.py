@@ -4,11 +4,23 @@ import asyncio
 import inspect
 import types
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Generator
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 from .._core import Chunk, Opening, Sink
-from .._errors import exception_for
+from .._errors import ErrorFactory, exception_for
 from .._stream import Stream
+
+
+class SourceScope(NamedTuple):
+    """What a store shares with the code that one reply's source and `on_end` run or start."""
+
+    errors: ErrorFactory
+    # Tasks that read on the source's behalf. The reply's end waits for them as for the source.
+    tasks: list[asyncio.Task[None]]
+
+
+SCOPE: ContextVar[SourceScope | None] = ContextVar("seqlane_source", default=None)
 
 
 async def copy_source(source: Callable[[], object], sink: Sink, to_close: list[Any]) -> None:
@@ -26,7 +38,7 @@ async def copy_source(source: Callable[[], object], sink: Sink, to_close: list[A
     try:
         if (iterator := aiter(chunks)) is not chunks:
             opened.append(iterator)
-        await _in_slices(_copy_items(iterator, sink), sink.resume)
+        await in_slices(_copy_items(iterator, sink), sink.resume)
     finally:
         # A generator that has ended has no frame, and nothing left to close.
         to_close += [it for it in opened if getattr(it, "ag_frame", True) and hasattr(it, "aclose")]
@@ -39,7 +51,7 @@ async def _copy_stream(stream: Stream, sink: Sink) -> None:
             return await _wait_for_tap(stream, sink)
         await stream.ready()  # A kept reply may learn its dialect only with its first chunk.
         sink.copy_details()
-        await _in_slices(_copy_items(stream, sink), sink.resume)
+        await in_slices(_copy_items(stream, sink), sink.resume)
     finally:
         stream.cancel()
         sink.copy_details()
@@ -62,10 +74,10 @@ async def _copy_items(items: AsyncIterator[object], sink: Sink) -> None:
 
 
 @types.coroutine
-def _in_slices(
+def in_slices(
     work: Coroutine[Any, Any, None], resume: Callable[[], None]
 ) -> Generator[object, object, None]:
-    """Await `work`, and call `resume` before each step, so that the sink can time the steps."""
+    """Await `work`, and call `resume` before each step, so that the steps can be timed."""
     step: Callable[[Any], object] = work.send
     given: object = None
     while True:
