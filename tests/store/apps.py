@@ -38,8 +38,7 @@ def serving(folder, app, *flags, workers=1, **settings):
             process.terminate()
 
 
-def from_manual(name):
-    """The program of this name in the store's page."""
-    return re.search(rf"^# {name}\n.*?(?=^```)", (ROOT / "docs/store.md").read_text(), re.M | re.S)[
-        0
-    ]
+def from_manual(name, page="store"):
+    """The program of this name in a page of the manual."""
+    text = (ROOT / f"docs/{page}.md").read_text()
+    return re.search(rf"^# {name}\n.*?(?=^```)", text, re.M | re.S)[0]

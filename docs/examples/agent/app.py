@@ -1,8 +1,9 @@
 """A pydantic-ai agent with a tool, served to `useChat` and to AG-UI, with resume, stop and save.
 
-    pip install ".[redis,starlette]" fastapi uvicorn "pydantic-ai-slim[ag-ui]"
+    pip install ".[redis,sdk,starlette]" fastapi uvicorn "pydantic-ai-slim[ag-ui,openai]"
     uvicorn --app-dir docs/examples/agent app:app
 
+It needs no key, as a script plays the model. For a real one, set `MODEL` and `OPENAI_API_KEY`.
 With Redis, any worker can serve any request:
 
     REDIS_URL=redis://127.0.0.1 uvicorn --app-dir docs/examples/agent app:app --workers 4
@@ -26,15 +27,17 @@ import json
 import logging
 import os
 import re
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from typing import Annotated, Any, Literal
 from uuid import uuid4
 
 from fastapi import Cookie, FastAPI, Request, Response
 from pydantic import ValidationError
-from pydantic_ai import Agent, ModelMessage, ToolReturnPart
+from pydantic_ai import Agent, ModelMessage, ToolReturnPart, capture_run_messages
+from pydantic_ai.models import Model
 from pydantic_ai.models.function import AgentInfo, DeltaToolCall, DeltaToolCalls, FunctionModel
-from pydantic_ai.ui import UIAdapter
+from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.providers.openai import OpenAIProvider
 from pydantic_ai.ui.ag_ui import AGUIAdapter
 from pydantic_ai.ui.vercel_ai import VercelAIAdapter
 
@@ -46,6 +49,7 @@ from seqlane.starlette import EventResponse, error_handler
 User = Annotated[str, Cookie(alias="session", min_length=1, max_length=256)]
 Api = Literal["chat", "ag-ui"]
 Message = dict[str, Any]
+AS_JSON = {"mode": "json", "by_alias": True, "exclude_none": True}
 # After SIGTERM, running replies get this long to finish.
 LIMITS = seqlane.Limits(shutdown_timeout=30)
 
@@ -69,8 +73,14 @@ async def script(messages: list[ModelMessage], _: AgentInfo) -> AsyncIterator[st
         log.info("The model stopped after %d words.", words)
 
 
-# For a real model, pass its name here, such as "openai:gpt-5".
-agent = Agent(FunctionModel(stream_function=script))
+def choose_model() -> Model:
+    if not (name := os.getenv("MODEL")):
+        return FunctionModel(stream_function=script)
+    # Without seqlane's client, the agent would take a cut reply for a whole one.
+    return OpenAIChatModel(name, provider=OpenAIProvider(http_client=seqlane.sdk.http_client()))
+
+
+agent = Agent(choose_model())
 
 
 @agent.tool_plain
@@ -117,49 +127,37 @@ app.add_exception_handler(seqlane.SeqlaneError, error_handler)  # A second reply
 app.add_exception_handler(ValidationError, error_handler)  # A bad body gets 400.
 
 
-async def answer(
-    ui: UIAdapter,
-    dialect: str,
-    id: str,
-    user: str,
-    conversation: str,
-    content_of: Callable[[str], Message],
-) -> EventResponse:
+@app.post("/api/{api}")
+async def send(api: Api, request: Request, user: User) -> Response:
     """Run the agent to its end, whether or not this request stays to read it."""
-    store, history = app.state.store, app.state.history
-    asked = [
-        message.model_dump(mode="json", by_alias=True, exclude_none=True)
-        for message in ui.run_input.messages
-    ]
+    if api == "chat":
+        ui = await VercelAIAdapter.from_request(request, agent=agent)
+        dialect, conversation = "vercel", f"{api}/{ui.run_input.id}"
+    else:
+        ui = await AGUIAdapter.from_request(request, agent=agent)
+        dialect, conversation = "ag-ui", f"{api}/{ui.run_input.thread_id}"
+    store, history, id = app.state.store, app.state.history, uuid4().hex
+    asked = [message.model_dump(**AS_JSON) for message in ui.run_input.messages]
+    captured: list[ModelMessage] = []
 
     async def events() -> seqlane.Stream:
+        nonlocal captured
         await history.save(user, conversation, asked)
-        return sse.parse(ui.encode_stream(ui.run_stream()), dialect)
+        with capture_run_messages() as captured:
+            return sse.parse(ui.encode_stream(ui.run_stream(run_id=id)), dialect, limits=LIMITS)
 
     async def save(reply: seqlane.Reply, error: seqlane.StreamError | None) -> None:
-        if reply.text:  # A reply that was stopped or has failed is saved as far as it got.
-            message = {"id": id, "role": "assistant", **content_of(reply.text)}
-            await history.save(user, conversation, [*asked, message])
+        # The run's first message is the user's, which is among those that were asked.
+        new = ui.dump_messages([each for each in captured if each.run_id == id][1:])
+        messages = [*asked, *(message.model_dump(**AS_JSON) for message in new)]
+        if error is not None and messages:  # It is saved as far as it got, and marked as such.
+            log.info("The reply ended early: %s", error)
+            outcome = "stopped" if error.reason == "cancelled" else "failed"
+            messages[-1]["metadata"] = messages[-1].get("metadata", {}) | {"outcome": outcome}
+        await history.save(user, conversation, messages)
 
     await store.start(id, events, owner=user, conversation=conversation, on_end=save)
     return EventResponse(store.attach(id, owner=user))
-
-
-@app.post("/api/chat")
-async def send_from_use_chat(request: Request, user: User) -> Response:
-    id = uuid4().hex
-    ui = await VercelAIAdapter.from_request(request, agent=agent, server_message_id=id)
-    chat = f"chat/{ui.run_input.id}"
-    return await answer(
-        ui, "vercel", id, user, chat, lambda text: {"parts": [{"type": "text", "text": text}]}
-    )
-
-
-@app.post("/api/ag-ui")
-async def send_from_ag_ui(request: Request, user: User) -> Response:
-    ui = await AGUIAdapter.from_request(request, agent=agent)
-    thread = f"ag-ui/{ui.run_input.thread_id}"
-    return await answer(ui, "ag-ui", uuid4().hex, user, thread, lambda text: {"content": text})
 
 
 @app.get("/api/{api}/{chat}")
