@@ -335,6 +335,52 @@ async def test_a_cancel_stops_the_model_while_a_forked_child_has_the_socket():
         assert (await run).stderr == ""
 
 
+FORKING_HOST = f"""
+import asyncio, multiprocessing, os, sys, warnings
+import uvloop
+from seqlane.http import Endpoint
+warnings.simplefilter("ignore", DeprecationWarning)  # For forking with a thread.
+url, loops, way = sys.argv[1:]
+def clean_up():
+    warnings.simplefilter("ignore", ResourceWarning)  # The parent's connection is still open.
+    exec(way)
+loop, endpoint = sys.modules[loops].new_event_loop(), Endpoint(url)
+async def begin():
+    return await endpoint.stream({ASK})
+async def finish():
+    await begin()  # This tells the server that the fork has ended.
+    async with endpoint:
+        return len([event async for event in stream])
+stream = loop.run_until_complete(begin())
+fork = multiprocessing.get_context("fork").Process(target=clean_up)
+fork.start()
+fork.join()
+print(fork.exitcode, loop.run_until_complete(finish()))
+loop.close()
+"""
+
+
+@pytest.mark.one_loop
+@pytest.mark.parametrize("loops", ["asyncio", "uvloop"])
+@pytest.mark.parametrize(
+    "way",
+    [
+        "loop.close()",
+        "asyncio.run(endpoint.aclose())",
+        "loop.run_until_complete(endpoint.aclose()); loop.close()",
+    ],
+)
+async def test_a_fork_that_cleans_up_leaves_its_parents_reply_running(loops, way):
+    async with upstream() as server:
+        arguments = FORKING_HOST, server.url(), loops, way
+        run = asyncio.create_task(asyncio.to_thread(run_python, *arguments))
+        (first := await server.request()).begin()
+        (await server.request()).begin()
+        first.write(HI, DONE)
+        result = await run
+    assert (result.stdout, result.stderr) == ("0 2\n", "")
+
+
 @pytest.mark.parametrize("count", [1, 400], ids=["one event", "several reads"])
 async def test_a_reset_right_behind_some_events_interrupts_at_once_after_them(count):
     events = [delta(content="x" * 1000)] * count

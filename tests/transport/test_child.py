@@ -221,6 +221,31 @@ async def test_a_finished_transport_is_freed_without_the_collector():
         gc.enable()
 
 
+@pytest.mark.parametrize("loops", ["asyncio", "uvloop"])
+def test_a_fork_that_closes_the_inherited_loop_leaves_its_parents_pipes_watched(loops):
+    """The two share one epoll, from which uvloop removes every file that it still has."""
+    result = run_python(f"""
+        import os, {loops}
+        from tests.transport.test_child import shell
+        async def start():
+            transport, peer = shell("exec wc -c")
+            transport.send(bytes(4 << 20))
+            return transport, peer
+        loop = {loops}.new_event_loop()
+        transport, peer = loop.run_until_complete(start())
+        if not (pid := os.fork()):
+            loop.close()
+            transport.send(b"from the fork")
+            os._exit(0)
+        assert os.waitpid(pid, 0)[1] == 0
+        loop.run_until_complete(peer.until(lambda: peer.drains))
+        transport.close()
+        print(loop.run_until_complete(peer.cause()), int(peer.data))
+        loop.close()
+    """)
+    assert (result.stdout, result.stderr) == (f"exited with code 0 {4 << 20}\n", "")
+
+
 def test_importing_seqlane_needs_no_fcntl():
     """Windows has none, and `Router` works there."""
     result = run_python("import sys; sys.modules['fcntl'] = None; import seqlane._transport")

@@ -13,7 +13,7 @@ from contextvars import Context
 
 from .._core import PipeReader, PipeWriter, Shortcut
 from .interface import CLOSED_INPUT, CLOSED_OUTPUT, Receiver
-from .process import ChildProcess, absolute, child_folder
+from .process import ChildProcess, absolute, child_folder, disown_in_forks
 
 _PIPE_CLOSED_GRACE = 0.25
 _CLOSING_GRACE = 0.75
@@ -74,7 +74,7 @@ class ChildTransport(PipeWriter):
         self._uses_shortcut = False
         self._on_stderr = on_stderr
         self._stderr = PipeReader(self._process.stderr, on_stderr)
-        _children.add(self)
+        disown_in_forks(self)
 
     @property
     def returncode(self) -> int | None:
@@ -226,15 +226,3 @@ class ChildTransport(PipeWriter):
         if self._process.pidfd is not None:
             self._loop.remove_reader(self._process.pidfd)
         self._process.close_files()
-
-
-_children: weakref.WeakSet[ChildTransport] = weakref.WeakSet()
-
-
-def _disown_children() -> None:
-    for child in _children:
-        child.disown()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown_children)

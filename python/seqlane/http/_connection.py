@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import fcntl
+import os
 import socket
 import ssl
 import struct
@@ -13,6 +14,7 @@ from collections.abc import Callable
 from typing import Protocol, cast
 
 from .._core import Feed, Scheduler, WriteQueue
+from .._transport import disown_in_forks
 from ._tls import TlsLayer, encrypt
 
 # macOS's socket option for the bytes that the peer has not acknowledged.
@@ -59,6 +61,7 @@ class HttpConnection(asyncio.Protocol):
         # While a request waits for room, this is a copy of the socket that the loop can watch.
         self._writer: socket.socket | None = None
         self._is_closed = self._is_paused = self._was_unread = self._has_sent_fin = False
+        disown_in_forks(self)
 
     @property
     def is_open(self) -> bool:
@@ -105,11 +108,23 @@ class HttpConnection(asyncio.Protocol):
         self._stop_writing()
         self._forget(self)
         if self._transport is not None and self.is_open:
-            # Closing alone would leave the connection open while a forked child has the socket.
+            # Closing alone would leave it open while a child that C code forked has the socket.
             with contextlib.suppress(OSError):
                 self._socket.shutdown(socket.SHUT_RDWR)
             with contextlib.suppress(RuntimeError):  # Its loop may be closed.
                 self._transport.abort()
+
+    def disown(self) -> None:
+        """In a forked process, let go of the socket, and leave the loop untouched.
+
+        The fork shares its parent's epoll, so closing its loop would end the parent's watch on any
+        socket that it still had. The loop will close these descriptors, so they must stay open.
+        """
+        self._transport = None
+        with contextlib.suppress(OSError), open(os.devnull) as nothing:
+            for sock in (self._socket, self._writer):
+                if sock is not None and sock.fileno() >= 0:
+                    os.dup2(nothing.fileno(), sock.fileno(), inheritable=False)
 
     # These are called by the transport.
 
