@@ -87,9 +87,9 @@ def timed_send(self, data):
     print(time.monotonic(), len(data), file=log)
     send(self, data)
 StdioTransport.send = timed_send
-from seqlane.serve._outflow import Outflow
-init = Outflow.__init__  # With no pipe of its own, it writes everything through the transport.
-Outflow.__init__ = lambda self, transport, pipe: init(self, transport, None)
+from seqlane.serve._session import Session
+init = Session.__init__  # With no pipe of its own, it writes everything through the transport.
+Session.__init__ = lambda self, service, transport, lost, pipe: init(self, service, transport, lost)
 runpy.run_path({str(CHILDREN / "flood.py")!r}, run_name="__main__")
 """
         env = os.environ | {"REASONIX_PLUGIN_NAME": "p"}

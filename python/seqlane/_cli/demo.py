@@ -15,9 +15,8 @@ from .._values import Message, Request
 from .._values.limits import DEFAULT_LIMITS
 
 _UNITS = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
-# These bound the demo sidecar's memory, as it renders every frame in advance.
+# This bounds the demo sidecar's memory, as it makes the whole text in advance.
 _MAX_REPLY_BYTES = 2 * 10**9
-_MAX_CHUNKS = 50_000_000
 _MAX_CHUNK_BYTES = 4 << 20
 
 
@@ -52,12 +51,10 @@ def _size(text: str, default_unit: str, most: int) -> int:
 async def run(options: argparse.Namespace) -> bool:
     if not 1 <= options.streams <= DEFAULT_LIMITS.max_streams:
         options.usage_error(f"--streams must be from 1 to {DEFAULT_LIMITS.max_streams}")
-    if options.size / options.chunk_size > _MAX_CHUNKS:
-        options.usage_error(f"that is over {_MAX_CHUNKS:,} chunks; raise --chunk-size")
     sizes = [f"--reply-bytes={options.size}", f"--chunk-bytes={options.chunk_size}"]
     async with Sidecar("demo", [sys.executable, "-m", "seqlane.demo", *sizes]) as sidecar:
         provider = Resolver([sidecar]).resolve("plugin/demo/fake/x")
-        # Asking for the checksum makes the sender render its frames, before the clock starts.
+        # Asking for the checksum has the sender make its text, before the clock starts.
         async with provider.stream(Request([Message("user", "checksum")])) as stream:
             expected = int((await stream.collect()).text)
 

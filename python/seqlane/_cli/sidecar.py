@@ -5,10 +5,10 @@ import contextlib
 from collections.abc import AsyncIterator
 from typing import Any
 
+from .._core import PROTOCOL_VERSIONS
 from .._errors import SidecarError, StreamError
 from .._host.handshake import version_to_try
 from .._host.sidecar import Sidecar
-from .._wire import protocol
 from .output import say
 
 
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--protocol-version",
         type=int,
-        choices=protocol.VERSIONS,
+        choices=PROTOCOL_VERSIONS,
         help="(default: the manifest's, or 2)",
     )
     parser.add_argument("--verbose", action="store_true", help="show the sidecar's stderr live")

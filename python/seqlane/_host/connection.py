@@ -1,41 +1,37 @@
 """The host's side of the protocol, over any transport.
 
-The Rust core tracks the calls in flight and the connection's stage. This module makes the
-handshake, and turns what the core reports into errors and log records. It runs on callbacks and has
-no task, so if `shake_hands` or `aclose` is cancelled, the caller must end the transport.
+The Rust core makes the frames, and tracks the calls in flight and the connection's stage. This
+module turns what the core reports into errors and log records. It runs on callbacks and has no
+task, so if `shake_hands` or `aclose` is cancelled, the caller must end the transport.
 """
 
 import asyncio
 import functools
 import itertools
 import logging
+import os
 from collections.abc import Awaitable, Callable
+from contextvars import copy_context
+from typing import TypeVarTuple
 
-from .._core import (
-    MAX_INT,
-    Affinity,
-    NativeConnection,
-    StreamSnapshot,
-    dumps,
-    loads,
-)
+from .._core import Affinity, NativeConnection, StreamSnapshot, dumps, loads
 from .._errors import StreamError
 from .._log import log
 from .._router.call import Call, Unsent
+from .._router.callbacks import call_back
 from .._router.table import StreamTable
 from .._router.waits import Signal, resolve
 from .._stream import Stream
 from .._transport import Transport
 from .._values import Descriptor, Failure, OpenParams
-from .._wire import protocol
-from .._wire.extensions import announce, read_extensions
-from .._wire.protocol import Json
 from . import handshake
+from .handshake import Json
 from .output import Output
 from .target import check_supported
-from .trace import Tracer
 
 CATALOG_TIMEOUT = 10.0
+
+_Arguments = TypeVarTuple("_Arguments")
 
 _STAGES_UP = ("ready", "draining", "leaving")
 _WHY_NO_OPEN = {"leaving": "is shutting down", "closing": "was closed", "failed": "has failed"}
@@ -67,10 +63,10 @@ class Connection(NativeConnection):
         self._output = output or Output(table.errors.redactor)
         self._request_keys = itertools.count(1)
         self._requests: dict[int, asyncio.Future[Json | Failure]] = {}
-        self._tracer = on_frame and Tracer(self.errors.redactor, on_frame)
+        self._on_frame = on_frame and functools.partial(call_back, copy_context(), on_frame)
         # Whether `drain` was called, which may happen before the handshake is over.
         self._was_drained = False
-        self._attach(self._tracer)
+        self._attach()
         transport.start(self)
 
     @property
@@ -79,27 +75,21 @@ class Connection(NativeConnection):
 
     async def shake_hands(self, version: int, workspace: str, declared: Json | None = None) -> None:
         """Agree on the version, providers and extensions. If it raises, the caller must close."""
-        limits = self.table.limits
-        params = handshake.initialize_params(version, workspace, declared)
-        result = await self._call(protocol.INITIALIZE, params, limits.start_timeout)
-        providers = handshake.declared_providers(result, version, self.errors.plugin_id)
+        hello = (version, "session-" + os.urandom(8).hex(), workspace, dumps(declared or {}))
+        result = await self._call(self._greet, self.table.limits.start_timeout, *hello)
+        providers = handshake.declared_providers(result, self.errors.plugin_id)
         if isinstance(providers, Failure):
             failure = handshake.with_hint(providers, version)
             raise self.errors.failed_call(failure, self._output.quote())
-        assert not isinstance(result, Failure)
-        self.providers, peer = providers, read_extensions(result.get("seqlane"))
-        self.takes_options = peer is not None and peer.options
-        agreed = {"seqlane": announce(limits.max_frame_bytes)} if peer else {}
-        self._notify(protocol.INITIALIZED, dumps(agreed))
+        self.providers = providers
         self._output.forget_noise()
-        if self._tracer and peer and peer.runs:
-            self._tracer.expect_binary_frames(limits.max_frame_bytes)
-        self._start(peer)
+        self._finish_handshake()
+        self.takes_options = self._peer_takes_options
         if self._was_drained:
             self.refuse_opens()
 
     async def catalog(self) -> list[Descriptor]:
-        result = await self._call(protocol.CATALOG, {}, CATALOG_TIMEOUT)
+        result = await self._call(self._request_catalog, CATALOG_TIMEOUT)
         providers = handshake.listed_providers(result)
         if isinstance(providers, Failure):
             raise self.errors.failed_call(providers)
@@ -151,9 +141,7 @@ class Connection(NativeConnection):
             self._flush()
             self.transport.catch_up()
             self._close(self._about("was closed"))
-            timeout = self.table.limits.shutdown_timeout
-            params = {"timeoutMillis": int(min(timeout * 1000, MAX_INT))}
-            await self._call(protocol.SHUTDOWN, params, timeout)
+            await self._call(self._request_shutdown, self.table.limits.shutdown_timeout)
             self.transport.close()
         await self.wait_gone()
 
@@ -170,8 +158,7 @@ class Connection(NativeConnection):
     def lost(self, cause: str) -> None:
         """Handle the transport's end, for whatever `cause`: log it, and fail what is unfinished."""
         self._output.flush()
-        if self._tracer:
-            self._tracer.flush()
+        self._finish_trace()
         # A failed start is raised to its caller, and a pool logs its own losses.
         is_reported = self.stage in ("starting", "closing") or self.on_change is not None
         level = logging.INFO if is_reported else logging.WARNING
@@ -179,14 +166,16 @@ class Connection(NativeConnection):
         self.cause = cause
         self._lose(cause, self._about(cause))
 
-    async def _call(self, method: str, params: Json, timeout: float) -> Json | Failure:
+    async def _call(
+        self, request: Callable[[int, *_Arguments], None], *arguments: *_Arguments
+    ) -> Json | Failure:
         """Make a request, and give its result. If this is cancelled, the request is withdrawn."""
         if self.cause:
             return Failure("", self.cause)
         key = next(self._request_keys)
         self._requests[key] = self.loop.create_future()
         try:
-            self._request(key, method, dumps(params), timeout)
+            request(key, *arguments)
             return await self._requests[key]
         finally:
             del self._requests[key]
@@ -231,3 +220,7 @@ class Connection(NativeConnection):
 
     def typo_found(self, hint: str) -> None:
         log.warning("sidecar %r sent a suspect frame: %s", self.errors.plugin_id, hint)
+
+    def traced(self, direction: str, line: str) -> None:
+        if self._on_frame:
+            self._on_frame(f"{direction} {self.errors.redactor.line(line)}")

@@ -1,48 +1,16 @@
-"""The host's `initialize` request, and the checks on the sidecar's answer."""
+"""Reads the providers that a sidecar lists, and says what to try after a failed handshake."""
 
-import os
+from typing import Any
 
 from .._core import read_descriptors
 from .._values import Descriptor, Failure
 from .._values.refs import plugin_of, plugin_ref
-from .._wire.extensions import CAPABILITY
-from .._wire.protocol import Json, protocol_id, version_fault
+
+Json = dict[str, Any]
 
 
-def initialize_params(version: int, workspace: str, declared: Json | None = None) -> Json:
-    """The params of `initialize`. `declared` is from the plugin's manifest, if it has one."""
-    manifest = {"capabilities": ["providers"]} | (declared or {})
-    # A v1 sidecar refuses the whole request if it sees a v2 field.
-    v2_only = {"dependencySchemaVersion": 1} if version >= 2 else {}
-    return {
-        "protocolVersion": str(version),
-        "protocolId": protocol_id(version),
-        "manifest": manifest | {"capabilities": [*manifest["capabilities"], CAPABILITY]},
-        "session": {
-            "sessionId": "session-" + os.urandom(8).hex(),
-            "workspaceRoot": workspace,
-            "generation": 1,
-        },
-        "capabilities": {
-            "contentRefs": True,
-            "uiHost": "headless",
-            "protocolVersion": str(version),
-            **v2_only,
-        },
-        **v2_only,
-    }
-
-
-def declared_providers(
-    result: Json | Failure, version: int, plugin_id: str
-) -> tuple[Descriptor, ...] | Failure:
+def declared_providers(result: Json | Failure, plugin_id: str) -> tuple[Descriptor, ...] | Failure:
     """The providers in the answer to `initialize`, or why that answer is unacceptable."""
-    if isinstance(result, Failure):
-        return result
-    theirs = result.get("protocolVersion")
-    if theirs != str(version):
-        fault = f"answered with protocol version {theirs!r}, not '{version}'"
-        return Failure(version_fault(theirs), fault)
     providers = listed_providers(result)
     if isinstance(providers, Failure):
         return providers

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
+from .._core import PROTOCOL_VERSIONS
 from .._errors import ErrorFactory, SidecarError
 from .._transport.process import absolute
-from .._wire.protocol import VERSIONS, Json
+from .handshake import Json
 
 _FILE_NAME = "reasonix-plugin.json"
 _ROOT_VARIABLE = "REASONIX_PLUGIN_ROOT"
-_API_VERSIONS = {f"reasonix.io/plugin/v{version}": version for version in VERSIONS}
+_API_VERSIONS = {f"reasonix.io/plugin/v{version}": version for version in PROTOCOL_VERSIONS}
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 # Go takes "1" and "1.0" as short for "1.0.0".

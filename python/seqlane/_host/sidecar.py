@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
+from .._core import PLUGIN_NAME_VARIABLE, PROTOCOL_VERSIONS
 from .._errors import SidecarError
 from .._log import log
 from .._redaction import secrets_in
@@ -13,8 +14,8 @@ from .._values import Descriptor, Limits, OpenParams, Summary
 from .._values.checks import check_callback, check_items, check_number, check_str, check_type
 from .._values.limits import DEFAULT_LIMITS
 from .._values.refs import check_plugin_id
-from .._wire import protocol
 from .connection import Connection
+from .handshake import Json
 from .output import Output
 
 _Path = str | os.PathLike[str]
@@ -52,12 +53,12 @@ class Sidecar:
         self._argv = check_items("argv", argv, lambda _, argument: os.fsdecode(argument))
         if not self._argv:
             raise ValueError("argv must name a program")
-        if type(protocol_version) is not int or protocol_version not in protocol.VERSIONS:
-            raise ValueError(f"protocol_version must be one of {protocol.VERSIONS}")
+        if type(protocol_version) is not int or protocol_version not in PROTOCOL_VERSIONS:
+            raise ValueError(f"protocol_version must be one of {PROTOCOL_VERSIONS}")
         self._env = dict(os.environ) if inherit_env else {}
         for name, value in check_type("env", {} if env is None else env, Mapping).items():
             self._env[check_str("a name in env", name)] = check_str(f"env[{name!r}]", value)
-        self._env[protocol.PLUGIN_NAME_VARIABLE] = plugin_id
+        self._env[PLUGIN_NAME_VARIABLE] = plugin_id
         self._cwd = None if cwd is None else os.fsdecode(cwd)
         self.protocol_version = protocol_version
         secrets = [*check_items("secrets", secrets, check_str), *secrets_in(self._env, self._argv)]
@@ -68,7 +69,7 @@ class Sidecar:
         self._on_frame = on_frame
         self._output = Output(self._table.errors.redactor, on_stderr)
         self._table.errors.read_stderr = self._output.latest_stderr
-        self._declared: protocol.Json | None = None
+        self._declared: Json | None = None
         self._child: ChildTransport | None = None
         # The connection that streams are opened on, once started. It is for seqlane's own use.
         self.connection: Connection | None = None

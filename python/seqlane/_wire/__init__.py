@@ -1,1 +1,1 @@
-"""The protocol's names and extensions, which the host and `serve` share."""
+"""What the modules that handle JSON share."""

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 from nats.aio.client import Client
 
-from .._core import Link
+from .._core import PROTOCOL_VERSIONS, Link
 from .._errors import ErrorFactory, SidecarError
 from .._host.connection import Connection
 from .._log import log
@@ -21,7 +21,6 @@ from .._values import Limits, Summary
 from .._values.checks import check_callback, check_items, check_str, check_type
 from .._values.limits import DEFAULT_LIMITS
 from .._values.refs import check_plugin_id
-from .._wire import protocol
 from ._client import check_client, check_connected, wait_briefly, why_closed
 from ._discovery import SEARCH_SECONDS, discover
 from ._link import NatsTransport
@@ -172,7 +171,7 @@ class Remote(BasePool):
     async def _use(self, link: NatsTransport, connection: Connection) -> None:
         """Shake hands with a worker, keep it in the pool, and clean up when it is gone."""
         try:
-            await connection.shake_hands(max(protocol.VERSIONS), "")
+            await connection.shake_hands(max(PROTOCOL_VERSIONS), "")
         except SidecarError as error:
             fault = link.cause or f"failed its handshake ({error.reason or 'no answer'})"
             self._warn(f"a worker {fault}")

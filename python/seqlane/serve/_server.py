@@ -6,11 +6,11 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any, TypeVar
 
+from .._core import PLUGIN_NAME_VARIABLE
 from .._values import Descriptor, Limits
 from .._values.checks import check_not_blank, check_type
 from .._values.limits import DEFAULT_LIMITS
 from .._values.refs import check_plugin_id, plugin_ref
-from .._wire.protocol import PLUGIN_NAME_VARIABLE
 from ._process import LoopFactory, run_process
 from ._push import PushHandler
 from ._service import Handler, Offer, Service

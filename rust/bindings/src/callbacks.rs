@@ -80,14 +80,19 @@ interfaces! {
         streams_finished() -> ();
         noise_received(line: Bound<'py, PyBytes>) -> ();
         typo_found(hint: &str) -> ();
+        traced(direction: &str, line: &str) -> ();
     }
 
-    /// The Python half of the queue to which a provider pushes.
-    mod push as PushEvents {
-        _follow(flags: u8) -> ();
-        _began_to_queue() -> ();
-        _overflowed(why: &str) -> ();
-        _fail(error: &Bound<'py, PyBaseException>) -> ();
+    /// The Python half of a sidecar's session, which runs its providers and makes their errors.
+    mod providers as ProviderHooks {
+        describe(is_for_go_host: bool) -> Object<'py>;
+        start(key: u64, offer: Option<Object<'py>>, call: &Object<'py>) -> ();
+        cancel(key: u64) -> ();
+        fail(key: u64, error: &Bound<'py, PyBaseException>) -> ();
+        overflow(key: u64, why: &str) -> ();
+        why_not_sent(item: &Object<'py>) -> Object<'py>;
+        redact(message: &str) -> Object<'py>;
+        shut_down() -> ();
     }
 
     /// What moves a connection's bytes.

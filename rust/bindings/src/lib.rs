@@ -25,6 +25,7 @@ type SlimResult<T> = Result<T, Box<PyErr>>;
 #[pymodule]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     asyncio::process::follow_forks(module.py())?;
+    host::add_to(module)?;
     http::add_to(module)?;
     nats::add_to(module)?;
     router::add_to(module)?;
@@ -35,8 +36,6 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     values::add_to(module)?;
     module.add_class::<asyncio::Scheduler>()?;
     raw::futures::install_add_done_callback::<asyncio::Waiter>(module.py())?;
-    module.add_class::<host::transcript::Transcript>()?;
-    module.add_class::<host::NativeConnection>()?;
     module.add_class::<asyncio::process::Affinity>()?;
     module.add("CALLBACKS", callbacks::describe(module.py())?)?;
     module.add("MAX_ERROR_CHARS", seqlane_core::MAX_ERROR_CHARS)?;

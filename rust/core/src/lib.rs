@@ -6,7 +6,7 @@
 //!
 //! A [`wire::FrameReader`] decodes received bytes and passes each frame to a [`Router`], which
 //! keeps every [`Stream`] in order and within the [`Limits`]. A [`host::Connection`] adds the
-//! host's JSON-RPC calls to those two, and a [`serve::Outbox`] is the sidecar's side.
+//! host's JSON-RPC calls to those two, and a [`serve::Session`] is the sidecar's side.
 //!
 //! A chunk is *released* once every chunk before it has arrived. A stream's *backlog* is the bytes
 //! that it holds: chunks that came early, and released chunks that are not yet read.

@@ -167,7 +167,7 @@ fn a_signature_goes_with_the_last_piece_and_a_tool_call_is_never_split() {
     let signed = OutgoingChunk { extras: Some(&extras), ..plain(Kind::Reasoning, &text) };
     wire.send_chunk(&mut sender, signed).unwrap();
     let refused = wire.send_chunk(&mut sender, plain(Kind::ToolCall, &text));
-    assert_eq!(refused, Err(TooLarge { max_frame_bytes: 400 }));
+    assert_eq!(refused, Err(TooLarge { kind: Kind::ToolCall, max_frame_bytes: 400 }));
     wire.end(&mut sender, None);
 
     let chunks = wire.chunks("s");
@@ -202,7 +202,7 @@ fn an_answer_goes_before_the_frames_that_wait_for_the_pace() {
         wire.send(&mut sender, "");
     }
     wire.write();
-    wire.outbox.answer(b"{}\n", wire.now);
+    wire.outbox.answer(|out| out.extend(b"{}\n"), wire.now);
     wire.end(&mut sender, None);
     assert_eq!(wire.written[32], (Time::from_millis(8), "{}\n".to_owned()));
 }

@@ -8,6 +8,6 @@ pub mod thrown;
 pub mod time;
 mod waiter;
 
-pub use scheduler::{Job, Scheduler};
+pub use scheduler::{Job, Scheduler, with_empty_context};
 pub use stride::ClockStride;
 pub use waiter::Waiter;

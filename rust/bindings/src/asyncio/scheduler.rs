@@ -392,7 +392,7 @@ impl Scheduler {
 
 /// Keywords that give a loop's callback an empty context. It would otherwise keep a copy of the
 /// context of whichever request scheduled it.
-fn with_empty_context(py: Python<'_>) -> PyResult<Bound<'_, PyDict>> {
+pub fn with_empty_context(py: Python<'_>) -> PyResult<Bound<'_, PyDict>> {
     static CONTEXT: PyOnceLock<Py<PyType>> = PyOnceLock::new();
     let context = CONTEXT.import(py, "contextvars", "Context")?.call0()?;
     [(intern!(py, "context"), context)].into_py_dict(py)

@@ -1,16 +1,15 @@
 //! The native half of a `Connection`. It runs the core's connection over a Python transport.
 
-pub mod transcript;
-
-use std::sync::OnceLock;
+mod tracer;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
 use seqlane_core::host::{
-    Connection, ConnectionEvent, ConnectionStage, RequestKey, Transmit, TransportProgress,
+    Connection, ConnectionEvent, ConnectionStage, Hello, RequestKey, Transmit, TransportProgress,
 };
-use seqlane_core::wire::Extensions;
+use seqlane_core::json::lossy;
+use seqlane_core::wire::handshake::{PLUGIN_NAME_VARIABLE, VERSIONS};
 use seqlane_core::{Interruption, Key, LoopTime, Router};
 
 use crate::asyncio::time::{now, seconds};
@@ -20,9 +19,16 @@ use crate::router::State;
 use crate::router::{NativeTable, Registration};
 use crate::stream::{Mode, Read};
 use crate::values::{self, JsonWriter, OpenHead};
+use tracer::Tracer;
 
 /// The most that is encoded in one go, so that a queue of large requests does not hold up the loop.
 const BURST_BYTES: usize = 1 << 20;
+
+pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("PLUGIN_NAME_VARIABLE", PLUGIN_NAME_VARIABLE)?;
+    module.add("PROTOCOL_VERSIONS", PyTuple::new(module.py(), VERSIONS)?)?;
+    module.add_class::<NativeConnection>()
+}
 
 /// The host's end of one connection. Its Python subclass implements [`callbacks::connection`].
 #[pyclass(frozen, subclass, weakref, module = "seqlane._core")]
@@ -33,8 +39,8 @@ pub struct NativeConnection {
     transport: Py<PyAny>,
     #[pyo3(get)]
     pub scheduler: Py<Scheduler>,
-    /// The callback for traffic. It gets `>` with bytes that are sent, and `<` with bytes received.
-    tracer: OnceLock<Py<PyAny>>,
+    /// Present if the connection has an `on_frame`.
+    tracer: Option<Tracer>,
 }
 
 /// An open that may be sent, with what is needed to encode it outside the lock.
@@ -147,10 +153,19 @@ impl NativeConnection {
         })
     }
 
-    fn trace(&self, direction: &str, data: &Bound<'_, PyBytes>) -> PyResult<()> {
-        self.tracer
-            .get()
-            .map_or(Ok(()), |tracer| tracer.call1(data.py(), (direction, data)).map(drop))
+    /// Queues a request, and sets the timer for it. `call_answered` or `call_failed` follows.
+    fn request(
+        &self,
+        py: Python<'_>,
+        queue: impl FnOnce(&mut Connection, LoopTime),
+    ) -> PyResult<()> {
+        let scheduler = self.scheduler.bind(py);
+        let time = scheduler.get().clock(py)?;
+        let deadline = self.update(py, |connection, router| {
+            queue(connection, time);
+            connection.next_deadline(router, time)
+        })?;
+        deadline.map_or(Ok(()), |time| Scheduler::tick_by(scheduler, self.table.bind(py), time))
     }
 
     fn has_room(&self, py: Python<'_>) -> PyResult<bool> {
@@ -184,11 +199,12 @@ impl NativeConnection {
 #[pymethods]
 impl NativeConnection {
     #[new]
-    #[pyo3(signature = (table, transport, /, *_rest))]
+    #[pyo3(signature = (table, transport, _output=None, on_frame=None, /))]
     fn new(
         table: Bound<'_, NativeTable>,
         transport: Py<PyAny>,
-        _rest: &Bound<'_, PyTuple>,
+        _output: Option<Py<PyAny>>,
+        on_frame: Option<Py<PyAny>>,
     ) -> PyResult<Self> {
         let limits = table.getattr("limits")?;
         let write_timeout = seconds(limits.getattr("write_timeout")?.extract()?);
@@ -196,12 +212,16 @@ impl NativeConnection {
             Connection::new(write_timeout, limits.getattr("read_ahead_bytes")?.extract()?);
         table.get().lock().connection = Some(connection.into());
         let scheduler = Scheduler::running(table.py())?.unbind();
-        Ok(Self { table: table.unbind(), transport, scheduler, tracer: OnceLock::new() })
+        Ok(Self {
+            table: table.unbind(),
+            transport,
+            scheduler,
+            tracer: on_frame.map(|_| Tracer::default()),
+        })
     }
 
     /// Lets the table tell this object of events, until the connection is gone.
-    fn _attach(slf: &Bound<'_, Self>, tracer: Option<Py<PyAny>>) {
-        drop(tracer.map(|tracer| slf.get().tracer.set(tracer)));
+    fn _attach(slf: &Bound<'_, Self>) {
         slf.get().table.get().lock().owner.get_or_insert_with(|| slf.clone().unbind());
     }
 
@@ -214,6 +234,12 @@ impl NativeConnection {
     #[getter]
     fn available(&self) -> bool {
         self.inspect(|connection, _| connection.stage() == ConnectionStage::Ready)
+    }
+
+    /// Whether the peer has agreed to the extension `options`.
+    #[getter]
+    fn _peer_takes_options(&self) -> bool {
+        self.inspect(|connection, _| connection.extensions().is_some_and(|peer| peer.options))
     }
 
     /// Unfinished streams, and unanswered cancels.
@@ -241,11 +267,11 @@ impl NativeConnection {
     }
 
     /// Takes the peer's bytes, and runs the readers that they wake.
-    fn received(&self, data: &Bound<'_, PyBytes>) -> PyResult<()> {
-        self.trace("<", data)?;
-        let (py, data) = (data.py(), data.as_bytes());
-        Scheduler::run_woken_by(self.scheduler.bind(py), || {
-            self.update(py, |connection, router| connection.receive(Some(data), router, now()))
+    fn received(slf: &Bound<'_, Self>, data: &[u8]) -> PyResult<()> {
+        let (py, this) = (slf.py(), slf.get());
+        this.tracer.as_ref().map_or(Ok(()), |tracer| tracer.received(slf, data))?;
+        Scheduler::run_woken_by(this.scheduler.bind(py), || {
+            this.update(py, |connection, router| connection.receive(Some(data), router, now()))
         })
     }
 
@@ -254,10 +280,17 @@ impl NativeConnection {
         self.update(py, |connection, _| connection.set_room(true))
     }
 
-    /// Ends the handshake, with the `Extensions` of a peer that has any.
-    fn _start(&self, py: Python<'_>, peer: Option<&Bound<'_, PyAny>>) -> PyResult<()> {
-        let extensions = peer.map(extensions_from_python).transpose()?;
-        self.update(py, |connection, _| connection.start(extensions))
+    /// Ends a handshake whose hello has been answered.
+    fn _finish_handshake(&self, py: Python<'_>) -> PyResult<()> {
+        self.update(py, |connection, router| {
+            let limit = router.limits().max_frame_bytes;
+            connection.finish_handshake(limit);
+            if let (Some(tracer), Some(peer)) = (&self.tracer, connection.extensions())
+                && peer.runs
+            {
+                tracer.expect_binary_frames(limit, peer.max_frame_bytes);
+            }
+        })
     }
 
     /// Registers a stream and queues its open. Awaiting the result gives it, once it is accepted.
@@ -303,30 +336,37 @@ impl NativeConnection {
         })
     }
 
-    /// Queues a request, for which `call_answered` or `call_failed` follows.
-    fn _request(
+    /// Queues the hello. `declared` is a JSON object, from the plugin's manifest.
+    fn _greet(
         &self,
-        py: Python<'_>,
         request: RequestKey,
-        method: &str,
-        params: &[u8],
         timeout: f64,
+        version: u32,
+        session_id: &str,
+        workspace: &Bound<'_, PyString>,
+        declared: &[u8],
     ) -> PyResult<()> {
-        let (scheduler, timeout) = (self.scheduler.bind(py), seconds(timeout));
-        let time = scheduler.get().clock(py)?;
-        let deadline = self.update(py, |connection, router| {
-            connection.request(request, method, params, timeout, time);
-            connection.next_deadline(router, time)
-        })?;
-        deadline.map_or(Ok(()), |time| Scheduler::tick_by(scheduler, self.table.bind(py), time))
+        let (py, workspace, declared) = (workspace.py(), values::wtf8(workspace)?, lossy(declared));
+        let hello = Hello { version, session_id, workspace: &workspace, declared: &declared };
+        self.request(py, |connection, time| {
+            connection.greet(request, hello, seconds(timeout), time)
+        })
+    }
+
+    fn _request_catalog(&self, py: Python<'_>, request: RequestKey, timeout: f64) -> PyResult<()> {
+        self.request(py, |connection, time| {
+            connection.request_catalog(request, seconds(timeout), time)
+        })
+    }
+
+    fn _request_shutdown(&self, py: Python<'_>, request: RequestKey, timeout: f64) -> PyResult<()> {
+        self.request(py, |connection, time| {
+            connection.request_shutdown(request, seconds(timeout), time)
+        })
     }
 
     fn _withdraw(&self, py: Python<'_>, request: RequestKey) -> PyResult<()> {
         self.update(py, |connection, _| connection.withdraw(request))
-    }
-
-    fn _notify(&self, py: Python<'_>, method: &str, params: &[u8]) -> PyResult<()> {
-        self.update(py, |connection, _| connection.notify(method, params))
     }
 
     /// Interrupts the streams with this redacted `detail`, and drops every call.
@@ -345,6 +385,11 @@ impl NativeConnection {
         self.update(py, |connection, router| connection.lose(&cause, why, consumed, router, now()))
     }
 
+    /// Traces a last line that the peer never finished.
+    fn _finish_trace(slf: &Bound<'_, Self>) -> PyResult<()> {
+        slf.get().tracer.as_ref().map_or(Ok(()), |tracer| tracer.finish(slf))
+    }
+
     /// Gives the transport all that may be sent, in one write.
     fn _flush(slf: &Bound<'_, Self>) -> PyResult<()> {
         let (py, this) = (slf.py(), slf.get());
@@ -354,7 +399,9 @@ impl NativeConnection {
             this.inspect(|connection, _| connection.set_room(has_room));
             let frames = this.encode(py, time)?;
             if !frames.as_bytes().is_empty() {
-                this.trace(">", &frames)?;
+                this.tracer
+                    .as_ref()
+                    .map_or(Ok(()), |tracer| tracer.sent(slf, frames.as_bytes()))?;
                 callbacks::transport::send(this.transport.bind(py), frames)?;
             }
             PyResult::Ok((time, this.has_room(py)?))
@@ -373,18 +420,6 @@ impl NativeConnection {
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         visit.call(&self.table)?;
         visit.call(&self.transport)?;
-        visit.call(self.tracer.get())?;
         visit.call(&self.scheduler)
     }
-}
-
-/// The core's form of a Python `Extensions`.
-pub fn extensions_from_python(peer: &Bound<'_, PyAny>) -> PyResult<Extensions> {
-    let has = |name| peer.getattr(name)?.extract();
-    Ok(Extensions {
-        credit: has("credit")?,
-        metadata: has("metadata")?,
-        runs: has("runs")?,
-        max_frame_bytes: peer.getattr("max_frame_bytes")?.extract()?,
-    })
 }

@@ -1,26 +1,38 @@
 //! Runs a provider's async generator, and sends what it yields with no Python code in between.
 
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use pyo3::exceptions::asyncio::CancelledError;
 use pyo3::exceptions::{PyStopAsyncIteration, PyStopIteration};
 use pyo3::prelude::*;
-use pyo3::types::{PyInt, PyNone, PyTuple};
+use pyo3::types::PyNone;
 use pyo3::{PyTraverseError, PyVisit, intern};
-use seqlane_core::Time;
+use seqlane_core::serve::{Next, Unsent};
+use seqlane_core::{Key, Time};
 
-use super::sender::Sender;
-use crate::SlimResult;
-use crate::asyncio::ClockStride;
+use super::items::{self, ShuffledGroup, too_large};
+use super::session::{NativeSession, Sleeper};
+use crate::asyncio::time::now;
+use crate::asyncio::{ClockStride, Waiter, thrown};
 use crate::raw::AttachedLock;
 use crate::raw::generators::{Suspension, resume_generator};
 use crate::raw::send::{Coroutine, Step, resume};
+use crate::{SlimResult, callbacks};
 
-/// An awaitable that sends a generator's items until Python has something to do.
+/// An awaitable that sends all of a generator's items, and waits whenever its stream has to.
 ///
-/// It returns the [`Sender`]'s flags, and is then awaited again. It returns 0 when the generator
-/// ends.
+/// If it raises, the generator may be left at a `yield`, and its owner has to close it.
 #[pyclass(frozen, module = "seqlane._core")]
 pub struct Pump {
     generator: Py<PyAny>,
-    sender: Py<Sender>,
+    session: Py<NativeSession>,
+    key: Key,
+    /// Whether the task waits for the stream, and not for something that the generator awaits.
+    is_waiting: AtomicBool,
+    /// What the task then waits on. Most streams never need one.
+    waiter: OnceLock<Py<Waiter>>,
     /// The generator's `asend()`, from when an exception was thrown in until the next item. The
     /// interpreter counts the generator as running for that long.
     recovery: AttachedLock<Option<Py<PyAny>>>,
@@ -29,6 +41,12 @@ pub struct Pump {
 impl Coroutine for Pump {
     #[inline]
     fn step(&self, py: Python<'_>) -> SlimResult<Step> {
+        if self.is_waiting.load(Relaxed) {
+            if !self.session.get().core.with(|core| core.replies.resume(self.key, now())) {
+                return self.wait(py, Next::default());
+            }
+            self.is_waiting.store(false, Relaxed);
+        }
         let recovery = self.recovery.lock().take();
         match recovery {
             None => self.run(py, resume_generator(self.generator.bind(py))?),
@@ -41,29 +59,81 @@ impl Coroutine for Pump {
 }
 
 impl Pump {
-    /// Sends items, beginning where the generator has stopped, until it awaits or a flag is set.
+    /// Sends items, beginning where the generator has stopped, until it or the stream waits.
     #[inline(always)]
     fn run<'py>(&self, py: Python<'py>, mut suspension: Suspension<'py>) -> SlimResult<Step> {
         let (stride, mut now) = (ClockStride::default(), Time::ZERO);
-        let flags = loop {
+        loop {
             let item = match suspension {
                 Suspension::Item(item) => item,
                 Suspension::Await(awaited) => return Ok(Step::Yield(awaited)),
-                Suspension::Finished => break 0,
+                Suspension::Finished => return Ok(Step::Return(py.None())),
             };
             stride.look(|nanos| now = Time::from_nanos(nanos));
-            let flags = self.sender.get().send_with(
+            let sent = items::send_with(
+                self.session.get(),
                 &item,
                 #[inline(always)]
-                |core, outbox, chunk| core.send(outbox, chunk, now),
+                |replies, chunk| replies.send(self.key, chunk, now),
             )?;
+            let next = match sent {
+                Some(Ok(next)) => next,
+                Some(Err(unsent)) => return Err(self.error_for(&item, Some(unsent))),
+                None => self.send_other(&item)?,
+            };
             drop(item);
-            if flags != 0 {
-                break flags;
+            if next.wait.is_some() {
+                return self.wait(py, next);
             }
+            NativeSession::follow(self.session.bind(py), next)?;
             suspension = resume_generator(self.generator.bind(py))?;
+        }
+    }
+
+    /// Suspends the task until the core wakes its stream.
+    #[inline(never)]
+    fn wait(&self, py: Python<'_>, next: Next) -> SlimResult<Step> {
+        let session = self.session.bind(py);
+        let waiter = match self.waiter.get() {
+            Some(waiter) => waiter,
+            None => {
+                let new = Py::new(py, Waiter::new(py, session.get().scheduler.clone_ref(py)))?;
+                self.waiter.get_or_init(|| new)
+            }
         };
-        Ok(Step::Return(PyInt::new(py, flags).into_any().unbind()))
+        // The write that follows may already end the wait.
+        waiter.get().reset();
+        self.is_waiting.store(true, Relaxed);
+        session.get().put_to_sleep(self.key, Sleeper::Task(waiter.clone_ref(py)));
+        NativeSession::follow(session, next)?;
+        Ok(Step::Yield(waiter.clone_ref(py).into_any()))
+    }
+
+    /// Sends an item that is not a chunk. Only the demo's groups can be.
+    #[cold]
+    fn send_other(&self, item: &Bound<'_, PyAny>) -> SlimResult<Next> {
+        let Ok(group) = item.cast::<ShuffledGroup>() else {
+            return Err(self.error_for(item, None));
+        };
+        let (session, text) = (self.session.get(), group.get().to_core(item.py()));
+        let sent = session.core.with(|core| core.replies.send_shuffled(self.key, text, now()));
+        sent.map_err(|unsent| self.error_for(item, Some(unsent)))
+    }
+
+    /// The exception for an item that the core did not take, or was never given.
+    #[cold]
+    fn error_for(&self, item: &Bound<'_, PyAny>, unsent: Option<Unsent>) -> Box<PyErr> {
+        let session = self.session.get();
+        let is_live = || session.core.with(|core| core.replies.is_live(self.key));
+        Box::new(match unsent {
+            Some(Unsent::TooLarge(why)) => too_large(why),
+            None if session.is_inherited() || is_live() => {
+                callbacks::providers::why_not_sent(session.providers(item.py()), item)
+                    .map_or_else(|error| error, PyErr::from_value)
+            }
+            // The generator caught its cancellation and went on.
+            _ => CancelledError::new_err(()),
+        })
     }
 
     /// Like [`Self::run`], but from a step of the generator's `asend()`.
@@ -90,8 +160,9 @@ impl Pump {
 impl Pump {
     /// `generator` must be an async generator.
     #[new]
-    fn new(generator: Py<PyAny>, sender: Py<Sender>) -> Self {
-        Self { generator, sender, recovery: AttachedLock::default() }
+    fn new(session: Py<NativeSession>, key: Key, generator: Py<PyAny>) -> Self {
+        let (is_waiting, waiter, recovery) = Default::default();
+        Self { generator, session, key, is_waiting, waiter, recovery }
     }
 
     fn __await__(slf: Py<Self>) -> Py<Self> {
@@ -102,15 +173,25 @@ impl Pump {
         self.step(py).map_err(|error| *error)?.into_result()
     }
 
-    /// Raises an exception where the generator awaits, as when its task is cancelled.
-    #[pyo3(signature = (*exception))]
-    fn throw(&self, exception: &Bound<'_, PyTuple>) -> PyResult<Py<PyAny>> {
-        let (py, recovery) = (exception.py(), self.recovery.lock().take());
+    /// Raises an exception where the generator awaits, as when its task is cancelled. While the
+    /// stream waits, the generator is at a `yield`, and the exception is raised here instead.
+    #[pyo3(signature = (kind, value=None, traceback=None, /))]
+    fn throw<'py>(
+        &self,
+        kind: Bound<'py, PyAny>,
+        value: Option<Bound<'py, PyAny>>,
+        traceback: Option<Bound<'py, PyAny>>,
+    ) -> PyResult<Py<PyAny>> {
+        let (py, exception) = (kind.py(), thrown::exception(kind, value, traceback)?);
+        if self.is_waiting.load(Relaxed) {
+            return Err(PyErr::from_value(exception));
+        }
+        let recovery = self.recovery.lock().take();
         let asend = match recovery {
             Some(asend) => asend.into_bound(py),
             None => self.generator.bind(py).call_method1(intern!(py, "asend"), (py.None(),))?,
         };
-        let thrown = asend.call_method1(intern!(py, "throw"), exception);
+        let thrown = asend.call_method1(intern!(py, "throw"), (exception,));
         let step = thrown.map(|awaited| Step::Yield(awaited.unbind())).map_err(Box::new);
         self.recover(asend, step).map_err(|error| *error)?.into_result()
     }
@@ -123,6 +204,8 @@ impl Pump {
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         visit.call(&self.generator)?;
+        visit.call(&self.session)?;
+        visit.call(self.waiter.get())?;
         self.recovery.try_lock().map_or(Ok(()), |recovery| visit.call(&*recovery))
     }
 }

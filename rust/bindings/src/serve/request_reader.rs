@@ -1,102 +1,96 @@
-//! Reads a sidecar's input, and gives each of the host's messages as Python objects.
+//! Reads a sidecar's input, and makes the Python objects of each open as it passes.
 
+use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyOverflowError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyString};
+use pyo3::types::PyBytes;
 use seqlane_core::json::{Malformed, Reader, Scratch};
+use seqlane_core::wire::binary::FrameError;
 use seqlane_core::wire::rpc::OPEN;
-use seqlane_core::wire::{self, HostMessage, RequestBody, RequestHandler};
+use seqlane_core::wire::{self, HostMessage, RequestBody};
 
 use crate::values::decode::read_open;
-use crate::values::load::{LoadError, Loader};
+use crate::values::load::{LoadError, Loader, loads};
 
-/// `(id, method, params)`, as the stub of `RequestReader` describes it.
-type ReadMessage<'py> =
-    (Option<Bound<'py, PyBytes>>, Option<Bound<'py, PyString>>, Option<Bound<'py, PyAny>>);
+/// An open's `OpenParams`, its first credit and its stream's number.
+pub type DecodedOpen = (Py<PyAny>, Option<u64>, Option<u64>);
 
+/// A message from the host. An open that is invalid has the exception that says why.
+pub type Message = HostMessage<PyResult<DecodedOpen>>;
+
+/// A session's reader. Python can use one by itself, to see what a session would be given.
 #[pyclass(module = "seqlane._core")]
 pub struct RequestReader {
     core: wire::RequestReader,
-    max_frame_bytes: usize,
     scratch: Scratch,
+}
+
+impl RequestReader {
+    /// Takes bytes that are split anywhere, and returns the messages that they complete.
+    pub fn read(&mut self, py: Python<'_>, data: &[u8]) -> Result<Vec<Message>, FrameError> {
+        let Self { core, scratch } = self;
+        let messages = core.feed(data, &mut |json, attached| decode(py, json, attached, scratch));
+        scratch.trim();
+        messages
+    }
+
+    /// Treats a last line without LF as whole.
+    pub fn read_rest(&mut self, py: Python<'_>) -> Vec<Message> {
+        self.read(py, b"\n").unwrap_or_default()
+    }
 }
 
 #[pymethods]
 impl RequestReader {
     #[new]
-    fn new(max_frame_bytes: usize) -> Self {
-        let core = wire::RequestReader::new(max_frame_bytes);
-        Self { core, max_frame_bytes, scratch: Scratch::default() }
+    pub fn new(max_frame_bytes: usize) -> Self {
+        Self { core: wire::RequestReader::new(max_frame_bytes), scratch: Scratch::default() }
     }
 
-    fn accept_binary_frames(&mut self) {
+    pub fn accept_binary_frames(&mut self) {
         self.core.accept_binary_frames();
     }
 
-    /// Takes bytes that are split anywhere, and returns the messages that they complete.
     #[pyo3(signature = (data, /))]
-    fn feed<'py>(&mut self, py: Python<'py>, data: &[u8]) -> PyResult<Vec<ReadMessage<'py>>> {
-        let Self { core, max_frame_bytes, scratch } = self;
-        let mut list = MessageList { py, limit: *max_frame_bytes, scratch, messages: Vec::new() };
-        let fed = core.feed(data, &mut list);
-        list.scratch.trim();
-        fed.map(|()| list.messages).map_err(|error| PyValueError::new_err(error.to_string()))
+    fn feed(&mut self, py: Python<'_>, data: &[u8]) -> PyResult<Vec<Py<PyAny>>> {
+        let read = self.read(py, data).map_err(|damage| PyValueError::new_err(damage.to_string()));
+        read?.into_iter().map(|message| to_python(py, message)).collect()
     }
 
-    /// Treats a last line without LF as whole.
-    fn finish<'py>(&mut self, py: Python<'py>) -> Vec<ReadMessage<'py>> {
-        self.feed(py, b"\n").unwrap_or_default()
+    fn finish(&mut self, py: Python<'_>) -> PyResult<Vec<Py<PyAny>>> {
+        self.read_rest(py).into_iter().map(|message| to_python(py, message)).collect()
     }
 }
 
-struct MessageList<'a, 'py> {
-    py: Python<'py>,
-    limit: usize,
-    scratch: &'a mut Scratch,
-    messages: Vec<ReadMessage<'py>>,
-}
-
-impl<'py> RequestHandler for MessageList<'_, 'py> {
-    /// The decoded params or, if they are invalid, the exception that says why.
-    type Params = Bound<'py, PyAny>;
-
-    fn read_params(
-        &mut self,
-        method: &str,
-        json: &mut Reader<'_>,
-        attached: &str,
-    ) -> Result<Self::Params, Malformed> {
-        let mut loader = Loader::new(self.py, json.clone(), self.scratch);
-        match if method == OPEN { read_open(&mut loader, attached) } else { loader.value() } {
-            Ok(params) => {
-                *json = loader.reader;
-                Ok(params)
-            }
-            Err(LoadError::Python(error)) => json.skip().map(|_| self.exception(*error)),
-            Err(LoadError::Malformed) => Err(Malformed),
+fn decode(
+    py: Python<'_>,
+    json: &mut Reader<'_>,
+    attached: &str,
+    scratch: &mut Scratch,
+) -> Result<PyResult<DecodedOpen>, Malformed> {
+    let mut loader = Loader::new(py, json.clone(), scratch);
+    match read_open(&mut loader, attached) {
+        Ok(open) => {
+            *json = loader.reader;
+            Ok(open.extract())
         }
-    }
-
-    fn handle(&mut self, HostMessage { id, body }: HostMessage<'_, Self::Params>) {
-        let (method, params) = match body {
-            RequestBody::Call { method, params } => {
-                (Some(PyString::new(self.py, &method)), Some(params))
-            }
-            RequestBody::NotJsonRpc => (None, None),
-            RequestBody::TooLarge { bytes } => {
-                let error = PyOverflowError::new_err(format!(
-                    "the request is {bytes} bytes, over the sidecar's max_frame_bytes of {}",
-                    self.limit
-                ));
-                (None, Some(self.exception(error)))
-            }
-        };
-        self.messages.push((id.map(|id| PyBytes::new(self.py, id.as_bytes())), method, params));
+        Err(LoadError::Python(error)) => json.skip().map(|_| Err(*error)),
+        Err(LoadError::Malformed) => Err(Malformed),
     }
 }
 
-impl<'py> MessageList<'_, 'py> {
-    fn exception(&self, error: PyErr) -> Bound<'py, PyAny> {
-        error.into_value(self.py).into_bound(self.py).into_any()
-    }
+/// `(id, method, params)`, as the stub of `RequestReader` describes it.
+fn to_python(py: Python<'_>, HostMessage { id, body }: Message) -> PyResult<Py<PyAny>> {
+    let (method, params) = match &body {
+        RequestBody::Open(Ok(open)) => (Some(OPEN), open.into_py_any(py)?),
+        RequestBody::Open(Err(error)) => (Some(OPEN), error.into_py_any(py)?),
+        RequestBody::Call { method, params } => {
+            (Some(&**method), loads(py, params.as_bytes())?.unbind())
+        }
+        RequestBody::NotJsonRpc => (None, py.None()),
+        RequestBody::TooLarge(why) => {
+            (None, PyOverflowError::new_err(why.clone()).into_py_any(py)?)
+        }
+    };
+    (id.map(|id| PyBytes::new(py, id.as_bytes())), method, params).into_py_any(py)
 }

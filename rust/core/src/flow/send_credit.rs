@@ -23,6 +23,11 @@ impl SendCredit {
         self.offset < self.limit
     }
 
+    /// Whether there would still be room after charging `cost`.
+    pub fn has_room_after(&self, cost: usize) -> bool {
+        self.offset + (cost as u64) < self.limit
+    }
+
     #[inline]
     pub fn charge(&mut self, cost: usize) {
         self.offset += cost as u64;

@@ -84,7 +84,10 @@ impl Connection {
         match key {
             CallKey::Open(key) => self.open_answered(key, call, answer, router, now),
             CallKey::Cancel(key) => self.cancel_settled(key, call, answer.ok()),
-            CallKey::Request(request) => self.settle(request, answer.map(Into::into)),
+            CallKey::Request(request) => {
+                let fault = answer.as_ref().ok().and_then(|it| self.check_greeting(request, it));
+                self.settle(request, fault.map_or(answer.map(Into::into), Err));
+            }
         }
     }
 

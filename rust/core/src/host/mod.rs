@@ -4,9 +4,10 @@
 //! events out of [`Connection::poll_event`], in the wire's order; poll both after any other call.
 //! The streams belong to a [`Router`]. To cancel one, abort it there, and the peer is told.
 //!
-//! This file has the connection's stages and timers. The caller makes the handshake itself.
+//! This file has the connection's stages and timers.
 
 mod calls;
+mod handshake;
 mod input;
 mod lanes;
 mod liveness;
@@ -18,6 +19,8 @@ use std::mem;
 use std::time::Duration;
 
 use calls::{CallKey, CallState, PendingCall, PendingCalls};
+use handshake::Greeting;
+pub use handshake::Hello;
 pub use liveness::TransportProgress;
 use liveness::{Intake, ProbeTimer};
 pub use stage::ConnectionStage;
@@ -73,6 +76,7 @@ pub enum Transmit {
 #[derive(Debug)]
 pub struct Connection {
     stage: ConnectionStage,
+    greeting: Option<Greeting>,
     extensions: Option<Extensions>,
     peer_is_leaving: bool,
     write_timeout: Duration,
@@ -102,6 +106,7 @@ impl Connection {
     pub fn new(write_timeout: Duration, read_ahead_bytes: Option<usize>) -> Self {
         Self {
             stage: ConnectionStage::Starting,
+            greeting: None,
             extensions: None,
             peer_is_leaving: false,
             write_timeout,
@@ -143,7 +148,7 @@ impl Connection {
         self.calls.lanes.slots_taken()
     }
 
-    /// Ends the handshake.
+    /// Begins to take opens, for a peer with these extensions.
     pub fn start(&mut self, extensions: Option<Extensions>) {
         self.extensions = extensions;
         if extensions.is_some() {
@@ -232,12 +237,22 @@ impl Connection {
         self.tick_interval = self.tick_interval.min(tick_interval(timeout));
     }
 
+    pub fn request_catalog(&mut self, request: RequestKey, timeout: Duration, now: LoopTime) {
+        self.request(request, rpc::CATALOG, b"{}", timeout, now);
+    }
+
+    /// Asks the peer to stop within `timeout`, which is also how long its answer may take.
+    pub fn request_shutdown(&mut self, request: RequestKey, timeout: Duration, now: LoopTime) {
+        let params = format!(r#"{{"timeoutMillis":{}}}"#, timeout.as_millis());
+        self.request(request, rpc::SHUTDOWN, params.as_bytes(), timeout, now);
+    }
+
     /// Abandons a request. Its slot is freed or, if it is still queued, it is never sent.
     pub fn withdraw(&mut self, request: RequestKey) {
         self.calls.remove(CallKey::Request(request));
     }
 
-    pub fn notify(&mut self, method: &str, params: &[u8]) {
+    fn notify(&mut self, method: &str, params: &[u8]) {
         if self.stage < ConnectionStage::Failed {
             rpc::write_call(&mut self.urgent, None, method, params);
         }
@@ -360,7 +375,7 @@ impl Connection {
     /// Asks for the catalog, which even a peer whose model is thinking answers at once.
     fn probe(&mut self, now: LoopTime) {
         if let Some(timeout) = self.silence.timeout {
-            self.request(PROBE, rpc::CATALOG, b"{}", timeout, now);
+            self.request_catalog(PROBE, timeout, now);
         }
     }
 

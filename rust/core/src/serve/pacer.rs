@@ -30,14 +30,13 @@ pub(super) struct Pacer {
 }
 
 impl Pacer {
-    /// Returns false if the pace allows an answer now. Otherwise it queues the answer.
-    pub fn holds_answer(&mut self, frame: &[u8], now: Time) -> bool {
-        let held = !(self.answers.is_empty() && self.spend(frame.len(), now));
-        if held {
-            self.answer_bytes += frame.len();
-            self.answers.push_back(frame.to_vec());
+    /// Moves the answer at `buffer[start..]` to the queue, unless the pace allows it now.
+    pub fn pass_answer(&mut self, buffer: &mut Vec<u8>, start: usize, now: Time) {
+        let bytes = buffer.len() - start;
+        if !(self.answers.is_empty() && self.spend(bytes, now)) {
+            self.answer_bytes += bytes;
+            self.answers.push_back(buffer.split_off(start));
         }
-        held
     }
 
     /// Returns `None` if the pace allows the frame at `buffer[start..]` now. Otherwise it moves the

@@ -1,13 +1,13 @@
 //! Numbers one stream's chunks, and says when its generator must wait.
 
 use std::borrow::Cow;
-use std::mem;
+use std::{fmt, mem};
 
-use super::{Outbox, PaceTicket};
+use super::Outbox;
+use super::pacer::PaceTicket;
 use crate::flow::send_credit::SendCredit;
 use crate::stream::chunk::{End, Extras, Kind};
 use crate::stream::failure::Failure;
-use crate::stream::outcome::Interruption;
 use crate::wire::encode::{self, ChunkHead};
 use crate::wire::runs::{CHUNK_COST, RunWriter};
 use crate::{Key, Time};
@@ -16,7 +16,7 @@ use crate::{Key, Time};
 const TURN_TIME: Time = Time::from_millis(1);
 const TURN_BYTES: usize = 256 << 10;
 /// The most streams that share a turn. A stream that has not waited gets the smallest share.
-pub const MAX_SHARES: u32 = 16;
+pub(super) const MAX_SHARES: u32 = 16;
 /// The most text that is merged into a frame while it waits for the pace.
 const MERGED_BYTES: usize = 64 << 10;
 /// The most text in a piece of a chunk that had to be split. A paused stream's last chunk can go
@@ -59,14 +59,15 @@ pub enum Wait {
 /// A chunk that cannot be split to fit the peer's frame limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TooLarge {
+    pub kind: Kind,
     pub max_frame_bytes: usize,
 }
 
-/// The most bytes that push providers may queue: for one stream, and for one connection.
-#[derive(Clone, Copy, Debug)]
-pub struct QueueLimits {
-    pub max_stream_bytes: usize,
-    pub max_total_bytes: usize,
+impl fmt::Display for TooLarge {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (kind, limit) = (self.kind.name(), self.max_frame_bytes);
+        write!(f, "a {kind} chunk does not fit a frame of {limit} bytes")
+    }
 }
 
 /// What a stream may still use of one turn of the loop.
@@ -99,8 +100,6 @@ pub struct Sender {
     slice: Slice,
     queued: Option<Queued>,
     awaited_ticket: Option<PaceTicket>,
-    /// The bytes that its provider has pushed while it could not send, and that are still queued.
-    queued_bytes: usize,
 }
 
 impl OutgoingChunk<'_> {
@@ -123,8 +122,16 @@ impl Sender {
             slice: Slice { turn: u64::MAX, until: Time::ZERO, bytes: 0 },
             queued: None,
             awaited_ticket: None,
-            queued_bytes: 0,
         }
+    }
+
+    /// The stream's id, as WTF-8.
+    pub fn stream_id(&self) -> &[u8] {
+        &self.stream_id
+    }
+
+    pub fn last_seq(&self) -> u64 {
+        self.last_seq
     }
 
     /// Sends a chunk for a caller that can wait, and that has to share the event loop.
@@ -135,13 +142,29 @@ impl Sender {
         chunk: OutgoingChunk<'_>,
         now: Time,
     ) -> Result<Next, TooLarge> {
+        self.in_slice(
+            outbox,
+            now,
+            #[inline(always)]
+            |sender, outbox| sender.add(outbox, chunk, now),
+        )
+    }
+
+    /// Lets `add` write chunks, and counts them against the stream's slice of this turn.
+    #[inline(always)]
+    pub(super) fn in_slice(
+        &mut self,
+        outbox: &mut Outbox,
+        now: Time,
+        add: impl FnOnce(&mut Self, &mut Outbox) -> Result<(), TooLarge>,
+    ) -> Result<Next, TooLarge> {
         if self.slice.turn != outbox.turn {
             self.resume(outbox, MAX_SHARES, now);
-            if outbox.congested {
+            if outbox.is_congested() {
                 self.slice.bytes = 0;
             }
         }
-        self.add(outbox, chunk, now)?;
+        add(self, outbox)?;
         let is_slice_over = self.slice.bytes == 0 || now >= self.slice.until;
         Ok(outbox.next(self.holdup().or(is_slice_over.then_some(Wait::Turn))))
     }
@@ -166,42 +189,13 @@ impl Sender {
         } else if self.awaited_ticket.is_some_and(|ticket| ticket >= outbox.next_ticket()) {
             Some(Wait::Pace)
         } else {
-            outbox.congested.then_some(Wait::Turn)
+            outbox.is_congested().then_some(Wait::Turn)
         }
     }
 
     /// Whether a chunk that it has been given still waits for credit, so that an end would drop it.
     pub fn is_holding(&self) -> bool {
         self.credit.is_holding()
-    }
-
-    /// Counts a pushed chunk that the caller queues until the stream's obstacle has gone.
-    pub fn queue(
-        &mut self,
-        outbox: &mut Outbox,
-        bytes: usize,
-        limits: QueueLimits,
-    ) -> Result<(), Interruption> {
-        if self.queued_bytes + bytes > limits.max_stream_bytes {
-            return Err(Interruption::Overflow {
-                limit: "max_stream_bytes",
-                value: limits.max_stream_bytes,
-            });
-        } else if outbox.queued_bytes + bytes > limits.max_total_bytes {
-            return Err(Interruption::Overflow {
-                limit: "max_total_bytes",
-                value: limits.max_total_bytes,
-            });
-        }
-        self.queued_bytes += bytes;
-        outbox.queued_bytes += bytes;
-        Ok(())
-    }
-
-    /// Uncounts bytes that [`Self::queue`] counted. [`Self::end`] uncounts whatever is left.
-    pub fn unqueue(&mut self, outbox: &mut Outbox, bytes: usize) {
-        self.queued_bytes -= bytes;
-        outbox.queued_bytes -= bytes;
     }
 
     /// Starts the stream's slice of this turn, as one of `shares` equal parts.
@@ -221,8 +215,13 @@ impl Sender {
     }
 
     /// Sends the end, which needs no credit. Chunks that are still waiting for credit are dropped.
-    pub fn end(&mut self, outbox: &mut Outbox, failure: Option<Failure>, now: Time) -> Next {
-        self.unqueue(outbox, self.queued_bytes);
+    /// Returns the end's ticket, if it has to wait for the pace.
+    pub fn end(
+        &mut self,
+        outbox: &mut Outbox,
+        failure: Option<Failure>,
+        now: Time,
+    ) -> Option<PaceTicket> {
         self.last_seq -= self.credit.discard();
         let mut end = End { last_seq: self.last_seq, failure: failure.map(Box::new) };
         let (start, with_details) = (outbox.sealed().len(), outbox.host.is_some());
@@ -233,9 +232,28 @@ impl Sender {
             }
             outbox.buffer.truncate(start);
         }
-        let Outbox { pacer, buffer, .. } = outbox;
-        self.awaited_ticket = pacer.as_mut().and_then(|pacer| pacer.holds(buffer, start, now));
-        outbox.next(self.awaited_ticket.map(|_| Wait::Pace))
+        outbox.pacer.as_mut()?.holds(&mut outbox.buffer, start, now)
+    }
+
+    /// Writes text chunks as JSON in the order given, each at its place after the last seq. It
+    /// writes none and returns false, unless all fit their frames and the credit.
+    pub(super) fn write_at_once(&mut self, outbox: &mut Outbox, chunks: &[(u64, &[u8])]) -> bool {
+        let start = outbox.sealed().len();
+        let head = self.head.get_or_insert_with(|| ChunkHead::new(&self.stream_id));
+        for &(place, text) in chunks {
+            let before = outbox.buffer.len();
+            encode::chunk(&mut outbox.buffer, head, self.last_seq + place, Kind::Text, text, None);
+            let frame_bytes = outbox.buffer.len() - before;
+            if frame_bytes > outbox.max_frame_bytes || !self.credit.has_room_after(before - start) {
+                outbox.buffer.truncate(start);
+                return false;
+            }
+        }
+        let bytes = outbox.buffer.len() - start;
+        self.credit.charge(bytes);
+        self.slice.bytes = self.slice.bytes.saturating_sub(bytes);
+        self.last_seq += chunks.iter().map(|(place, _)| *place).max().unwrap_or(0);
+        true
     }
 
     /// What the last chunk is waiting for, if it has not gone to the outbox's buffer.
@@ -344,7 +362,7 @@ impl Sender {
         now: Time,
     ) -> Result<(), TooLarge> {
         let Some(middle) = middle(chunk.text).filter(|_| chunk.kind.has_running_text()) else {
-            return Err(TooLarge { max_frame_bytes: outbox.max_frame_bytes });
+            return Err(TooLarge { kind: chunk.kind, max_frame_bytes: outbox.max_frame_bytes });
         };
         let (first, second) = chunk.text.split_at(middle);
         let halves = [

@@ -14,6 +14,8 @@ mod fields;
 mod frame_reader;
 mod framer;
 pub mod general;
+pub mod handshake;
+pub(crate) mod members;
 mod params;
 mod requests;
 pub mod rpc;
@@ -25,15 +27,6 @@ pub use envelope::Envelope;
 pub use fields::Buffers;
 pub use frame_reader::{FrameReader, OtherLine};
 pub use framer::{Framer, Line};
-pub use requests::{HostMessage, RequestBody, RequestHandler, RequestReader};
+pub use handshake::Extensions;
+pub use requests::{HostMessage, RequestBody, RequestReader};
 pub use typos::Suspect;
-
-/// What a peer with seqlane's extensions has agreed to. Such a peer takes any number of calls.
-#[derive(Clone, Copy, Debug)]
-pub struct Extensions {
-    pub credit: bool,
-    pub metadata: bool,
-    pub runs: bool,
-    /// The largest frame that the peer reads.
-    pub max_frame_bytes: usize,
-}

@@ -8,40 +8,35 @@ use memchr::memchr;
 use super::binary::{FrameError, Piece, Splitter};
 use super::envelope::{Outline, can_echo};
 use super::framer::{Framer, Line};
-
+use super::rpc::OPEN;
 use crate::json::{self, Malformed, Reader, Type};
-
-/// Takes the messages that a [`RequestReader`] finds.
-pub trait RequestHandler {
-    type Params;
-
-    /// Reads exactly one value, so that a large request is passed over only once. `attached` is the
-    /// text of the binary frame that the request came in, or else empty.
-    fn read_params(
-        &mut self,
-        method: &str,
-        json: &mut Reader<'_>,
-        attached: &str,
-    ) -> Result<Self::Params, Malformed>;
-
-    fn handle(&mut self, request: HostMessage<'_, Self::Params>);
-}
 
 /// One line from a host. Answers are left out, as a sidecar makes no calls.
 #[derive(Debug, PartialEq, Eq)]
-pub struct HostMessage<'a, P> {
+pub struct HostMessage<O> {
     /// JSON text to answer with: `null` if the id cannot be echoed. `None` if no answer is owed.
-    pub id: Option<&'a str>,
-    pub body: RequestBody<'a, P>,
+    pub id: Option<String>,
+    pub body: RequestBody<O>,
 }
 
 /// What a line from a host turned out to be.
 #[derive(Debug, PartialEq, Eq)]
-pub enum RequestBody<'a, P> {
-    Call { method: Cow<'a, str>, params: P },
+pub enum RequestBody<O> {
+    /// An open, with its params as the caller has read them.
+    Open(O),
+    /// Any other request or notification, with its params as JSON text.
+    Call {
+        method: String,
+        params: String,
+    },
     NotJsonRpc,
-    TooLarge { bytes: usize },
+    /// A line over the limit, with a sentence that says so.
+    TooLarge(String),
 }
+
+/// Reads an open's params, so that a large request is passed over only once. It reads exactly one
+/// value. The text is that of the binary frame that the open came in, or else empty.
+type ReadOpen<'f, O> = &'f mut dyn FnMut(&mut Reader<'_>, &str) -> Result<O, Malformed>;
 
 /// Reads what a host sends.
 #[derive(Debug)]
@@ -72,40 +67,42 @@ impl RequestReader {
         self.splitter.get_or_insert_default();
     }
 
-    /// Takes bytes that are split anywhere. After an error, nothing more is read.
-    pub fn feed(
+    /// Takes bytes that are split anywhere, and returns the messages that they complete. After an
+    /// error, nothing more is read.
+    pub fn feed<O>(
         &mut self,
         data: &[u8],
-        handler: &mut impl RequestHandler,
-    ) -> Result<(), FrameError> {
+        read_open: ReadOpen<'_, O>,
+    ) -> Result<Vec<HostMessage<O>>, FrameError> {
+        let mut found = Messages { list: Vec::new(), read_open };
         let Some(mut splitter) = self.splitter.take() else {
-            self.feed_lines(data, handler);
-            return Ok(());
+            self.feed_lines(data, &mut found);
+            return Ok(found.list);
         };
         let fed = splitter.feed(data, self.max_frame_bytes, |piece| {
             match piece {
-                Piece::Lines(lines) => self.feed_lines(lines, handler),
-                Piece::Frame { text, index } => read_line(&json::lossy(index), text, handler),
+                Piece::Lines(lines) => self.feed_lines(lines, &mut found),
+                Piece::Frame { text, index } => found.add_line(&json::lossy(index), text),
             }
             Ok(())
         });
         self.splitter = Some(splitter);
-        fed
+        fed.map(|()| found.list)
     }
 
-    fn feed_lines(&mut self, mut data: &[u8], handler: &mut impl RequestHandler) {
+    fn feed_lines<O>(&mut self, mut data: &[u8], found: &mut Messages<'_, O>) {
         while !data.is_empty() {
             let piece;
             (piece, data) = data.split_at(memchr(b'\n', data).map_or(data.len(), |at| at + 1));
-            self.feed_piece(piece, handler);
+            self.feed_piece(piece, found);
         }
     }
 
     /// Takes a line, or a part of one.
-    fn feed_piece(&mut self, piece: &[u8], handler: &mut impl RequestHandler) {
-        let mut unseen = piece;
-        self.framer.feed(piece, self.max_frame_bytes, |line| match line {
-            Line::Whole(line) => read_line(&json::lossy(line), "", handler),
+    fn feed_piece<O>(&mut self, piece: &[u8], found: &mut Messages<'_, O>) {
+        let (mut unseen, limit) = (piece, self.max_frame_bytes);
+        self.framer.feed(piece, limit, |line| match line {
+            Line::Whole(line) => found.add_line(&json::lossy(line), ""),
             Line::TooLong(start) => {
                 self.oversized.insert(Outline::default()).feed(start);
                 unseen = &piece[start.len() - self.line_bytes..];
@@ -115,30 +112,44 @@ impl RequestReader {
         self.oversized.iter_mut().for_each(|outline| outline.feed(unseen));
         if piece.ends_with(b"\n") {
             let bytes = mem::take(&mut self.line_bytes);
-            self.oversized.take().inspect(|outline| refuse(outline, bytes, handler));
+            self.oversized.take().inspect(|outline| found.add_oversized(outline, bytes, limit));
         }
     }
 }
 
-fn read_line<H: RequestHandler>(line: &str, attached: &str, handler: &mut H) {
-    let mut fields = RequestFields::default();
-    let read = fields.read(line, |method, json| handler.read_params(method, json, attached));
-    match (read, fields.method) {
-        (Ok(Some(params)), Some(method)) if fields.is_version_2 => {
-            handler
-                .handle(HostMessage { id: fields.id, body: RequestBody::Call { method, params } });
-        }
-        (Ok(_), None) if fields.is_version_2 => {}
-        _ => handler.handle(HostMessage { id: Some("null"), body: RequestBody::NotJsonRpc }),
-    }
+/// The messages that one read has completed so far.
+struct Messages<'f, O> {
+    list: Vec<HostMessage<O>>,
+    read_open: ReadOpen<'f, O>,
 }
 
-fn refuse(outline: &Outline, bytes: usize, handler: &mut impl RequestHandler) {
-    let (text, mut fields) = (json::lossy(outline.text()), RequestFields::default());
-    // An outline may be cut short, and what came before the cut still counts.
-    _ = fields.read(&text, |_, json| json.skip().map(drop));
-    let id = fields.id.or(fields.method.is_none().then_some("null"));
-    handler.handle(HostMessage { id, body: RequestBody::TooLarge { bytes } });
+impl<O> Messages<'_, O> {
+    fn add_line(&mut self, line: &str, attached: &str) {
+        let mut fields = RequestFields::default();
+        let read = fields.read(line, |method, json| match method {
+            OPEN => (self.read_open)(json, attached).map(RequestBody::Open),
+            _ => Ok(RequestBody::Call { method: method.into(), params: json.skip()?.into() }),
+        });
+        match read {
+            Ok(Some(body)) if fields.is_version_2 => self.add(fields.id, body),
+            Ok(None) if fields.is_version_2 => {}
+            _ => self.add(Some("null"), RequestBody::NotJsonRpc),
+        }
+    }
+
+    fn add_oversized(&mut self, outline: &Outline, bytes: usize, limit: usize) {
+        let (text, mut fields) = (json::lossy(outline.text()), RequestFields::default());
+        // An outline may be cut short, and what came before the cut still counts.
+        _ = fields.read(&text, |_, json| json.skip().map(drop));
+        let id = fields.id.or(fields.method.is_none().then_some("null"));
+        let why =
+            format!("the request is {bytes} bytes, over the sidecar's max_frame_bytes of {limit}");
+        self.add(id, RequestBody::TooLarge(why));
+    }
+
+    fn add(&mut self, id: Option<&str>, body: RequestBody<O>) {
+        self.list.push(HostMessage { id: id.map(Into::into), body });
+    }
 }
 
 /// The members of a request, apart from its params.

@@ -3,9 +3,13 @@
 use std::borrow::Cow;
 
 use super::Envelope;
+use super::members::member;
 use crate::json::{self, Malformed, Number, Reader, Scratch, Type, write_int, write_string};
 use crate::stream::failure::{Failure, MAX_ERROR_CHARS, cut};
 
+pub const INITIALIZE: &str = "extension/initialize";
+pub const INITIALIZED: &str = "extension/initialized";
+pub const SHUTDOWN: &str = "extension/shutdown";
 pub const OPEN: &str = "extension/provider/stream/open";
 pub const CANCEL: &str = "extension/provider/stream/cancel";
 pub const CATALOG: &str = "extension/provider/catalog";
@@ -51,6 +55,13 @@ pub fn stream_params(stream_id: &str, limit: Option<u64>) -> Vec<u8> {
     params
 }
 
+/// Appends the answer to a request. `id` and `result` are JSON text.
+pub fn write_result(out: &mut Vec<u8>, id: &[u8], result: &[u8]) {
+    for part in [br#"{"jsonrpc":"2.0","id":"#, id, br#","result":"#, result, b"}\n"] {
+        out.extend_from_slice(part);
+    }
+}
+
 /// Appends the answer that refuses a request. `id` is JSON text, and `message` is WTF-8.
 pub fn write_refusal(out: &mut Vec<u8>, id: &[u8], reason: &str, message: &[u8]) {
     let code = match reason {
@@ -81,7 +92,7 @@ pub enum Answer<'a> {
 
 impl<'a> Answer<'a> {
     pub fn read(envelope: &Envelope<'a>, method: &str) -> Self {
-        if let Some(Ok(error)) = envelope.error.map(Refusal::read) {
+        if let Some(Ok(error)) = envelope.error.map(ErrorObject::read) {
             if error.code.as_deref() == Some(BUSY_CODE) {
                 return Self::Busy;
             }
@@ -101,29 +112,20 @@ impl<'a> Answer<'a> {
 }
 
 /// The boolean member `name` of a result.
-pub fn flag(result: &[u8], name: &'static str) -> Option<bool> {
-    let (text, mut value) = (json::lossy(result), None);
-    let mut reader = Reader::new(&text);
-    reader.begin_object().ok()?;
-    while let Some(key) = reader.next_field(&[name]).ok()? {
-        let member = reader.skip().ok()?;
-        if key == name {
-            value = member.parse().ok();
-        }
-    }
-    value
+pub fn flag(result: &[u8], name: &str) -> Option<bool> {
+    member(&json::lossy(result), name)?.parse().ok()
 }
 
 /// All that is kept of an answer's `error`, however much it is padded.
 #[derive(Default)]
-struct Refusal {
+struct ErrorObject {
     code: Option<String>,
     message: String,
     reason: Option<String>,
     retryable: Option<bool>,
 }
 
-impl Refusal {
+impl ErrorObject {
     fn read(error: &[u8]) -> Result<Self, Malformed> {
         let (text, mut refusal) = (json::lossy(error), Self::default());
         let reader = &mut Reader::new(&text);

@@ -115,8 +115,7 @@ impl Model {
     }
 
     fn start(&mut self) {
-        let extensions =
-            Extensions { runs: false, credit: false, metadata: false, max_frame_bytes: 1 << 20 };
+        let extensions = Extensions { max_frame_bytes: 1 << 20, ..Extensions::default() };
         self.connection.start(Some(extensions).filter(|_| !self.is_plain));
     }
 

@@ -190,7 +190,7 @@ pub fn yielded_chunks_arrive(script: &[u8]) {
         max_frame_bytes: 64 << 10,
         runs: true,
         credit: true,
-        metadata: true,
+        ..Extensions::default()
     });
     let mut router = Router::new(super::roomy_limits());
     let mut senders = [0, 1, 2].map(|key: Key| {
