@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import time
 from collections.abc import AsyncIterable, AsyncIterator
 from typing import Any
 
@@ -18,8 +17,8 @@ from ._stream import Stream
 from ._values import Failure, Limits
 from ._values.limits import event_bounds
 
-# Pieces that never wait give up the loop after this long.
-_SLICE_SECONDS = 0.001
+# The core's name for why a feed takes no further piece now, and what it found that in.
+_Halt = tuple[str, bytes]
 _END: Any = object()
 # A loop holds its tasks weakly, and one of these may outlive its stream.
 _tasks: set[asyncio.Task[None]] = set()
@@ -78,7 +77,8 @@ class _PiecesReader(StreamListener):
             try:
                 if (iterator := aiter(pieces)) is not pieces:
                     _close_with(to_close, iterator)
-                await in_slices(self._read(iterator), self._begin_slice)
+                if not self._is_finished:
+                    await in_slices(self._read(iterator), self._feed.resume)
             except (GeneratorExit, KeyboardInterrupt, SystemExit):  # The loop is going.
                 raise
             except BaseException as error:
@@ -97,31 +97,34 @@ class _PiecesReader(StreamListener):
 
     async def _read(self, pieces: AsyncIterator[str | bytes]) -> None:
         """Feed the stream until the reply's end or the stream's, whichever is first."""
-        feed, why, sent = self._feed, "", b""
-        self._is_reading = True
+        feed, self._is_reading = self._feed, True
         try:
-            while why in ("", "paused") and not self._is_finished:
-                if why == "paused":
-                    self._has_credit.clear()
-                    await self._has_credit.wait()
-                    why, sent = feed.push(b"")
-                elif time.monotonic() > self._slice_end:
-                    await asyncio.sleep(0)
-                elif (piece := await anext(pieces, _END)) is not _END:
-                    why, sent = feed.push(piece)
-                else:
-                    feed.close(is_reset=False)
-                    why, sent = feed.push(b"")
+            async for piece in pieces:
+                if (halt := feed.push(piece)) and (halt := await self._wait_out(halt)):
+                    break
+            else:
+                feed.close(is_reset=False)
+                halt = await self._wait_out(feed.push(b""))
         finally:
             self._is_reading = False
+        assert halt is not None
+        why, sent = halt
         self._is_whole = why == "whole"
         if why not in ("whole", "finished") and not self._is_finished:
             errors = _errors()
             error = errors.stream_error(_failure(why, sent, feed), self._id)
             self._fail(to_record(error, self._id, errors.redactor))
 
-    def _begin_slice(self) -> None:
-        self._slice_end = time.monotonic() + _SLICE_SECONDS
+    async def _wait_out(self, halt: _Halt | None) -> _Halt | None:
+        """Wait for credit or for the loop's turn, as `halt` asks. Return any halt that is final."""
+        while halt and halt[0] == "paused":
+            self._has_credit.clear()
+            await self._has_credit.wait()
+            halt = self._feed.push(b"")
+        if halt and halt[0] == "turn":
+            await asyncio.sleep(0)
+            return None
+        return halt
 
     def _give_up(self) -> None:
         """The stream ends first, as the pieces may ignore their cancel."""

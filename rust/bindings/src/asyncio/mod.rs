@@ -3,11 +3,13 @@
 mod alarm;
 pub mod process;
 mod scheduler;
+mod slice;
 mod stride;
 pub mod thrown;
 pub mod time;
 mod waiter;
 
 pub use scheduler::{Job, Scheduler, with_empty_context};
+pub use slice::TimeSlice;
 pub use stride::ClockStride;
 pub use waiter::Waiter;

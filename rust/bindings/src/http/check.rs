@@ -20,7 +20,8 @@ impl BodyCheck {
         Ok(Self(decoder))
     }
 
-    /// Takes the body's next piece, or `None` at its orderly end. Returns what `Feed.push` does.
+    /// Takes the body's next piece, or `None` at its orderly end. Returns how the reply has
+    /// ended, as a `Feed` names that, or an empty name if it has not.
     fn push<'py>(
         &mut self,
         py: Python<'py>,

@@ -7,13 +7,13 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyString};
 use pyo3::{PyTraverseError, PyVisit};
-use seqlane_core::Key;
 use seqlane_core::http::{self, BodyEnd, BodyOutcome, FeedSettings, FeedState, Head};
+use seqlane_core::{Key, Time};
 
 use super::dialect_named;
 use super::request::CheckedBody;
-use crate::asyncio::Scheduler;
 use crate::asyncio::time::now;
+use crate::asyncio::{Scheduler, TimeSlice};
 use crate::router::NativeTable;
 use crate::stream::{Mode, NativeStream, Read};
 use crate::values;
@@ -48,6 +48,8 @@ pub struct Feed {
     response: Arc<ResponseFacts>,
     /// This lock is taken after the table's, or on its own.
     core: Mutex<http::Feed>,
+    /// It times the task that calls `push`.
+    slice: TimeSlice,
 }
 
 impl Feed {
@@ -59,18 +61,25 @@ impl Feed {
     ) -> Self {
         let scheduler = stream.waiter.get().scheduler.clone_ref(py);
         let table = stream.table.clone_ref(py);
-        Self { table, key: stream.key, scheduler, response, core: core.into() }
+        Self {
+            table,
+            key: stream.key,
+            scheduler,
+            response,
+            core: core.into(),
+            slice: TimeSlice::default(),
+        }
     }
 
     fn core(&self) -> MutexGuard<'_, http::Feed> {
         self.core.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn pump(&self, py: Python<'_>, mut data: &[u8]) -> PyResult<FeedState> {
+    fn pump(&self, py: Python<'_>, mut data: &[u8], now: Time) -> PyResult<FeedState> {
         let table = self.table.get();
         loop {
             let state = table.update(py, |state| {
-                let (mut core, now) = (self.core(), now());
+                let mut core = self.core();
                 if let Some(head) = core.receive(std::mem::take(&mut data), &mut state.router, now)
                 {
                     _ = self.response.head.set(head);
@@ -155,23 +164,33 @@ impl Feed {
         Ok(Self::of(py, stream, core, ResponseFacts { is_streamed, head: OnceLock::new() }.into()))
     }
 
-    /// Takes a piece of bare events in. Returns what `receive` gives its `on_halt`, or `whole` when
-    /// the caller is to `complete` the stream, or an empty name if more is needed.
+    /// Begins a slice of time, as the loop has resumed the task that calls `push`.
+    fn resume(&self) {
+        self.slice.begin();
+    }
+
+    /// Takes a piece of bare events in, and returns `None` if the caller is to bring the next.
+    ///
+    /// Otherwise it returns what `receive` gives its `on_halt`, or `whole` when the caller is to
+    /// `complete` the stream, or `turn` when it is to let the loop turn.
     fn push<'py>(
         &self,
         piece: &Bound<'py, PyAny>,
-    ) -> PyResult<(&'static str, Bound<'py, PyBytes>)> {
-        let py = piece.py();
+    ) -> PyResult<Option<(&'static str, Bound<'py, PyBytes>)>> {
+        let (py, now) = (piece.py(), self.slice.began());
         let state = if let Ok(text) = piece.cast::<PyString>() {
-            self.pump(py, &values::wtf8(text)?)?
+            self.pump(py, &values::wtf8(text)?, now)?
         } else if let Ok(bytes) = piece.extract::<Cow<'_, [u8]>>() {
-            self.pump(py, &bytes)?
+            self.pump(py, &bytes, now)?
         } else {
             let kind = piece.get_type().name()?;
             return Err(PyTypeError::new_err(format!("a piece must be str or bytes, not {kind}")));
         };
-        let (why, sent) = halt_of(&state);
-        Ok((why, PyBytes::new(py, sent)))
+        let halt = match state {
+            FeedState::NeedsBytes => self.slice.is_over()?.then_some(("turn", &b""[..])),
+            _ => Some(halt_of(&state)),
+        };
+        Ok(halt.map(|(why, sent)| (why, PyBytes::new(py, sent))))
     }
 
     /// Gives the stream its clean end, unless it has an outcome.
@@ -192,7 +211,7 @@ impl Feed {
     /// runs the reader, which saves a turn of the loop.
     fn receive(&self, data: &[u8], on_halt: &Bound<'_, PyAny>) -> PyResult<()> {
         let py = on_halt.py();
-        let receive = || match self.pump(py, data)? {
+        let receive = || match self.pump(py, data, now())? {
             FeedState::NeedsBytes => Ok(()),
             state => on_halt.call1(halt_of(&state)).map(drop),
         };

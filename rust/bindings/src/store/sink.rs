@@ -1,8 +1,6 @@
 //! Where a source's chunks go: one by one from Python, or straight from a stream.
 
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
@@ -13,14 +11,12 @@ use seqlane_core::store::{self, ReplyKey};
 use seqlane_core::{self as core, Extras, Interruption, Key, Kind, Readiness, Router, Time};
 
 use super::logs::{ReplyLogs, change_logs};
-use crate::asyncio::time::{now, now_nanos};
-use crate::asyncio::{ClockStride, Waiter};
+use crate::asyncio::time::now;
+use crate::asyncio::{TimeSlice, Waiter};
 use crate::router::NativeTable;
 use crate::stream::NativeStream;
 use crate::values::{self, Chunk};
 
-/// A source that never waits gives up the loop after this long.
-const SLICE_NANOS: u64 = 1_000_000;
 /// The backlog of a stream is copied in steps of this size, with a turn of the loop after each.
 const STEP_BYTES: usize = 512 << 10;
 /// What a chunk counts towards a step besides its payload.
@@ -42,15 +38,13 @@ pub struct Sink {
     source: OnceLock<SourceStream>,
     /// Why the log takes no more.
     refusal: OnceLock<Interruption>,
-    /// When the loop last resumed the source, in nanoseconds.
-    resumed_at: AtomicU64,
-    stride: ClockStride,
+    slice: TimeSlice,
 }
 
 impl Sink {
     pub fn new(logs: Py<ReplyLogs>, key: ReplyKey) -> Self {
-        let (source, refusal, resumed_at, stride) = Default::default();
-        Self { logs, key, source, refusal, resumed_at, stride }
+        let (source, refusal, slice) = Default::default();
+        Self { logs, key, source, refusal, slice }
     }
 
     /// Copies what a stream has got, in place of waking its reader. The source's task is woken only
@@ -115,9 +109,7 @@ impl Sink {
 impl Sink {
     /// Begins a slice of time, as the loop has resumed the source.
     fn resume(&self) {
-        self.resumed_at.store(now_nanos(), Relaxed);
-        self.stride.begin();
-        self.stride.look_next_time();
+        self.slice.begin();
     }
 
     /// Keeps a `str` or a `Chunk`. Returns true if the source's slice is over, and for an error
@@ -139,15 +131,13 @@ impl Sink {
         if chunk.kind == Kind::Error {
             return Ok(true);
         }
-        let resumed_at = self.resumed_at.load(Relaxed);
         self.logs.get().update(py, |logs, readers| {
-            // Only statistics use this time, so the start of the slice is near enough.
-            let now = Time::from_nanos(resumed_at);
+            let now = self.slice.began();
             self.add(logs, chunk, readers, now);
             logs.deliver(self.key, readers, now);
         })?;
         self.check(py)?;
-        Ok(!self.stride.allows_read(|now| Ok(now < resumed_at + SLICE_NANOS))?)
+        self.slice.is_over()
     }
 
     /// Says that the source is a stream, which has timeouts of its own, and perhaps this dialect.

@@ -125,7 +125,7 @@ fn chunk_of(tag: u8, body: &str) -> Result<Chunk<'_>, UnpackError> {
 
 fn is_valid(chunk: &Chunk<'_>) -> bool {
     match chunk.kind {
-        Kind::Event => chunk.text.split_once('\n').is_some_and(|(name, _)| !name.contains('\r')),
+        Kind::Event => chunk.text.bytes().find(|byte| b"\r\n".contains(byte)) == Some(b'\n'),
         Kind::Usage => chunk.extras.as_ref().is_some_and(|extras| extras.usage.is_some()),
         _ => true,
     }

@@ -172,8 +172,12 @@ impl<'a> Chunk<'a> {
     /// The name and the text as a reader sees them. Only an event has a name.
     #[inline]
     pub fn name_and_text(&self) -> (&str, &str) {
-        let parts = if self.kind == Kind::Event { self.text.split_once('\n') } else { None };
-        parts.unwrap_or(("", &self.text))
+        // A name is short, and mostly empty, so a plain scan is quicker than `split_once`.
+        let find_end = || self.text.bytes().position(|byte| byte == b'\n');
+        match (self.kind == Kind::Event).then(find_end).flatten() {
+            Some(end) => (&self.text[..end], &self.text[end + 1..]),
+            None => ("", &self.text),
+        }
     }
 
     /// Builds a chunk from WTF-8, which is UTF-8 that may also hold lone surrogates.
