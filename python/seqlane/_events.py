@@ -13,6 +13,8 @@ from ._values.checks import check_seconds
 # This SSE comment has no blank line after it. Following an `id:`, OpenAI's client would take a
 # blank line for an event with no data.
 HEARTBEAT = b": heartbeat\n"
+# A web server waits for ever on a client that has stopped reading, and the model would wait too.
+_STALL_SECONDS = 600.0
 
 
 def event_stream(
@@ -53,17 +55,18 @@ def events_for(error: Exception, stream: Stream | None, dialect: str | None = No
 
 
 class _HeartbeatTimer:
-    """A timer that makes `reads` yield `None` when `sent_at` is `seconds` old.
+    """A timer that makes `reads` yield `None` when `sent_at` is `seconds` old, and that cancels
+    the stream if not even those heartbeats have been taken for a long time.
 
     A read only updates `sent_at`, and sets no new timer. This uses the loop's own time and not the
     clock for deadlines, as a blocked loop is silent to its clients too.
     """
 
-    def __init__(self, reads: "StreamIterator[Any]", seconds: float | None) -> None:
+    def __init__(self, stream: Stream, reads: "StreamIterator[Any]", seconds: float | None) -> None:
         self._loop = asyncio.get_running_loop()
         self.now = self._loop.time
         self.sent_at = self.now()
-        self._reads = reads
+        self._stream, self._reads = stream, reads
         self._timer = None if seconds is None else self._plan(self.sent_at, seconds)
 
     def stop(self) -> None:
@@ -74,10 +77,14 @@ class _HeartbeatTimer:
         return self._loop.call_at(since + seconds, self._beat, since, seconds)
 
     def _beat(self, since: float, seconds: float) -> None:
-        if self.sent_at <= since:
+        if self.sent_at > since:
+            self._timer = self._plan(self.sent_at, seconds)
+        # A kept reply's reader holds nothing up, and its store has a limit of its own.
+        elif since - self.sent_at >= _STALL_SECONDS and self._stream.cursor is None:
+            self._stream.cancel()
+        else:
             self._reads.wake_for_heartbeat()
-            self.sent_at = self.now()
-        self._timer = self._plan(self.sent_at, seconds)
+            self._timer = self._plan(self.now(), seconds)
 
 
 async def _pieces(
@@ -91,7 +98,7 @@ async def _pieces(
     timer = None
     try:
         yield b""
-        timer = _HeartbeatTimer(reads, heartbeat)
+        timer = _HeartbeatTimer(stream, reads, heartbeat)
         async for read in reads:
             if piece := HEARTBEAT if read is None else encode(read) if encode else read:
                 timer.sent_at = timer.now()
@@ -99,6 +106,7 @@ async def _pieces(
                     yield piece
                 else:  # A large event comes in slices.
                     for each in piece:
+                        timer.sent_at = timer.now()
                         yield each
         if last := last_events():
             yield last

@@ -11,6 +11,7 @@ import pytest
 
 from seqlane import (
     Chunk,
+    Limits,
     Opening,
     ProviderFailedError,
     ReplyStore,
@@ -439,3 +440,38 @@ async def test_a_large_answer_that_is_relayed_is_complete_in_its_summary():
         (await server.request()).answer(answer)
         assert (await client.answer())[2] == answer
     assert [each.error for each in summaries] == [None]
+
+
+@pytest.mark.virtual_time
+@pytest.mark.parametrize(("pause", "is_cancelled"), [(590, False), (640, True)])
+async def test_only_a_client_that_takes_nothing_for_ten_minutes_loses_its_stream(
+    pause, is_cancelled
+):
+    router = Router(limits=Limits(idle_timeout=None))
+    stream = router.open()
+    router.route_chunk(stream.id, 1, text("x" * 400_000))
+    async with contextlib.aclosing(sse.events(stream)) as body:
+        for _ in range(6):  # These are the slices of that event, and then heartbeats.
+            await anext(body)
+            await asyncio.sleep(pause)
+            if not router.active:
+                break
+        assert router.active != is_cancelled
+        router.route_end(stream.id, 1)
+        rest = b"".join([piece async for piece in body])
+    assert (b"event: error" in rest) == is_cancelled
+
+
+@pytest.mark.virtual_time
+async def test_a_kept_replys_client_may_take_nothing_for_longer():
+    async def source():
+        yield "one"
+        await asyncio.sleep(1000)
+        yield "two"
+
+    async with ReplyStore(keep=3600, limits=Limits(idle_timeout=None)) as store:
+        await store.start("a", source, owner="o")
+        body = sse.events(await store.attach("a", owner="o"))
+        await anext(body)
+        await asyncio.sleep(2000)
+        assert b'"two"' in b"".join([piece async for piece in body])
