@@ -223,9 +223,10 @@ async def test_a_finished_transport_is_freed_without_the_collector():
 
 @pytest.mark.parametrize("loops", ["asyncio", "uvloop"])
 def test_a_fork_that_closes_the_inherited_loop_leaves_its_parents_pipes_watched(loops):
-    """The two share one epoll, from which uvloop removes every file that it still has."""
+    """The app's hook is registered before the transport is imported, as that happens on demand."""
     result = run_python(f"""
-        import os, {loops}
+        import os, seqlane, {loops}
+        os.register_at_fork(after_in_child=lambda: loop.close())
         from tests.transport.test_child import shell
         async def start():
             transport, peer = shell("exec wc -c")
@@ -234,7 +235,6 @@ def test_a_fork_that_closes_the_inherited_loop_leaves_its_parents_pipes_watched(
         loop = {loops}.new_event_loop()
         transport, peer = loop.run_until_complete(start())
         if not (pid := os.fork()):
-            loop.close()
             transport.send(b"from the fork")
             os._exit(0)
         assert os.waitpid(pid, 0)[1] == 0

@@ -1,9 +1,13 @@
 from collections.abc import Callable, Sequence
 from io import FileIO
 from socket import socket
-from typing import Final, Self, final
+from typing import Final, Self, TypeVar, final
 
 from typing_extensions import disjoint_base
+
+_Owner = TypeVar("_Owner")
+
+def disown_in_forks(owner: _Owner, disown: Callable[[_Owner], object]) -> None: ...
 
 @final
 class NonBlocking:

@@ -2,14 +2,6 @@
 
 from .child import ChildTransport
 from .interface import Receiver, Transport
-from .process import disown_in_forks
 from .stdio import StdioTransport, claim_stdio
 
-__all__ = [
-    "ChildTransport",
-    "Receiver",
-    "StdioTransport",
-    "Transport",
-    "claim_stdio",
-    "disown_in_forks",
-]
+__all__ = ["ChildTransport", "Receiver", "StdioTransport", "Transport", "claim_stdio"]

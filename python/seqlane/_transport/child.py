@@ -11,9 +11,9 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import Context
 
-from .._core import PipeReader, PipeWriter, Shortcut
+from .._core import PipeReader, PipeWriter, Shortcut, disown_in_forks
 from .interface import CLOSED_INPUT, CLOSED_OUTPUT, Receiver
-from .process import ChildProcess, absolute, child_folder, disown_in_forks
+from .process import ChildProcess, absolute, child_folder
 
 _PIPE_CLOSED_GRACE = 0.25
 _CLOSING_GRACE = 0.75
@@ -74,17 +74,12 @@ class ChildTransport(PipeWriter):
         self._uses_shortcut = False
         self._on_stderr = on_stderr
         self._stderr = PipeReader(self._process.stderr, on_stderr)
-        disown_in_forks(self)
+        disown_in_forks(self, ChildTransport._disown)
 
     @property
     def returncode(self) -> int | None:
         """The exit code, or minus the signal; `None` while the child runs, or if it is unknown."""
         return self._process.returncode
-
-    @property
-    def inherited(self) -> bool:
-        """Whether this is the copy in a forked process, where every method does nothing."""
-        return self._stage is _ChildStage.INHERITED
 
     def start(self, receiver: Receiver) -> None:
         self._receiver = receiver
@@ -135,7 +130,7 @@ class ChildTransport(PipeWriter):
             self._process.kill_and_reap()
             self._finish()
 
-    def disown(self) -> None:
+    def _disown(self) -> None:
         """In a forked process, drop the child without a signal, and leave the loop untouched."""
         self._stage = _ChildStage.INHERITED
         self._finalizer.detach()

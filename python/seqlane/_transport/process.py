@@ -1,14 +1,13 @@
-"""Spawns, signals and reaps a child process, chooses its folder, and keeps forks off our files."""
+"""Spawns, signals and reaps a child process, and chooses its folder. It needs no event loop."""
 
 import contextlib
 import os
 import signal
 import subprocess
 import time
-import weakref
 from collections.abc import Mapping, Sequence
 from io import FileIO
-from typing import Protocol, cast
+from typing import cast
 
 from .._core import Shortcut
 
@@ -136,26 +135,3 @@ def _working_directory_exists() -> bool:
         _last_working_directory = os.getcwd()
         return True
     return False
-
-
-class Inheritable(Protocol):
-    """Something with descriptors that only the process which opened them may use."""
-
-    def disown(self) -> None: ...
-
-
-_inheritable: weakref.WeakSet[Inheritable] = weakref.WeakSet()
-
-
-def disown_in_forks(owner: Inheritable) -> None:
-    """Have each fork of this process call `disown` on its copy of `owner`."""
-    _inheritable.add(owner)
-
-
-def _disown_all() -> None:
-    for owner in _inheritable:
-        owner.disown()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown_all)

@@ -13,8 +13,7 @@ import termios
 from collections.abc import Callable
 from typing import Protocol, cast
 
-from .._core import Feed, Scheduler, WriteQueue
-from .._transport import disown_in_forks
+from .._core import Feed, Scheduler, WriteQueue, disown_in_forks
 from ._tls import TlsLayer, encrypt
 
 # macOS's socket option for the bytes that the peer has not acknowledged.
@@ -61,7 +60,7 @@ class HttpConnection(asyncio.Protocol):
         # While a request waits for room, this is a copy of the socket that the loop can watch.
         self._writer: socket.socket | None = None
         self._is_closed = self._is_paused = self._was_unread = self._has_sent_fin = False
-        disown_in_forks(self)
+        disown_in_forks(self, HttpConnection._disown)
 
     @property
     def is_open(self) -> bool:
@@ -114,18 +113,6 @@ class HttpConnection(asyncio.Protocol):
             with contextlib.suppress(RuntimeError):  # Its loop may be closed.
                 self._transport.abort()
 
-    def disown(self) -> None:
-        """In a forked process, let go of the socket, and leave the loop untouched.
-
-        The fork shares its parent's epoll, so closing its loop would end the parent's watch on any
-        socket that it still had. The loop will close these descriptors, so they must stay open.
-        """
-        self._transport = None
-        with contextlib.suppress(OSError), open(os.devnull) as nothing:
-            for sock in (self._socket, self._writer):
-                if sock is not None and sock.fileno() >= 0:
-                    os.dup2(nothing.fileno(), sock.fileno(), inheritable=False)
-
     # These are called by the transport.
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -160,6 +147,17 @@ class HttpConnection(asyncio.Protocol):
         self.close()
         if listener is not None:
             listener.on_close(error, was_unread)
+
+    def _disown(self) -> None:
+        """In a forked process, let go of the socket, and leave the loop untouched.
+
+        The loop may yet close these descriptors, so they are replaced and not closed.
+        """
+        self._transport = None
+        with open(os.devnull) as nothing:
+            for sock in (self._socket, self._writer):
+                if sock is not None and sock.fileno() >= 0:
+                    os.dup2(nothing.fileno(), sock.fileno(), inheritable=False)
 
     def _write(self) -> None:
         try:

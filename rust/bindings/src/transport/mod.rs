@@ -6,6 +6,7 @@
 //! Python's file objects own the descriptors, and these classes only borrow them for a call. So
 //! closing a file is enough to keep a forked process off its parent's pipe.
 
+mod forks;
 mod modes;
 mod pipe;
 mod queue;
@@ -21,6 +22,8 @@ use pyo3::intern;
 use pyo3::prelude::*;
 
 pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    forks::follow_forks(module.py())?;
+    module.add_function(wrap_pyfunction!(forks::disown_in_forks, module)?)?;
     module.add_class::<modes::NonBlocking>()?;
     module.add_class::<queue::WriteQueue>()?;
     module.add_class::<reader::PipeReader>()?;
