@@ -1,9 +1,17 @@
-"""What the bridge makes of a reply's events."""
+"""What the bridge makes of a request, and of a reply's events."""
 
+import json
 import re
+from urllib.parse import urlsplit
 
 from seqlane import Chunk, Reply, StreamError
-from seqlane.openai._deltas import DeltaReader
+from seqlane._core import DeltaReader, spelling_at, write_chat_request
+
+
+def body_of(request, host="localhost", effort=""):
+    address = urlsplit(f"https://{host}/v1")
+    spelling = spelling_at(address.hostname, address.port)
+    return json.loads(write_chat_request(request, "m", effort, spelling))
 
 
 def parsed(*pieces, limit=1 << 20, for_a_client=False):

@@ -3,14 +3,12 @@
 import json
 import random
 
-from seqlane import OpenParams, Reply, StreamError
+from seqlane import Reply, StreamError
 from seqlane.openai import completion, events, to_request
-from seqlane.openai._body import to_body
-from seqlane.openai._spellings import SPELLINGS
 
 from ..http.support import event
 from ..support import complete
-from .support import data_of, parsed
+from .support import body_of, data_of, parsed
 
 ODD = [None, True, 0, 3, 1.5, "", "x", "text", "custom", [], [None], [{}], {}, {"type": []}]
 SIGNED = {"type": "reasoning.text", "index": 0, "text": "hm", "signature": "1"}
@@ -51,8 +49,7 @@ def test_a_body_is_refused_as_invalid_or_else_can_be_sent_on():
             request = to_request(damaged(BODY, chance))
         except ValueError:
             continue
-        call = OpenParams(stream_id="s", provider_ref="r", request=request)
-        again = to_request(to_body(call, "m", SPELLINGS["common"]))
+        again = to_request(body_of(request))
         assert [(each.content, each.images) for each in again.messages] == [
             (each.content, each.images) for each in request.messages
         ]

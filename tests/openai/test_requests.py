@@ -8,20 +8,15 @@ from dataclasses import replace
 
 import pytest
 
-from seqlane import Message, OpenParams, ProviderFailedError, Request, Tool, ToolCall
+from seqlane import Message, ProviderFailedError, Request, Tool, ToolCall
 from seqlane.openai import to_request
-from seqlane.openai._body import to_body
-from seqlane.openai._spellings import spelling_at
+
+from .support import body_of
 
 HI = [{"role": "user", "content": "hi"}]
 IMAGE = "data:image/png;base64,AAAA"
 CALL = {"id": "a", "type": "function", "function": {"name": "ls", "arguments": "{}"}}
 STREAMING = {"model": "m", "stream": True, "stream_options": {"include_usage": True}}
-
-
-def body_of(request, host="localhost", effort=""):
-    call = OpenParams(stream_id="s", provider_ref="plugin/p/m", request=request, effort=effort)
-    return to_body(call, "m", spelling_at(f"https://{host}/v1"))
 
 
 def text(words, **members):

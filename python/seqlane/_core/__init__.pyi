@@ -6,6 +6,7 @@ from .asyncio import *  # noqa: F403
 from .host import *  # noqa: F403
 from .http import *  # noqa: F403
 from .nats import *  # noqa: F403
+from .openai import *  # noqa: F403
 from .router import *  # noqa: F403
 from .serve import *  # noqa: F403
 from .store import *  # noqa: F403

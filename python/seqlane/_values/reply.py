@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Self
 
-from .._core import Chunk, dumps, reply_fields
+from .._core import Chunk, reply_fields, signed_blocks_layout
 from .chunks import Usage
 from .conversation import Message, ToolCall
 from .pickles import added_fields
@@ -51,23 +51,13 @@ class Reply:
 
     def to_message(self) -> Message:
         """The assistant's turn, for the next request."""
+        # A message has one signature, so its layout keeps several blocks of reasoning apart.
+        blocks = self.signed_blocks
         return Message(
             "assistant",
             self.text,
             reasoning_content=self.reasoning,
             reasoning_signature=self.signature,
             tool_calls=self.tool_calls,
-            layout=self._layout(),
+            layout=signed_blocks_layout(self.reasoning, blocks) if blocks else "",
         )
-
-    def _layout(self) -> str:
-        """A message has one signature, so its layout keeps several blocks of reasoning apart."""
-        if not self.signed_blocks:
-            return ""
-        reasoning, start, details = self.reasoning.encode(errors="replace"), 0, []
-        for end, signature in (*self.signed_blocks, (len(reasoning), "")):
-            if (text := reasoning[start:end].decode(errors="replace")) or signature:
-                signed = {"signature": signature} if signature else {}
-                details.append({"type": "reasoning.text", "text": text} | signed)
-            start = end
-        return dumps({"form": {"content": "", "reasoning_details": details}}).decode()

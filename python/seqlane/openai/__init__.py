@@ -6,8 +6,6 @@ let a host speak it to its own clients, and need nothing.
 
 from .._errors import error_response
 from ._bridge import bridge
-from ._completion import completion
-from ._events import events
-from ._request import to_request
+from ._gateway import completion, events, to_request
 
 __all__ = ["bridge", "completion", "error_response", "events", "to_request"]

@@ -3,9 +3,9 @@
 import argparse
 import os
 
+from .._core import spelling_names
 from .._values.limits import DEFAULT_LIMITS, Limits
 from . import bridge
-from ._spellings import SPELLINGS
 
 
 def main() -> None:
@@ -59,7 +59,8 @@ def _parser() -> argparse.ArgumentParser:
         help="a model to offer as plugin/<id>/NAME; may be repeated",
     )
     add("--api-key-env", metavar="NAME", help="the variable that holds the endpoint's key")
-    add("--spelling", choices=SPELLINGS, help="whose names the endpoint takes (default: by URL)")
+    spellings = spelling_names()
+    add("--spelling", choices=spellings, help="whose names the endpoint takes (default: by URL)")
     add(
         "--max-frame-bytes",
         metavar="BYTES",

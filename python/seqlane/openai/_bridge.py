@@ -8,16 +8,13 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from dataclasses import replace
 from urllib.parse import urlsplit
 
-from .._core import VERSION, Chunk, dumps
+from .._core import VERSION, Chunk, DeltaReader, spelling_at, spelling_names, write_chat_request
 from .._errors import StreamError
 from .._values import Limits, OpenParams
 from .._values.checks import check_items, check_str, check_type
 from .._values.limits import DEFAULT_LIMITS
 from .._values.request import READS_LAYOUTS
 from ..serve import Server
-from ._body import to_body
-from ._deltas import DeltaReader
-from ._spellings import SPELLINGS, Spelling, spelling_at
 
 _OPENAI = "https://api.openai.com"
 _NO_KEY = "no key was sent; give this endpoint's with --api-key-env NAME or api_key="
@@ -39,12 +36,13 @@ def bridge(
     """
     if not (models := check_items("models", models, check_str)):
         raise ValueError("models must not be empty")
-    if spelling is not None and spelling not in SPELLINGS:
-        raise ValueError(f"spelling must be one of {', '.join(SPELLINGS)}")
+    if spelling is not None and spelling not in spelling_names():
+        raise ValueError(f"spelling must be one of {', '.join(spelling_names())}")
     url = _completions_url(check_str("base_url", base_url).strip())
     key = _own_key(url) if api_key is None else check_str("api_key", api_key)
-    names = SPELLINGS[spelling] if spelling else spelling_at(url)
-    calls = _Bridge(url, key.strip(), check_type("limits", limits, Limits), names)
+    address = urlsplit(url)
+    spelling = spelling or spelling_at(address.hostname or "", address.port)
+    calls = _Bridge(url, key.strip(), check_type("limits", limits, Limits), spelling)
     server = Server(name, VERSION, limits=limits, lifespan=calls.lifespan)
     for model in dict.fromkeys(models):
         # The endpoint is the judge of what its model can do, so hosts should hold nothing back.
@@ -58,7 +56,7 @@ def bridge(
 class _Bridge:
     """Answers a sidecar's calls by asking one endpoint."""
 
-    def __init__(self, url: str, key: str, limits: Limits, spelling: Spelling) -> None:
+    def __init__(self, url: str, key: str, limits: Limits, spelling: str) -> None:
         from ..http import Endpoint  # It is imported here, as the helpers need no extra.
 
         # The host bounds a reply's silence.
@@ -76,7 +74,7 @@ class _Bridge:
 
     async def reply(self, model: str, call: OpenParams) -> AsyncGenerator[str | Chunk]:
         reader = DeltaReader(self._limits.max_frame_bytes, for_a_client=bool(call.request.layout))
-        body, stream = dumps(to_body(call, model, self._spelling)), None
+        body, stream = write_chat_request(call.request, model, call.effort, self._spelling), None
         try:
             async with self._endpoint.stream(body) as stream:
                 async for events in stream.batches():

@@ -9,6 +9,7 @@ mod callbacks;
 mod host;
 mod http;
 mod nats;
+mod openai;
 #[allow(unsafe_code)]
 mod raw;
 mod router;
@@ -28,6 +29,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     host::add_to(module)?;
     http::add_to(module)?;
     nats::add_to(module)?;
+    openai::add_to(module)?;
     router::add_to(module)?;
     serve::add_to(module)?;
     store::add_to(module)?;

@@ -18,6 +18,7 @@ pub mod host;
 pub mod http;
 pub mod json;
 pub mod nats;
+pub mod openai;
 mod router;
 pub mod serve;
 pub mod store;

@@ -1,6 +1,5 @@
-//! The native half of `seqlane.http`, `seqlane.sse` and `seqlane.openai`.
+//! The native half of `seqlane.http` and `seqlane.sse`.
 
-mod chat;
 mod check;
 mod events;
 mod feed;
@@ -8,19 +7,17 @@ mod request;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use seqlane_core::http::{Dialect, MAX_ERROR_BYTES};
+use seqlane_core::http::{Dialect, Finish, MAX_ERROR_BYTES};
 
 pub use events::Slices;
 pub use feed::ResponseFacts;
 
 pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_class::<chat::ChatWriter>()?;
-    module.add_class::<chat::ContentReader>()?;
     module.add_class::<check::BodyCheck>()?;
     module.add_class::<events::Slices>()?;
     module.add_class::<feed::Feed>()?;
     module.add_class::<request::CheckedBody>()?;
-    module.add_function(wrap_pyfunction!(chat::finish_kind, module)?)?;
+    module.add_function(wrap_pyfunction!(finish_kind, module)?)?;
     module.add_function(wrap_pyfunction!(events::event_reads, module)?)?;
     module.add_function(wrap_pyfunction!(events::dialect_header, module)?)?;
     module.add_function(wrap_pyfunction!(events::failure_events, module)?)?;
@@ -28,6 +25,14 @@ pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(events::resumed_at, module)?)?;
     module.add_function(wrap_pyfunction!(events::take_answer, module)?)?;
     module.add("MAX_ERROR_BYTES", MAX_ERROR_BYTES)
+}
+
+/// What a finish reason means: `natural`, `length`, `content_filter`, `failed`, `interrupted` or
+/// `unknown`.
+#[pyfunction]
+#[pyo3(signature = (reason, /))]
+fn finish_kind(reason: &Bound<'_, PyAny>) -> PyResult<&'static str> {
+    Ok(Finish::of(&crate::values::string(reason)?).name())
 }
 
 fn dialect_named(name: &str) -> PyResult<Dialect> {

@@ -339,6 +339,13 @@ impl JsonWriter {
     }
 }
 
+/// The buffer, for the core to append JSON to.
+impl AsMut<Vec<u8>> for JsonWriter {
+    fn as_mut(&mut self) -> &mut Vec<u8> {
+        &mut self.out
+    }
+}
+
 /// The values of a container that are still to be written.
 enum Children<'py> {
     Dict {

@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyString, PyTuple};
 use seqlane_core::wire::encode;
 use seqlane_core::wire::rpc;
-use seqlane_core::{Kind, json, repair};
+use seqlane_core::{Kind, openai};
 
 use super::checks::Check;
 use super::chunk::Chunk;
@@ -119,7 +119,7 @@ pub fn layout_needs(request: &Bound<'_, PyAny>) -> PyResult<Vec<String>> {
     let mut needs = Vec::new();
     let mut add = |class: &Class, holder: &Bound<'_, PyAny>| {
         let layout = class.get(holder, class.fields.len() - 1)?; // Always the last field.
-        let need = first_need(&wtf8(layout.cast()?)?);
+        let need = openai::layout::needs(&wtf8(layout.cast()?)?);
         if needs.len() < MAX_NEEDS {
             needs.extend(need.filter(|need| !needs.contains(need)));
         }
@@ -133,14 +133,6 @@ pub fn layout_needs(request: &Bound<'_, PyAny>) -> PyResult<Vec<String>> {
         }
     }
     Ok(needs)
-}
-
-/// Reads a layout's `needs`. That member comes first, so the rest, which may hold a file, is not
-/// parsed.
-#[inline]
-fn first_need(layout: &[u8]) -> Option<String> {
-    let rest = json::lossy(layout.strip_prefix(br#"{"needs":"#)?);
-    Some(repair(json::Reader::new(&rest).string(&mut json::Scratch::default()).ok()?))
 }
 
 /// Writes one of the protocol's dataclasses or a chunk, and refuses any other object.

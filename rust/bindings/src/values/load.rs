@@ -94,7 +94,7 @@ impl<'a, 's, 'py> Loader<'a, 's, 'py> {
                 && let Some(key) = self.reader.next_key()?
             {
                 let (value, inner) = self.start_value(depth)?;
-                dict.set_item(string(self.py, &key)?, value)?;
+                dict.set_item(wtf8_to_python(self.py, &key)?, value)?;
                 inner
             } else {
                 let Some(parent) = parents.pop() else { return Ok(()) };
@@ -116,7 +116,7 @@ impl<'a, 's, 'py> Loader<'a, 's, 'py> {
     ) -> Result<(Bound<'py, PyAny>, Option<Container<'py>>), LoadError> {
         let py = self.py;
         let scalar = match self.reader.peek()? {
-            Type::String => string(py, self.reader.string(self.scratch)?)?,
+            Type::String => wtf8_to_python(py, self.reader.string(self.scratch)?)?,
             Type::Null => self.reader.null().map(|()| py.None().into_bound(py))?,
             Type::Bool => PyBool::new(py, self.reader.bool()?).to_owned().into_any(),
             Type::Number => self.number()?,
@@ -158,10 +158,11 @@ impl<'a, 's, 'py> Loader<'a, 's, 'py> {
     }
 }
 
+/// Builds a `str`, which keeps any surrogates.
 #[inline]
-fn string<'py>(py: Python<'py>, wtf8: &[u8]) -> Loaded<'py> {
-    Ok(match simdutf8::basic::from_utf8(wtf8) {
-        Ok(text) => exact_str(py, text).ok_or_else(|| PyErr::fetch(py))?.into_any(),
-        Err(_) => PyBytes::new(py, wtf8).call_method1("decode", ("utf-8", "surrogatepass"))?,
-    })
+pub fn wtf8_to_python<'py>(py: Python<'py>, wtf8: &[u8]) -> PyResult<Bound<'py, PyAny>> {
+    match simdutf8::basic::from_utf8(wtf8) {
+        Ok(text) => Ok(exact_str(py, text).ok_or_else(|| PyErr::fetch(py))?.into_any()),
+        Err(_) => PyBytes::new(py, wtf8).call_method1("decode", ("utf-8", "surrogatepass")),
+    }
 }

@@ -20,17 +20,18 @@ use std::borrow::Cow;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
+use seqlane_core::json::MAX_DEPTH;
 use seqlane_core::repair;
 
 pub use checks::{check_not_blank, int};
 pub use chunk::{Chunk, Popped};
-pub use convert::{reply_to_python, tool_call_to_python, usage_to_python};
+pub use class::Class;
+pub use classes::{Classes, classes};
+pub use convert::{reply_to_python, usage_from_python, usage_to_python};
 pub use dump::JsonWriter;
 pub use encode::{OpenHead, write_open};
 pub use failure::{failure_from_python, failure_to_python};
-
-/// How deeply JSON may be nested. Python's own `repr`, `==` and `pickle` recurse over it.
-const MAX_DEPTH: usize = 512;
+pub use schema::MadeBy;
 
 pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Chunk>()?;

@@ -10,25 +10,20 @@ use std::hash::{BuildHasher, RandomState};
 use foldhash::HashMap;
 
 use super::loose::Value;
-use crate::json::{Reader, Scratch};
+use crate::json::{Reader, Scratch, compact};
 use crate::stream::chunk::{Chunk, Extras, Kind, ToolCall};
 use crate::stream::surrogates::SurrogateJoiner;
 
 /// What each call adds to [`CallAssembler::bytes`], so that a limit on that bounds their number.
 const CALL_BYTES: usize = 512;
-const NO_ARGUMENTS: &str = "{}";
+pub(crate) const NO_ARGUMENTS: &str = "{}";
 
 /// The arguments as JSON text in WTF-8, though some servers give the object itself.
 pub(super) fn arguments_of<'a>(value: Value<'a>, scratch: &'a mut Scratch) -> Cow<'a, [u8]> {
     if !value.is_object() && !value.is_array() {
         return value.wtf8(scratch).into();
     }
-    let mut nesting = Nesting::default();
-    let is_kept = |byte: &u8| {
-        nesting.follow(&[*byte]);
-        nesting.is_in_string || !byte.is_ascii_whitespace()
-    };
-    value.0.bytes().filter(is_kept).collect()
+    compact(value.0, usize::MAX).into_bytes().into()
 }
 
 /// Follows the brackets and strings of a JSON text as it grows.

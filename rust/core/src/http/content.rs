@@ -17,13 +17,6 @@ use crate::stream::surrogates::SurrogateJoiner;
 
 const MAX_BYTES_A_POP: usize = 256 << 10;
 
-/// Whether an event may hold more than the typed chunks that were made of it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Leftovers {
-    None,
-    Maybe,
-}
-
 /// Turns the events of one reply into typed chunks. It reads only the first choice.
 #[derive(Debug)]
 pub struct ContentReader {
@@ -42,14 +35,11 @@ struct Findings {
     /// `None` if the caller wants only the text.
     calls: Option<CallAssembler>,
     keeps_refusals_apart: bool,
-    has_leftovers: bool,
+    has_untyped: bool,
     scratch: Scratch,
 }
 
 impl ContentReader {
-    /// The members of an event that say nothing of the reply. The last two are random padding.
-    pub const ENVELOPE: [&str; 6] = ["id", "object", "created", "model", "obfuscation", "p"];
-
     /// A reader that gives only chunks of text, and so keeps nothing of the reply.
     pub fn of_text(dialect: Dialect) -> Self {
         let (found, surrogates) = Default::default();
@@ -62,14 +52,18 @@ impl ContentReader {
         reader
     }
 
-    /// A reader for a caller that translates the reply, and deals with each event's [`Leftovers`].
+    /// A reader for a caller that translates the reply, and wants to know of any change in a
+    /// member of its events, unless that `may_vary`.
     ///
     /// If the reply is `for_a_client` of the same dialect, chunks have the arguments of tool calls
-    /// as they come, and a refusal is among the leftovers. Otherwise a refusal is text.
-    pub fn for_translation(dialect: Dialect, for_a_client: bool) -> Self {
-        let is_envelope = |key: &[u8]| Self::ENVELOPE.iter().any(|name| name.as_bytes() == key);
+    /// as they come, and a refusal is left to the caller. Otherwise a refusal is text.
+    pub(crate) fn for_translation(
+        dialect: Dialect,
+        for_a_client: bool,
+        may_vary: fn(&[u8]) -> bool,
+    ) -> Self {
         let mut reader = Self::new(dialect);
-        reader.events = EventReader::noticing_changes(dialect, is_envelope);
+        reader.events = EventReader::noticing_changes(dialect, may_vary);
         reader.found.keeps_refusals_apart = for_a_client;
         reader.found.calls.iter_mut().for_each(|calls| calls.shows_arguments = for_a_client);
         reader
@@ -77,9 +71,22 @@ impl ContentReader {
 
     /// Gives `emit` the event's reasoning, then its text, and then the progress of its tool calls.
     #[inline]
-    pub fn read(&mut self, name: &str, data: &str, mut emit: impl FnMut(Chunk<'_>)) -> Leftovers {
-        let Self { events, found, surrogates } = self;
-        events.read(name, data, |part| found.add(part));
+    pub fn read(&mut self, name: &str, data: &str, emit: impl FnMut(Chunk<'_>)) {
+        self.scan(name, data);
+        self.drain(emit);
+    }
+
+    /// Finds an event's content, and says whether it may hold more than chunks will be made of.
+    #[inline]
+    pub(crate) fn scan(&mut self, name: &str, data: &str) -> bool {
+        self.events.read(name, data, |part| self.found.add(part));
+        mem::take(&mut self.found.has_untyped) || !self.events.was_familiar()
+    }
+
+    /// Gives `emit` the chunks of the event that was just scanned.
+    #[inline]
+    pub(crate) fn drain(&mut self, mut emit: impl FnMut(Chunk<'_>)) {
+        let Self { found, surrogates, .. } = self;
         let mut give = |kind, text: &mut Vec<u8>, signature: String| {
             let mut chunk = match simdutf8::basic::from_utf8(text) {
                 Ok(text) if signature.is_empty() => Chunk::plain(kind, text),
@@ -98,10 +105,6 @@ impl ContentReader {
             give(Kind::Text, &mut found.text, String::new());
         }
         found.calls.iter_mut().flat_map(|calls| calls.progress.drain(..)).for_each(emit);
-        match mem::take(&mut found.has_leftovers) || !events.was_familiar() {
-            true => Leftovers::Maybe,
-            false => Leftovers::None,
-        }
     }
 
     /// Takes the chunks that the stream `key` has ready, and appends the model's text to `out`
@@ -113,7 +116,7 @@ impl ContentReader {
             && let Some(()) = router.pop(key, |chunk| {
                 bytes += size_of::<Chunk>() + chunk.text.len();
                 match (chunk.kind, chunk.name_and_text()) {
-                    (Kind::Event, (name, data)) => _ = self.read(name, data, |c| add_text(out, c)),
+                    (Kind::Event, (name, data)) => self.read(name, data, |c| add_text(out, c)),
                     _ => add_text(out, chunk),
                 }
             })
@@ -190,7 +193,7 @@ impl Findings {
             }
             PartRole::ArgumentsById => calls.extend_by_id(&mem::take(labels), value.wtf8(scratch)),
             PartRole::CallHandled => calls.forget(&label().unwrap_or_default()),
-            _ => self.has_leftovers = true,
+            _ => self.has_untyped = true,
         }
     }
 }

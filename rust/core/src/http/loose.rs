@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::iter;
 
-use crate::json::{Malformed, Reader, Scratch, Type, write_string};
+use crate::json::{Json, Malformed, Reader, Scratch, Type, write_string};
 use crate::stream::chunk::MAX_INT;
 use crate::stream::failure::{MAX_ERROR_CHARS, cut};
 
@@ -183,6 +183,12 @@ impl<'a> Walk<'a> {
             }
         }
     }
+}
+
+/// An endpoint's JSON as a tree, which is null if `text` is not JSON even [`without_nan`].
+pub(crate) fn parse_loosely<V>(text: &str) -> Json<'_, V> {
+    let mended = || Some(Json::parse(&without_nan(text)?).ok()?.into_owned());
+    Json::parse(text).ok().or_else(mended).unwrap_or_default()
 }
 
 /// `text` with `null` for each `NaN` and `Infinity`, which servers in Python write for numbers such

@@ -18,10 +18,13 @@ mod response;
 pub mod sse;
 mod usage;
 
-pub use content::{ContentReader, Leftovers};
+pub(crate) use calls::NO_ARGUMENTS;
+pub use content::ContentReader;
 pub use decoder::{BodyDecoder, BodyEnd, BodyOutcome, Decoded, MAX_ERROR_BYTES};
+pub(crate) use dialect::chat::{THOUGHT_MEMBERS, THOUGHT_PARTS};
 pub use dialect::{Dialect, FailureReport, SentEvents};
 pub use feed::{Feed, FeedSettings, FeedState};
 pub use finish::Finish;
+pub(crate) use loose::parse_loosely;
 pub use request::{BadBody, CheckedBody};
 pub use response::{BadResponse, Head, ResponseParser, ResponsePart};

@@ -15,6 +15,27 @@ pub fn repair(wtf8: &[u8]) -> String {
     }
 }
 
+/// How many characters there are, of which each surrogate is one.
+#[inline]
+pub(crate) fn char_count(wtf8: &[u8]) -> usize {
+    wtf8.iter().filter(|byte| starts_char(**byte)).count()
+}
+
+/// Splits `wtf8` before the character at `index`, if there is one.
+pub(crate) fn split_at_char(wtf8: &[u8], index: usize) -> Option<(&[u8], &[u8])> {
+    // A character has at least one byte, so this many bytes never reach past the one at `index`.
+    let (mut offset, mut left) = (0, index);
+    while left > 0 {
+        let skipped = wtf8.get(offset..)?.get(..left)?;
+        (offset, left) = (offset + left, left - char_count(skipped));
+    }
+    Some(wtf8.split_at(offset + wtf8[offset..].iter().position(|byte| starts_char(*byte))?))
+}
+
+fn starts_char(byte: u8) -> bool {
+    !matches!(byte, 0x80..0xC0)
+}
+
 /// Splits off the surrogate that `wtf8` starts with, if there is one.
 #[inline]
 pub(crate) fn split_surrogate(wtf8: &[u8]) -> Option<(u16, &[u8])> {

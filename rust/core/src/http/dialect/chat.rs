@@ -20,7 +20,9 @@ pub(super) const RULES: Rules = Rules {
 };
 
 /// The types of the parts of a `content` array that hold reasoning.
-const THOUGHT_PARTS: [&str; 3] = ["thinking", "reasoning", "redacted_thinking"];
+pub(crate) const THOUGHT_PARTS: [&str; 3] = ["thinking", "reasoning", "redacted_thinking"];
+/// The members of a block of reasoning: its signature, and then each that may have its text.
+pub(crate) const THOUGHT_MEMBERS: [&str; 4] = ["signature", "text", "thinking", "summary"];
 
 #[derive(Default)]
 struct ChatChoice<'a> {
@@ -203,7 +205,7 @@ fn read_function<'a>(function: Value<'a>, position: Option<u64>, parts: &mut Par
 
 /// Reads a block of reasoning. Mistral and Databricks put a list of blocks where others put text.
 fn read_thought<'a>(block: Value<'a>, role: PartRole, parts: &mut Parts<'a>, may_nest: bool) {
-    let [signature, texts @ ..] = block.pick(["signature", "text", "thinking", "summary"]);
+    let [signature, texts @ ..] = block.pick(THOUGHT_MEMBERS);
     parts.add_text(PartRole::Signature, signature);
     for text in texts {
         parts.add_text(role, text);

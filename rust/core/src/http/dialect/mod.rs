@@ -3,7 +3,7 @@
 //! To add a dialect, write a file with its [`Rules`], and name it in [`Dialect`].
 
 mod ag_ui;
-mod chat;
+pub(super) mod chat;
 pub(super) mod event;
 mod messages;
 mod responses;

@@ -23,6 +23,17 @@ impl<'a> Reader<'a> {
         Ok(scratch.wtf8())
     }
 
+    /// Like [`Self::string`], but one with escapes is copied out of `scratch`.
+    #[inline(always)]
+    pub fn wtf8(&mut self, scratch: &mut Scratch) -> Result<Cow<'a, [u8]>, Malformed> {
+        self.expect(b'"')?;
+        if let Some(plain) = self.plain_string() {
+            return Ok(plain.into());
+        }
+        self.rest = unescape(self.rest, scratch)?;
+        Ok(scratch.wtf8().to_vec().into())
+    }
+
     /// Reads a string into `scratch`, even if it has no escapes.
     #[inline(always)]
     pub(crate) fn copy_string(&mut self, scratch: &mut Scratch) -> Result<(), Malformed> {
