@@ -56,7 +56,7 @@ impl<'py> View for PyJson<'py> {
         Self(None)
     }
 
-    #[inline]
+    #[inline(always)]
     fn json_type(&self) -> Option<Type> {
         Some(match &self.0 {
             None => Type::Null,
@@ -104,13 +104,14 @@ impl<'py> View for PyJson<'py> {
         self.cast::<PyList>().map(PyListMethods::iter).into_iter().flatten().map(Self::new)
     }
 
-    #[inline]
+    #[inline(always)]
     fn members(&self, mut each: impl FnMut(&[u8], Self)) {
         let Some(dict) = self.cast::<PyDict>() else { return };
-        dict.iter().for_each(|(name, value)| match name.cast() {
-            Ok(name) => each(&encoded(name), Self::new(value)),
-            Err(_) => each(name.to_string().as_bytes(), Self::new(value)),
-        });
+        for (name, value) in dict {
+            // Only a dict that no parser made can have a key that is not a string.
+            let name = name.cast().map_or_else(|_| name.to_string().into_bytes().into(), encoded);
+            each(&name, Self::new(value));
+        }
     }
 }
 

@@ -48,7 +48,7 @@ struct Dataclasses<'py> {
 impl<'py> Dataclasses<'py> {
     #[inline]
     fn build<const N: usize>(&self, class: &Class, fields: [PyJson<'py>; N]) -> Made<'py> {
-        let given = fields.map(|field| field.0).into();
+        let given = fields.map(|field| field.0);
         Ok(PyJson(Some(class.build(self.py, given, MadeBy::Caller)?)))
     }
 

@@ -126,10 +126,11 @@ impl Class {
     pub fn build<'py>(
         &self,
         py: Python<'py>,
-        mut given: FieldValues<'py>,
+        mut given: impl AsMut<[Option<Bound<'py, PyAny>>]>,
         made_by: MadeBy,
     ) -> PyResult<Bound<'py, PyAny>> {
-        self.schema().check(&mut given, made_by)?;
+        let given = given.as_mut();
+        self.schema().check(given, made_by)?;
         for (place, field) in given.iter_mut().zip(&self.fields) {
             *place = Some(match (place.take(), &field.default) {
                 (Some(value), _) => value,
@@ -141,7 +142,7 @@ impl Class {
                 }
             });
         }
-        self.slots.instantiate(py, given.into_iter().flatten())
+        self.slots.instantiate(py, given.iter_mut().filter_map(Option::take))
     }
 
     /// Matches a call's arguments to the fields. Returns `None` if they do not fit the signature.

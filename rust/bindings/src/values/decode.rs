@@ -29,7 +29,7 @@ pub fn read_descriptors<'py>(raw: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyT
         let object = object?.cast_into::<PyDict>().map_err(|_| not_an_object(&class.name))?;
         let given =
             class.fields.iter().map(|field| Ok(object.get_item(&field.key)?.and_then(present)));
-        class.build(py, given.collect::<PyResult<_>>()?, MadeBy::Decoder)
+        class.build(py, given.collect::<PyResult<FieldValues<'_>>>()?, MadeBy::Decoder)
     };
     PyTuple::new(py, raw.try_iter()?.map(read).collect::<PyResult<Vec<_>>>()?)
 }

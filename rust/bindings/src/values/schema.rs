@@ -110,7 +110,7 @@ pub struct Schema {
 impl Schema {
     /// Checks each field that was given, and leaves it in the form in which it is stored.
     #[inline]
-    pub fn check(&self, given: &mut FieldValues<'_>, made_by: MadeBy) -> PyResult<()> {
+    pub fn check(&self, given: &mut [Option<Bound<'_, PyAny>>], made_by: MadeBy) -> PyResult<()> {
         for (field, value) in self.fields.iter().zip(&mut *given) {
             if let Some(value) = value {
                 field.check.apply(&field.label, value)?;
@@ -143,7 +143,7 @@ impl Schema {
     fn validate(&self, instance: &Bound<'_, PyAny>) -> PyResult<()> {
         let given = self.fields.iter().map(|field| instance.getattr(&field.name));
         let given = given.collect::<PyResult<Vec<_>>>()?;
-        let mut stored = given.iter().cloned().map(Some).collect();
+        let mut stored: FieldValues<'_> = given.iter().cloned().map(Some).collect();
         self.check(&mut stored, MadeBy::Caller)?;
         let object = instance.py().get_type::<PyAny>();
         for ((field, given), stored) in

@@ -18,6 +18,7 @@ pub use reader::{Malformed, Number, Reader, Type, lossy};
 pub(crate) use tree::compact;
 pub use tree::{Json, MAX_DEPTH};
 pub use unescape::Scratch;
+pub(crate) use view::is_among;
 pub use view::{View, whole_count};
 pub use writer::{needs_escapes, write_int, write_string};
 

@@ -24,10 +24,6 @@ pub(crate) use object;
 pub struct Object<'a, V = Infallible> {
     members: Vec<(Cow<'a, [u8]>, Json<'a, V>)>,
     /// The place of each member, once they are so many that a search would take quadratic time.
-    #[expect(
-        clippy::box_collection,
-        reason = "few objects have one, and every value is this size"
-    )]
     index: Option<Box<HashMap<Vec<u8>, usize>>>,
 }
 
@@ -62,12 +58,19 @@ impl<'a, V> Object<'a, V> {
     /// The member's value. A missing member is added first, as null.
     pub fn entry(&mut self, name: impl Into<Cow<'a, [u8]>>) -> &mut Json<'a, V> {
         let name = name.into();
-        let place = self.place_of(&name).unwrap_or_else(|| self.push(name));
+        let place = self.place_of(&name).unwrap_or_else(|| self.push(name, Json::Null));
         &mut self.members[place].1
     }
 
+    pub fn insert(&mut self, name: Cow<'a, [u8]>, value: Json<'a, V>) {
+        match self.place_of(&name) {
+            Some(place) => self.members[place].1 = value,
+            None => _ = self.push(name, value),
+        }
+    }
+
     pub fn set(&mut self, name: &'a str, value: impl Into<Json<'a, V>>) {
-        *self.entry(name.as_bytes()) = value.into();
+        self.insert(name.as_bytes().into(), value.into());
     }
 
     /// Sets the member if there is a `value`.
@@ -119,12 +122,13 @@ impl<'a, V> Object<'a, V> {
         }
     }
 
-    fn push(&mut self, name: Cow<'a, [u8]>) -> usize {
+    #[inline]
+    fn push(&mut self, name: Cow<'a, [u8]>, value: Json<'a, V>) -> usize {
         let place = self.members.len();
         if let Some(index) = &mut self.index {
             index.insert(name.to_vec(), place);
         }
-        self.members.push((name, Json::Null));
+        self.members.push((name, value));
         if place == MAX_UNINDEXED {
             self.reindex();
         }
@@ -145,7 +149,7 @@ impl<V: View> Object<'_, V> {
         object.members(|name, value| {
             if is_kept(name, &value) {
                 let value = if value.is_null() { Json::Null } else { Json::Given(value) };
-                *kept.entry(name.to_vec()) = value;
+                kept.insert(name.to_vec().into(), value);
             }
         });
         kept
@@ -171,7 +175,7 @@ impl<'a, V> IntoIterator for Object<'a, V> {
 
 impl<'a, V> Extend<(Cow<'a, [u8]>, Json<'a, V>)> for Object<'a, V> {
     fn extend<I: IntoIterator<Item = (Cow<'a, [u8]>, Json<'a, V>)>>(&mut self, members: I) {
-        members.into_iter().for_each(|(name, value)| *self.entry(name) = value);
+        members.into_iter().for_each(|(name, value)| self.insert(name, value));
     }
 }
 

@@ -69,7 +69,7 @@ impl<'a, V> Json<'a, V> {
                 let mut object = Object::default();
                 reader.begin_object()?;
                 while let Some(name) = reader.next_key()? {
-                    *object.entry(name) = Self::read(reader, scratch, depth + 1)?;
+                    object.insert(name, Self::read(reader, scratch, depth + 1)?);
                 }
                 Self::Object(object)
             }

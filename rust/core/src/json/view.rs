@@ -30,18 +30,22 @@ pub trait View: Clone {
 
     fn members(&self, each: impl FnMut(&[u8], Self));
 
-    /// The members with these names, found in one pass.
-    #[inline]
+    /// The members with these names, found in one pass. It is inlined so that they are constants.
+    #[inline(always)]
     fn pick<const N: usize>(&self, names: [&str; N]) -> [Self; N] {
         let mut found = array::from_fn(|_| Self::null());
-        self.members(|key, value| {
-            if let Some(place) = names.iter().position(|name| name.as_bytes() == key) {
-                found[place] = value;
-            }
-        });
+        self.members(
+            #[inline(always)]
+            |key, value| {
+                if let Some(place) = names.iter().position(|name| name.as_bytes() == key) {
+                    found[place] = value;
+                }
+            },
+        );
         found
     }
 
+    #[inline]
     fn member(&self, name: &str) -> Self {
         let [found] = self.pick([name]);
         found
@@ -52,6 +56,7 @@ pub trait View: Clone {
         self.items().filter(|item| item.is(Type::Object))
     }
 
+    #[inline]
     fn is(&self, json_type: Type) -> bool {
         self.json_type() == Some(json_type)
     }
@@ -61,11 +66,13 @@ pub trait View: Clone {
     }
 
     /// Whether it is a string that is not empty.
+    #[inline]
     fn has_text(&self) -> bool {
         self.is(Type::String) && self.is_truthy()
     }
 
     /// Whether it is the string `word`, which must not be empty.
+    #[inline]
     fn is_word(&self, word: &str) -> bool {
         *self.wtf8() == *word.as_bytes()
     }
@@ -75,6 +82,12 @@ pub trait View: Clone {
         let text = self.wtf8();
         words.iter().copied().find(|word| *text == *word.as_bytes())
     }
+}
+
+/// Whether the name of a member is one of `names`.
+#[inline]
+pub(crate) fn is_among(name: &[u8], names: &[&str]) -> bool {
+    names.iter().any(|each| each.as_bytes() == name)
 }
 
 /// The [`View::count`] of a number that is not an integer by its type.

@@ -18,7 +18,9 @@ pub fn repair(wtf8: &[u8]) -> String {
 /// How many characters there are, of which each surrogate is one.
 #[inline]
 pub(crate) fn char_count(wtf8: &[u8]) -> usize {
-    wtf8.iter().filter(|byte| starts_char(**byte)).count()
+    // A sum that fits a byte is vectorised many times more widely.
+    let count = |block: &[u8]| block.iter().map(|byte| u8::from(starts_char(*byte))).sum::<u8>();
+    wtf8.chunks(128).map(|block| usize::from(count(block))).sum()
 }
 
 /// Splits `wtf8` before the character at `index`, if there is one.

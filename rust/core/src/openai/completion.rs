@@ -10,10 +10,10 @@ use base64::engine::general_purpose::{GeneralPurpose, PAD};
 use super::answer::{AnswerHead, PassedOn, call_key, finish_word, usage_object};
 use super::fields::{Reply, content_parts};
 use super::reasoning::{add_detail, signed_detail, unpack};
-use crate::json::{Json, Object, View};
+use crate::json::{Json, Object, View, is_among};
 
 /// Each delta repeats the strings with these names. Any other string continues from delta to delta.
-const LABELS: [&[u8]; 4] = [b"id", b"type", b"name", b"format"];
+const LABELS: [&str; 4] = ["id", "type", "name", "format"];
 
 const BASE64: GeneralPurpose =
     GeneralPurpose::new(&STANDARD, PAD.with_decode_allow_trailing_bits(true));
@@ -120,7 +120,7 @@ fn merge<'a, V>(name: &[u8], mut deltas: Vec<Json<'a, V>>, strings: Strings) -> 
             merge_objects(deltas.into_iter().map(Json::into_object), strings).into()
         }
         [Json::Array(_), _, ..] => deltas.into_iter().flat_map(Json::into_items).collect(),
-        [Json::String(_), _, ..] if strings == Strings::Continue && !LABELS.contains(&name) => {
+        [Json::String(_), _, ..] if strings == Strings::Continue && !is_among(name, &LABELS) => {
             let pieces = Vec::from_iter(deltas.iter().map(Json::text));
             let audio = (name == b"data").then(|| join_base64(&pieces)).flatten();
             Json::String(audio.unwrap_or_else(|| pieces.concat()).into())

@@ -6,7 +6,7 @@ use std::mem;
 use super::answer::EVENT_TYPE;
 use super::reasoning::{add_detail, is_encrypted, is_thought, pack};
 use crate::http::{ContentReader, Dialect, Finish, parse_loosely};
-use crate::json::{self, Json, Object, Type, View, object, wtf8};
+use crate::json::{self, Json, Object, Type, View, is_among, object, wtf8};
 use crate::{Chunk, Extras, Kind, ToolCall, Usage};
 
 /// The members of an event that say nothing of the reply. The last two are random padding.
@@ -254,10 +254,6 @@ impl DeltaReader {
         rest.set_some("refusal", (!refusal.is_empty()).then(|| Json::String(refusal.into())));
         rest
     }
-}
-
-fn is_among(name: &[u8], names: &[&str]) -> bool {
-    names.iter().any(|each| each.as_bytes() == name)
 }
 
 /// The members of `holder` that say something, apart from the `typed` ones.

@@ -83,28 +83,26 @@ impl ToolType {
         }
     }
 
+    pub fn choose<T>(self, for_function: T, for_custom: T) -> T {
+        match self {
+            Self::Function => for_function,
+            Self::Custom => for_custom,
+        }
+    }
+
     /// The type's name, which is also that of the member that describes the tool or the call.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Function => "function",
-            Self::Custom => "custom",
-        }
+        self.choose("function", "custom")
     }
 
     /// The member that has a call's input.
     pub fn input(self) -> &'static str {
-        match self {
-            Self::Function => "arguments",
-            Self::Custom => "input",
-        }
+        self.choose("arguments", "input")
     }
 
     /// The input of a call that has none. Servers and clients fail on empty `arguments`.
     pub fn no_input(self) -> &'static str {
-        match self {
-            Self::Function => NO_ARGUMENTS,
-            Self::Custom => "",
-        }
+        self.choose(NO_ARGUMENTS, "")
     }
 }
 

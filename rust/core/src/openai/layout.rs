@@ -11,7 +11,7 @@ use std::borrow::Cow;
 
 use super::fields::{IMAGE_PART, TEXT_PARTS, ToolType, is_no_parameters};
 use super::reasoning::TEXT_DETAIL;
-use crate::json::{self, Json, Object, Reader, Scratch, Type, View, object};
+use crate::json::{self, Json, Object, Reader, Scratch, Type, View, is_among, object};
 
 /// The layout that holds `form`. `needs` comes first, for [`needs`].
 pub(super) fn of<'a, V>(form: Json<'a, V>, needs: Option<String>) -> Json<'a, V> {
@@ -119,6 +119,5 @@ pub(super) fn is_in_form(name: &[u8], value: &impl View, fields: &[&str]) -> boo
     if value.is_null() {
         return name == b"content";
     }
-    let is_field = fields.iter().any(|field| field.as_bytes() == name);
-    !is_field || !value.is_truthy() || is_no_parameters(value)
+    !is_among(name, fields) || !value.is_truthy() || is_no_parameters(value)
 }

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 
 use crate::http::{THOUGHT_MEMBERS, THOUGHT_PARTS, parse_loosely};
-use crate::json::{self, Json, Object, View, object};
+use crate::json::{self, Json, Object, View, is_among, object};
 
 /// The members of a turn that hold its reasoning. The first two are spellings of its text.
 pub(super) const REASONING_MEMBERS: [&str; 3] =
@@ -76,10 +76,10 @@ pub(super) fn add_detail<'a, V>(blocks: &mut Vec<Object<'a, V>>, detail: Object<
     let Some(last) = blocks.last_mut().filter(|last| is_continued(last, &detail)) else {
         return blocks.push(detail);
     };
-    let [_, text_members @ ..] = THOUGHT_MEMBERS.map(str::as_bytes);
+    let [_, text_members @ ..] = THOUGHT_MEMBERS;
     for (name, value) in detail {
         match value {
-            Json::String(more) if text_members.contains(&&*name) => match last.entry(name) {
+            Json::String(more) if is_among(&name, &text_members) => match last.entry(name) {
                 Json::String(text) => text.to_mut().extend_from_slice(&more),
                 other => *other = Json::String(more),
             },

@@ -9,6 +9,3 @@ mod write_turn;
 pub use path::BadRequest;
 pub use read::{Maker, read_request};
 pub use write::{Unwritable, write_request};
-
-/// The names of the token limit. Of the two, the first wins.
-const LIMIT_NAMES: [&str; 2] = ["max_completion_tokens", "max_tokens"];

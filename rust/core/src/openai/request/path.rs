@@ -66,7 +66,10 @@ impl Path<'_> {
         array: &V,
         mut read: impl FnMut(&Path<'_>, &V) -> Result<T, BadRequest<E>>,
     ) -> Result<Vec<T>, BadRequest<E>> {
-        self.allow(array, Type::Array)?;
+        if array.is_null() {
+            return Ok(Vec::new());
+        }
+        self.require(array, Type::Array)?;
         let mut values = Vec::with_capacity(array.size());
         for (index, item) in array.items().enumerate() {
             let path = Path::Item(self, index);

@@ -2,21 +2,20 @@
 
 use std::borrow::Cow;
 
-use super::LIMIT_NAMES;
 use super::path::{BadRequest, Path, excerpt};
 use super::read_turn::read_message;
-use crate::json::{Json, Object, Type, View};
+use crate::json::{Json, Object, Type, View, is_among};
 use crate::openai::fields::{FunctionCall, Message, Request, Tool, ToolType, no_parameters};
 use crate::openai::layout;
 
 const BODY: Path<'_> = Path::Top("the body");
 
-/// These say where the request goes and how it is answered, which is the gateway's business.
-const FOR_THE_GATEWAY: [(&str, Type); 4] = [
-    ("model", Type::String),
-    ("stream", Type::Bool),
-    ("stream_options", Type::Object),
-    ("reasoning_effort", Type::String),
+/// The members of a body that never become options. The first four say where the request goes and
+/// how it is answered, which is the gateway's business.
+#[rustfmt::skip]
+const NO_OPTIONS: [&str; 13] = [
+    "model", "stream", "stream_options", "reasoning_effort", "n", "functions", "function_call",
+    "messages", "tools", "user", "temperature", "max_tokens", "max_completion_tokens",
 ];
 
 /// What these ask for comes back only from a provider that reads layouts.
@@ -39,79 +38,84 @@ pub trait Maker<V> {
 /// Makes the request for `body`. Parameters with no field of their own become its options.
 pub fn read_request<V: View, M: Maker<V>>(maker: &M, body: &V) -> Result<V, BadRequest<M::Error>> {
     BODY.require(body, Type::Object)?;
-    let mut rest = Parameters::of(body);
-    rest.take_what_no_request_has()?;
-    let messages = Path::Top("messages")
-        .read_each(&rest.take("messages"), |path, turn| read_message(maker, path, turn))?;
+    let [unused @ .., messages, tools, user, temperature, old_limit, limit] = body.pick(NO_OPTIONS);
+    check_unused(unused)?;
+    let messages =
+        Path::Top("messages").read_each(&messages, |path, turn| read_message(maker, path, turn))?;
     if messages.is_empty() {
         return Err(Path::Top("messages").invalid("must not be empty"));
     }
-    let tools = Path::Top("tools")
-        .read_each(&rest.take("tools"), |path, tool| read_tool(maker, path, tool))?;
+    let tools = Path::Top("tools").read_each(&tools, |path, tool| read_tool(maker, path, tool))?;
+    Path::Top("user").allow(&user, Type::String)?;
+    let old_max_tokens = read_limit("max_tokens", &old_limit)?;
+    let max_tokens = read_limit("max_completion_tokens", &limit)?.or(old_max_tokens).unwrap_or(0);
+    let mut options = Options::of(body);
+    let response_format = options.take_plain_format()?;
 
     // A field takes these members under another name.
     let mut form = Object::default();
-    for name in ["user", LIMIT_NAMES[0]] {
-        form.set_some(name, rest.get(name).map(|_| Json::Null));
+    for (name, value) in [("user", &user), ("max_completion_tokens", &limit)] {
+        form.set_some(name, (!value.is_null()).then_some(Json::Null));
     }
-    let user = rest.take("user");
-    Path::Top("user").allow(&user, Type::String)?;
+    let layout = BODY.made(maker.encoded(layout::of(form.into(), options.needs())))?;
     let mut metadata = Object::default();
     metadata.set_some("user", Json::if_truthy(&user));
-
-    let unless_empty = |object: Object<'_, V>| match object.is_empty() {
+    let mapping = |object: Object<'_, V>| match object.is_empty() {
         true => Ok(V::null()),
         false => BODY.made(maker.plain(object.into())),
     };
-    let request = Request {
+    let (options, metadata) = (mapping(options.0)?, mapping(metadata)?);
+    BODY.made(maker.request(Request {
         messages,
         tools,
-        temperature: rest.take("temperature"),
-        max_tokens: rest.take_limit()?,
-        response_format: rest.take_plain_format()?,
-        layout: BODY.made(maker.encoded(layout::of(form.into(), rest.needs().map(Into::into))))?,
-        metadata: unless_empty(metadata)?,
-        options: unless_empty(rest.0)?,
-    };
-    BODY.made(maker.request(request))
+        temperature,
+        max_tokens,
+        response_format,
+        options,
+        metadata,
+        layout,
+    }))
 }
 
-/// The members of a body that are not null, and that no field has taken yet.
-struct Parameters<V>(Object<'static, V>);
+/// Checks the first of [`NO_OPTIONS`], which no request holds.
+fn check_unused<V: View, E>(members: [V; 7]) -> Result<(), BadRequest<E>> {
+    let [model, stream, stream_options, effort, replies, functions, function_call] = members;
+    Path::Top("model").allow(&model, Type::String)?;
+    Path::Top("stream").allow(&stream, Type::Bool)?;
+    Path::Top("stream_options").allow(&stream_options, Type::Object)?;
+    Path::Top("reasoning_effort").allow(&effort, Type::String)?;
+    if !replies.is_null() && replies.count() != Some(1) {
+        return Err(Path::Top("n").invalid("must be 1: a request has one reply"));
+    }
+    for (name, value) in [("functions", functions), ("function_call", function_call)] {
+        if value.is_truthy() {
+            return Err(Path::Top(name).invalid("is not supported: use tools"));
+        }
+    }
+    Ok(())
+}
 
-impl<V: View> Parameters<V> {
+fn read_limit<E>(name: &str, limit: &impl View) -> Result<Option<u64>, BadRequest<E>> {
+    match limit.count() {
+        _ if limit.is_null() => Ok(None),
+        Some(count @ 1..) if limit.is(Type::Number) => Ok(Some(count)),
+        _ => Err(Path::Top(name).invalid("must be a whole number above zero")),
+    }
+}
+
+/// The members of a body that have no field, and say something.
+struct Options<V>(Object<'static, V>);
+
+impl<V: View> Options<V> {
     fn of(body: &V) -> Self {
-        Self(Object::of(body, |_, value| !value.is_null()))
+        Self(Object::of(body, |name, value| {
+            let is_turned_off = || is_among(name, &BEYOND_TEXT) && !value.is_truthy();
+            !is_among(name, &NO_OPTIONS) && !value.is_null() && !is_turned_off()
+        }))
     }
 
     fn get(&self, name: &str) -> Option<&V> {
         if let Json::Given(value) = self.0.get(name) { Some(value) } else { None }
-    }
-
-    fn take(&mut self, name: &str) -> V {
-        if let Json::Given(value) = self.0.remove(name) { value } else { V::null() }
-    }
-
-    fn take_what_no_request_has<E>(&mut self) -> Result<(), BadRequest<E>> {
-        for (name, expected) in FOR_THE_GATEWAY {
-            Path::Top(name).allow(&self.take(name), expected)?;
-        }
-        let replies = self.take("n");
-        if !replies.is_null() && replies.count() != Some(1) {
-            return Err(Path::Top("n").invalid("must be 1: a request has one reply"));
-        }
-        match ["functions", "function_call"].into_iter().find(|name| self.take(name).is_truthy()) {
-            Some(name) => Err(Path::Top(name).invalid("is not supported: use tools")),
-            None => Ok(()),
-        }
-    }
-
-    fn take_limit<E>(&mut self) -> Result<u64, BadRequest<E>> {
-        LIMIT_NAMES.into_iter().try_rfold(0, |limit, name| match self.take(name) {
-            given if given.is_null() => Ok(limit),
-            given => (given.count().filter(|count| *count > 0 && given.is(Type::Number)))
-                .ok_or_else(|| Path::Top(name).invalid("must be a whole number above zero")),
-        })
     }
 
     /// Takes a format that is only a type, as every sidecar has a field for that.
@@ -119,24 +123,20 @@ impl<V: View> Parameters<V> {
         let path = Path::Top("response_format");
         let Some(format) = self.get("response_format") else { return Ok(V::null()) };
         path.require(format, Type::Object)?;
-        if format.size() != 1 || Object::of(format, |name, _| name == b"type").is_empty() {
+        if format.size() != 1 || !Object::of(format, |_, _| true).has("type") {
             return Ok(V::null());
         }
-        let kind = self.take("response_format").member("type");
+        let kind = format.member("type");
+        self.0.remove("response_format");
         path.member("type").require(&kind, Type::String).map(|()| kind)
     }
 
-    /// Names the first output that is asked for besides text, and drops those that are turned off.
-    fn needs(&mut self) -> Option<&'static str> {
-        for name in BEYOND_TEXT {
-            if self.get(name).is_some_and(|value| !value.is_truthy()) {
-                self.take(name);
-            }
-        }
+    /// Names the first output that is asked for besides text.
+    fn needs(&self) -> Option<String> {
         let is_text = |list: &V| list.size() == 1 && list.items().any(|each| each.is_word("text"));
         match self.get("modalities").is_none_or(is_text) {
-            true => BEYOND_TEXT.into_iter().find(|name| self.0.has(name)),
-            false => Some("modalities other than text"),
+            true => BEYOND_TEXT.into_iter().find(|name| self.0.has(name)).map(String::from),
+            false => Some("modalities other than text".into()),
         }
     }
 }
@@ -147,11 +147,11 @@ fn read_tool<V: View, M: Maker<V>>(
     path: &Path<'_>,
     tool: &V,
 ) -> Result<V, BadRequest<M::Error>> {
-    let given_type = tool.member("type");
+    let [given_type, function, custom] = tool.pick(["type", "function", "custom"]);
     path.member("type").allow(&given_type, Type::String)?;
     let kind = ToolType::of(&given_type);
     let (type_name, inner) = match kind {
-        Some(kind) => (Cow::from(kind.name()), tool.member(kind.name())),
+        Some(kind) => (Cow::from(kind.name()), kind.choose(function, custom)),
         None => (excerpt(&given_type).into(), V::null()),
     };
     let inner_path = path.member(&type_name);

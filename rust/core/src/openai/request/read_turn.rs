@@ -13,6 +13,13 @@ use crate::openai::fields::{
 use crate::openai::layout;
 use crate::openai::reasoning::{Reasoning, TEXT_DETAIL, is_packed};
 
+/// The members of a turn that are read. The last three are the `REASONING_MEMBERS`.
+#[rustfmt::skip]
+const MEMBERS: [&str; 10] = [
+    "role", "content", "tool_calls", "tool_call_id", "name", "refusal", "function_call",
+    "reasoning_content", "reasoning", "reasoning_details",
+];
+
 /// Members of a turn that have no field, and change what is asked.
 const MEANINGFUL: [&str; 3] = ["audio", "prefix", "partial"];
 
@@ -21,11 +28,8 @@ pub(super) fn read_message<V: View, M: Maker<V>>(
     path: &Path<'_>,
     turn: &V,
 ) -> Result<V, BadRequest<M::Error>> {
-    #[rustfmt::skip]
-    let [role, content, calls, tool_call_id, name, refusal, function_call, thoughts @ ..] = turn.pick([
-        "role", "content", "tool_calls", "tool_call_id", "name", "refusal", "function_call",
-        "reasoning_content", "reasoning", "reasoning_details",
-    ]);
+    let [role, content, calls, tool_call_id, name, refusal, function_call, thoughts @ ..] =
+        turn.pick(MEMBERS);
     path.member("role").require(&role, Type::String)?;
     if function_call.is_truthy() {
         return Err(path.member("function_call").invalid("is not supported: use tool_calls"));
@@ -171,11 +175,12 @@ fn read_call<V: View, M: Maker<V>>(
     path: &Path<'_>,
     call: &V,
 ) -> Result<(V, bool), BadRequest<M::Error>> {
-    let [id, given_type, extra] = call.pick(["id", "type", "extra_content"]);
+    let [id, given_type, function, custom, extra] =
+        call.pick(["id", "type", "function", "custom", "extra_content"]);
     path.member("type").allow(&given_type, Type::String)?;
     let kind = ToolType::of(&given_type)
         .ok_or_else(|| path.member("type").invalid("must be function or custom"))?;
-    let (inner_path, inner) = (path.member(kind.name()), call.member(kind.name()));
+    let (inner_path, inner) = (path.member(kind.name()), kind.choose(function, custom));
     let [name, mut arguments] = inner.pick(["name", kind.input()]);
     inner_path.require(&inner, Type::Object)?;
     inner_path.member("name").require(&name, Type::String)?;

@@ -2,7 +2,6 @@
 
 use std::mem;
 
-use super::LIMIT_NAMES;
 use super::write_turn::write_message;
 use crate::json::{Json, Object, View, object};
 use crate::openai::fields::{
@@ -13,6 +12,9 @@ use crate::openai::spelling::Spelling;
 
 /// The members that no option may replace.
 const RESERVED: [&str; 5] = ["model", "messages", "tools", "stream", "n"];
+
+/// The names of the token limit. Of the two, the first wins.
+const LIMIT_NAMES: [&str; 2] = ["max_completion_tokens", "max_tokens"];
 
 /// Why a request cannot be written.
 #[derive(Debug, PartialEq, Eq)]

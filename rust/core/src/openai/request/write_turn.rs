@@ -1,5 +1,6 @@
 //! Writes a message as a turn, in the form in which its client wrote it as far as that still fits.
 
+use std::borrow::Cow;
 use std::mem;
 
 use crate::json::{Json, Object, Type, View, wtf8};
@@ -69,7 +70,7 @@ fn are_bare_signatures(details: impl View) -> bool {
 }
 
 /// Puts the text and the images into a turn's form. If they no longer fit, it changes nothing.
-fn fill_content<V: View>(turn: &mut Object<'_, V>, text: &V, images: &[V]) -> Option<()> {
+fn fill_content<'a, V: View>(turn: &mut Object<'a, V>, text: &'a V, images: &[V]) -> Option<()> {
     let parts = turn.get("content").objects();
     let is_image = |part: &&Json<'_, V>| part.member("type").is_word(IMAGE_PART);
     (parts.filter(is_image).count() == images.len()).then_some(())?;
@@ -102,22 +103,29 @@ fn each_text<'a, V>(turn: &mut Object<'a, V>, mut visit: impl FnMut(&mut Json<'a
 
 /// Splits `text` at line breaks into pieces that had these `lengths` in characters. Only the last
 /// may have another length now, as long as it has not been emptied.
-fn split<'a, V: View>(text: &V, lengths: &[u64]) -> Option<Vec<Json<'a, V>>> {
-    match lengths {
-        [] => (!text.is_truthy()).then(Vec::new),
-        [only] => (text.is_truthy() || *only == 0).then(|| vec![Json::Given(text.clone())]),
-        [earlier @ .., last] => {
-            let (text, mut pieces) = (text.wtf8(), Vec::new());
-            let mut rest = &*text;
-            for length in earlier {
-                let (piece, after) = wtf8::split_at_char(rest, usize::try_from(*length).ok()?)?;
-                pieces.push(piece);
-                rest = after.strip_prefix(b"\n")?;
-            }
-            pieces.push(Some(rest).filter(|rest| !rest.is_empty() || *last == 0)?);
-            Some(pieces.into_iter().map(|piece| Json::String(piece.to_vec().into())).collect())
+fn split<'a, V: View>(text: &'a V, lengths: &[u64]) -> Option<Vec<Json<'a, V>>> {
+    let (earlier, last) = match lengths {
+        [] => return (!text.is_truthy()).then(Vec::new),
+        [only] => return (text.is_truthy() || *only == 0).then(|| vec![Json::Given(text.clone())]),
+        [earlier @ .., last] => (earlier, *last),
+    };
+    match text.wtf8() {
+        Cow::Borrowed(text) => split_wtf8(text, earlier, last),
+        Cow::Owned(text) => {
+            Some(split_wtf8(&text, earlier, last)?.into_iter().map(Json::into_owned).collect())
         }
     }
+}
+
+fn split_wtf8<'a, V>(mut rest: &'a [u8], earlier: &[u64], last: u64) -> Option<Vec<Json<'a, V>>> {
+    let mut pieces = Vec::new();
+    for length in earlier {
+        let (piece, after) = wtf8::split_at_char(rest, usize::try_from(*length).ok()?)?;
+        pieces.push(Json::String(piece.into()));
+        rest = after.strip_prefix(b"\n")?;
+    }
+    pieces.push(Json::String(rest.into()));
+    (!rest.is_empty() || last == 0).then_some(pieces)
 }
 
 /// Writes the text and the images anew, before any parts of the form that have no field.
@@ -138,8 +146,7 @@ fn write_calls<V: View>(turn: &mut Object<'_, V>, calls: &[FunctionCall<V>]) {
     let mut forms_by_id = Object::default();
     if turn.get("tool_calls").is_truthy() {
         for form in turn.remove("tool_calls").into_objects() {
-            let id = form.get("id").text().to_vec();
-            *forms_by_id.entry(id) = form.into();
+            forms_by_id.insert(form.get("id").text().to_vec().into(), form.into());
         }
     }
     for call in calls {
