@@ -109,10 +109,8 @@ impl Scheduler {
         ready.scheduled = !ready.jobs.is_empty();
         let has_readers = ready.scheduled;
         drop(ready);
-        let is_between_tasks = || {
-            let task = this.current_task.bind(py).call1((&this.event_loop,))?;
-            PyResult::Ok(task.is_none() && this.is_running(py)?)
-        };
+        let is_between_tasks =
+            || PyResult::Ok(this.current_task(py)?.is_none() && this.is_running(py)?);
         let at_once =
             matches!(woken, Ok(Ok(()))) && has_readers && is_between_tasks().unwrap_or(false);
         let ran = match (at_once, has_readers) {
@@ -204,6 +202,11 @@ impl Scheduler {
         drop(ready);
         slf.get().slice_ends.store(now + TURN_NANOS, Relaxed);
         Self::schedule(slf).map(|()| true)
+    }
+
+    /// The task that is running on this loop, or `None`.
+    pub fn current_task<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        self.current_task.bind(py).call1((&self.event_loop,))
     }
 
     pub fn is_running(&self, py: Python<'_>) -> PyResult<bool> {

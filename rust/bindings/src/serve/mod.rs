@@ -3,6 +3,7 @@
 
 mod dispatch;
 mod items;
+mod lookahead;
 mod pump;
 mod reply_writer;
 mod request_reader;

@@ -13,12 +13,13 @@ use seqlane_core::serve::{Next, Unsent};
 use seqlane_core::{Key, Time};
 
 use super::items::{self, ShuffledGroup, too_large};
+use super::lookahead::Footprint;
 use super::session::{NativeSession, Sleeper};
 use crate::asyncio::time::now;
 use crate::asyncio::{ClockStride, Waiter, thrown};
-use crate::raw::AttachedLock;
 use crate::raw::generators::{Suspension, resume_generator};
 use crate::raw::send::{Coroutine, Step, resume};
+use crate::raw::{AttachedLock, ObjectAddress};
 use crate::{SlimResult, callbacks};
 
 /// An awaitable that sends all of a generator's items, and waits whenever its stream has to.
@@ -36,11 +37,16 @@ pub struct Pump {
     /// The generator's `asend()`, from when an exception was thrown in until the next item. The
     /// interpreter counts the generator as running for that long.
     recovery: AttachedLock<Option<Py<PyAny>>>,
+    /// Its footprint and its last place in the session's lookahead, once the generator has awaited.
+    trail: AttachedLock<Option<(Footprint, usize)>>,
 }
 
 impl Coroutine for Pump {
     #[inline]
     fn step(&self, py: Python<'_>) -> SlimResult<Step> {
+        if let Some((footprint, place)) = &mut *self.trail.lock() {
+            *place = self.session.get().lookahead.lock().resumed(*footprint, *place);
+        }
         if self.is_waiting.load(Relaxed) {
             if !self.session.get().core.with(|core| core.replies.resume(self.key, now())) {
                 return self.wait(py, Next::default());
@@ -66,7 +72,13 @@ impl Pump {
         loop {
             let item = match suspension {
                 Suspension::Item(item) => item,
-                Suspension::Await(awaited) => return Ok(Step::Yield(awaited)),
+                Suspension::Await(awaited) => {
+                    if self.trail.lock().is_none() {
+                        let footprint = self.footprint(py).unwrap_or_default();
+                        *self.trail.lock() = Some((footprint, 0));
+                    }
+                    return Ok(Step::Yield(awaited));
+                }
                 Suspension::Finished => return Ok(Step::Return(py.None())),
             };
             stride.look(|nanos| now = Time::from_nanos(nanos));
@@ -84,10 +96,27 @@ impl Pump {
             drop(item);
             if next.wait.is_some() {
                 return self.wait(py, next);
+            } else if next != Next::default() {
+                NativeSession::follow(self.session.bind(py), next)?;
             }
-            NativeSession::follow(self.session.bind(py), next)?;
             suspension = resume_generator(self.generator.bind(py))?;
         }
+    }
+
+    #[cold]
+    fn footprint(&self, py: Python<'_>) -> Option<Footprint> {
+        let session = Some(self.session.get()).filter(|session| !session.is_inherited())?;
+        let task = session.scheduler.get().current_task(py).ok()?;
+        let coroutine = task.call_method0(intern!(py, "get_coro")).ok()?;
+        Some(Footprint {
+            task: ObjectAddress::of(task.as_unbound()),
+            coroutine: ObjectAddress::of(coroutine.as_unbound()),
+            pump: ObjectAddress::near(self),
+            generator: ObjectAddress::of(&self.generator),
+            stream: session
+                .core
+                .with(|core| core.replies.state_of(self.key).map(ObjectAddress::near))?,
+        })
     }
 
     /// Suspends the task until the core wakes its stream.
@@ -161,8 +190,8 @@ impl Pump {
     /// `generator` must be an async generator.
     #[new]
     fn new(session: Py<NativeSession>, key: Key, generator: Py<PyAny>) -> Self {
-        let (is_waiting, waiter, recovery) = Default::default();
-        Self { generator, session, key, is_waiting, waiter, recovery }
+        let (is_waiting, waiter, recovery, trail) = Default::default();
+        Self { generator, session, key, is_waiting, waiter, recovery, trail }
     }
 
     fn __await__(slf: Py<Self>) -> Py<Self> {

@@ -5,7 +5,7 @@ use std::thread::{self, ThreadId};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
-use seqlane_core::serve::Unsent;
+use seqlane_core::serve::{Next, Unsent};
 use seqlane_core::{Key, Time};
 
 use super::items::{self, too_large};
@@ -73,6 +73,7 @@ impl NativeReplyWriter {
             },
         );
         match sent {
+            Ok(Some(Ok(next))) if next == Next::default() => Ok(()),
             Ok(Some(Ok(next))) => NativeSession::follow(self.session.bind(item.py()), next),
             unsent => self.fail(item, unsent.map(|sent| sent?.err())),
         }

@@ -13,6 +13,7 @@ use seqlane_core::serve::{Identity, Next, QueueLimits, ReplyEvent, Session, Sess
 
 use super::dispatch::dispatch;
 use super::items::too_large;
+use super::lookahead::Lookahead;
 use super::request_reader::{Message, RequestReader};
 use super::shared::SharedSession;
 use crate::asyncio::time::now;
@@ -27,6 +28,7 @@ pub struct NativeSession {
     pub scheduler: Py<Scheduler>,
     /// The service's offers by their refs. It may gain more at any time.
     pub offers: Py<PyDict>,
+    pub lookahead: AttachedLock<Lookahead>,
     transport: Py<PyAny>,
     reader: Py<RequestReader>,
     /// The object with the [`callbacks::providers`], from when the session begins.
@@ -67,7 +69,7 @@ impl NativeSession {
     }
 
     /// Writes now, or after this turn of the loop, if sending a chunk has asked for that.
-    #[inline]
+    #[inline(never)]
     pub fn follow(slf: &Bound<'_, Self>, next: Next) -> PyResult<()> {
         if next.write {
             Self::flush(slf)?;
@@ -197,6 +199,7 @@ impl NativeSession {
             ),
             scheduler: Scheduler::running(py)?.unbind(),
             offers: service.getattr("providers")?.cast_into()?.unbind(),
+            lookahead: AttachedLock::default(),
             transport,
             reader: Py::new(py, RequestReader::new(limits.max_frame_bytes))?,
             providers: OnceLock::new(),

@@ -41,7 +41,7 @@ pub enum Unsent {
     Ended,
     TooLarge(TooLarge),
     /// The stream's queue has no room for it. The owner must end the stream.
-    QueueFull(Interruption),
+    QueueFull(Box<Interruption>),
 }
 
 /// One stream that has not ended.
@@ -91,6 +91,11 @@ impl Replies {
 
     pub fn is_live(&self, key: Key) -> bool {
         self.live.get(key).is_some()
+    }
+
+    /// A live stream's state, so that a caller can ask the processor to fetch it early.
+    pub fn state_of(&self, key: Key) -> Option<&impl Sized> {
+        self.live.get(key)
     }
 
     /// Whether the stream is live, and its provider has not finished.
@@ -145,9 +150,7 @@ impl Replies {
         if !reply.is_paused(&self.outbox) {
             return reply.sender.push(&mut self.outbox, chunk, now).map_err(Unsent::TooLarge);
         }
-        reply.queue.push(chunk, &mut self.budget).map_err(Unsent::QueueFull)?;
-        self.wait_for_room(key);
-        Ok(Next::default())
+        self.enqueue(key, chunk).map(|()| Next::default())
     }
 
     /// Asks for a [`ReplyEvent::Woken`] for a stream that [is paused](Self::is_paused).
@@ -287,6 +290,14 @@ impl Replies {
             self.wait(key, wait);
         }
         Ok(next)
+    }
+
+    #[cold]
+    fn enqueue(&mut self, key: Key, chunk: OutgoingChunk<'_>) -> Result<(), Unsent> {
+        let queue = &mut self.live.get_mut(key).ok_or(Unsent::Ended)?.queue;
+        queue.push(chunk, &mut self.budget).map_err(|why| Unsent::QueueFull(why.into()))?;
+        self.wait_for_room(key);
+        Ok(())
     }
 
     /// Lists a stream as waiting, unless it already waits for something.
