@@ -48,6 +48,21 @@ async def test_a_version_1_sidecar_gets_a_hint(reply):
             pass
 
 
+@pytest.mark.parametrize(
+    ("result", "saying"),
+    [
+        ({"protocolVersion": "2.0"}, "protocol version '2.0', not '2'"),
+        ({"protocolVersion": 2}, "protocol version 2, not '2'"),
+        ({}, "no protocol version, not '2'"),
+    ],
+)
+async def test_a_malformed_version_is_quoted(result, saying):
+    with pytest.raises(SidecarError, match=saying) as caught:
+        async with connected(initialize=lambda call: answer(call, **result)):
+            pass
+    assert caught.value.reason == "protocol_error"
+
+
 @pytest.mark.virtual_time
 async def test_a_slow_reader_is_not_timed_out_while_it_makes_progress():
     async with connected(limits=Limits(write_timeout=0.15)) as peer:

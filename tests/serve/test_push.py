@@ -101,6 +101,38 @@ async def test_a_writer_is_paused_without_credit_and_drains_with_it():
         assert not writer.is_paused
 
 
+async def test_every_caller_of_drain_is_woken():
+    async with pushing(engine := Engine()) as host:
+        writer = await engine.open(host, credit=0)
+        given_up, *draining = [await waiting(writer.drain()) for _ in range(3)]
+        await host.settle()
+        given_up.cancel()
+        host.grant(10**6)
+        assert await asyncio.gather(*draining) == [None, None]
+
+
+async def test_a_bad_item_behind_the_queue_stops_the_provider_and_loses_nothing_before_it():
+    async with pushing(engine := Engine()) as host:
+        writer = await engine.open(host, credit=0)
+        for item in ("a", None, "never"):
+            writer.write(item)
+        await host.settle()
+        host.grant(10**6)
+        assert ("not NoneType" in (await host.end())["error"], host.text()) == (True, "a")
+    assert engine.cancelled == ["s"]
+
+
+async def test_a_draining_session_waits_for_the_queue_of_a_provider_that_has_returned():
+    async with pushing(writing("a", "b")) as host:
+        await host.open(credit=0)
+        host.session.drain()
+        await host.settle()
+        assert not host.running.done()
+        host.grant(10**6)
+        await host.running
+        assert (await host.end(), host.text()) == ({}, "ab")
+
+
 async def test_an_end_needs_no_credit_even_after_a_drain_was_given_up():
     async with pushing(engine := Engine()) as host:
         writer = await engine.open(host, credit=0)
