@@ -1,12 +1,13 @@
 //! The native half of a `Connection`. It runs the core's connection over a Python transport.
 
 mod tracer;
+mod transmit;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
 use seqlane_core::host::{
-    Connection, ConnectionEvent, ConnectionStage, Hello, RequestKey, Transmit, TransportProgress,
+    Connection, ConnectionEvent, ConnectionStage, Hello, RequestKey, TransportProgress,
 };
 use seqlane_core::json::lossy;
 use seqlane_core::wire::handshake::{PLUGIN_NAME_VARIABLE, VERSIONS};
@@ -18,11 +19,8 @@ use crate::callbacks;
 use crate::router::State;
 use crate::router::{NativeTable, Registration};
 use crate::stream::{Mode, Read};
-use crate::values::{self, JsonWriter, OpenHead};
+use crate::values;
 use tracer::Tracer;
-
-/// The most that is encoded in one go, so that a queue of large requests does not hold up the loop.
-const BURST_BYTES: usize = 1 << 20;
 
 pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("PLUGIN_NAME_VARIABLE", PLUGIN_NAME_VARIABLE)?;
@@ -43,13 +41,6 @@ pub struct NativeConnection {
     tracer: Option<Tracer>,
 }
 
-/// An open that may be sent, with what is needed to encode it outside the lock.
-struct DueOpen {
-    key: Key,
-    head: OpenHead,
-    call: Py<PyAny>,
-}
-
 impl State {
     fn parts(&mut self) -> (&mut Connection, &mut Router) {
         (self.connection.as_mut().expect("it was attached when it was made"), &mut self.router)
@@ -61,32 +52,6 @@ impl State {
             let (connection, router) = self.parts();
             connection.open(key, router);
         }
-    }
-
-    /// Writes the frames that are ready, up to the next open.
-    fn next_open(
-        &mut self,
-        py: Python<'_>,
-        writer: &mut JsonWriter,
-        time: LoopTime,
-    ) -> Option<DueOpen> {
-        let (connection, router) = self.parts();
-        let (key, call_id, credit) = loop {
-            match connection.poll_transmit(router, time)? {
-                Transmit::Frames(frames) => writer.frames(&frames),
-                Transmit::Open { key, call_id, credit } => break (key, call_id, credit),
-            }
-        };
-        let peer = connection.extensions();
-        let head = OpenHead {
-            call_id,
-            stream_id: router.stream(key)?.id().to_owned(),
-            credit,
-            number: peer.is_some_and(|peer| peer.runs).then_some(key),
-            with_metadata: peer.is_some_and(|peer| peer.metadata),
-        };
-        let call = self.entries.get(&key)?.call.as_ref()?.clone_ref(py);
-        Some(DueOpen { key, head, call })
     }
 }
 
@@ -170,29 +135,6 @@ impl NativeConnection {
 
     fn has_room(&self, py: Python<'_>) -> PyResult<bool> {
         Ok(callbacks::transport::unsent(self.transport.bind(py))? == 0)
-    }
-
-    /// Encodes what may be sent. Each request is encoded outside the lock, as it may run Python.
-    fn encode<'py>(&self, py: Python<'py>, time: LoopTime) -> PyResult<Bound<'py, PyBytes>> {
-        let table = self.table.get();
-        JsonWriter::run(py, |writer| {
-            while writer.len() < BURST_BYTES {
-                let Some(open) = table.lock().next_open(py, writer, time) else { break };
-                let DueOpen { key, head, call } = open;
-                let is_sent = writer.attempt(
-                    |writer| values::write_open(writer, call.bind(py), &head),
-                    |size| {
-                        let size = size.map_err(|error| error.value(py).to_string());
-                        self.inspect(|c, router| c.open_encoded(key, size, router, now()))
-                    },
-                );
-                // Stop for this turn, as a frame that was too large to send was slow to encode.
-                if !is_sent {
-                    break;
-                }
-            }
-            Ok(())
-        })
     }
 }
 
