@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use pyo3::exceptions::asyncio::CancelledError;
 use pyo3::exceptions::{PyStopAsyncIteration, PyStopIteration};
 use pyo3::prelude::*;
-use pyo3::types::PyNone;
+use pyo3::types::{PyNone, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
 use seqlane_core::serve::{Next, Unsent};
 use seqlane_core::{Key, Time};
@@ -204,23 +204,20 @@ impl Pump {
 
     /// Raises an exception where the generator awaits, as when its task is cancelled. While the
     /// stream waits, the generator is at a `yield`, and the exception is raised here instead.
-    #[pyo3(signature = (kind, value=None, traceback=None, /))]
-    fn throw<'py>(
-        &self,
-        kind: Bound<'py, PyAny>,
-        value: Option<Bound<'py, PyAny>>,
-        traceback: Option<Bound<'py, PyAny>>,
-    ) -> PyResult<Py<PyAny>> {
-        let (py, exception) = (kind.py(), thrown::exception(kind, value, traceback)?);
+    #[pyo3(signature = (*exception))]
+    fn throw(&self, exception: &Bound<'_, PyTuple>) -> PyResult<Py<PyAny>> {
+        let py = exception.py();
         if self.is_waiting.load(Relaxed) {
-            return Err(PyErr::from_value(exception));
+            let part = |index| exception.get_item(index).ok().filter(|part| !part.is_none());
+            let raised = thrown::exception(exception.get_item(0)?, part(1), part(2))?;
+            return Err(PyErr::from_value(raised));
         }
         let recovery = self.recovery.lock().take();
         let asend = match recovery {
             Some(asend) => asend.into_bound(py),
             None => self.generator.bind(py).call_method1(intern!(py, "asend"), (py.None(),))?,
         };
-        let thrown = asend.call_method1(intern!(py, "throw"), (exception,));
+        let thrown = asend.call_method1(intern!(py, "throw"), exception);
         let step = thrown.map(|awaited| Step::Yield(awaited.unbind())).map_err(Box::new);
         self.recover(asend, step).map_err(|error| *error)?.into_result()
     }
