@@ -4,16 +4,16 @@ import functools
 import secrets
 import time
 from collections.abc import AsyncGenerator
+from typing import Any
 
 from .._core import DeltaWriter, completion_body, read_chat_request
 from .._events import event_stream
 from .._stream import Stream
 from .._values import Reply, Request
 from .._values.checks import check_str, check_type
-from .._wire.protocol import Json
 
 
-def to_request(body: Json) -> Request:
+def to_request(body: dict[str, Any]) -> Request:
     """Read a chat-completions body. Parameters with no field of their own become `options`.
 
     What is invalid, or cannot be honoured, is a `BadRequestError` that names the field.
@@ -39,7 +39,7 @@ def events(
     )
 
 
-def completion(reply: Reply, *, model: str) -> Json:
+def completion(reply: Reply, *, model: str) -> dict[str, Any]:
     """The body of an answer that is not streamed."""
     check_type("reply", reply, Reply)
     answer_id = f"chatcmpl-{secrets.token_hex(12)}"

@@ -6,8 +6,7 @@
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyString, PyTuple};
-use seqlane_core::wire::encode;
-use seqlane_core::wire::rpc;
+use seqlane_core::wire::{encode, rpc};
 use seqlane_core::{Kind, openai};
 
 use super::checks::Check;
@@ -26,15 +25,6 @@ const MAX_NEEDS: usize = 8;
 #[pyo3(signature = (value, /))]
 pub fn dumps<'py>(value: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
     JsonWriter::run(value.py(), |writer| writer.value(value, wire_object::<true>))
-}
-
-/// Encodes the frame that refuses a request. `call_id` is JSON text.
-#[pyfunction]
-#[pyo3(signature = (call_id, reason, message, /))]
-pub fn refusal(call_id: &[u8], reason: &str, message: &Bound<'_, PyString>) -> PyResult<Vec<u8>> {
-    let mut frame = Vec::new();
-    rpc::write_refusal(&mut frame, call_id, reason, &wtf8(message)?);
-    Ok(frame)
 }
 
 /// What an open says besides the fields of its `Call`.

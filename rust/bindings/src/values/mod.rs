@@ -46,7 +46,6 @@ pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(decode::read_descriptors, module)?)?;
     module.add_function(wrap_pyfunction!(encode::dumps, module)?)?;
     module.add_function(wrap_pyfunction!(encode::layout_needs, module)?)?;
-    module.add_function(wrap_pyfunction!(encode::refusal, module)?)?;
     module.add_function(wrap_pyfunction!(encode::option_names, module)?)?;
     module.add_function(wrap_pyfunction!(collect::reply_fields, module)?)?;
     module.add_function(wrap_pyfunction!(load::loads, module)?)

@@ -1,1 +1,0 @@
-"""What the modules that handle JSON share."""
