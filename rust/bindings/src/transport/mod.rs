@@ -12,7 +12,7 @@ mod pipe;
 mod queue;
 mod reader;
 mod shortcut;
-mod system;
+pub mod system;
 mod writer;
 
 use std::fs::File;

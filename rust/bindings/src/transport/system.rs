@@ -53,7 +53,9 @@ mod unix {
     use std::io;
     use std::os::unix::fs::FileTypeExt;
 
+    use rustix::event::{PollFd, PollFlags, Timespec, poll};
     use rustix::fs::{OFlags, fcntl_getfl};
+    use rustix::process::{Signal, getpid, kill_process};
 
     pub fn is_blocking_pipe_or_socket(file: &File) -> io::Result<bool> {
         let kind = file.metadata()?.file_type();
@@ -62,6 +64,17 @@ mod unix {
 
     pub fn set_blocking(file: &File, is_blocking: bool) -> io::Result<()> {
         Ok(rustix::io::ioctl_fionbio(file, !is_blocking)?)
+    }
+
+    /// Whether every process has closed the other end of a pipe or socket.
+    pub fn is_hung_up(file: &File) -> io::Result<bool> {
+        let mut watched = [PollFd::new(file, PollFlags::empty())];
+        poll(&mut watched, Some(&Timespec::default()))?;
+        Ok(watched[0].revents().intersects(PollFlags::HUP | PollFlags::ERR))
+    }
+
+    pub fn kill_this_process() -> io::Result<()> {
+        Ok(kill_process(getpid(), Signal::KILL)?)
     }
 }
 
@@ -101,6 +114,14 @@ mod not_unix {
     }
 
     pub fn set_blocking(_: &File, _: bool) -> io::Result<()> {
+        Err(Unsupported.into())
+    }
+
+    pub fn is_hung_up(_: &File) -> io::Result<bool> {
+        Err(Unsupported.into())
+    }
+
+    pub fn kill_this_process() -> io::Result<()> {
         Err(Unsupported.into())
     }
 }

@@ -255,7 +255,7 @@ impl Replies {
         self.keys.get(stream_id).copied()
     }
 
-    pub(super) fn ids_in_use(&self) -> usize {
+    pub fn ids_in_use(&self) -> usize {
         self.keys.len()
     }
 
