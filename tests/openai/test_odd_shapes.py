@@ -1,9 +1,11 @@
 """Bodies and events in which any member may be missing or of any type."""
 
+import collections
 import json
 import random
+from dataclasses import replace
 
-from seqlane import Reply, StreamError
+from seqlane import Reply, Request, StreamError
 from seqlane.openai import completion, events, to_request
 
 from ..http.support import event
@@ -32,6 +34,19 @@ TURN = {
 TOOLS = [{"type": "function", "function": {"name": "ls", "parameters": {}}}, {"type": "search"}]
 BODY = {"messages": [TURN], "tools": TOOLS, "max_tokens": 5, "user": "ann", "logprobs": True}
 EVENT = {"choices": [{"index": 0, "delta": TURN, "finish_reason": "stop"}], "usage": {"cost": 1}}
+PLAIN_TURN = {
+    "role": "assistant",
+    "name": "ann",
+    "tool_call_id": "z",
+    "content": TURN["content"][1:],
+    "reasoning_content": "hm",
+    "reasoning_details": [{"type": "reasoning.text", "text": "hm", "signature": "1"}],
+    "tool_calls": [{name: each for name, each in TURN["tool_calls"][0].items() if name != "index"}],
+}
+PLAIN_TOOL = {
+    "type": "function",
+    "function": {"name": "ls", "description": "", "parameters": {}, "strict": True},
+}
 
 
 def damaged(value, chance):
@@ -55,6 +70,22 @@ def test_a_body_is_refused_as_invalid_or_else_can_be_sent_on():
         ]
         taken += 1
     assert taken > 300
+
+
+def test_a_turn_or_a_tool_has_a_layout_only_if_its_fields_would_write_something_else():
+    chance, kinds = random.Random(3), collections.Counter()
+    for _ in range(3000):
+        body = damaged({"messages": [PLAIN_TURN], "tools": [PLAIN_TOOL]}, chance)
+        try:
+            request = to_request(body)
+        except ValueError:
+            continue
+        for name in "messages", "tools":
+            for value in getattr(request, name):
+                bare = Request(**{name: [replace(value, layout="")]})
+                assert (body_of(bare)[name] == body[name]) == (not value.layout)
+                kinds[name, bool(value.layout)] += 1
+    assert (len(kinds), min(kinds.values()) > 50) == (4, True)
 
 
 async def test_a_reply_fails_or_else_can_be_written_both_ways():

@@ -114,6 +114,17 @@ impl<'a, V> Json<'a, V> {
         Ok(())
     }
 
+    /// Whether it is anything but null, false, zero or empty.
+    pub fn is_truthy(&self) -> bool {
+        match self {
+            Self::Null => false,
+            Self::String(text) => !text.is_empty(),
+            Self::Array(items) => !items.is_empty(),
+            Self::Object(object) => !object.is_empty(),
+            _ => View::count(&self) != Some(0),
+        }
+    }
+
     /// The text of a string. Any other value has none.
     pub fn text(&self) -> &[u8] {
         if let Self::String(text) = self { text } else { &[] }
@@ -245,12 +256,7 @@ impl<'j, 'a, V> View for &'j Json<'a, V> {
     }
 
     fn is_truthy(&self) -> bool {
-        match self {
-            Json::Null => false,
-            Json::String(text) => !text.is_empty(),
-            Json::Array(_) | Json::Object(_) => self.size() > 0,
-            _ => self.count() != Some(0),
-        }
+        Json::is_truthy(self)
     }
 
     fn size(&self) -> usize {

@@ -64,7 +64,7 @@ fn message<'a, V: View>(
             content_parts(&reply.text, &[]).into_iter().chain(parts).collect()
         }
         (_, Some(text)) => text,
-        (other, None) if (&other).is_truthy() => other,
+        (other, None) if other.is_truthy() => other,
         _ if !calls.is_empty() || message.has("refusal") => Json::Null,
         _ => "".into(),
     };

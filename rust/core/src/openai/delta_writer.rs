@@ -11,7 +11,7 @@ use super::fields::extra_content;
 use super::reasoning::signed_detail;
 use crate::http::NO_ARGUMENTS;
 use crate::http::sse::ChatWriter;
-use crate::json::{Json, Object, View, object};
+use crate::json::{Json, Object, object};
 use crate::{Chunk, Kind, ToolCall, Usage};
 
 /// The choice of most events fits in this, so that its buffer need not grow.

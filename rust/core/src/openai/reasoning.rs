@@ -26,15 +26,20 @@ pub(super) struct Reasoning<V> {
 impl<V: View> Reasoning<V> {
     /// Reads a turn's [`REASONING_MEMBERS`], and the parts of its `content`.
     pub fn read([spellings @ .., details]: [&V; 3], content: &V) -> Self {
-        let mut found = Self { texts: Vec::new(), signature: V::null() };
-        if details.objects().next().is_some() {
-            details.objects().for_each(|block| found.add(&block, true));
-        } else {
-            content.objects().filter(is_thought).for_each(|block| found.add(&block, true));
-        }
+        let mut found = match details.objects().next() {
+            Some(_) => Self::of_blocks(details.objects()),
+            None => Self::of_blocks(content.objects().filter(is_thought)),
+        };
         if let Some(text) = spellings.into_iter().find(|text| text.has_text()) {
             found.texts = vec![text.clone()];
         }
+        found
+    }
+
+    #[inline]
+    pub fn of_blocks(blocks: impl Iterator<Item = V>) -> Self {
+        let mut found = Self { texts: Vec::new(), signature: V::null() };
+        blocks.for_each(|block| found.add(&block, true));
         found
     }
 
@@ -50,7 +55,8 @@ impl<V: View> Reasoning<V> {
         }
     }
 
-    pub fn has_text(&self, whole: &[u8]) -> bool {
+    /// Whether its pieces make up exactly `whole`.
+    pub fn spells(&self, whole: &[u8]) -> bool {
         let rest = self.texts.iter().try_fold(whole, |rest, text| rest.strip_prefix(&*text.wtf8()));
         rest.is_some_and(<[u8]>::is_empty)
     }
@@ -83,7 +89,7 @@ pub(super) fn add_detail<'a, V>(blocks: &mut Vec<Object<'a, V>>, detail: Object<
                 Json::String(text) => text.to_mut().extend_from_slice(&more),
                 other => *other = Json::String(more),
             },
-            value if (&value).is_truthy() => *last.entry(name) = value,
+            value if value.is_truthy() => *last.entry(name) = value,
             _ => {}
         }
     }

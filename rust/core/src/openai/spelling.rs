@@ -1,6 +1,6 @@
 //! The members of a request that services name differently, or refuse.
 
-use crate::json::{Json, Object, View};
+use crate::json::{Json, Object};
 
 /// How one service wants a request written.
 #[derive(Debug)]

@@ -34,12 +34,12 @@ pub(super) fn write_message<'a, V: View>(
 /// Replaces the reasoning in a turn's form, unless that is what the fields hold.
 fn write_reasoning<'a, V: View>(turn: &mut Object<'a, V>, text: &'a V, signature: &'a V) {
     let (mut details, text_wtf8) = (Json::Array(unpack(signature)), text.wtf8());
-    let is_packed = (&details).is_truthy();
+    let is_packed = details.is_truthy();
     let sent = Reasoning::read(
         REASONING_MEMBERS.map(|name| turn.get(name)).each_ref(),
         &turn.get("content"),
     );
-    let is_unchanged = sent.has_text(&text_wtf8) && sent.signature.wtf8() == signature.wtf8();
+    let is_unchanged = sent.spells(&text_wtf8) && sent.signature.wtf8() == signature.wtf8();
     // Events send a signature with no text, and the endpoint must get the two together.
     let is_apart = text.is_truthy() && are_bare_signatures(turn.get("reasoning_details"));
     if is_unchanged && !is_packed && !is_apart {
@@ -50,15 +50,15 @@ fn write_reasoning<'a, V: View>(turn: &mut Object<'a, V>, text: &'a V, signature
         parts.retain(|part| !is_thought(&part));
     }
     if is_packed {
-        let packed = Reasoning::read([&&Json::Null, &&Json::Null, &&details], &&Json::Null);
-        if !packed.texts.is_empty() && !packed.has_text(&text_wtf8) {
+        let packed = Reasoning::of_blocks((&details).objects());
+        if !packed.texts.is_empty() && !packed.spells(&text_wtf8) {
             details = Json::Null; // They hold the text that the host has replaced.
         }
     } else if signature.is_truthy() {
         details.push(signed_detail(Json::String(text_wtf8), Json::String(signature.wtf8())));
     }
     turn.set_some("reasoning_content", Json::if_truthy(text));
-    turn.set_some("reasoning_details", (&details).is_truthy().then_some(details));
+    turn.set_some("reasoning_details", details.is_truthy().then_some(details));
 }
 
 fn are_bare_signatures(details: impl View) -> bool {
@@ -95,7 +95,7 @@ fn each_text<'a, V>(turn: &mut Object<'a, V>, mut visit: impl FnMut(&mut Json<'a
                     visit(part.entry(name.as_bytes()));
                 }
             }),
-            Some(text) if (&*text).is_truthy() => visit(text),
+            Some(text) if text.is_truthy() => visit(text),
             _ => {}
         }
     }
