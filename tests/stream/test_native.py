@@ -7,7 +7,7 @@ import weakref
 
 import pytest
 
-from seqlane import Chunk, ToolCall, Usage
+from seqlane import Chunk, ReplyStore, ToolCall, Usage
 
 from ..support import complete, no_collector, run_python, text
 
@@ -74,6 +74,25 @@ def test_collected_strings_are_what_cpythons_decoder_builds(
         assert_same_string(reply.reasoning, content)
 
     asyncio.run(collect())
+
+
+@SEEDED
+@given(st.lists(TEXTS | st.text(["a", *EDGES, "\ud800", "\udfff"], max_size=100), max_size=4))
+def test_our_encoder_gives_what_cpythons_does(contents):
+    """A `Chunk` is encoded by CPython, and a bare `str` by us, unless it has its UTF-8 cached."""
+
+    async def kept(items):
+        async def source():
+            for item in items:
+                yield item
+
+        async with ReplyStore() as store:
+            await store.start("a", source, owner="o")
+            return [chunk.text async for chunk in await store.attach("a", owner="o")]
+
+    fresh = ["".join([*each]) for each in contents]
+    ours = asyncio.run(kept(fresh))
+    assert ours == asyncio.run(kept(map(text, fresh))) == asyncio.run(kept(fresh))
 
 
 class SafeRead:

@@ -10,9 +10,11 @@ mod prefetch;
 pub mod send;
 pub mod slots;
 mod strings;
+mod utf8;
 
 pub use buffer::HeldBytes;
 pub use descriptor::{duplicate, with_file};
 pub use lock::{AttachedGuard, AttachedLock};
 pub use prefetch::ObjectAddress;
 pub use strings::{exact_str, long_str};
+pub use utf8::utf8_once;

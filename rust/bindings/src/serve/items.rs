@@ -11,6 +11,7 @@ use seqlane_core::serve::{Next, OutgoingChunk, Replies, ShuffledText, TooLarge, 
 use seqlane_core::{self as core, Extras, Kind};
 
 use super::session::NativeSession;
+use crate::raw::utf8_once;
 use crate::values::{self, Chunk};
 
 /// What became of a chunk that the core was given.
@@ -27,10 +28,12 @@ pub fn send_with(
     item: &Bound<'_, PyAny>,
     send: impl FnOnce(&mut Replies, OutgoingChunk<'_>) -> Sent,
 ) -> PyResult<Option<Sent>> {
-    let parts = match item.cast::<PyString>() {
+    let utf8 = item.cast::<PyString>().ok().and_then(utf8_once);
+    let parts = match (&utf8, item.cast::<PyString>()) {
         _ if session.is_inherited() => None,
-        Ok(text) => Some((Kind::Text, values::wtf8(text)?, None)),
-        Err(_) => parts_of_chunk(session, item)?,
+        (Some(text), _) => Some((Kind::Text, text.as_bytes().into(), None)),
+        (None, Ok(text)) => Some((Kind::Text, values::wtf8(text)?, None)),
+        (None, Err(_)) => parts_of_chunk(session, item)?,
     };
     let Some((kind, text, extras)) = parts else { return Ok(None) };
     // Only text that is not UTF-8 has to be copied, or that of a chunk which goes as JSON anyway.

@@ -13,6 +13,7 @@ use seqlane_core::{self as core, Extras, Interruption, Key, Kind, Readiness, Rou
 use super::logs::{ReplyLogs, change_logs};
 use crate::asyncio::time::now;
 use crate::asyncio::{TimeSlice, Waiter};
+use crate::raw::utf8_once;
 use crate::router::NativeTable;
 use crate::stream::NativeStream;
 use crate::values::{self, Chunk};
@@ -116,11 +117,9 @@ impl Sink {
     /// chunk, which is not kept.
     fn append(&self, py: Python<'_>, item: &Bound<'_, PyAny>) -> PyResult<bool> {
         let chunk = if let Ok(text) = item.cast::<PyString>() {
-            match text.to_str() {
-                Ok(text) => core::Chunk::plain(Kind::Text, text),
-                Err(_) => {
-                    core::Chunk::from_wtf8(Kind::Text, &values::wtf8(text)?, Extras::default())
-                }
+            match utf8_once(text) {
+                Some(text) => core::Chunk::plain(Kind::Text, text),
+                None => core::Chunk::from_wtf8(Kind::Text, &values::wtf8(text)?, Extras::default()),
             }
         } else if let Ok(chunk) = item.cast::<Chunk>() {
             chunk.get().to_core(py)?
