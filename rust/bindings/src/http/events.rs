@@ -55,7 +55,7 @@ impl Slices {
 }
 
 /// Unlike `PyBytes::new`, this does not panic when memory runs out.
-pub(super) fn new_bytes<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Bound<'py, PyBytes>> {
+fn new_bytes<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Bound<'py, PyBytes>> {
     PyBytes::new_with_writer(py, bytes.len(), |out| Ok(out.write_all(bytes)?))
 }
 

@@ -10,7 +10,7 @@ use super::answer::{AnswerHead, EVENT_TYPE, PassedOn, call_key, finish_word, usa
 use super::fields::extra_content;
 use super::reasoning::signed_detail;
 use crate::http::NO_ARGUMENTS;
-use crate::http::sse::ChatWriter;
+use crate::http::sse::{escape_line_breaks, write_json_event, write_json_text};
 use crate::json::{Json, Object, object};
 use crate::{Chunk, Kind, ToolCall, Usage};
 
@@ -25,8 +25,8 @@ pub struct DeltaWriter {
     /// The members that every event has, and their JSON without its closing bracket.
     members: Object<'static>,
     members_json: Vec<u8>,
-    /// It writes the events of text and reasoning, which most are.
-    running_text: ChatWriter,
+    /// What an event of text or reasoning begins with, up to the members of its delta.
+    text_head: Vec<u8>,
     has_begun: bool,
     /// How many calls and how many signatures the client has been told of.
     calls: u64,
@@ -52,7 +52,7 @@ impl DeltaWriter {
             events: Vec::new(),
             members: head.members(EVENT_TYPE).into_owned(),
             members_json: Vec::new(),
-            running_text: ChatWriter::default(),
+            text_head: Vec::new(),
             has_begun: false,
             calls: 0,
             signatures: 0,
@@ -68,7 +68,10 @@ impl DeltaWriter {
         if !self.has_begun {
             self.begin((chunk.kind == Kind::Event).then(|| chunk.name_and_text().1));
         }
-        match self.running_text.write_text(&mut self.events, chunk) {
+        if chunk.kind.has_running_text() && !chunk.text.is_empty() {
+            self.write_text(chunk);
+        }
+        match chunk.kind.has_running_text() && chunk.extras.is_none() {
             true => Ok(()),
             false => self.write_other(chunk),
         }
@@ -90,7 +93,7 @@ impl DeltaWriter {
         if let Some(counts) = counts.filter(|_| includes_usage) {
             self.write_event(object! { "choices": Json::Array(Vec::new()), "usage": counts });
         }
-        ChatWriter::write_json(&mut self.events, b"[DONE]");
+        write_json_event(&mut self.events, b"[DONE]");
     }
 
     /// Writes the first event. If the reply begins with an `event` chunk, it has that one's members.
@@ -108,9 +111,24 @@ impl DeltaWriter {
         self.members.extend(strings.into_owned());
         self.members_json.clear();
         Json::from(self.members.clone()).write(&mut self.members_json);
-        self.running_text.set_members(&self.members_json);
         self.members_json.pop();
+        self.text_head =
+            [b"data: ", &self.members_json[..], br#","choices":[{"index":0,"delta":{"#].concat();
+        escape_line_breaks(&mut self.text_head, 0);
         others
+    }
+
+    /// Writes text or reasoning, which most events are, without building a tree.
+    #[inline]
+    fn write_text(&mut self, chunk: &Chunk<'_>) {
+        let out = &mut self.events;
+        out.extend_from_slice(&self.text_head);
+        match chunk.kind {
+            Kind::Reasoning => out.extend_from_slice(br#""reasoning_content":"#),
+            _ => out.extend_from_slice(br#""content":"#),
+        }
+        write_json_text(out, &chunk.text);
+        out.extend_from_slice(b"},\"finish_reason\":null}]}\n\n");
     }
 
     /// Writes what a chunk has besides text and reasoning.
@@ -215,14 +233,14 @@ impl DeltaWriter {
         json.extend(br#","choices":["#);
         Json::from(choice).write(&mut json);
         json.extend(b"]}");
-        ChatWriter::write_json(&mut self.events, &json);
+        write_json_event(&mut self.events, &json);
     }
 
     fn write_event(&mut self, own_members: Object<'_>) {
         let (mut event, mut json) = (self.members.clone(), Vec::new());
         event.extend(own_members);
         Json::from(event).write(&mut json);
-        ChatWriter::write_json(&mut self.events, &json);
+        write_json_event(&mut self.events, &json);
     }
 }
 

@@ -5,4 +5,5 @@ mod writer;
 
 pub(super) use parser::whole_chars;
 pub use parser::{BadStream, Parser};
-pub use writer::{ChatWriter, write_chunk, write_event};
+pub(crate) use writer::{escape_line_breaks, write_json_event, write_json_text};
+pub use writer::{write_chunk, write_event};

@@ -14,45 +14,6 @@ use crate::stream::chunk::{Chunk, Extras, Kind, ToolCall, Usage};
 const OTHER_LINE_BREAKS: [(&str, &str); 3] =
     [("\u{85}", r"\u0085"), ("\u{2028}", r"\u2028"), ("\u{2029}", r"\u2029")];
 
-/// Writes the events of a chat completion.
-#[derive(Debug, Default)]
-pub struct ChatWriter {
-    /// What an event of text or reasoning begins with, up to the members of its delta.
-    head: Vec<u8>,
-}
-
-impl ChatWriter {
-    /// Sets the members that every event has. `object` is a JSON object that is not empty.
-    pub fn set_members(&mut self, object: &[u8]) {
-        let members = object.strip_suffix(b"}").unwrap_or(object);
-        self.head = [b"data: ", members, br#","choices":[{"index":0,"delta":{"#].concat();
-        escape_line_breaks(&mut self.head, 0);
-    }
-
-    /// Writes the text or reasoning of `chunk`, and says whether the chunk has nothing else.
-    #[inline]
-    pub fn write_text(&self, out: &mut Vec<u8>, chunk: &Chunk<'_>) -> bool {
-        if chunk.kind.has_running_text() && !chunk.text.is_empty() {
-            out.extend_from_slice(&self.head);
-            match chunk.kind {
-                Kind::Reasoning => out.extend_from_slice(br#""reasoning_content":"#),
-                _ => out.extend_from_slice(br#""content":"#),
-            }
-            write_json_text(out, &chunk.text);
-            out.extend_from_slice(b"},\"finish_reason\":null}]}\n\n");
-        }
-        chunk.kind.has_running_text() && chunk.extras.is_none()
-    }
-
-    /// Writes an event whose data is `json`, which has no line feed.
-    pub fn write_json(out: &mut Vec<u8>, json: &[u8]) {
-        let start = out.len();
-        write_field(out, b"data: ", json);
-        out.push(b'\n');
-        escape_line_breaks(out, start);
-    }
-}
-
 /// Writes an event chunk as it is, and any other under its type's name, with an object as data.
 #[inline]
 pub fn write_chunk(out: &mut Vec<u8>, chunk: Chunk<'_>, id: Option<impl Display>) {
@@ -98,9 +59,17 @@ pub fn write_event(out: &mut Vec<u8>, name: &str, data: &str, id: Option<impl Di
     }
 }
 
+/// Writes an event whose data is `json`, which has no line feed.
+pub(crate) fn write_json_event(out: &mut Vec<u8>, json: &[u8]) {
+    let start = out.len();
+    write_field(out, b"data: ", json);
+    out.push(b'\n');
+    escape_line_breaks(out, start);
+}
+
 /// Writes `text` as a JSON string that stays on one line, whatever a client takes for a line's end.
 #[inline]
-fn write_json_text(out: &mut Vec<u8>, text: &str) {
+pub(crate) fn write_json_text(out: &mut Vec<u8>, text: &str) {
     let start = out.len();
     write_string(out, text.as_bytes());
     if !text.is_ascii() {
@@ -109,7 +78,7 @@ fn write_json_text(out: &mut Vec<u8>, text: &str) {
 }
 
 /// Escapes the [`OTHER_LINE_BREAKS`] in the JSON that `out` has from `start` on.
-fn escape_line_breaks(out: &mut Vec<u8>, start: usize) {
+pub(crate) fn escape_line_breaks(out: &mut Vec<u8>, start: usize) {
     let json = &out[start..];
     let is_break =
         |at| OTHER_LINE_BREAKS.iter().any(|(raw, _)| json[at..].starts_with(raw.as_bytes()));
