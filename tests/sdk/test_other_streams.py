@@ -10,6 +10,7 @@ from .ways import ASK, openai_chat_events, openai_client
 
 # isort: split
 import httpx2
+import openai
 
 from seqlane.sdk import http_client
 
@@ -32,7 +33,7 @@ async def claude_on_vertex(http, server):
 
 async def older_completions(http, server):
     events = await openai_client(http, server).completions.create(model="m", prompt="", stream=True)
-    return "".join([each.choices[0].text async for each in events])
+    return "".join([each.choices[0].text async for each in events if each.choices])
 
 
 def completion(text, reason=None):
@@ -74,6 +75,31 @@ async def test_a_compressed_reply_is_checked_as_its_reader_gets_it():
 async def test_a_last_event_does_not_hide_a_finish_reason_that_is_an_error():
     script = answering(completion("Hello"), finish("abort") + DONE)
     assert (await outcome_of(older_completions, script)).code == "abort"
+
+
+async def test_a_last_event_does_not_hide_an_error_event_that_the_sdk_does_not_know():
+    script = answering(completion("Hello"), event(object="error", message="boom") + DONE)
+    assert "boom" in str(await outcome_of(older_completions, script))
+
+
+async def test_older_completions_need_no_finish_reason_before_their_last_event():
+    assert await outcome_of(older_completions, answering(completion("Hello") + DONE)) == "Hello"
+    assert (await outcome_of(older_completions, answering(DONE))).retryable
+
+
+async def test_a_resumed_response_may_have_nothing_left_but_its_end():
+    end = event(type="response.completed", response={"id": "resp_1", "output": []})
+    assert await outcome_of(resumed_response, answering(end)) == ""
+
+
+async def test_the_text_before_a_failure_arrives_even_in_the_same_read():
+    script, texts = answering(completion("Hello") + finish("abort") + DONE), []
+    async with playing(script) as server, http_client() as http:
+        create = openai_client(http, server).completions.create
+        with pytest.raises(openai.APIConnectionError):
+            async for each in await create(model="m", prompt="", stream=True):
+                texts.append(each.choices[0].text)
+    assert texts == ["Hello"]
 
 
 @pytest.mark.parametrize("status", [303, 307])

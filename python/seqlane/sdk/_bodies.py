@@ -33,7 +33,8 @@ class Body(httpx2.AsyncByteStream):
 def checked(response: httpx2.Response, dialect: str) -> httpx2.Response:
     """A response that no `Endpoint` has fetched, with its events checked as they pass."""
     headers = [each for each in response.headers.multi_items() if each[0] not in FRAMING]
-    body = Body(_checked_pieces(response.aiter_bytes(), dialect), response.aclose)
+    check = BodyCheck(dialect, event_bounds(DEFAULT_LIMITS)[0], response.request.method == "GET")
+    body = Body(_checked_pieces(response.aiter_bytes(), check), response.aclose)
     return httpx2.Response(response.status_code, headers=headers, stream=body)
 
 
@@ -42,15 +43,16 @@ def transport_error(error: StreamError) -> httpx2.TransportError:
     return (httpx2.ReadTimeout if is_timeout else httpx2.ReadError)(str(error))
 
 
-async def _checked_pieces(pieces: AsyncIterator[bytes], dialect: str) -> AsyncIterator[bytes]:
-    check = BodyCheck(dialect, event_bounds(DEFAULT_LIMITS)[0])
-    while True:
-        why, sent = check.push(piece := await anext(pieces, None))
-        # The SDK gets an error event, but no last event that would pass a failure off as an end.
-        if piece is not None and why in ("", "finished", "error"):
-            yield piece
-        if why not in ("", "finished"):
-            error = ErrorFactory("").stream_error(body_failure(why, sent, check.has_events), None)
-            raise transport_error(error) from error
-        if piece is None:
-            return
+async def _checked_pieces(pieces: AsyncIterator[bytes], check: BodyCheck) -> AsyncIterator[bytes]:
+    async for piece in pieces:
+        yield piece[: check.push(piece)]
+        _raise_if_failed(check)
+    check.end()
+    _raise_if_failed(check)
+
+
+def _raise_if_failed(check: BodyCheck) -> None:
+    why, sent = check.halt()
+    if why not in ("", "finished"):
+        error = ErrorFactory("").stream_error(body_failure(why, sent, check.has_events), None)
+        raise transport_error(error) from error

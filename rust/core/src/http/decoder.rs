@@ -153,6 +153,11 @@ impl BodyDecoder {
         self.foreign_is_content = true;
     }
 
+    /// Notes that the body resumes a reply, whose output may all have come before.
+    pub fn resume(&mut self) {
+        self.progress.has_output = true;
+    }
+
     /// Makes a body that ends without its last event a cut, unless this many choices have stopped.
     pub fn expect_choices(&mut self, choices: u64) {
         self.progress.expect_choices(choices);
@@ -273,6 +278,7 @@ impl BodyDecoder {
     #[inline(never)]
     fn take_unusual_event(&mut self, meaning: EventMeaning) -> bool {
         let is_accepted = meaning == EventMeaning::Foreign && self.foreign_is_content;
+        self.progress.has_output |= is_accepted;
         let meaning = if is_accepted { EventMeaning::Content } else { meaning };
         self.outcome = self.failure_at(meaning);
         if meaning == EventMeaning::Done && self.outcome.is_none() {
