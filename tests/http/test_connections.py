@@ -381,6 +381,29 @@ async def test_a_fork_that_cleans_up_leaves_its_parents_reply_running(loops, way
     assert (result.stdout, result.stderr) == ("0 2\n", "")
 
 
+@pytest.mark.one_loop
+async def test_a_forks_own_fork_keeps_the_files_that_took_the_place_of_a_connection():
+    program = f"""
+        import asyncio, os, sys, warnings
+        from seqlane.http import Endpoint
+        warnings.simplefilter("ignore", DeprecationWarning)  # For forking with a thread.
+        async def main():
+            async with Endpoint(sys.argv[1]) as endpoint, endpoint.stream({ASK}):
+                if not os.fork():
+                    for number in range(3, 64):
+                        os.dup2(1, number)
+                    if not os.fork():
+                        print(all(os.path.sameopenfile(1, n) for n in range(3, 64)), flush=True)
+                    os._exit(0)
+                os.wait()
+        asyncio.run(main())
+    """
+    async with upstream() as server:
+        run = asyncio.create_task(asyncio.to_thread(run_python, program, server.url()))
+        (await server.request()).begin()
+        assert (await run).stdout == "True\n"
+
+
 @pytest.mark.parametrize("count", [1, 400], ids=["one event", "several reads"])
 async def test_a_reset_right_behind_some_events_interrupts_at_once_after_them(count):
     events = [delta(content="x" * 1000)] * count

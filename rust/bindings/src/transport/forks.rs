@@ -40,5 +40,6 @@ fn disown_all(py: Python<'_>) -> PyResult<()> {
             error.write_unraisable(py, Some(&disown));
         }
     }
-    Ok(())
+    // This process may put those descriptors to other uses, and then fork again.
+    owners.call_method0(py, "clear").map(drop)
 }
