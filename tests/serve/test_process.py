@@ -229,19 +229,21 @@ def test_an_exit_in_a_generators_own_task_leaves_the_lifespan_too(work):
         assert (status, "stopped" in notes, "RuntimeError:" in notes) == (3, True, False)
 
 
-def test_it_does_not_outlive_its_host_even_if_a_provider_is_stuck_with_the_gil():
-    changes = """
-        limits = seqlane.Limits(shutdown_timeout=0.1)
-        async def work():
-            await asyncio.sleep(0.7)  # Longer than an idle sidecar keeps its native thread.
-            print("stuck")
-            __import__("ctypes").PyDLL(None).sleep(600)
-    """
-    with sidecar(changes) as child:
-        child.open()
+STUCK = """
+limits = seqlane.Limits(shutdown_timeout=0.1)
+def hold_the_gil():
+    print("stuck")
+    __import__("ctypes").PyDLL(None).sleep(600)
+"""
+
+
+@pytest.mark.parametrize("place", ["start", "work"])
+def test_it_does_not_outlive_its_host_even_if_it_is_stuck_with_the_gil(place):
+    with sidecar(f"{STUCK}async def {place}(): hold_the_gil()") as child:
+        if place == "work":
+            child.open()
         next(note for note in child.stderr if note == b"stuck\n")
         child.stdin.close()
-        child.stdout.close()
         assert child.wait() == -signal.SIGKILL
 
 

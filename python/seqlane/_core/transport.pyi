@@ -7,6 +7,7 @@ from typing_extensions import disjoint_base
 
 _Owner = TypeVar("_Owner")
 
+def die_after_hang_up(pipe: int, seconds: float) -> None: ...
 def disown_in_forks(owner: _Owner, disown: Callable[[_Owner], object]) -> None: ...
 
 @final

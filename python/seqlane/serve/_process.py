@@ -8,6 +8,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 
+from .._core import die_after_hang_up
 from .._transport import StdioTransport, claim_stdio
 from ._failure import errors_of, exit_status, print_traceback
 from ._service import Service
@@ -40,6 +41,8 @@ class _Process:
 
     def run(self, loop_factory: LoopFactory | None) -> None:
         stdin, stdout = claim_stdio()
+        # This is later than any exit that a loop which still turns would force.
+        die_after_hang_up(stdin.fileno(), self._service.limits.shutdown_timeout + 2 * _EXIT_SECONDS)
         runner = asyncio.Runner(loop_factory=loop_factory)
         self._loop = runner.get_loop()
         with _stop_signals(self._on_signal):

@@ -16,7 +16,7 @@ use super::items::too_large;
 use super::lookahead::Lookahead;
 use super::request_reader::{Message, RequestReader};
 use super::shared::SharedSession;
-use crate::asyncio::time::{now, seconds};
+use crate::asyncio::time::now;
 use crate::asyncio::{Scheduler, Waiter, process, with_empty_context};
 use crate::raw::{AttachedLock, duplicate};
 use crate::{callbacks, values};
@@ -184,7 +184,6 @@ impl NativeSession {
         let text = |name| PyResult::Ok(values::wtf8(service.getattr(name)?.cast()?)?.into_owned());
         let limit = |name| limits.getattr(name)?.extract::<usize>();
         let identity = Identity { name: text("name")?, version: text("version")? };
-        let shutdown_timeout = seconds(limits.getattr("shutdown_timeout")?.extract()?);
         let limits = SessionLimits {
             max_frame_bytes: limit("max_frame_bytes")?,
             max_streams: limit("max_streams")?,
@@ -197,7 +196,6 @@ impl NativeSession {
             core: SharedSession::new(
                 Session::new(identity, limits),
                 pipe.map(duplicate).transpose()?,
-                shutdown_timeout,
             ),
             scheduler: Scheduler::running(py)?.unbind(),
             offers: service.getattr("providers")?.cast_into()?.unbind(),

@@ -1,14 +1,13 @@
 //! The core's session, and a thread that writes its frames if the event loop is blocked.
 //!
 //! Frames wait for the loop's next turn, so that they share a write. A generator may block the loop
-//! for much longer, with or without the GIL, so the thread checks for frames at intervals. A blocked
-//! loop cannot see its host die either, so the thread also ends a process that has outlived it.
+//! for much longer, with or without the GIL, so the thread checks for frames at intervals.
 
 use std::fs::File;
 use std::io::Write;
 use std::sync::Arc;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -16,15 +15,12 @@ use seqlane_core::serve::Session;
 use spin::mutex::SpinMutex;
 
 use crate::asyncio::time::now;
-use crate::transport::system;
 
 /// The longest that a frame waits for a blocked loop.
 const LATE_WRITE: Duration = Duration::from_millis(10);
 /// The thread ends after this many checks with no stream and nothing new, so that an idle sidecar
 /// sleeps.
 const IDLE_LOOKS: u32 = 50;
-/// What a process gets beyond its `shutdown_timeout`, which is more than a loop that turns needs.
-const EXIT_MARGIN: Duration = Duration::from_secs(2);
 
 /// Every chunk takes this lock, and the thread wants it briefly and seldom, so it is a spin lock:
 /// that costs one atomic instruction, where a `Mutex` costs two.
@@ -35,8 +31,6 @@ struct State {
     /// The transport's own pipe, if it has one.
     pipe: Option<File>,
     has_thread: bool,
-    /// How long the process may outlive its host.
-    grace: Duration,
 }
 
 /// A session that the event loop shares with the writer thread.
@@ -44,9 +38,8 @@ pub struct SharedSession(Arc<Lock>);
 
 impl SharedSession {
     /// `pipe` is written to directly while the transport is empty.
-    pub fn new(session: Session, pipe: Option<File>, shutdown_timeout: Duration) -> Self {
-        let grace = shutdown_timeout.saturating_add(EXIT_MARGIN);
-        Self(Arc::new(Lock::new(State { session, pipe, has_thread: false, grace })))
+    pub fn new(session: Session, pipe: Option<File>) -> Self {
+        Self(Arc::new(Lock::new(State { session, pipe, has_thread: false })))
     }
 
     /// Lends the session to `act`, which must run no Python code.
@@ -88,14 +81,10 @@ impl SharedSession {
 
 /// The body of the writer thread.
 fn write_late(shared: &Lock) {
-    let (mut seen, mut idle_looks, mut orphaned_at) = (0, 0, None);
+    let (mut seen, mut idle_looks) = (0, 0);
     loop {
         thread::sleep(LATE_WRITE);
-        let State { session, pipe, has_thread, grace } = &mut *shared.lock();
-        let is_orphan = pipe.as_ref().is_some_and(|it| system::is_hung_up(it).unwrap_or(false));
-        if is_orphan && orphaned_at.get_or_insert_with(Instant::now).elapsed() > *grace {
-            _ = system::kill_this_process();
-        }
+        let State { session, pipe, has_thread } = &mut *shared.lock();
         let outbox = &mut session.replies.outbox;
         if !outbox.is_congested() {
             outbox.take_buffered(|frames| write_some(pipe.as_ref(), frames));

@@ -12,7 +12,8 @@ mod pipe;
 mod queue;
 mod reader;
 mod shortcut;
-pub mod system;
+mod system;
+mod watchdog;
 mod writer;
 
 use std::fs::File;
@@ -24,6 +25,7 @@ use pyo3::prelude::*;
 pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     forks::follow_forks(module.py())?;
     module.add_function(wrap_pyfunction!(forks::disown_in_forks, module)?)?;
+    module.add_function(wrap_pyfunction!(watchdog::die_after_hang_up, module)?)?;
     module.add_class::<modes::NonBlocking>()?;
     module.add_class::<queue::WriteQueue>()?;
     module.add_class::<reader::PipeReader>()?;

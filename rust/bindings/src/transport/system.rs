@@ -53,7 +53,7 @@ mod unix {
     use std::io;
     use std::os::unix::fs::FileTypeExt;
 
-    use rustix::event::{PollFd, PollFlags, Timespec, poll};
+    use rustix::event::{PollFd, PollFlags, poll};
     use rustix::fs::{OFlags, fcntl_getfl};
     use rustix::process::{Signal, getpid, kill_process};
 
@@ -66,11 +66,14 @@ mod unix {
         Ok(rustix::io::ioctl_fionbio(file, !is_blocking)?)
     }
 
-    /// Whether every process has closed the other end of a pipe or socket.
-    pub fn is_hung_up(file: &File) -> io::Result<bool> {
+    /// Blocks until every process has closed the other end of a pipe or socket.
+    pub fn wait_for_hang_up(file: &File) -> io::Result<()> {
         let mut watched = [PollFd::new(file, PollFlags::empty())];
-        poll(&mut watched, Some(&Timespec::default()))?;
-        Ok(watched[0].revents().intersects(PollFlags::HUP | PollFlags::ERR))
+        rustix::io::retry_on_intr(|| poll(&mut watched, None))?;
+        match watched[0].revents().contains(PollFlags::HUP) {
+            true => Ok(()),
+            false => Err(io::ErrorKind::InvalidInput.into()),
+        }
     }
 
     pub fn kill_this_process() -> io::Result<()> {
@@ -117,7 +120,7 @@ mod not_unix {
         Err(Unsupported.into())
     }
 
-    pub fn is_hung_up(_: &File) -> io::Result<bool> {
+    pub fn wait_for_hang_up(_: &File) -> io::Result<()> {
         Err(Unsupported.into())
     }
 
