@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use super::{Connection, RequestKey};
-use crate::json::{self, write_string};
+use crate::json::{self, Value, write_string};
 use crate::wire::handshake::{CAPABILITY, Extensions, announce, protocol_id, version_fault};
-use crate::wire::members::{items, member, members, text};
 use crate::wire::rpc;
 use crate::{Failure, LoopTime};
 
@@ -66,7 +65,7 @@ impl Connection {
         }
         let result = json::lossy(result);
         self.greeting = Some(Greeting::Answered(Extensions::announced_in(&result)));
-        version_mismatch(member(&result, "protocolVersion"), version)
+        version_mismatch(Value(&result).get("protocolVersion"), version)
     }
 }
 
@@ -91,23 +90,24 @@ impl Hello<'_> {
 
     /// The declared manifest, with the offer of the extensions added to its capabilities.
     fn manifest(self) -> String {
-        let capabilities = member(self.declared, "capabilities").unwrap_or(r#"["providers"]"#);
-        let capabilities = items(capabilities).flat_map(|name| [name, ","]).collect::<String>();
-        let others = members(self.declared).filter(|(key, _)| key != "capabilities");
-        let others: String = others.map(|(key, value)| format!(r#","{key}":{value}"#)).collect();
+        let (mut capabilities, mut others) = (Value(r#"["providers"]"#), String::new());
+        Value(self.declared).members(|key, value| match key {
+            b"capabilities" => capabilities = value,
+            _ => others += &format!(r#","{}":{}"#, json::lossy(key), value.0),
+        });
+        let capabilities: String = capabilities.items().flat_map(|name| [name.0, ","]).collect();
         format!(r#"{{"capabilities":[{capabilities}"{CAPABILITY}"]{others}}}"#)
     }
 }
 
-/// `theirs` is JSON text.
-fn version_mismatch(theirs: Option<&str>, ours: u32) -> Option<Failure> {
-    let named = theirs.and_then(text);
-    let answer = match (&named, theirs) {
-        (Some(version), _) if *version == ours.to_string() => return None,
-        (Some(version), _) => format!("protocol version '{version}'"),
-        (None, Some(other)) => format!("protocol version {other}"),
-        (None, None) => "no protocol version".into(),
+fn version_mismatch(theirs: Value<'_>, ours: u32) -> Option<Failure> {
+    let named = theirs.text();
+    let answer = match () {
+        () if named == ours.to_string() => return None,
+        () if theirs.is_string() => format!("protocol version '{named}'"),
+        () if theirs.is_missing() => "no protocol version".into(),
+        () => format!("protocol version {}", theirs.0),
     };
     let fault = format!("answered with {answer}, not '{ours}'");
-    Some(Failure::new(version_fault(named.as_deref()), fault))
+    Some(Failure::new(version_fault(&named), fault))
 }

@@ -9,8 +9,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use foldhash::HashMap;
 
-use super::loose::Value;
-use crate::json::{Reader, Scratch, compact};
+use crate::json::{Reader, Scratch, Value, compact};
 use crate::stream::chunk::{Chunk, Extras, Kind, ToolCall};
 use crate::stream::surrogates::SurrogateJoiner;
 

@@ -9,10 +9,10 @@ use std::mem;
 
 use super::dialect::Dialect;
 use super::dialect::event::{EventMeaning, EventReader};
-use super::loose::{Value, abridge};
+use super::loose::abridge;
 use super::progress::ReplyProgress;
 use super::sse::{BadStream, Parser, whole_chars};
-use crate::json::lossy;
+use crate::json::{Value, lossy};
 use crate::stream::chunk::{Chunk, Kind, Usage};
 use crate::stream::failure::cut;
 

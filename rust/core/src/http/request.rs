@@ -4,8 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 
-use super::loose::Value;
-use crate::json::{Malformed, Reader, Type, lossy, write_string};
+use crate::json::{Malformed, Reader, Type, Value, lossy, write_string};
 
 /// What seqlane has to know of a request's body, which is valid.
 #[derive(Debug, Default, PartialEq, Eq)]

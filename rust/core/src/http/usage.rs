@@ -2,7 +2,7 @@
 
 use super::dialect::Dialect;
 use super::finish::Finish;
-use super::loose::Value;
+use crate::json::Value;
 use crate::stream::chunk::{MAX_INT, Usage};
 
 /// Adds up what a reply's events report. A count that makes no sense is passed over, as it must

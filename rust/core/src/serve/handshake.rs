@@ -1,11 +1,10 @@
 //! The sidecar's side of the handshake, and the two answers that list its providers.
 
 use super::Refusal;
-use crate::json::write_string;
+use crate::json::{Value, write_string};
 use crate::wire::handshake::{
     CAPABILITY, Extensions, VERSIONS, announce, protocol_id, version_fault,
 };
-use crate::wire::members::{lists, member, text};
 
 /// What a sidecar calls itself, as WTF-8.
 #[derive(Debug)]
@@ -66,19 +65,17 @@ impl Handshake {
         if self.stage != Stage::AwaitingHello {
             return Err(Refusal::new("protocol_error", "initialize was already answered"));
         }
-        let [version, id] = ["protocolVersion", "protocolId"].map(|key| text(member(params, key)?));
-        let is_asked_for = |ours: &u32| {
-            version.as_deref() == Some(&ours.to_string())
-                && id.as_deref() == Some(&protocol_id(*ours))
-        };
+        let [version, id, manifest] =
+            Value(params).pick(["protocolVersion", "protocolId", "manifest"]);
+        let is_asked_for =
+            |ours: &u32| version.text() == ours.to_string() && id.text() == protocol_id(*ours);
         let agreed_version = VERSIONS.into_iter().find(is_asked_for);
         if agreed_version.is_none() {
             let spoken = VERSIONS.map(protocol_id).join(" and ");
-            let reason = version_fault(version.as_deref());
+            let reason = version_fault(&version.text());
             return Err(Refusal::new(reason, format!("this sidecar speaks {spoken}")));
         }
-        let capabilities = member(params, "manifest").and_then(|it| member(it, "capabilities"));
-        self.is_offered = capabilities.is_some_and(|names| lists(names, CAPABILITY));
+        self.is_offered = manifest.get("capabilities").lists(CAPABILITY);
         self.stage = Stage::Answered;
         Ok(Listing { is_for_go_host: !self.is_offered, agreed_version })
     }

@@ -5,8 +5,7 @@ use std::mem;
 
 use super::handshake::{Handshake, Identity, Listing};
 use super::{Outbox, QueueLimits, Replies, Sender};
-use crate::json::Scratch;
-use crate::wire::members::{count, member, wtf8};
+use crate::json::{Scratch, Value};
 use crate::wire::rpc::{self, CANCEL, CATALOG, CREDIT, INITIALIZE, INITIALIZED, SHUTDOWN};
 use crate::wire::{HostMessage, RequestBody};
 use crate::{Failure, Key, Time};
@@ -207,7 +206,7 @@ impl Session {
     fn notified(&mut self, method: &str, params: &str, now: Time) {
         if method == CREDIT
             && let Some(key) = self.live_stream(params)
-            && let Some(limit) = member(params, "limit").and_then(count)
+            && let Some(limit) = Value(params).get("limit").digits()
         {
             self.replies.grant(key, limit, now);
         } else if method == INITIALIZED && self.handshake.finish(params) {
@@ -228,7 +227,8 @@ impl Session {
 
     /// The stream that a cancel or a grant names, if that has not ended.
     fn live_stream(&self, params: &str) -> Option<Key> {
-        let key = self.replies.find(wtf8(member(params, "streamId")?, &mut Scratch::default())?)?;
+        let id = Some(Value(params).get("streamId")).filter(|id| id.is_string())?;
+        let key = self.replies.find(id.wtf8(&mut Scratch::default()))?;
         self.replies.is_live(key).then_some(key)
     }
 

@@ -1,7 +1,6 @@
 //! What a host and a sidecar agree on as they meet: the protocol's version, and seqlane's extensions.
 
-use super::members::{count, lists, member};
-use crate::json::{write_int, write_string};
+use crate::json::{Value, write_int, write_string};
 
 /// The versions of the protocol that both sides speak.
 pub const VERSIONS: [u32; 2] = [1, 2];
@@ -28,11 +27,10 @@ pub struct Extensions {
 impl Extensions {
     /// Reads the member `seqlane` of a peer's JSON object. A malformed one counts as none.
     pub(crate) fn announced_in(object: &str) -> Option<Self> {
-        let announced = member(object, "seqlane")?;
-        let names = member(announced, "extensions").filter(|names| names.starts_with('['))?;
-        let limit = count(member(announced, "maxFrameBytes")?).filter(|&limit| limit > 1)?;
+        let [names, limit] = Value(object).get("seqlane").pick(["extensions", "maxFrameBytes"]);
+        let limit = limit.digits().filter(|&limit| limit > 1 && names.is_array())?;
         let [options, metadata, errors, credit, events, runs] =
-            EXTENSION_NAMES.map(|name| lists(names, name));
+            EXTENSION_NAMES.map(|name| names.lists(name));
         let max_frame_bytes = limit.min(isize::MAX as u64) as usize;
         Some(Self { options, metadata, errors, credit, events, runs, max_frame_bytes })
     }
@@ -59,7 +57,7 @@ pub(crate) fn protocol_id(version: u32) -> String {
     format!("reasonix.extension.v{version}")
 }
 
-/// The reason for refusing a peer whose `protocolVersion` is this string, or no string at all.
-pub(crate) fn version_fault(version: Option<&str>) -> &'static str {
-    if version.and_then(count).is_some() { "unsupported_version" } else { "protocol_error" }
+/// The reason for refusing a peer whose `protocolVersion` is this string, which is empty if it sent none.
+pub(crate) fn version_fault(version: &str) -> &'static str {
+    if Value(version).digits().is_some() { "unsupported_version" } else { "protocol_error" }
 }

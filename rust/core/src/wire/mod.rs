@@ -15,7 +15,6 @@ mod frame_reader;
 mod framer;
 pub mod general;
 pub mod handshake;
-pub(crate) mod members;
 mod params;
 mod requests;
 pub mod rpc;

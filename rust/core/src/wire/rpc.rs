@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 
 use super::Envelope;
-use super::members::member;
 use crate::json::{self, Malformed, Number, Reader, Scratch, Type, write_int, write_string};
 use crate::stream::failure::{Failure, MAX_ERROR_CHARS, cut};
 
@@ -113,7 +112,7 @@ impl<'a> Answer<'a> {
 
 /// The boolean member `name` of a result.
 pub fn flag(result: &[u8], name: &str) -> Option<bool> {
-    member(&json::lossy(result), name)?.parse().ok()
+    json::Value(&json::lossy(result)).get(name).0.parse().ok()
 }
 
 /// All that is kept of an answer's `error`, however much it is padded.

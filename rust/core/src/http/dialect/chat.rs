@@ -2,7 +2,7 @@
 
 use super::event::{EventMeaning, JsonEvent, PartRole, Parts};
 use super::{Rules, write_error_event};
-use crate::http::loose::{Value, Walk};
+use crate::json::{Value, Walk};
 
 pub(super) const RULES: Rules = Rules {
     name: "chat",

@@ -5,8 +5,8 @@ use std::cell::Cell;
 
 use super::shape::Shape;
 use super::{Dialect, Rules};
-use crate::http::loose::{Value, without_nan};
-use crate::json::Malformed;
+use crate::http::loose::without_nan;
+use crate::json::{Malformed, Value};
 
 /// The most members of an event that are indexed. Any others are found by reading it again.
 const MAX_INDEXED: usize = u64::BITS as usize;

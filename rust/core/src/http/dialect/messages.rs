@@ -2,7 +2,7 @@
 
 use super::event::{EventMeaning, JsonEvent, PartRole, Parts};
 use super::{Rules, write_error_event};
-use crate::http::loose::Value;
+use crate::json::Value;
 
 pub(super) const RULES: Rules = Rules {
     name: "messages",

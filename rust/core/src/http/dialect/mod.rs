@@ -12,8 +12,8 @@ mod vercel;
 
 use event::{EventMeaning, EventReader, JsonEvent, Parts};
 
-use super::loose::Value;
 use super::sse::write_event;
+use crate::json::Value;
 use crate::stream::chunk::{Chunk, Kind};
 
 /// The format of a reply's events.

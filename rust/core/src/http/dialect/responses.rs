@@ -5,9 +5,8 @@ use memchr::memmem;
 use super::event::{EventMeaning, JsonEvent, PartRole, Parts};
 use super::{FailureReport, Rules, SentEvents};
 use crate::http::finish::Finish;
-use crate::http::loose::Value;
 use crate::http::sse::{Parser, write_event};
-use crate::json::scan::positive_int;
+use crate::json::{Value, scan::positive_int};
 
 pub(super) const RULES: Rules = Rules {
     name: "responses",

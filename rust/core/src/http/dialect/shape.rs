@@ -7,8 +7,7 @@
 use std::ops::Range;
 
 use super::event::{JsonEvent, Part, PartRole, Parts};
-use crate::http::loose::Value;
-use crate::json::Reader;
+use crate::json::{Reader, Value};
 
 const MAX_PARTS: usize = 8;
 const MAX_GAPS: usize = 24;

@@ -2,8 +2,8 @@
 
 use super::event::{EventMeaning, JsonEvent, PartRole, Parts};
 use super::{FailureReport, Rules};
-use crate::http::loose::Value;
 use crate::http::sse::write_event;
+use crate::json::Value;
 use crate::stream::chunk::Chunk;
 
 pub(super) const RULES: Rules = Rules {
