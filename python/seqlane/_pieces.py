@@ -55,10 +55,9 @@ class _PiecesReader(StreamListener):
     def start(self, pieces: AsyncIterable[str | bytes], feed: Feed, id: str) -> None:
         self._feed, self._id = feed, id
         self._task = self._loop.create_task(self._run(pieces))
-        _tasks.add(self._task)
-        self._task.add_done_callback(_tasks.discard)
-        if scope := SCOPE.get():
-            scope.tasks.append(self._task)
+        for tasks in (_tasks, scope.tasks) if (scope := SCOPE.get()) else (_tasks,):
+            tasks.add(self._task)
+            self._task.add_done_callback(tasks.discard)
 
     def granted(self, limit: int) -> None:
         self._has_credit.set()

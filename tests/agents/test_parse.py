@@ -2,6 +2,8 @@
 
 import asyncio
 import contextvars
+import gc
+import weakref
 
 import pytest
 
@@ -213,6 +215,31 @@ async def test_a_store_waits_for_the_pieces_to_clean_up_before_on_end(how):
         if how != "error":
             await (store.aclose() if how == "aclose" else store.cancel("a", owner="o"))
     assert order == ["cleaned up", "on_end"]
+
+
+async def test_a_task_that_outlives_the_source_that_started_it_keeps_no_finished_parse():
+    readers, workers, is_stored = weakref.WeakSet(), [], asyncio.Event()
+
+    async def agent():
+        readers.add(asyncio.current_task())
+        yield HI + END["vercel"]
+
+    async def work():
+        await is_stored.wait()
+        await sse.parse(agent(), "vercel").collect()
+        await asyncio.gather(*readers)
+        await asyncio.sleep(0)  # The loop lets go of the task in its next turn.
+        gc.collect()
+        return len(readers)
+
+    async def source():
+        workers.append(asyncio.create_task(work()))
+        yield "a"
+
+    async with ReplyStore() as store:
+        await store.start("a", source, owner="o")
+    is_stored.set()
+    assert await workers[0] == 0
 
 
 async def test_a_stores_secrets_are_masked_in_the_log_of_what_the_pieces_raise(caplog):

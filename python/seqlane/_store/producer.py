@@ -54,7 +54,7 @@ class Producer:
     def __init__(self, store: "LocalStore", call: StartCall, sink: Sink) -> None:
         self.key, self.id = sink.key, call.id
         self._store, self._call, self._sink = store, call, sink
-        self._scope = SourceScope(store.readers.errors, [])
+        self._scope = SourceScope(store.readers.errors, set())
         self._context = contextvars.copy_context()
         self._context.run(SCOPE.set, self._scope)
         # Gets "" when `on_end` has returned, or else what went wrong with it.
@@ -160,7 +160,6 @@ class Producer:
             self._settle()
             raise
         finally:
-            self._scope.tasks.clear()  # Their contexts hold the scope, which would make a cycle.
             store.logs.finish(self.key)
             self.retire()
 

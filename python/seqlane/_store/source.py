@@ -17,7 +17,7 @@ class SourceScope(NamedTuple):
 
     errors: ErrorFactory
     # Tasks that read on the source's behalf. The reply's end waits for them as for the source.
-    tasks: list[asyncio.Task[None]]
+    tasks: set[asyncio.Task[None]]
 
 
 SCOPE: ContextVar[SourceScope | None] = ContextVar("seqlane_source", default=None)
