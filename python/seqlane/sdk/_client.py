@@ -108,7 +108,7 @@ class _EndpointTransport(httpx2.AsyncBaseTransport):
         response = await self._plain_client.send(request, stream=True)
         known = (name for name, path in _CHECKED_PATHS.items() if path.search(request.url.path))
         dialect = request.extensions.get(_DIALECT_KEY) or next(known, None)
-        is_events = response.headers.get("content-type", "").startswith("text/event-stream")
+        is_events = response.headers.get("content-type", "").lower().startswith("text/event-stream")
         if dialect and is_events and response.is_success:
             return checked(response, dialect)
         return response
