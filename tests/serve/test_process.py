@@ -231,20 +231,23 @@ def test_an_exit_in_a_generators_own_task_leaves_the_lifespan_too(work):
 
 STUCK = """
 limits = seqlane.Limits(shutdown_timeout=0.1)
+os.setsid()  # As under a host.
 def hold_the_gil():
+    __import__("subprocess").Popen(["sleep", "600"])
     print("stuck")
     __import__("ctypes").PyDLL(None).sleep(600)
 """
 
 
 @pytest.mark.parametrize("place", ["start", "work"])
-def test_it_does_not_outlive_its_host_even_if_it_is_stuck_with_the_gil(place):
+def test_it_and_its_workers_do_not_outlive_its_host_even_if_it_is_stuck_with_the_gil(place):
     with sidecar(f"{STUCK}async def {place}(): hold_the_gil()") as child:
         if place == "work":
             child.open()
         next(note for note in child.stderr if note == b"stuck\n")
         child.stdin.close()
         assert child.wait() == -signal.SIGKILL
+        assert child.stderr.read() == b""  # It ends only once the worker has gone too.
 
 
 def test_a_providers_forked_worker_can_be_terminated():
@@ -291,6 +294,29 @@ async def test_a_fork_that_leaves_its_generator_exits_and_harms_no_reply():
             assert (await ask(child, how)).text == f"status {status}"
     assert "FileNotFoundError" in child.stderr_tail
     assert "a forked process cannot yield" in child.stderr_tail
+
+
+DRAINING_FORK = """
+import asyncio, os, seqlane
+server = seqlane.serve.Server("demo", "1")
+
+@server.push_provider("fake/x")
+async def reply(call, writer):
+    turns = []
+    asyncio.get_running_loop().call_soon(turns.append, 1)
+    if not (pid := os.fork()):
+        writer.write("the fork's words")
+        await writer.drain()
+        os._exit(len(turns))
+    writer.write(f"{os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])} turns")
+
+server.run()
+"""
+
+
+async def test_a_drain_in_a_fork_does_not_run_its_parents_loop():
+    async with seqlane.Sidecar("demo", [sys.executable, "-c", DRAINING_FORK]) as child:
+        assert (await ask(child, "")).text == "0 turns"
 
 
 @pytest.mark.skipif(sys.version_info < (3, 12), reason="no eager tasks")

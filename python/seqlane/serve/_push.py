@@ -33,6 +33,8 @@ class ReplyWriter(NativeReplyWriter):
         It also lets the loop turn every millisecond, so that other streams and cancels get through.
         """
         if self._has_ended or time.monotonic() > self._turn_ends:
+            if self._is_inherited:  # A turn of the loop would run the parent's work in its fork.
+                return
             await asyncio.sleep(0)
             self._turn_ends = time.monotonic() + _TURN_SECONDS
         while self.is_paused:

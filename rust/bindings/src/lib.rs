@@ -25,7 +25,6 @@ type SlimResult<T> = Result<T, Box<PyErr>>;
 
 #[pymodule]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    asyncio::process::follow_forks(module.py())?;
     host::add_to(module)?;
     http::add_to(module)?;
     nats::add_to(module)?;

@@ -4,7 +4,6 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::prelude::*;
-use pyo3::types::IntoPyDict;
 use pyo3::{PyTraverseError, PyVisit};
 
 use super::Scheduler;
@@ -17,18 +16,8 @@ pub fn id() -> u32 {
     ID.load(Relaxed)
 }
 
-/// Keeps [`id`] right in a forked child. Call this while the module is imported.
-pub fn follow_forks(py: Python<'_>) -> PyResult<()> {
-    note_id();
-    if let Some(register) = py.import("os")?.getattr_opt("register_at_fork")? {
-        let hook = [("after_in_child", wrap_pyfunction!(note_id, py)?)].into_py_dict(py)?;
-        register.call((), Some(&hook))?;
-    }
-    Ok(())
-}
-
-#[pyfunction]
-fn note_id() {
+/// Keeps [`id`] right. Call this while the module is imported, and in each forked child.
+pub fn note_id() {
     ID.store(std::process::id(), Relaxed);
 }
 

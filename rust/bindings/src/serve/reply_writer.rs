@@ -87,9 +87,13 @@ impl NativeReplyWriter {
     }
 
     #[getter]
+    fn _is_inherited(&self) -> bool {
+        self.session.get().is_inherited()
+    }
+
+    #[getter]
     fn _has_ended(&self) -> bool {
-        let session = self.session.get();
-        session.is_inherited() || !session.core.with(|core| core.replies.is_live(self.key))
+        self._is_inherited() || !self.session.get().core.with(|core| core.replies.is_live(self.key))
     }
 
     /// Calls back when a writer that is paused may have room, or its stream has ended.

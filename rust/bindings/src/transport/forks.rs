@@ -7,14 +7,17 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::IntoPyDict;
 
+use crate::asyncio::process;
+
 /// A weak dictionary from each owner of descriptors to the function that makes it let go.
 static OWNERS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
 
 /// Call this while the module is imported. Python runs a fork's hooks in the order in which they
 /// were registered, and a later one of the app's may close the loop.
 pub fn follow_forks(py: Python<'_>) -> PyResult<()> {
+    process::note_id();
     if let Some(register) = py.import("os")?.getattr_opt("register_at_fork")? {
-        let hook = [("after_in_child", wrap_pyfunction!(disown_all, py)?)].into_py_dict(py)?;
+        let hook = [("after_in_child", wrap_pyfunction!(after_fork, py)?)].into_py_dict(py)?;
         register.call((), Some(&hook))?;
     }
     Ok(())
@@ -31,7 +34,8 @@ pub fn disown_in_forks(owner: Bound<'_, PyAny>, disown: Bound<'_, PyAny>) -> PyR
 }
 
 #[pyfunction]
-fn disown_all(py: Python<'_>) -> PyResult<()> {
+fn after_fork(py: Python<'_>) -> PyResult<()> {
+    process::note_id();
     let Some(owners) = OWNERS.get(py) else { return Ok(()) };
     for item in owners.bind(py).call_method0("items")?.try_iter()? {
         let (owner, disown): (Bound<'_, PyAny>, Bound<'_, PyAny>) = item?.extract()?;

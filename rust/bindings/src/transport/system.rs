@@ -55,7 +55,7 @@ mod unix {
 
     use rustix::event::{PollFd, PollFlags, poll};
     use rustix::fs::{OFlags, fcntl_getfl};
-    use rustix::process::{Signal, getpid, kill_process};
+    use rustix::process::{Signal, getpgrp, getpid, kill_process, kill_process_group};
 
     pub fn is_blocking_pipe_or_socket(file: &File) -> io::Result<bool> {
         let kind = file.metadata()?.file_type();
@@ -76,8 +76,10 @@ mod unix {
         }
     }
 
+    /// Kills this process, and the rest of its group if it is the leader.
     pub fn kill_this_process() -> io::Result<()> {
-        Ok(kill_process(getpid(), Signal::KILL)?)
+        let kill = if getpgrp() == getpid() { kill_process_group } else { kill_process };
+        Ok(kill(getpid(), Signal::KILL)?)
     }
 }
 

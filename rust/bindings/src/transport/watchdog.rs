@@ -8,8 +8,8 @@ use super::system;
 use crate::asyncio::time;
 use crate::raw::duplicate;
 
-/// Kills this process `seconds` after every writer has closed `pipe`. The thread that waits for
-/// that is a native one, as whatever is stuck may hold the GIL.
+/// Kills this process, as its host would have, `seconds` after every writer has closed `pipe`. The
+/// thread that waits for that is a native one, as whatever is stuck may hold the GIL.
 #[pyfunction]
 pub fn die_after_hang_up(pipe: i32, seconds: f64) -> PyResult<()> {
     let pipe = duplicate(pipe)?;
