@@ -172,7 +172,7 @@ fn the_key_of_an_ended_stream_never_reaches_the_next_one() {
     assert_eq!(sidecar.call(CANCEL, json!({"streamId": "s"})), json!({"cancelled": true}));
     let new = sidecar.open("s", None).unwrap();
     assert!(matches!(sidecar.push(old, "late"), Err(Unsent::Ended)));
-    sidecar.session.replies.finish(old, None, sidecar.now);
+    sidecar.session.replies.end_after_backlog(old, None, sidecar.now);
     assert!(sidecar.session.replies.is_live(new));
     assert_eq!(sidecar.events, [ReplyEvent::Cancelled(old)]);
 }
@@ -182,8 +182,12 @@ fn a_failure_that_waits_behind_the_queue_outlasts_its_providers_cancellation() {
     let mut sidecar = Sidecar::ready(true);
     let key = sidecar.open("s", Some(0)).unwrap();
     sidecar.push(key, "a").unwrap();
-    sidecar.session.replies.finish(key, Some(Failure::of_provider(false, "no")), sidecar.now);
-    sidecar.session.replies.abandon(key, Some(Failure::of_provider(true, "")), sidecar.now);
+    sidecar.session.replies.end_after_backlog(
+        key,
+        Some(Failure::of_provider(false, "no")),
+        sidecar.now,
+    );
+    sidecar.session.replies.end_at_once(key, Some(Failure::of_provider(true, "")), sidecar.now);
     sidecar.run();
     assert!(!sidecar.session.replies.is_all_sent());
     sidecar.grant("s", 1);
@@ -200,7 +204,7 @@ fn a_queued_chunk_that_no_frame_can_hold_keeps_its_stream_from_a_clean_end() {
     let event = OutgoingChunk { kind: Kind::Event, ..plain(&large) };
     sidecar.session.replies.push(key, event, sidecar.now).unwrap();
     sidecar.push(key, "never").unwrap();
-    sidecar.session.replies.finish(key, None, sidecar.now);
+    sidecar.session.replies.end_after_backlog(key, None, sidecar.now);
     sidecar.grant("s", 10_000);
     sidecar.run();
     assert!(matches!(sidecar.events[0], ReplyEvent::Failed(failed, _) if failed == key));
@@ -270,14 +274,14 @@ proptest! {
             sidecar.events.clear();
         }
         for &key in keys.iter().step_by(2) {
-            sidecar.session.replies.finish(key, None, sidecar.now);
+            sidecar.session.replies.end_after_backlog(key, None, sidecar.now);
         }
         ids.iter().for_each(|id| sidecar.grant(id, 1 << 40));
         sidecar.is_congested = false;
         sidecar.write();
         sidecar.run();
         prop_assert!(waiting.iter().all(|&key| sidecar.events.contains(&ReplyEvent::Woken(key))));
-        keys.iter().for_each(|&key| sidecar.session.replies.finish(key, None, sidecar.now));
+        keys.iter().for_each(|&key| sidecar.session.replies.end_after_backlog(key, None, sidecar.now));
         sidecar.run();
         prop_assert!(sidecar.session.replies.is_all_sent());
         for (id, given) in ids.iter().zip(given) {

@@ -139,6 +139,12 @@ impl NativeSession {
         Ok(())
     }
 
+    /// Writes, and wakes the streams that wait for a turn, if the transport has room.
+    fn write_and_share_turn(slf: &Bound<'_, Self>) -> PyResult<()> {
+        Self::flush(slf)?;
+        Self::update(slf, |core| core.replies.share_turn(now()))
+    }
+
     /// Writes now, unless the host has yet to take the last write. [`Self::drained`] then follows.
     fn flush(slf: &Bound<'_, Self>) -> PyResult<()> {
         let (py, this) = (slf.py(), slf.get());
@@ -237,10 +243,9 @@ impl NativeSession {
         Self::take(slf, messages)
     }
 
-    /// Writes, and wakes the streams that wait for a turn, if the transport has room.
+    /// The transport's callback when it has room again.
     fn drained(slf: &Bound<'_, Self>) -> PyResult<()> {
-        Self::flush(slf)?;
-        Self::update(slf, |core| core.replies.share_turn(now()))
+        Self::write_and_share_turn(slf)
     }
 
     /// Ends a stream, cleanly if it has no `failure`. Chunks that wait are sent first if
@@ -253,15 +258,15 @@ impl NativeSession {
     ) -> PyResult<()> {
         let failure = failure.map(values::failure_from_python).transpose()?;
         Self::update(slf, |core| match keeps_backlog {
-            true => core.replies.finish(key, failure, now()),
-            false => core.replies.abandon(key, failure, now()),
+            true => core.replies.end_after_backlog(key, failure, now()),
+            false => core.replies.end_at_once(key, failure, now()),
         })
     }
 
     /// Takes no more opens, and tells the host. Returns false if it already took none.
     fn leave(slf: &Bound<'_, Self>) -> PyResult<bool> {
         let took_opens = slf.get().core.with(|core| core.leave(now()));
-        Self::drained(slf).map(|()| took_opens)
+        Self::write_and_share_turn(slf).map(|()| took_opens)
     }
 
     fn refuse_opens(&self) {
@@ -281,7 +286,7 @@ impl NativeSession {
     fn call_when_all_sent(slf: &Bound<'_, Self>, callback: Py<PyAny>) -> PyResult<()> {
         let earlier = slf.get().on_all_sent.lock().replace(callback);
         drop(earlier);
-        Self::drained(slf)
+        Self::write_and_share_turn(slf)
     }
 
     /// Gives the transport what is left, however full it is, and writes to the pipe no more.
@@ -294,13 +299,13 @@ impl NativeSession {
     /// The loop's callback at the end of a turn.
     fn _turned(slf: &Bound<'_, Self>) -> PyResult<()> {
         slf.get().core.with(|core| core.replies.outbox.turned());
-        Self::drained(slf)
+        Self::write_and_share_turn(slf)
     }
 
     /// The loop's callback when the pace allows more frames.
     fn _period_ended(slf: &Bound<'_, Self>) -> PyResult<()> {
         slf.get().core.with(|core| core.replies.period_ended());
-        Self::drained(slf)
+        Self::write_and_share_turn(slf)
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {

@@ -2,7 +2,7 @@
 //!
 //! A provider that can wait uses [`Replies::send`], and is told when it has to. One that cannot
 //! uses [`Replies::push`], and its stream queues what has no room. Either way, a stream waits for
-//! one thing at a time, and [`Replies::go_on`] runs when that has come.
+//! one thing at a time, and [`Replies::end_wait`] runs when that has come.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::mem;
@@ -163,8 +163,8 @@ impl Replies {
 
     /// Ends a stream once all of its chunks have been sent. It takes no more from now on.
     ///
-    /// A provider finishes only once: after this or [`Self::abandon`], both do nothing.
-    pub fn finish(&mut self, key: Key, failure: Option<Failure>, now: Time) {
+    /// A provider finishes only once: after this or [`Self::end_at_once`], both do nothing.
+    pub fn end_after_backlog(&mut self, key: Key, failure: Option<Failure>, now: Time) {
         let Some(reply) = self.live.get_mut(key).filter(|reply| !reply.is_finishing) else {
             return;
         };
@@ -175,8 +175,8 @@ impl Replies {
         self.wait_for_room(key);
     }
 
-    /// Like [`Self::finish`], but drops the chunks that wait, and so ends the stream at once.
-    pub fn abandon(&mut self, key: Key, failure: Option<Failure>, now: Time) {
+    /// Like [`Self::end_after_backlog`], but drops the chunks that wait.
+    pub fn end_at_once(&mut self, key: Key, failure: Option<Failure>, now: Time) {
         if self.takes_chunks(key) {
             self.end(key, failure, now);
         }
@@ -196,7 +196,7 @@ impl Replies {
             && ticket < next_ticket
         {
             self.waiting_for_pace.pop_first();
-            self.go_on(key, now);
+            self.end_wait(key, now);
         }
     }
 
@@ -213,7 +213,7 @@ impl Replies {
                 && let Some(reply) = self.live.get_mut(key)
             {
                 reply.share = share;
-                self.go_on(key, now);
+                self.end_wait(key, now);
             }
         }
     }
@@ -264,7 +264,7 @@ impl Replies {
             && reply.sender.grant(&mut self.outbox, limit)
             && reply.awaits == Some(Wait::Credit)
         {
-            self.go_on(key, now);
+            self.end_wait(key, now);
         }
     }
 
@@ -315,7 +315,7 @@ impl Replies {
     }
 
     /// Ends a stream's wait. It sends what it has queued, and then wakes its provider or ends.
-    fn go_on(&mut self, key: Key, now: Time) {
+    fn end_wait(&mut self, key: Key, now: Time) {
         let Some(reply) = self.live.get_mut(key) else { return };
         reply.awaits = None;
         match reply.send_queued(&mut self.outbox, &mut self.budget, now) {
