@@ -19,6 +19,8 @@ from typing import NamedTuple
 
 import pytest
 
+from tests.support import free_port
+
 from .harness import all_started, command, in_turn, installed, once, running, scaled
 from .sidecars.endpoint import tokens
 
@@ -68,8 +70,7 @@ def litellm_command(base_url, port, folder):
 @contextlib.asynccontextmanager
 async def middle(name, base_url):
     """Gives its URL and its process's id, once it listens."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     # Or LiteLLM would download these as it starts.
     lists = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "BLOG_POSTS", "POLICY_TEMPLATES")
     env = os.environ | {f"LITELLM_LOCAL_{each}": "True" for each in lists}

@@ -6,6 +6,7 @@ import gc
 import json
 import os
 import pickle
+import socket
 import subprocess
 import sys
 import textwrap
@@ -218,3 +219,14 @@ def run_python(source, *arguments, **options):
     return subprocess.run(
         command, capture_output=True, text=True, timeout=60, **{"cwd": ROOT} | options
     )
+
+
+def free_port():
+    """A port for a server that is about to start. It is left in TIME_WAIT, so the system gives it
+    to nobody else meanwhile, while a server can still bind it."""
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        socket.create_connection(listener.getsockname()),
+    ):
+        listener.accept()[0].close()
+        return listener.getsockname()[1]

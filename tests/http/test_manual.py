@@ -11,7 +11,7 @@ import sys
 
 import pytest
 
-from ..support import ROOT, run_python, until
+from ..support import ROOT, free_port, run_python, until
 from .relay import running_app
 from .support import ASK, DONE, HI, REPLIES, asked, delta, upstream, whole
 
@@ -82,8 +82,7 @@ async def aiohttp_server(folder, url):
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     env = os.environ | {"MODEL_URL": url, "PORT": str(port)}
     output = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, folder / "server.py"], env=env, **output) as process:

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from ..support import until
+from ..support import free_port, until
 from .relay import running_app
 from .support import ASK, DONE, HI, ROLE, delta, upstream
 
@@ -45,8 +45,7 @@ async def nginx(folder, target, pem=None):
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     listen = f"listen 127.0.0.1:{port};"
     if pem:
         listen = f"""listen 127.0.0.1:{port} ssl; ssl_verify_client on; keepalive_timeout 0;

@@ -6,12 +6,11 @@ import json
 import os
 import re
 import signal
-import socket
 from subprocess import PIPE
 
 import pytest
 
-from ..support import KEY, ROOT, activated_environment
+from ..support import KEY, ROOT, activated_environment, free_port
 from .relay import running_app
 from .support import DONE, HI, delta, upstream
 
@@ -43,8 +42,7 @@ async def pasted(script, folder, **settings):
 
 
 async def test_the_shell_block_works_as_pasted(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        script = SHELL_BLOCK.replace("8000", str(free.getsockname()[1]))
+    script = SHELL_BLOCK.replace("8000", str(free_port()))
     async with (
         upstream() as model,
         pasted(script, tmp_path, MODEL_URL=model.url(), MODEL_KEY=KEY) as shell,

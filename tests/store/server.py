@@ -16,17 +16,14 @@ from pathlib import Path
 
 import pytest
 
+from ..support import free_port
+
 PROGRAM = os.getenv("SEQLANE_REDIS_SERVER") or shutil.which("redis-server")
 IS_AVAILABLE = bool(PROGRAM and importlib.util.find_spec("redis"))
 needs_redis = pytest.mark.skipif(not IS_AVAILABLE, reason="no redis-server or no redis-py")
 
 LOOPBACK = "127.0.0.1"
 SERVICE = "replies"
-
-
-def free_port():
-    with socket.create_server((LOOPBACK, 0)) as free:
-        return free.getsockname()[1]
 
 
 def wait_until(condition):

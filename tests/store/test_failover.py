@@ -6,7 +6,7 @@ import pytest
 
 from seqlane import UnknownReplyError
 
-from ..support import interrupted, read_all, until, waiting
+from ..support import free_port, interrupted, read_all, until, waiting
 from .link import SlowLink
 from .runner import running, token
 from .server import (
@@ -14,7 +14,6 @@ from .server import (
     Cluster,
     RedisServer,
     SentinelSet,
-    free_port,
     frozen,
     host,
     needs_redis,

@@ -9,8 +9,17 @@ import seqlane
 from seqlane import UnknownReplyError
 
 from ..http.conftest import tls  # noqa: F401
-from ..support import ROOT, assert_interrupted, interrupted, read_all, run_python, turns, until
-from .server import RedisServer, client_for, free_port, host, needs_redis
+from ..support import (
+    ROOT,
+    assert_interrupted,
+    free_port,
+    interrupted,
+    read_all,
+    run_python,
+    turns,
+    until,
+)
+from .server import RedisServer, client_for, host, needs_redis
 from .sources import ANN, Live, finished, giving, take
 
 pytestmark = needs_redis
