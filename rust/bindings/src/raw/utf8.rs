@@ -12,6 +12,8 @@ use pyo3::types::PyString;
 
 /// How many characters are encoded at once.
 const BLOCK: usize = 32;
+/// From how many characters a text is measured before it is encoded.
+const LONG: usize = 1 << 16;
 
 /// A `str` that is used once, as UTF-8. Returns `None` if it has a surrogate.
 #[inline(always)]
@@ -45,12 +47,23 @@ fn wide_to_utf8<'a, Unit: Copy + Into<u32>>(text: &'a Bound<'_, PyString>) -> Op
 
 #[inline(always)]
 fn encode<Unit: Copy + Into<u32>>(units: &[Unit]) -> Option<Vec<u8>> {
-    let mut out = Vec::with_capacity(units.len() * (size_of::<Unit>() + 1).min(4));
+    let mut out = Vec::with_capacity(capacity_for(units));
     let (blocks, tail) = units.as_chunks::<BLOCK>();
     for block in blocks {
         encode_block(block, &mut out)?;
     }
     encode_block(tail, &mut out).map(|()| out)
+}
+
+/// Enough bytes for the UTF-8 of `units`. A long text is measured, as freeing a buffer of four times
+/// its size makes the allocator give back the pages that the next text needs.
+#[inline(always)]
+fn capacity_for<Unit: Copy + Into<u32>>(units: &[Unit]) -> usize {
+    if units.len() < LONG {
+        return units.len() * (size_of::<Unit>() + 1).min(4);
+    }
+    let length = |&unit: &Unit| u32::from(encode_character(unit.into()).1);
+    units.chunks(LONG).map(|part| part.iter().map(length).sum::<u32>() as usize).sum()
 }
 
 /// Appends at most [`BLOCK`] characters. No step but the last depends on another's result, so the

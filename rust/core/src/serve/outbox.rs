@@ -10,7 +10,7 @@ use crate::{Kind, Time};
 
 /// Frames are gathered until the caller's loop turns, or up to this size.
 const WRITE_BYTES: usize = 128 << 10;
-/// The capacity that the buffer shrinks back to after a large frame.
+/// The capacity that the buffer shrinks back to once large frames have stopped coming.
 const KEPT_BYTES: usize = 512 << 10;
 /// The most bytes of answers that may wait, which only a host that reads none of them reaches.
 const MAX_ANSWER_BYTES: usize = 32 << 20;
@@ -102,9 +102,17 @@ impl Outbox {
         if !self.sealed().is_empty() {
             let count = write(&self.buffer);
             self.buffer.drain(..count);
-            self.buffer.shrink_to(KEPT_BYTES);
+            // Another large frame often follows one, and would have to fault its pages in again.
+            if count <= KEPT_BYTES {
+                self.shrink();
+            }
             self.taken += count as u64;
         }
+    }
+
+    /// Frees the room that a large frame has left.
+    pub(super) fn shrink(&mut self) {
+        self.buffer.shrink_to(KEPT_BYTES);
     }
 
     /// Whether the caller holds bytes that it has taken and the peer has not.

@@ -185,6 +185,9 @@ impl Replies {
     /// Notes that the owner has written, and whether the peer has yet to take some of that.
     pub fn written(&mut self, is_congested: bool, now: Time) {
         self.outbox.set_congested(is_congested);
+        if self.keys.is_empty() {
+            self.outbox.shrink();
+        }
         let next_ticket = self.outbox.next_ticket();
         while let Some((ticket, stream_id)) = self.paced_ends.front()
             && *ticket < next_ticket
