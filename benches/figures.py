@@ -132,7 +132,7 @@ _PACED = [
 COMPARISONS = {
     "long-replies": Comparison(long_replies, _UNPACED, 5, _long_replies_lines),
     "texts-and-sizes": Comparison(
-        texts_and_sizes, ["seqlane", "ZeroMQ"], 5, _texts_and_sizes_lines
+        texts_and_sizes, ["seqlane", "ZeroMQ"], 15, _texts_and_sizes_lines
     ),
     "paced-streams": Comparison(paced_streams, _PACED, 3, _paced_streams_lines),
     "small-calls": Comparison(small_calls, _UNPACED, 5, _small_calls_lines),
