@@ -6,12 +6,18 @@ from collections.abc import AsyncIterator
 
 import httpx2
 
-from .._core import Opening, Scheduler, dumps, event_reads, is_whole_answer, take_answer
-from .._errors import BadRequestError, StreamError, error_response, json_object
+from .._core import (
+    Opening,
+    Scheduler,
+    endpoints_error_event,
+    event_reads,
+    is_whole_answer,
+    take_answer,
+)
+from .._errors import BadRequestError, StreamError, error_response
 from .._router.waits import Deadline
 from .._stream import Stream
 from .._values import Failure
-from .._values.loose import as_object
 from ..http._exchange import Exchange
 from ._bodies import FRAMING, Body, transport_error
 
@@ -100,7 +106,8 @@ class ModelCall:
         exchange = self._exchanges[error.stream_id]
         why, sent = exchange.rejected
         if why == "error":
-            yield _error_event(self._dialect, self._masked(exchange, sent), error.delivered == 0)
+            data = self._masked(exchange, sent)
+            yield endpoints_error_event(self._dialect, data, error.delivered == 0)
         raise transport_error(error) from error
 
     def _masked(self, exchange: Exchange, sent: bytes) -> bytes:
@@ -148,18 +155,3 @@ class _SilenceTimer:
         # The read timeout starts with the connection, which may come at any moment.
         elif (seconds := min(left, self._read_seconds)) < math.inf:
             self._deadline = Deadline(seconds, self._check)
-
-
-def _error_event(dialect: str, data: bytes, is_first: bool) -> bytes:
-    """An endpoint's error event, of which the core keeps only the data."""
-    event = json_object(data.decode()) or {}
-    name = "response.failed" if event.get("type") == "response.failed" else "error"
-    lines = [] if dialect == "chat" else [f"event: {name}".encode()]
-    lines += [b"data: " + line for line in data.splitlines()]
-    if dialect == "responses" and is_first:
-        # The core has dropped the events that it held, and the SDK's helper must start with this.
-        response = as_object(event.get("response"))
-        response |= {"status": "in_progress", "error": None, "output": []}
-        created = dumps({"type": "response.created", "response": response})
-        lines = [b"event: response.created", b"data: " + created, b"", *lines]
-    return b"\n".join([*lines, b"", b""])

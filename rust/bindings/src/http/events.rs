@@ -121,3 +121,16 @@ pub fn failure_events(
     FailureReport { error, cursor: cursor.as_deref(), sent: &sent }.write(&mut out, dialect);
     Ok(out)
 }
+
+/// An endpoint's own error event, made again from its `data`.
+#[pyfunction]
+#[pyo3(signature = (dialect, data, is_first, /))]
+pub fn endpoints_error_event(dialect: &str, data: &[u8], is_first: bool) -> PyResult<Vec<u8>> {
+    let mut out = Vec::new();
+    dialect_named(dialect)?.write_endpoints_error(
+        &mut out,
+        &String::from_utf8_lossy(data),
+        is_first,
+    );
+    Ok(out)
+}

@@ -127,15 +127,8 @@ impl Feed {
         read_ahead_bytes: usize,
     ) -> PyResult<Self> {
         let http::CheckedBody { is_streamed, is_background, choices, .. } = body.facts;
-        let dialect = dialect_named(dialect)?;
-        let settings = FeedSettings {
-            dialect,
-            is_streamed,
-            is_background,
-            choices,
-            max_bytes,
-            read_ahead_bytes,
-        };
+        let plain = FeedSettings::of_events(dialect_named(dialect)?, max_bytes, read_ahead_bytes);
+        let settings = FeedSettings { is_streamed, is_background, choices, ..plain };
         let core = http::Feed::new(&mut stream.table().lock().router, stream.key, settings);
         let facts = || ResponseFacts { is_streamed, head: OnceLock::new() }.into();
         Ok(Self::of(py, stream, core, stream.response.get_or_init(facts).clone()))
@@ -150,18 +143,11 @@ impl Feed {
         max_bytes: usize,
         read_ahead_bytes: usize,
     ) -> PyResult<Self> {
-        let dialect = dialect_named(dialect)?;
-        let (is_streamed, is_background, choices) = (true, false, 0);
-        let settings = FeedSettings {
-            dialect,
-            is_streamed,
-            is_background,
-            choices,
-            max_bytes,
-            read_ahead_bytes,
-        };
+        let settings =
+            FeedSettings::of_events(dialect_named(dialect)?, max_bytes, read_ahead_bytes);
         let core = http::Feed::of_events(&mut stream.table().lock().router, stream.key, settings);
-        Ok(Self::of(py, stream, core, ResponseFacts { is_streamed, head: OnceLock::new() }.into()))
+        let facts = ResponseFacts { is_streamed: true, head: OnceLock::new() };
+        Ok(Self::of(py, stream, core, facts.into()))
     }
 
     /// Begins a slice of time, as the loop has resumed the task that calls `push`.

@@ -20,6 +20,7 @@ pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(finish_kind, module)?)?;
     module.add_function(wrap_pyfunction!(events::event_reads, module)?)?;
     module.add_function(wrap_pyfunction!(events::dialect_header, module)?)?;
+    module.add_function(wrap_pyfunction!(events::endpoints_error_event, module)?)?;
     module.add_function(wrap_pyfunction!(events::failure_events, module)?)?;
     module.add_function(wrap_pyfunction!(events::is_whole_answer, module)?)?;
     module.add_function(wrap_pyfunction!(events::resumed_at, module)?)?;

@@ -25,6 +25,14 @@ pub struct FeedSettings {
     pub read_ahead_bytes: usize,
 }
 
+impl FeedSettings {
+    /// For a plain stream of events, of which no request says more.
+    pub fn of_events(dialect: Dialect, max_bytes: usize, read_ahead_bytes: usize) -> Self {
+        let (is_streamed, is_background, choices) = (true, false, 0);
+        Self { dialect, is_streamed, is_background, choices, max_bytes, read_ahead_bytes }
+    }
+}
+
 /// Why a feed has stopped giving chunks to its stream.
 #[derive(Debug, PartialEq, Eq)]
 pub enum FeedState {

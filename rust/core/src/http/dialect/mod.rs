@@ -1,4 +1,5 @@
-//! The table of dialects: what the events of each model API or agent protocol mean, and how it reports a failure.
+//! The table of dialects: what the events of each model API or agent protocol mean, and how it
+//! reports a failure.
 //!
 //! To add a dialect, write a file with its [`Rules`], and name it in [`Dialect`].
 
@@ -115,6 +116,16 @@ impl Dialect {
         chunk.kind == Kind::Event
             && may_be
             && EventReader::new(self).read(name, data, |_| {}) == EventMeaning::End
+    }
+
+    /// Appends an endpoint's own error event, of which a decoder keeps only the `data`. With
+    /// `is_first`, the client has had no other event.
+    pub fn write_endpoints_error(self, out: &mut Vec<u8>, data: &str, is_first: bool) {
+        match self {
+            Self::Responses => responses::write_endpoints_error(out, data, is_first),
+            Self::Messages => write_event(out, "error", data, None::<&str>),
+            _ => write_event(out, "", data, None::<&str>),
+        }
     }
 
     /// The function to call with the events that a client is sent, if this dialect has one.

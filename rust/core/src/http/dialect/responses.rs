@@ -5,8 +5,9 @@ use memchr::memmem;
 use super::event::{EventMeaning, JsonEvent, PartRole, Parts};
 use super::{FailureReport, Rules, SentEvents};
 use crate::http::finish::Finish;
+use crate::http::loose::parse_loosely;
 use crate::http::sse::{Parser, write_event};
-use crate::json::{Value, scan::positive_int};
+use crate::json::{Json, Object, Value, lossy, object, scan::positive_int};
 
 pub(super) const RULES: Rules = Rules {
     name: "responses",
@@ -143,6 +144,24 @@ fn created_id(events: &[u8]) -> Option<Box<str>> {
         }
     }
     None
+}
+
+/// The stream helper of OpenAI's client must start with `response.created`, and a decoder drops the
+/// events that it has held when a reply fails.
+pub(super) fn write_endpoints_error(out: &mut Vec<u8>, data: &str, is_first: bool) {
+    let [kind, response] = Value(data).pick(["type", "response"]);
+    if is_first {
+        let mut response: Object<'_> = parse_loosely(response.0).into_object();
+        let no_output = Json::Array(Vec::new());
+        response
+            .extend(object! { "status": "in_progress", "error": Json::Null, "output": no_output });
+        let mut created = Vec::new();
+        Json::from(object! { "type": "response.created", "response": response })
+            .write(&mut created);
+        write_event(out, "response.created", &lossy(&created), None::<&str>);
+    }
+    let name = if kind.text() == "response.failed" { "response.failed" } else { "error" };
+    write_event(out, name, data, None::<&str>);
 }
 
 /// Codex reads only `response.failed`, and OpenAI's client raises only at the `error` event. Its
