@@ -109,14 +109,19 @@ class SentinelSet(contextlib.ExitStack):
         return self
 
     def fail_over(self):
-        """Begin a planned failover. The old primary goes on taking writes for some seconds."""
+        """Promote the replica. The old primary goes on taking writes for some seconds."""
         import redis
 
         def has_begun():
             with contextlib.suppress(redis.ResponseError):  # It has yet to see the replica.
                 return self.sentinel.command("SENTINEL", "FAILOVER", SERVICE)
 
+        def is_promoted():
+            with contextlib.suppress(redis.ConnectionError):  # A promotion drops every client.
+                return self.replica.command("ROLE")[0] == b"master"
+
         wait_until(has_begun)
+        wait_until(is_promoted)
 
 
 class Cluster(contextlib.ExitStack):
