@@ -3,18 +3,13 @@
 #[allow(dead_code, reason = "the router has its own tests")]
 mod checks;
 mod inputs;
+mod seeded;
 
 use inputs::{bytes, damaged, message, text_frame, traffic, value};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
-
-fn config(cases: u32) -> ProptestConfig {
-    let rng_seed = RngSeed::Fixed(1);
-    ProptestConfig { cases, rng_seed, failure_persistence: None, ..ProptestConfig::default() }
-}
 
 proptest! {
-    #![proptest_config(config(600))]
+    #![proptest_config(seeded::config(600))]
 
     #[test]
     fn the_reader_agrees_with_serde_json(valid in value(), broken in damaged(value())) {
@@ -52,7 +47,7 @@ proptest! {
 }
 
 proptest! {
-    #![proptest_config(config(100))]
+    #![proptest_config(seeded::config(100))]
 
     #[test]
     fn any_split_gives_the_same_result(

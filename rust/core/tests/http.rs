@@ -3,12 +3,12 @@
 
 #[path = "checks/http.rs"]
 mod checks;
+mod seeded;
 
 use checks::{decode, decode_whole, parse};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::RngSeed;
 use seqlane_core::http::sse::BadStream;
 use seqlane_core::http::{BodyDecoder, BodyEnd, BodyOutcome, Dialect};
 
@@ -185,12 +185,7 @@ fn fragments() -> impl Strategy<Value = Vec<u8>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 600,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded::config(600))]
 
     #[test]
     fn any_body_is_parsed_written_and_decoded_faithfully(body in fragments()) {

@@ -1,5 +1,6 @@
 //! A link's promises under a faulty broker, and its rules for giving a peer up.
 
+mod seeded;
 #[path = "checks/nats.rs"]
 mod simulation;
 
@@ -7,7 +8,6 @@ use std::time::Duration;
 
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use seqlane_core::nats::{
     DisconnectReason, DroppedPacket, Link, LinkSide, PacketHeader, flag, requested_link,
 };
@@ -16,12 +16,7 @@ use simulation::{HOST, ID, Network, TICK_MS, WORKER, random_delays};
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(30);
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 500,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded::config(500))]
 
     #[test]
     fn bytes_arrive_exactly_under_any_faults(script in vec(any::<u8>(), 0..200)) {

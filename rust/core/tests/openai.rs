@@ -2,12 +2,12 @@
 
 #[path = "checks/openai.rs"]
 mod checks;
+mod seeded;
 
 use checks::{data_of, read, written};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use proptest::test_runner::RngSeed;
 use seqlane_core::json::{Json, MAX_DEPTH, Object};
 use seqlane_core::openai::Spelling;
 
@@ -89,12 +89,7 @@ fn damaged(changes: &[(Index, &str)]) -> String {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 500,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded::config(500))]
 
     #[test]
     fn a_reply_with_members_of_any_type_is_translated_or_refused(

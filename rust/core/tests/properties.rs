@@ -2,21 +2,16 @@
 
 #[allow(dead_code, reason = "the codec has its own tests")]
 mod checks;
+mod seeded;
 
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::RngSeed;
 
 const PEER_LINES: &str = include_str!("../../fuzz/seeds/peer.ndjson");
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 1500,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded::config(1500))]
 
     #[test]
     fn streams_stay_honest_under_any_operations(script in vec(any::<u8>(), 0..300)) {

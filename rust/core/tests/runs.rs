@@ -2,6 +2,7 @@
 
 #[allow(dead_code, reason = "other tests use the rest")]
 mod checks;
+mod seeded;
 
 use proptest::prelude::*;
 use seqlane_core::wire::runs::RunWriter;
@@ -13,11 +14,7 @@ fn script() -> impl Strategy<Value = Vec<u8>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded::config(256))]
 
     #[test]
     fn runs_give_the_streams_that_plain_frames_give(script in script()) {

@@ -1,5 +1,7 @@
 //! The sidecar's rules: when frames are written, who waits, and what a host then reads.
 
+mod seeded;
+
 use proptest::prelude::*;
 use seqlane_core::serve::{Next, Outbox, OutgoingChunk, Sender, TooLarge, Wait};
 use seqlane_core::{Extras, Failure, Kind, Time};
@@ -213,12 +215,7 @@ fn texts() -> impl Strategy<Value = String> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 32,
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded::config(32))]
 
     /// Grants come in any order, and the stream may be ended while it waits.
     #[test]

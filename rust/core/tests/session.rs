@@ -1,5 +1,7 @@
 //! A sidecar's session: what it answers, and that no stream waits for something that has come.
 
+mod seeded;
+
 use std::collections::BTreeMap;
 
 use proptest::prelude::*;
@@ -232,12 +234,7 @@ fn a_group_is_shuffled_with_repeats_only_if_its_credit_covers_all_of_it() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 48,
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded::config(48))]
 
     /// Even streams push, and odd ones yield and wait, while grants and a full pipe come and go.
     #[test]

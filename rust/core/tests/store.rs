@@ -1,19 +1,14 @@
 //! Seeded properties of kept replies.
 
+mod seeded;
 #[path = "checks/store.rs"]
 mod store;
 
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 200,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded::config(200))]
 
     #[test]
     fn readers_get_what_was_kept(script in vec(any::<u8>(), 0..900)) {
