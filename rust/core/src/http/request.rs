@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 
+use crate::json::wtf8::char_count;
 use crate::json::{Malformed, Reader, Type, Value, lossy, write_string};
 
 /// What seqlane has to know of a request's body, which is valid.
@@ -128,6 +129,6 @@ fn diagnose(body: &[u8], stop: usize) -> (usize, &'static str) {
 fn not_json(body: &[u8], at: usize, cause: &'static str) -> BadBody {
     let line_start = memchr::memrchr(b'\n', &body[..at]).map_or(0, |at| at + 1);
     let line = 1 + memchr::memchr_iter(b'\n', &body[..at]).count();
-    let column = 1 + body[line_start..at].iter().filter(|byte| **byte & 0xC0 != 0x80).count();
+    let column = 1 + char_count(&body[line_start..at]);
     BadBody::NotJson { cause, line, column }
 }

@@ -34,7 +34,8 @@ pub(crate) fn split_at_char(wtf8: &[u8], index: usize) -> Option<(&[u8], &[u8])>
     Some(wtf8.split_at(offset + wtf8[offset..].iter().position(|byte| starts_char(*byte))?))
 }
 
-fn starts_char(byte: u8) -> bool {
+#[inline]
+pub(crate) fn starts_char(byte: u8) -> bool {
     !matches!(byte, 0x80..0xC0)
 }
 

@@ -6,6 +6,7 @@ use std::{fmt, mem};
 use super::Outbox;
 use super::pacer::PaceTicket;
 use crate::flow::send_credit::SendCredit;
+use crate::json::wtf8::starts_char;
 use crate::stream::chunk::{End, Extras, Kind};
 use crate::stream::failure::Failure;
 use crate::wire::encode::{self, ChunkHead};
@@ -388,7 +389,7 @@ fn readable_by_host<'a>(extras: &'a Extras, outbox: &Outbox) -> Cow<'a, Extras> 
 /// A boundary between characters near the middle, unless there is only one character.
 fn middle(text: &[u8]) -> Option<usize> {
     let half = text.len() / 2;
-    (1..=half).rev().chain(half + 1..text.len()).find(|&index| text[index] & 0xC0 != 0x80)
+    (1..=half).rev().chain(half + 1..text.len()).find(|&index| starts_char(text[index]))
 }
 
 /// Makes an end smaller, unless nothing is left to cut. The error object goes first, and then half

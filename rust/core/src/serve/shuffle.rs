@@ -6,6 +6,7 @@ use std::hash::BuildHasher;
 use foldhash::quality::FixedState;
 
 use super::{Next, Outbox, OutgoingChunk, Sender, TooLarge};
+use crate::json::wtf8::starts_char;
 use crate::{Kind, Time};
 
 /// The most chunks that are shuffled together. It is well within a host's default window.
@@ -39,7 +40,7 @@ impl<'a> ShuffledText<'a> {
     fn pieces(self) -> impl Iterator<Item = &'a [u8]> {
         let mut rest = self.text;
         std::iter::from_fn(move || {
-            let end = (self.chunk_bytes..rest.len()).find(|&at| rest[at] & 0xC0 != 0x80);
+            let end = (self.chunk_bytes..rest.len()).find(|&at| starts_char(rest[at]));
             rest.split_off(..end.unwrap_or(rest.len())).filter(|piece| !piece.is_empty())
         })
     }

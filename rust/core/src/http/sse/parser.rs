@@ -8,6 +8,7 @@ use std::mem;
 use memchr::memchr2;
 
 use crate::json::lossy;
+use crate::json::wtf8::starts_char;
 use crate::stream::chunk::{Chunk, Kind, LARGE_TEXT_BYTES};
 
 const BOM: &[u8] = "\u{FEFF}".as_bytes();
@@ -199,7 +200,7 @@ fn read_other_field(line: &[u8]) -> Result<Field<'_>, BadStream> {
 
 /// The length of `bytes` without a last character that more bytes might belong to.
 pub(in crate::http) fn whole_chars(bytes: &[u8]) -> usize {
-    let last_start = bytes.iter().rev().take(3).position(|byte| byte & 0xC0 != 0x80);
+    let last_start = bytes.iter().rev().take(3).position(|byte| starts_char(*byte));
     match last_start.map(|back| (back + 1, bytes[bytes.len() - back - 1].leading_ones())) {
         Some((have, need)) if have < need as usize => bytes.len() - have,
         _ => bytes.len(),
