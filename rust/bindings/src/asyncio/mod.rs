@@ -9,7 +9,7 @@ pub mod thrown;
 pub mod time;
 mod waiter;
 
-pub use scheduler::{Job, Scheduler, with_empty_context};
+pub use scheduler::{Job, Scheduler, empty_context, with_empty_context};
 pub use slice::TimeSlice;
 pub use stride::ClockStride;
 pub use waiter::Waiter;

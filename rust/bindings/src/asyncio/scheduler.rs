@@ -393,12 +393,16 @@ impl Scheduler {
     }
 }
 
-/// Keywords that give a loop's callback an empty context. It would otherwise keep a copy of the
-/// context of whichever request scheduled it.
-pub fn with_empty_context(py: Python<'_>) -> PyResult<Bound<'_, PyDict>> {
+/// A context for a loop's callback, which would otherwise keep a copy of the context of whichever
+/// request scheduled it.
+pub fn empty_context(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
     static CONTEXT: PyOnceLock<Py<PyType>> = PyOnceLock::new();
-    let context = CONTEXT.import(py, "contextvars", "Context")?.call0()?;
-    [(intern!(py, "context"), context)].into_py_dict(py)
+    CONTEXT.import(py, "contextvars", "Context")?.call0()
+}
+
+/// The keywords that give a callback an [`empty_context`].
+pub fn with_empty_context(py: Python<'_>) -> PyResult<Bound<'_, PyDict>> {
+    [(intern!(py, "context"), empty_context(py)?)].into_py_dict(py)
 }
 
 impl Wakeup {

@@ -2,12 +2,11 @@
 
 use pyo3::call::PyCallArgs;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
-use pyo3::types::PyType;
 use pyo3::{PyTraverseError, PyVisit, intern};
 use seqlane_core::transport::{LARGE_PIPE_BYTES, PipeSize, SMALL_PIPE_BYTES};
 
 use super::{borrow, descriptor_of, system};
+use crate::asyncio::empty_context;
 use crate::raw::AttachedLock;
 
 /// What the loop waits for on a pipe.
@@ -144,10 +143,7 @@ impl Pipe {
     }
 }
 
-/// Makes a call in an empty context. A callback that it gives the loop would otherwise keep the
-/// context variables of whichever request happened to cause it.
+/// Makes a call in an [`empty_context`], as the loop's `add_reader` takes no context of its own.
 fn in_empty_context<'py>(py: Python<'py>, call: impl PyCallArgs<'py>) -> PyResult<Py<PyAny>> {
-    static CONTEXT: PyOnceLock<Py<PyType>> = PyOnceLock::new();
-    let context = CONTEXT.import(py, "contextvars", "Context")?.call0()?;
-    context.call_method1(intern!(py, "run"), call).map(Bound::unbind)
+    empty_context(py)?.call_method1(intern!(py, "run"), call).map(Bound::unbind)
 }
