@@ -1,6 +1,5 @@
 //! A stream as the bytes of a response's body.
 
-use std::io::Write;
 use std::sync::PoisonError;
 
 use pyo3::prelude::*;
@@ -10,6 +9,7 @@ use seqlane_core::{Outcome, Stream};
 
 use super::dialect_named;
 use crate::stream::{Mode, NativeStream, Read, StreamIterator, take};
+use crate::values::new_bytes;
 
 /// A server copies each piece of a body once or twice. At this size that stays in the cache, and
 /// needs no fresh pages.
@@ -52,11 +52,6 @@ impl Slices {
     fn total_bytes(&self) -> usize {
         self.bytes.len()
     }
-}
-
-/// Unlike `PyBytes::new`, this does not panic when memory runs out.
-fn new_bytes<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Bound<'py, PyBytes>> {
-    PyBytes::new_with_writer(py, bytes.len(), |out| Ok(out.write_all(bytes)?))
 }
 
 /// Yields a stream's ready chunks as server-sent events, never waiting for more.

@@ -141,7 +141,7 @@ impl DeltaWriter {
     fn take<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
         let events = &mut self.0.events;
         let len = events.len();
-        let piece = PyBytes::new_with_writer(py, len, |bytes| bytes.write_bytes(events));
+        let piece = values::new_bytes(py, events);
         events.clear();
         // The next piece is likely to be of this one's size.
         events.shrink_to(2 * len.min(EVENT_PIECE_BYTES));

@@ -17,6 +17,7 @@ pub mod widen;
 mod words;
 
 use std::borrow::Cow;
+use std::io::Write;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
@@ -69,4 +70,9 @@ pub fn wtf8<'a>(text: &'a Bound<'_, PyString>) -> PyResult<Cow<'a, [u8]>> {
 /// Copies a `str`. A surrogate without its partner becomes U+FFFD.
 pub fn string(text: &Bound<'_, PyAny>) -> PyResult<String> {
     Ok(repair(&wtf8(text.cast()?)?))
+}
+
+/// Unlike `PyBytes::new`, this does not panic when memory runs out.
+pub fn new_bytes<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Bound<'py, PyBytes>> {
+    PyBytes::new_with_writer(py, bytes.len(), |out| Ok(out.write_all(bytes)?))
 }
